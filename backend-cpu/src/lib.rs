@@ -1,0 +1,1 @@
+//! Integer SIMD kernels that run quantized graphs with the same result on every CPU.

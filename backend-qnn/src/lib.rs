@@ -1,0 +1,1 @@
+//! Compiles and runs graphs on Qualcomm's Hexagon NPU through QNN.

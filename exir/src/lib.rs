@@ -1,0 +1,1 @@
+//! A typed tensor graph with passes, a float executor, partitioning and .pte emission.

@@ -1,0 +1,1 @@
+//! Exports language models to ExecuTorch programs for Qualcomm's NPU.

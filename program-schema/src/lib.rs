@@ -1,0 +1,1 @@
+//! Verified zero-copy reader and streaming writer for ExecuTorch's .pte format.

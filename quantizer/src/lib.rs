@@ -1,0 +1,1 @@
+//! Post-training quantization of tensor graphs: observers, rotations and weight solvers.

@@ -1,0 +1,1 @@
+//! Runs language models from .pte files on Qualcomm's NPU or the CPU.

@@ -1,0 +1,1 @@
+//! Loads ExecuTorch programs and runs their methods on pluggable backends.

@@ -1,0 +1,3 @@
+//! Set-up, tests, code generation, cross-compilation and benchmarks for ptero.
+
+fn main() {}
