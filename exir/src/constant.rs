@@ -1,0 +1,90 @@
+//! Constants, whose data is read only when it is needed.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::{Error, Tensor, TensorType};
+
+type Loader = dyn Fn() -> Result<Arc<Tensor>, Error> + Send + Sync;
+
+/// A handle to a constant tensor. Cloning is cheap.
+///
+/// A model's weights need not fit in memory, so a constant may be a recipe for its data, such as
+/// "read this range of that file and rotate it", which runs at every [`load`](Self::load).
+#[derive(Clone)]
+pub struct Constant {
+    ty: TensorType,
+    loader: Arc<Loader>,
+}
+
+impl Constant {
+    /// A constant that stays in memory.
+    pub fn new(tensor: Tensor) -> Self {
+        let tensor = Arc::new(tensor);
+        Self {
+            ty: tensor.ty().clone(),
+            loader: Arc::new(move || Ok(tensor.clone())),
+        }
+    }
+
+    /// A constant that `load` produces each time it is needed.
+    pub fn lazy(
+        ty: TensorType,
+        load: impl Fn() -> Result<Tensor, Error> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            ty,
+            loader: Arc::new(move || load().map(Arc::new)),
+        }
+    }
+
+    /// A lazy constant of the same type, made by editing this one's real values.
+    pub fn map(
+        &self,
+        edit: impl Fn(&mut [f32]) -> Result<(), Error> + Send + Sync + 'static,
+    ) -> Self {
+        let source = self.clone();
+        Self::lazy(self.ty.clone(), move || {
+            let mut values = source.load_real()?;
+            edit(&mut values)?;
+            Tensor::from_real(source.ty.clone(), values)
+        })
+    }
+
+    /// The type, known without loading.
+    pub fn ty(&self) -> &TensorType {
+        &self.ty
+    }
+
+    /// The data.
+    pub fn load(&self) -> Result<Arc<Tensor>, Error> {
+        let tensor = (self.loader)()?;
+        if tensor.ty() != &self.ty {
+            return Err(Error::DataMismatch {
+                ty: self.ty.clone(),
+            });
+        }
+        Ok(tensor)
+    }
+
+    /// The real numbers that the data stands for.
+    pub fn load_real(&self) -> Result<Vec<f32>, Error> {
+        Ok(match Arc::try_unwrap(self.load()?) {
+            Ok(tensor) => tensor.into_real(),
+            Err(shared) => shared.to_real().into_owned(),
+        })
+    }
+}
+
+/// Handles are equal when one is a clone of the other.
+impl PartialEq for Constant {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.loader, &other.loader)
+    }
+}
+
+impl fmt::Debug for Constant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Constant({})", self.ty)
+    }
+}
