@@ -1,0 +1,3 @@
+//! The command line that `ptero-run` and `ptero` share.
+
+pub mod supervisor;

@@ -1,0 +1,197 @@
+//! What a file says about itself, beyond ExecuTorch's metadata methods.
+
+use serde::{Deserialize, Serialize};
+
+/// The description that ptero's exporter stores in each program, as JSON.
+///
+/// Readers skip keys that they do not know, so adding one keeps the format version.
+///
+/// ```
+/// use ptero_runner_llama::Manifest;
+///
+/// let mut manifest = Manifest::new("SmolLM2-135M-Instruct", 49152);
+/// manifest.stop_ids = vec![2];
+/// assert_eq!(Manifest::from_bytes(&manifest.to_bytes())?, manifest);
+/// # Ok::<(), ptero_runner_llama::ManifestError>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Manifest {
+    format_version: u32,
+    /// The model's name, for people.
+    pub model: String,
+    /// The number of logits at each position.
+    pub vocab_size: u32,
+    /// How a conversation becomes a prompt. A base model has none.
+    pub chat_template: Option<TemplateSource>,
+    /// The token put before a prompt that no template formats, if the model expects one.
+    pub bos_id: Option<u32>,
+    /// The tokens that end an answer.
+    #[serde(default)]
+    pub stop_ids: Vec<u32>,
+    /// The chip that the model was quantized for, such as `SM8650`.
+    pub soc: Option<String>,
+    /// The version of Qualcomm's SDK that compiled the file.
+    pub sdk_version: Option<String>,
+    /// The quantization recipe's name, such as `16a4w`.
+    pub recipe: Option<String>,
+    /// The mean size of a decoder weight, codes and scales together.
+    pub bits_per_weight: Option<f64>,
+    /// Whether the file was built so that the x86 emulator can load it.
+    #[serde(default)]
+    pub emulator: bool,
+    /// What the export measured.
+    #[serde(default)]
+    pub quality: Quality,
+    /// The file name, without a folder, of the same model lowered for the CPU.
+    pub twin: Option<String>,
+}
+
+/// A Jinja chat template and the token texts that it may refer to.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TemplateSource {
+    /// The template.
+    pub source: String,
+    /// The value of the template's `bos_token`.
+    pub bos_token: Option<String>,
+    /// The value of the template's `eos_token`.
+    pub eos_token: Option<String>,
+}
+
+/// Agreement between the forms of one model. Each figure is absent unless it was measured.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Quality {
+    /// Mean KL divergence, in nats, of the quantized model from the float one.
+    pub kl: Option<f64>,
+    /// The share of positions where those two pick the same token.
+    pub top1: Option<f64>,
+    /// Mean KL divergence, in nats, of Qualcomm's emulator from the twin.
+    pub emulator_kl: Option<f64>,
+    /// The share of positions where those two pick the same token.
+    pub emulator_top1: Option<f64>,
+}
+
+/// Why a manifest could not be read.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ManifestError {
+    /// A later ptero wrote the file.
+    #[error(
+        "the file has format version {found} and this ptero reads up to version {}; \
+         update ptero, or export the model again with this one",
+        Manifest::FORMAT_VERSION
+    )]
+    TooNew {
+        /// The file's format version.
+        found: u64,
+    },
+    /// The bytes are not a manifest.
+    #[error("the file's manifest is damaged ({0}); download or export the file again")]
+    Damaged(String),
+}
+
+impl Manifest {
+    /// The key of the named data that holds the manifest.
+    pub const KEY: &str = "ptero.manifest";
+    /// The key of the named data that holds the tokenizer file's bytes.
+    pub const TOKENIZER_KEY: &str = "ptero.tokenizer";
+    /// The format version that this crate writes, and the newest that it reads.
+    pub const FORMAT_VERSION: u32 = 1;
+    const MAX_BYTES: usize = 4 << 20;
+
+    /// A manifest with every optional field empty.
+    pub fn new(model: impl Into<String>, vocab_size: u32) -> Self {
+        Self {
+            format_version: Self::FORMAT_VERSION,
+            model: model.into(),
+            vocab_size,
+            chat_template: None,
+            bos_id: None,
+            stop_ids: Vec::new(),
+            soc: None,
+            sdk_version: None,
+            recipe: None,
+            bits_per_weight: None,
+            emulator: false,
+            quality: Quality::default(),
+            twin: None,
+        }
+    }
+
+    /// The format version that the manifest was written in.
+    pub fn format_version(&self) -> u32 {
+        self.format_version
+    }
+
+    /// Parses the named data under [`Self::KEY`], which may hold up to 4 MiB.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, ManifestError> {
+        #[derive(Deserialize)]
+        struct Version {
+            format_version: u64,
+        }
+        if bytes.len() > Self::MAX_BYTES {
+            return Err(ManifestError::Damaged("it is larger than 4 MiB".into()));
+        }
+        let damaged = |error: serde_json::Error| ManifestError::Damaged(error.to_string());
+        // The version comes first, as a later format may give the other keys other types.
+        let version: Version = serde_json::from_slice(bytes).map_err(damaged)?;
+        if version.format_version > Self::FORMAT_VERSION.into() {
+            return Err(ManifestError::TooNew {
+                found: version.format_version,
+            });
+        }
+        serde_json::from_slice(bytes).map_err(damaged)
+    }
+
+    /// The bytes to store under [`Self::KEY`].
+    pub fn to_bytes(&self) -> Vec<u8> {
+        serde_json::to_vec(self).expect("a struct of strings and numbers always serializes")
+    }
+}
+
+impl TemplateSource {
+    /// Describes a template.
+    pub fn new(
+        source: impl Into<String>,
+        bos_token: Option<String>,
+        eos_token: Option<String>,
+    ) -> Self {
+        Self {
+            source: source.into(),
+            bos_token,
+            eos_token,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn unknown_keys_are_skipped_and_optional_ones_may_be_absent() {
+        let json = br#"{"format_version":1,"model":"m","vocab_size":8,"later":[1],
+                        "quality":{"kl":0.5,"later":1}}"#;
+        let mut expected = Manifest::new("m", 8);
+        expected.quality.kl = Some(0.5);
+        assert_eq!(Manifest::from_bytes(json).unwrap(), expected);
+    }
+
+    #[test]
+    fn a_newer_version_is_named_even_if_its_keys_changed_type() {
+        let error = Manifest::from_bytes(br#"{"format_version":2,"model":{}}"#).unwrap_err();
+        assert!(matches!(error, ManifestError::TooNew { found: 2 }));
+        assert!(error.to_string().contains("update ptero"));
+    }
+
+    #[test]
+    fn every_truncation_is_damage() {
+        let bytes = Manifest::new("m", 8).to_bytes();
+        for len in 0..bytes.len() {
+            let result = Manifest::from_bytes(&bytes[..len]);
+            assert!(matches!(result, Err(ManifestError::Damaged(_))));
+        }
+    }
+}
