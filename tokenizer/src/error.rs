@@ -1,0 +1,83 @@
+use std::path::{Path, PathBuf};
+
+/// The result of this crate's fallible functions.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a tokenizer or a chat template could not be loaded or used.
+///
+/// Each message is complete: it includes its cause, so there is no `source` to print.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages describe the fields")]
+pub enum Error {
+    /// A file could not be read.
+    #[error("cannot read {}: {cause}", path.display())]
+    Io {
+        path: PathBuf,
+        cause: std::io::Error,
+    },
+    /// Another error, with the file that it was found in.
+    #[error("{}: {cause}", path.display())]
+    InFile { path: PathBuf, cause: Box<Error> },
+    /// The file is the stand-in that Git keeps for a large file.
+    #[error("this is a Git LFS pointer, not the file itself; fetch it with `git lfs pull`")]
+    LfsPointer,
+    /// The file is a web page.
+    #[error(
+        "this is an HTML page, probably a login or error page saved by a failed download; \
+         download the raw file again"
+    )]
+    HtmlPage,
+    /// The content matches none of the supported formats.
+    #[error(
+        "this is not a tokenizer; expected a tokenizer.json, a tiktoken or SentencePiece \
+         tokenizer.model, or a tokenizer.bin"
+    )]
+    UnknownFormat,
+    /// The file breaks the rules of its format.
+    #[error("invalid {what}: {reason}; check that this is the right file and that it is complete")]
+    Malformed { what: &'static str, reason: String },
+    /// The file is valid but needs something that this crate does not implement.
+    #[error("{feature} is not supported")]
+    Unsupported { feature: String },
+    /// An input is over one of the limits in [`crate::limits`].
+    #[error("{what} is over the limit of {limit}")]
+    Limit { what: &'static str, limit: usize },
+    /// The tokenizer's own regular expression gave up on a text.
+    #[error("the tokenizer's split pattern failed on this text: {reason}")]
+    Split { reason: String },
+    /// The tokenizer belongs to another model.
+    #[error(
+        "the tokenizer has {tokenizer} tokens but the model has a vocabulary of {model}; \
+         use the tokenizer that came with the model"
+    )]
+    VocabularyMismatch { tokenizer: usize, model: usize },
+    /// No built-in chat template has this name.
+    #[error("there is no built-in chat template `{name}`; choose one of {known}")]
+    UnknownTemplate { name: String, known: String },
+    /// A chat template did not compile, raised an exception, or ran into a limit.
+    #[error("chat template: {reason}")]
+    Template { reason: String },
+}
+
+impl Error {
+    pub(crate) fn malformed(what: &'static str, reason: impl ToString) -> Self {
+        Self::Malformed {
+            what,
+            reason: reason.to_string(),
+        }
+    }
+
+    pub(crate) fn unsupported(feature: impl Into<String>) -> Self {
+        Self::Unsupported {
+            feature: feature.into(),
+        }
+    }
+
+    pub(crate) fn in_file(self, path: &Path) -> Self {
+        Self::InFile {
+            path: path.to_owned(),
+            cause: Box::new(self),
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! Reads files as people save them.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use crate::{Error, Result, limits};
+
+const SIZE: &str = "the file's size in bytes";
+
+/// Reads a file and parses it, naming the path in any error.
+pub(crate) fn load<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
+    let io = |cause| Error::Io {
+        path: path.to_owned(),
+        cause,
+    };
+    let file = File::open(path).map_err(io)?;
+    let size = usize::try_from(file.metadata().map_err(io)?.len()).unwrap_or(usize::MAX);
+    limits::check(SIZE, size, limits::FILE_BYTES).map_err(|error| error.in_file(path))?;
+    let mut bytes = Vec::with_capacity(size);
+    // A pipe reports no size, so the read is bounded as well.
+    let mut bounded = file.take(limits::FILE_BYTES as u64 + 1);
+    bounded.read_to_end(&mut bytes).map_err(io)?;
+    parse(&bytes).map_err(|error| error.in_file(path))
+}
+
+/// Drops a byte order mark, and refuses what failed downloads leave in place of a file.
+pub(crate) fn content(bytes: &[u8]) -> Result<&[u8]> {
+    limits::check(SIZE, bytes.len(), limits::FILE_BYTES)?;
+    let bytes = bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(bytes);
+    let starts_with = |prefix: &[u8]| {
+        let head = bytes.trim_ascii_start().get(..prefix.len());
+        head.is_some_and(|head| head.eq_ignore_ascii_case(prefix))
+    };
+    if starts_with(b"version https://git-lfs") {
+        Err(Error::LfsPointer)
+    } else if starts_with(b"<!doctype html") || starts_with(b"<html") {
+        Err(Error::HtmlPage)
+    } else if starts_with(b"\xFF\xFE") || starts_with(b"\xFE\xFF") {
+        Err(Error::unsupported("UTF-16 (save the file as UTF-8)"))
+    } else {
+        Ok(bytes)
+    }
+}

@@ -1,0 +1,60 @@
+//! Tells the file formats apart, and reads each into one [`Definition`].
+
+mod json;
+mod json_model;
+mod tiktoken;
+
+use std::fmt;
+
+use crate::added::AddedToken;
+use crate::bpe::Bpe;
+use crate::normalize::Normalize;
+use crate::split::Split;
+use crate::{Error, Result, file};
+
+/// A kind of tokenizer file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Format {
+    /// Hugging Face's `tokenizer.json`.
+    TokenizerJson,
+    /// Lines of base64 and rank: Llama 3's `tokenizer.model`.
+    Tiktoken,
+    /// A SentencePiece protobuf: Llama 2's `tokenizer.model`.
+    SentencePiece,
+    /// The `tokenizer.bin` of llama2.c or ExecuTorch.
+    Llama2c,
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(match self {
+            Self::TokenizerJson => "tokenizer.json",
+            Self::Tiktoken => "tiktoken",
+            Self::SentencePiece => "SentencePiece",
+            Self::Llama2c => "tokenizer.bin",
+        })
+    }
+}
+
+/// What a file says, in the order in which encoding uses it.
+pub(crate) struct Definition {
+    pub added: Vec<AddedToken>,
+    pub normalizer: Vec<Normalize>,
+    pub splits: Vec<Split>,
+    pub bpe: Bpe,
+    pub strips_leading_space: bool,
+    pub bos: Option<u32>,
+    pub eos: Option<u32>,
+}
+
+pub(crate) fn parse(bytes: &[u8]) -> Result<(Format, Definition)> {
+    let text = file::content(bytes)?;
+    if json::is_match(text) {
+        Ok((Format::TokenizerJson, json::parse(text)?))
+    } else if tiktoken::is_match(text) {
+        Ok((Format::Tiktoken, tiktoken::parse(text)?))
+    } else {
+        Err(Error::UnknownFormat)
+    }
+}
