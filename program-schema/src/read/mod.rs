@@ -1,0 +1,199 @@
+//! Opening a program.
+
+mod decode;
+mod layout;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::payload::open_regular_file;
+use crate::{Bytes, Checksums, DamagedPart, DataId, Error, ExecutionPlan, Value, checksum};
+
+/// A verified `.pte` file. Cloning is cheap, and clones share the mapping.
+#[derive(Clone)]
+pub struct Program(Arc<Contents>);
+
+/// All ranges are of the file, and lie within it.
+struct Contents {
+    file: Bytes,
+    program_len: usize,
+    methods: Vec<ExecutionPlan>,
+    segments: Vec<Range<usize>>,
+    /// Indexed by [`DataId`].
+    data: Vec<Range<usize>>,
+    /// Key to index of segment.
+    named_data: BTreeMap<String, usize>,
+    checksum_segment: Option<usize>,
+}
+
+impl Program {
+    /// Maps a file and verifies its description. Blobs and weights are not read until used.
+    ///
+    /// As with any mapped file, it must not be changed in place while the program, or any
+    /// [`Bytes`] from it, lives. Renaming another file over it is safe.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        let file =
+            (open_regular_file(path).and_then(|(file, _)| Bytes::map(&file))).map_err(|cause| {
+                Error::Read {
+                    path: path.into(),
+                    cause,
+                }
+            })?;
+        Ok(Self(Arc::new(decode::decode(file)?)))
+    }
+
+    /// Reads a program from memory, copying it so that its segments are aligned.
+    pub fn from_bytes(bytes: impl AsRef<[u8]>) -> Result<Self, Error> {
+        let file = Bytes::copy_aligned(bytes.as_ref()).map_err(|cause| Error::Read {
+            path: "the program in memory".into(),
+            cause,
+        })?;
+        Ok(Self(Arc::new(decode::decode(file)?)))
+    }
+
+    /// The file's length in bytes.
+    pub fn file_len(&self) -> u64 {
+        self.0.file.len() as u64
+    }
+
+    /// Every method in the file's order, metadata methods included. Their indices are in range.
+    pub fn methods(&self) -> &[ExecutionPlan] {
+        &self.0.methods
+    }
+
+    /// The method of this name.
+    pub fn method(&self, name: &str) -> Option<&ExecutionPlan> {
+        self.0.methods.iter().find(|method| method.name == name)
+    }
+
+    /// What the metadata method of this name returns.
+    pub fn metadata(&self, name: &str) -> Option<Vec<&Value>> {
+        let method = self.method(name).filter(|method| method.is_metadata())?;
+        Some(
+            method
+                .outputs
+                .iter()
+                .map(|&index| &method.values[index])
+                .collect(),
+        )
+    }
+
+    /// The first thing that the metadata method of this name returns.
+    pub fn metadata_value(&self, name: &str) -> Option<&Value> {
+        self.metadata(name)?.first().copied()
+    }
+
+    /// A delegate's blob or a tensor's data.
+    ///
+    /// # Panics
+    ///
+    /// May panic if `id` does not come from one of this program's methods.
+    pub fn data(&self, id: DataId) -> Bytes {
+        self.bytes(&self.0.data[id.0])
+    }
+
+    /// The named data under `key`.
+    pub fn named_data(&self, key: &str) -> Option<Bytes> {
+        Some(self.bytes(&self.0.segments[*self.0.named_data.get(key)?]))
+    }
+
+    /// The keys of the named data in sorted order, without the record of checksums.
+    pub fn named_data_keys(&self) -> impl Iterator<Item = &str> {
+        self.0.named_data.keys().map(String::as_str)
+    }
+
+    /// Reads the whole file and compares each part with the checksum written with it.
+    pub fn verify_checksums(&self) -> Checksums {
+        let Some(record_index) = self.0.checksum_segment else {
+            return Checksums::Absent;
+        };
+        let damaged = |description: String, range: &Range<usize>| DamagedPart {
+            description,
+            offset: range.start as u64,
+            len: range.len() as u64,
+        };
+        let record = &self.0.segments[record_index];
+        let Some(hashes) = checksum::decode(&self.bytes(record), record_index + 1) else {
+            return Checksums::Damaged(vec![damaged("the record of checksums".into(), record)]);
+        };
+        let differs = |range, hash| checksum::hash(self.bytes(range)) != Some(hash);
+        let program = 0..self.0.program_len;
+        if differs(&program, hashes[0]) {
+            // The table of segments is in there, so nothing can be said of them.
+            return Checksums::Damaged(vec![damaged("the program's description".into(), &program)]);
+        }
+        let owners = self.owners();
+        let describe = |range: &Range<usize>| match owners.get(&(range.start, range.end)) {
+            Some(Owner::Key(key)) => format!("the named data `{key}`"),
+            Some(Owner::Delegate { method, index }) => {
+                format!("the blob of delegate {index} in method `{method}`")
+            }
+            None => "the tensors' data".into(),
+        };
+        let parts: Vec<_> = (self.0.segments.iter().zip(&hashes[1..]))
+            .filter(|(range, hash)| differs(range, **hash))
+            .map(|(range, _)| damaged(describe(range), range))
+            .collect();
+        if parts.is_empty() {
+            Checksums::Good
+        } else {
+            Checksums::Damaged(parts)
+        }
+    }
+
+    /// The first user of each range of the file that a delegate or a key names.
+    fn owners(&self) -> BTreeMap<(usize, usize), Owner<'_>> {
+        let blobs = self.0.methods.iter().flat_map(|method| {
+            method
+                .delegates
+                .iter()
+                .enumerate()
+                .map(|(index, delegate)| {
+                    (
+                        &self.0.data[delegate.blob.0],
+                        Owner::Delegate {
+                            method: &method.name,
+                            index,
+                        },
+                    )
+                })
+        });
+        let named = (self.0.named_data.iter())
+            .map(|(key, &segment)| (&self.0.segments[segment], Owner::Key(key)));
+        blobs
+            .chain(named)
+            .rev()
+            .map(|(range, owner)| ((range.start, range.end), owner))
+            .collect()
+    }
+
+    pub(crate) fn data_ids(&self) -> impl Iterator<Item = DataId> {
+        (0..self.0.data.len()).map(DataId)
+    }
+
+    fn bytes(&self, range: &Range<usize>) -> Bytes {
+        self.0
+            .file
+            .slice(range.clone())
+            .expect("ranges are checked when the program is opened")
+    }
+}
+
+enum Owner<'a> {
+    Key(&'a str),
+    Delegate { method: &'a str, index: usize },
+}
+
+impl fmt::Debug for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let methods: Vec<_> = self.0.methods.iter().map(|method| &method.name).collect();
+        (f.debug_struct("Program")
+            .field("file_len", &self.file_len())
+            .field("methods", &methods))
+        .finish_non_exhaustive()
+    }
+}
