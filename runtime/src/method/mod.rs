@@ -1,0 +1,188 @@
+//! A loaded method.
+
+mod execute;
+mod load;
+mod placement;
+
+use std::fmt;
+
+use ptero_program_schema::{ExecutionPlan, Instruction, Program, ScalarType};
+
+pub use self::execute::Execution;
+pub use self::load::LoadOptions;
+use crate::kernels::Kernel;
+use crate::memory::{Memory, Place};
+use crate::values::Slot;
+use crate::{
+    Backend, Delegate, Error, Hints, MethodMeta, OwnedTensor, Profiler, Quantization, TensorInfo,
+};
+
+/// A method with its delegates and its memory, ready to run.
+///
+/// It keeps its program alive. State that the method changes lasts from one call to the next.
+pub struct Method {
+    // Before `memory`, so that delegates let go of the arenas before those are freed.
+    delegates: Vec<Box<dyn Delegate>>,
+    memory: Memory,
+    loaded: Loaded,
+    slots: Vec<Slot>,
+    /// The length of the buffer bound to each input, then each output.
+    bound: Vec<Option<usize>>,
+}
+
+/// The parts of a method that no call changes.
+struct Loaded {
+    program: Program,
+    plan_index: usize,
+    meta: MethodMeta,
+    /// For each of the plan's operators.
+    kernels: Vec<&'static Kernel>,
+    /// For each of the plan's values.
+    places: Vec<Option<Place>>,
+    initial_slots: Vec<Slot>,
+    /// For each of the plan's values: whether delegates use it and nothing else does.
+    delegates_only: Vec<bool>,
+    profiler: Option<Profiler>,
+}
+
+impl Loaded {
+    fn plan(&self) -> &ExecutionPlan {
+        &self.program.methods()[self.plan_index]
+    }
+}
+
+impl Method {
+    /// Loads a method, giving each of its delegates to the backend that has its id.
+    pub fn load(program: &Program, name: &str, backends: &[&dyn Backend]) -> Result<Self, Error> {
+        Self::load_with(program, name, backends, &LoadOptions::default())
+    }
+
+    /// The method's signature as the file declares it.
+    pub fn meta(&self) -> &MethodMeta {
+        &self.loaded.meta
+    }
+
+    /// Starts a call whose buffers can be bound one by one, in any order.
+    pub fn bind(&mut self) -> Execution<'_> {
+        Execution::new(self)
+    }
+
+    /// Runs the method on the caller's buffers, given in the method's order. Allocates nothing.
+    ///
+    /// [`Execution`] has the rules for the buffers.
+    pub fn execute<'i, 'o>(
+        &mut self,
+        inputs: impl IntoIterator<Item = &'i [u8]>,
+        outputs: impl IntoIterator<Item = &'o mut [u8]>,
+        hints: &Hints,
+    ) -> Result<(), Error> {
+        let mut execution = self.bind();
+        for (index, bytes) in inputs.into_iter().enumerate() {
+            execution.set_input(index, bytes)?;
+        }
+        for (index, bytes) in outputs.into_iter().enumerate() {
+            execution.set_output(index, bytes)?;
+        }
+        execution.run(hints)
+    }
+
+    /// Runs the method on tensors, whose types and shapes it checks, and allocates the outputs.
+    pub fn run(&mut self, inputs: &[OwnedTensor]) -> Result<Vec<OwnedTensor>, Error> {
+        let meta = self.meta();
+        for (index, (given, declared)) in inputs.iter().zip(&meta.inputs).enumerate() {
+            let expected = TensorInfo::new(
+                self.input_type(index).unwrap_or(declared.scalar_type),
+                &declared.shape[..],
+            );
+            if *given.info() != expected {
+                let problem = format!("input {index} must be {expected}, not {}", given.info());
+                return Err(Error::Binding {
+                    method: meta.name.clone(),
+                    problem,
+                });
+            }
+        }
+        let mut outputs = (meta.outputs.iter().enumerate())
+            .map(|(index, declared)| {
+                let scalar_type = self.output_type(index).unwrap_or(declared.scalar_type);
+                OwnedTensor::zeroed(TensorInfo::new(scalar_type, &declared.shape[..]))
+            })
+            .collect::<Result<Vec<_>, _>>()?;
+        let buffers = outputs.iter_mut().map(|output| &mut output.buffer[..]);
+        self.execute(
+            inputs.iter().map(OwnedTensor::bytes),
+            buffers,
+            &Hints::default(),
+        )?;
+        Ok(outputs)
+    }
+
+    /// Puts the method's state, such as a cache that it owns, back as it was after loading.
+    pub fn reset(&mut self) {
+        self.memory
+            .arenas
+            .iter_mut()
+            .for_each(|arena| arena.fill(0));
+        self.write_initial_state();
+    }
+
+    /// The true type of an input, if a delegate that reads it knows.
+    pub fn input_type(&self, index: usize) -> Option<ScalarType> {
+        self.ask_delegates(*self.loaded.plan().inputs.get(index)?, |d, arg| {
+            d.scalar_type(arg)
+        })
+    }
+
+    /// The true type of an output, if the delegate that writes it knows.
+    pub fn output_type(&self, index: usize) -> Option<ScalarType> {
+        self.ask_delegates(*self.loaded.plan().outputs.get(index)?, |d, arg| {
+            d.scalar_type(arg)
+        })
+    }
+
+    /// What the codes of an input stand for, if a delegate that reads it knows.
+    pub fn input_quantization(&self, index: usize) -> Option<Quantization> {
+        self.ask_delegates(*self.loaded.plan().inputs.get(index)?, |d, arg| {
+            d.quantization(arg)
+        })
+    }
+
+    /// What the codes of an output stand for, if the delegate that writes it knows.
+    pub fn output_quantization(&self, index: usize) -> Option<Quantization> {
+        self.ask_delegates(*self.loaded.plan().outputs.get(index)?, |d, arg| {
+            d.quantization(arg)
+        })
+    }
+
+    fn ask_delegates<T>(
+        &self,
+        value: usize,
+        ask: impl Fn(&dyn Delegate, usize) -> Option<T>,
+    ) -> Option<T> {
+        self.loaded
+            .plan()
+            .instructions
+            .iter()
+            .find_map(|instruction| match instruction {
+                Instruction::DelegateCall { delegate, args } => ask(
+                    &*self.delegates[*delegate],
+                    args.iter().position(|&arg| arg == value)?,
+                ),
+                _ => None,
+            })
+    }
+}
+
+impl fmt::Debug for Method {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Method")
+            .field("meta", self.meta())
+            .finish_non_exhaustive()
+    }
+}
+
+/// Which of a delegate's arguments is the method's output 0.
+fn logits_argument(plan: &ExecutionPlan, args: &[usize]) -> Option<usize> {
+    let logits = plan.outputs.first()?;
+    args.iter().rposition(|arg| arg == logits)
+}
