@@ -9,5 +9,5 @@ mod sampler;
 
 pub use error::Error;
 pub use logits::Logits;
-pub use manifest::{Manifest, ManifestError, Quality, TemplateSource};
+pub use manifest::{Manifest, ManifestError, Quality};
 pub use sampler::{Sampler, Sampling};

@@ -1,5 +1,6 @@
 //! What a file says about itself, beyond ExecuTorch's metadata methods.
 
+use ptero_tokenizer::ChatConfig;
 use serde::{Deserialize, Serialize};
 
 /// The description that ptero's exporter stores in each program, as JSON.
@@ -23,7 +24,7 @@ pub struct Manifest {
     /// The number of logits at each position.
     pub vocab_size: u32,
     /// How a conversation becomes a prompt. A base model has none.
-    pub chat_template: Option<TemplateSource>,
+    pub chat_template: Option<ChatConfig>,
     /// The token put before a prompt that no template formats, if the model expects one.
     pub bos_id: Option<u32>,
     /// The tokens that end an answer.
@@ -45,18 +46,6 @@ pub struct Manifest {
     pub quality: Quality,
     /// The file name, without a folder, of the same model lowered for the CPU.
     pub twin: Option<String>,
-}
-
-/// A Jinja chat template and the token texts that it may refer to.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct TemplateSource {
-    /// The template.
-    pub source: String,
-    /// The value of the template's `bos_token`.
-    pub bos_token: Option<String>,
-    /// The value of the template's `eos_token`.
-    pub eos_token: Option<String>,
 }
 
 /// Agreement between the forms of one model. Each figure is absent unless it was measured.
@@ -148,21 +137,6 @@ impl Manifest {
     /// The bytes to store under [`Self::KEY`].
     pub fn to_bytes(&self) -> Vec<u8> {
         serde_json::to_vec(self).expect("a struct of strings and numbers always serializes")
-    }
-}
-
-impl TemplateSource {
-    /// Describes a template.
-    pub fn new(
-        source: impl Into<String>,
-        bos_token: Option<String>,
-        eos_token: Option<String>,
-    ) -> Self {
-        Self {
-            source: source.into(),
-            bos_token,
-            eos_token,
-        }
     }
 }
 
