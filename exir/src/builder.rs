@@ -255,7 +255,12 @@ pub(crate) fn check_type(
     infer::check_elements(op, inputs, ty.element)
 }
 
-fn ill_typed(name: &str, op: &Op, inputs: &[&TensorType], reason: &'static str) -> Error {
+pub(crate) fn ill_typed(
+    name: &str,
+    op: &Op,
+    inputs: &[&TensorType],
+    reason: &'static str,
+) -> Error {
     let inputs = inputs.iter().map(|&ty| ty.clone()).collect();
     Error::IllTyped {
         name: name.to_owned(),

@@ -38,6 +38,36 @@ pub enum Error {
         /// The type.
         ty: TensorType,
     },
+    /// A graph was run with too few or too many inputs.
+    #[error("`{graph}` takes {expected} inputs, and got {given}")]
+    InputCount {
+        /// The graph.
+        graph: String,
+        /// How many it takes.
+        expected: usize,
+        /// How many it got.
+        given: usize,
+    },
+    /// A graph was run with an input of the wrong type.
+    #[error("input `{name}` must be {expected}, and is {given}")]
+    InputType {
+        /// The input.
+        name: String,
+        /// Its declared type.
+        expected: TensorType,
+        /// The type of the value.
+        given: TensorType,
+    },
+    /// A gather was given an index outside its table.
+    #[error("node `{name}`: index {index} is outside a table of {rows} rows")]
+    IndexOutOfRange {
+        /// The node.
+        name: String,
+        /// The index.
+        index: i32,
+        /// The table's length.
+        rows: usize,
+    },
     /// A lazy constant, a backend or a callback failed.
     #[error(transparent)]
     External(Box<dyn std::error::Error + Send + Sync>),

@@ -1,6 +1,7 @@
 //! Tensors in memory.
 
-use crate::{Element, Error, TensorType, WeightFormat};
+use crate::simd::{self, for_pieces, vectorized};
+use crate::{Element, Encoding, Error, TensorType, WeightFormat};
 
 /// The integer codes of a weight, one for each element, output channel first.
 #[derive(Clone, Debug, PartialEq)]
@@ -77,18 +78,12 @@ impl Tensor {
     /// Rounds real numbers to the codes of `ty`, which is a float, 8-bit or 16-bit type.
     pub fn from_real(ty: TensorType, values: Vec<f32>) -> Result<Self, Error> {
         let data = match ty.element {
-            Element::U8(encoding) => Data::U8(
-                values
-                    .iter()
-                    .map(|&x| encoding.quantize(x, 255) as u8)
-                    .collect(),
-            ),
-            Element::U16(encoding) => Data::U16(
-                values
-                    .iter()
-                    .map(|&x| encoding.quantize(x, 65535) as u16)
-                    .collect(),
-            ),
+            Element::U8(encoding) => {
+                Data::U8(simd::map(&values, move |x| encoding.quantize(x, 255) as u8))
+            }
+            Element::U16(encoding) => Data::U16(simd::map(&values, move |x| {
+                encoding.quantize(x, 65535) as u16
+            })),
             Element::F32 | Element::I32 | Element::Weight(_) => Data::F32(values),
         };
         Self::new(ty, data)
@@ -116,21 +111,27 @@ impl Tensor {
 
     /// The real numbers that the elements stand for. Float data is borrowed.
     pub fn to_real(&self) -> std::borrow::Cow<'_, [f32]> {
-        let real = |code: i32| {
-            self.ty
-                .element
-                .encoding()
-                .map_or(code as f32, |e| e.dequantize(code))
-        };
+        let encoding = self.ty.element.encoding().unwrap_or(Encoding {
+            scale: 1.0,
+            zero_point: 0,
+        });
         match &self.data {
             Data::F32(values) => values.into(),
             Data::I32(values) => values.iter().map(|&value| value as f32).collect(),
-            Data::U8(codes) => codes.iter().map(|&code| real(code.into())).collect(),
-            Data::U16(codes) => codes.iter().map(|&code| real(code.into())).collect(),
-            Data::Weight(weight) => match &weight.codes {
-                WeightCodes::I8(codes) => weight.scale(codes).into(),
-                WeightCodes::I16(codes) => weight.scale(codes).into(),
-            },
+            Data::U8(codes) => {
+                simd::map(codes, move |code| encoding.dequantize(code.into())).into()
+            }
+            Data::U16(codes) => {
+                simd::map(codes, move |code| encoding.dequantize(code.into())).into()
+            }
+            Data::Weight(weight) => {
+                let mut values = vec![0.0; self.ty.element_count() as usize];
+                let columns = values.len() / weight.channel_scales.len();
+                for_pieces(&mut values, columns, &|offset, rows| {
+                    weight.dequantize_into(offset / columns, rows)
+                });
+                values.into()
+            }
         }
     }
 
@@ -185,18 +186,31 @@ impl QuantizedWeight {
         valid.then_some(length)
     }
 
-    fn scale<T: Copy + Into<f32>>(&self, codes: &[T]) -> Vec<f32> {
-        let columns = codes.len() / self.channel_scales.len();
-        let block_size = codes
-            .len()
-            .checked_div(self.block_multipliers.len())
-            .unwrap_or(columns);
-        let mut values = Vec::with_capacity(codes.len());
-        for (index, block) in codes.chunks_exact(block_size).enumerate() {
-            let multiplier = self.block_multipliers.get(index).copied().unwrap_or(1);
-            let step = f32::from(multiplier) * self.channel_scales[index * block_size / columns];
-            values.extend(block.iter().map(|&code| code.into() * step));
+    /// Fills `out` with the real values of whole channels, from `first_channel` on.
+    pub(crate) fn dequantize_into(&self, first_channel: usize, out: &mut [f32]) {
+        match &self.codes {
+            WeightCodes::I8(codes) => self.scale(codes, first_channel, out),
+            WeightCodes::I16(codes) => self.scale(codes, first_channel, out),
         }
-        values
+    }
+
+    fn scale<T: Copy + Into<f32>>(&self, codes: &[T], first_channel: usize, out: &mut [f32]) {
+        let columns = codes.len() / self.channel_scales.len();
+        let blocks = (self.block_multipliers.len() / self.channel_scales.len()).max(1);
+        let block_size = columns / blocks;
+        vectorized(
+            #[inline(always)]
+            || {
+                for (channel, row) in (first_channel..).zip(out.chunks_exact_mut(columns)) {
+                    for (block, out) in (channel * blocks..).zip(row.chunks_exact_mut(block_size)) {
+                        let multiplier = self.block_multipliers.get(block).copied().unwrap_or(1);
+                        let step = f32::from(multiplier) * self.channel_scales[channel];
+                        for (out, &code) in out.iter_mut().zip(&codes[block * block_size..]) {
+                            *out = code.into() * step;
+                        }
+                    }
+                }
+            },
+        )
     }
 }

@@ -15,14 +15,20 @@ pub struct Encoding {
 
 impl Encoding {
     /// The real number that `code` stands for.
+    #[inline]
     pub fn dequantize(self, code: i32) -> f32 {
         (code - self.zero_point) as f32 * self.scale
     }
 
     /// The code in `0..=max_code` that is nearest to `real`.
+    #[inline]
     pub fn quantize(self, real: f32, max_code: i32) -> i32 {
         let steps = (real / self.scale).round_ties_even();
-        (steps + self.zero_point as f32).clamp(0.0, max_code as f32) as i32
+        // Adding 2^23 leaves the code in the low bits, which vectorizes where a cast does not.
+        let code = (steps + self.zero_point as f32)
+            .max(0.0)
+            .min(max_code as f32);
+        ((code + (1 << 23) as f32).to_bits() & 0x7f_ffff) as i32
     }
 }
 

@@ -1,0 +1,176 @@
+//! Evaluates one node.
+
+use std::borrow::Cow;
+
+use bytemuck::Pod;
+
+use super::{movement, pointwise, products};
+use crate::builder::{check_type, ill_typed};
+use crate::{Data, Element, Error, Node, Op, PoolKind, Tensor};
+
+/// Computes a node's output from the values of its inputs, float or quantized.
+///
+/// This is the reference meaning of every [`Op`]: dequantize, apply in `f32`, round to the node's
+/// encoding. Operators that move data copy codes. A constant is loaded. Softmax and sigmoid give
+/// zero for results below e⁻⁶⁰.
+pub fn evaluate(node: &Node, inputs: &[&Tensor]) -> Result<Tensor, Error> {
+    evaluate_reusing(
+        node,
+        inputs.iter().map(|&input| Cow::Borrowed(input)).collect(),
+    )
+}
+
+/// Like [`evaluate`], and may reuse the memory of an owned first input.
+pub(super) fn evaluate_reusing(node: &Node, mut inputs: Vec<Cow<Tensor>>) -> Result<Tensor, Error> {
+    let types: Vec<_> = inputs.iter().map(|input| input.ty()).collect();
+    check_type(&node.op, &types, &node.ty)
+        .map_err(|reason| ill_typed(&node.name, &node.op, &types, reason))?;
+    let shape = node.ty.shape.as_slice();
+    let zeros = || vec![0.0; shape.iter().product()];
+    if node.op == Op::Gather {
+        check_indices(node, indices(&inputs[1]), inputs[0].shape()[0])?;
+    }
+    let real = match &node.op {
+        Op::Input => {
+            return Err(ill_typed(
+                &node.name,
+                &node.op,
+                &[],
+                "an input has no value of its own",
+            ));
+        }
+        Op::Constant(constant) => return constant.load().map(std::sync::Arc::unwrap_or_clone),
+        _ if shape.contains(&0) && node.ty.element == Element::I32 => {
+            return Tensor::from_i32(shape, Vec::new());
+        }
+        _ if shape.contains(&0) => Vec::new(),
+        Op::Reshape | Op::Convert if inputs[0].ty().element == node.ty.element => {
+            return Tensor::new(node.ty.clone(), inputs.remove(0).into_owned().into_data());
+        }
+        Op::Reshape | Op::Convert => take_real(inputs.remove(0)).into_owned(),
+        Op::Gather
+        | Op::Transpose { .. }
+        | Op::Slice { .. }
+        | Op::Concat { .. }
+        | Op::Pool {
+            kind: PoolKind::Max,
+            ..
+        } => {
+            let data = match node.ty.element {
+                Element::I32 => Data::I32(moved(node, &inputs)),
+                Element::U8(_) => Data::U8(moved(node, &inputs)),
+                Element::U16(_) => Data::U16(moved(node, &inputs)),
+                Element::F32 | Element::Weight(_) => Data::F32(moved(node, &inputs)),
+            };
+            return Tensor::new(node.ty.clone(), data);
+        }
+        Op::Linear => {
+            let mut out = zeros();
+            products::linear(&mut out, &inputs[0].to_real(), &inputs[1]);
+            out
+        }
+        Op::MatMul => {
+            let mut out = zeros();
+            products::matmul(
+                &mut out,
+                &inputs[0].to_real(),
+                &inputs[1].to_real(),
+                inputs[1].shape(),
+            );
+            out
+        }
+        &Op::Conv2d { stride, padding } => products::conv2d(
+            &inputs[0].to_real(),
+            inputs[0].shape(),
+            &inputs[1],
+            shape,
+            stride,
+            padding,
+        ),
+        &Op::Pool {
+            kind: PoolKind::Average,
+            window,
+            stride,
+        } => {
+            let x = &inputs[0];
+            let sums = movement::pool(&x.to_real(), x.shape(), shape, window, stride, |a, b| a + b);
+            sums.into_iter()
+                .map(|sum| sum / (window[0] * window[1]) as f32)
+                .collect()
+        }
+        &Op::Binary(op) => {
+            let (a, b) = (&inputs[0], &inputs[1]);
+            pointwise::binary(
+                op,
+                (&a.to_real(), a.shape()),
+                (&b.to_real(), b.shape()),
+                shape,
+            )
+        }
+        &Op::Unary(op) => pointwise::unary(op, &inputs[0].to_real()),
+        Op::Softmax => pointwise::softmax(take_real(inputs.remove(0)), shape[shape.len() - 1]),
+        &Op::RmsNorm { epsilon } => {
+            let x = take_real(inputs.remove(0));
+            pointwise::rms_norm(x, &inputs[0].to_real(), epsilon)
+        }
+    };
+    Tensor::from_real(node.ty.clone(), real)
+}
+
+/// Applies an operator that moves data to elements of type `T`.
+fn moved<T: Pod + Default + PartialOrd + Send + Sync>(
+    node: &Node,
+    inputs: &[Cow<Tensor>],
+) -> Vec<T> {
+    let (x, shape) = (elements::<T>(&inputs[0]), inputs[0].shape());
+    match node.op {
+        Op::Gather => movement::gather(x, shape[1], indices(&inputs[1])),
+        Op::Transpose { ref permutation } => movement::transpose(x, shape, permutation),
+        Op::Slice { axis, start, end } => movement::slice(x, shape, axis, start, end),
+        Op::Concat { axis } => {
+            let parts: Vec<&[T]> = inputs.iter().map(|input| elements(input)).collect();
+            movement::concat(&parts, shape[..axis].iter().product())
+        }
+        Op::Pool { window, stride, .. } => {
+            movement::pool(x, shape, &node.ty.shape, window, stride, |a, b| {
+                if b > a { b } else { a }
+            })
+        }
+        _ => unreachable!("{} does not move data", node.op.name()),
+    }
+}
+
+fn elements<T: Pod>(tensor: &Tensor) -> &[T] {
+    match tensor.data() {
+        Data::F32(values) => bytemuck::cast_slice(values),
+        Data::I32(values) => bytemuck::cast_slice(values),
+        Data::U8(codes) => bytemuck::cast_slice(codes),
+        Data::U16(codes) => bytemuck::cast_slice(codes),
+        Data::Weight(_) => unreachable!("no operator moves a weight"),
+    }
+}
+
+fn indices(tensor: &Tensor) -> &[i32] {
+    elements(tensor)
+}
+
+fn check_indices(node: &Node, indices: &[i32], rows: usize) -> Result<(), Error> {
+    match indices
+        .iter()
+        .find(|&&index| !usize::try_from(index).is_ok_and(|index| index < rows))
+    {
+        Some(&index) => Err(Error::IndexOutOfRange {
+            name: node.name.clone(),
+            index,
+            rows,
+        }),
+        None => Ok(()),
+    }
+}
+
+fn take_real(tensor: Cow<'_, Tensor>) -> Cow<'_, [f32]> {
+    match tensor {
+        Cow::Borrowed(tensor) => tensor.to_real(),
+        Cow::Owned(tensor) => tensor.into_real().into(),
+    }
+}

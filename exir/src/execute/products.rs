@@ -1,0 +1,112 @@
+//! Operators that are matrix products. No output here is empty.
+
+use ndarray::{ArrayView2, ArrayViewMut2, Axis};
+use rayon::prelude::*;
+
+use crate::linalg::{Update, gemm, gemm_on};
+use crate::{Data, Tensor};
+
+/// Output channels of a quantized weight that are dequantized at once.
+const CHANNEL_TILE: usize = 256;
+
+/// Writes `x · weightᵀ` to `out`. All axes of the weight but the first count as its columns.
+pub(super) fn linear(out: &mut [f32], x: &[f32], weight: &Tensor) {
+    let channels = weight.shape()[0];
+    let columns = weight.shape()[1..].iter().product();
+    let rows = out.len() / channels;
+    let (mut out, x) = (matrix_mut(out, rows, channels), matrix(x, rows, columns));
+    let Data::Weight(quantized) = weight.data() else {
+        return gemm(
+            out,
+            x,
+            matrix(&weight.to_real(), channels, columns).t(),
+            1.0,
+            Update::Overwrite,
+        );
+    };
+    let tiles: Vec<_> = out.axis_chunks_iter_mut(Axis(1), CHANNEL_TILE).collect();
+    let threads = (rayon::current_num_threads() / tiles.len()).max(1);
+    tiles
+        .into_par_iter()
+        .enumerate()
+        .for_each_init(Vec::new, |real, (index, out)| {
+            let count = out.ncols();
+            real.resize(count * columns, 0.0);
+            quantized.dequantize_into(index * CHANNEL_TILE, real);
+            gemm_on(
+                threads,
+                out,
+                x,
+                matrix(real, count, columns).t(),
+                1.0,
+                Update::Overwrite,
+            );
+        });
+}
+
+/// Writes the grouped product of `a[.., m, k]` and `b[.., k, n]` to `out`.
+pub(super) fn matmul(out: &mut [f32], a: &[f32], b: &[f32], b_shape: &[usize]) {
+    let (groups, &[k, n]) = b_shape.split_last_chunk().expect("the rank was checked");
+    let groups: usize = groups.iter().product();
+    // The heads of one group are adjacent, so together they are one taller matrix.
+    let rows = out.len() / groups / n;
+    let threads = rayon::current_num_threads();
+    let threads = if groups.is_multiple_of(threads) {
+        1
+    } else {
+        threads
+    };
+    out.par_chunks_mut(rows * n)
+        .enumerate()
+        .for_each(|(group, out)| {
+            let a = matrix(&a[group * rows * k..][..rows * k], rows, k);
+            let b = matrix(&b[group * k * n..][..k * n], k, n);
+            gemm_on(
+                threads,
+                matrix_mut(out, rows, n),
+                a,
+                b,
+                1.0,
+                Update::Overwrite,
+            );
+        });
+}
+
+/// Convolves image by image: each window becomes a row, and the rest is [`linear`].
+pub(super) fn conv2d(
+    x: &[f32],
+    shape: &[usize],
+    weight: &Tensor,
+    out_shape: &[usize],
+    stride: [usize; 2],
+    padding: [usize; 2],
+) -> Vec<f32> {
+    let (height, width, channels) = (shape[1], shape[2], shape[3]);
+    let (window_height, window_width) = (weight.shape()[1], weight.shape()[2]);
+    let (positions, taps) = (out_shape[1] * out_shape[2], window_height * window_width);
+    let mut out = vec![0.0; out_shape.iter().product()];
+    let mut windows = vec![0.0; positions * taps * channels];
+    for (image, out) in out.chunks_exact_mut(positions * out_shape[3]).enumerate() {
+        for index in 0..positions * taps {
+            let (position, tap) = (index / taps, index % taps);
+            let row =
+                (position / out_shape[2] * stride[0] + tap / window_width).wrapping_sub(padding[0]);
+            let column =
+                (position % out_shape[2] * stride[1] + tap % window_width).wrapping_sub(padding[1]);
+            if row < height && column < width {
+                let pixel = &x[((image * height + row) * width + column) * channels..][..channels];
+                windows[index * channels..][..channels].copy_from_slice(pixel);
+            }
+        }
+        linear(out, &windows, weight);
+    }
+    out
+}
+
+fn matrix(values: &[f32], rows: usize, columns: usize) -> ArrayView2<'_, f32> {
+    ArrayView2::from_shape((rows, columns), values).expect("the types were checked")
+}
+
+fn matrix_mut(values: &mut [f32], rows: usize, columns: usize) -> ArrayViewMut2<'_, f32> {
+    ArrayViewMut2::from_shape((rows, columns), values).expect("the types were checked")
+}
