@@ -1,30 +1,45 @@
 //! Chat templates: the Jinja programs that lay a conversation out as a prompt.
 
+mod budget;
 mod config;
+mod library;
 mod message;
+mod namespace;
+mod program;
+mod python;
 mod shield;
+mod source;
 
-use minijinja::Environment;
+use std::time::SystemTime;
+
 use serde_json::{Map, Value};
 
 pub use config::ChatConfig;
 pub use message::{ChatOptions, Message};
 pub(crate) use shield::Shield;
 
+use self::budget::Budget;
+use self::program::Program;
 use crate::added::Matcher;
-use crate::{Error, Result};
+use crate::{Error, Result, limits};
+
+/// In minijinja's units, of which a macro call takes about six.
+const RECURSION_LIMIT: usize = 200;
 
 /// A chat template that is known to compile.
 #[derive(Clone, Debug)]
 pub struct ChatTemplate {
     config: ChatConfig,
+    /// Compiled for each rendering, as instructions borrow from their source.
+    source: String,
 }
 
 impl ChatTemplate {
     /// Compiles the template of `config`.
     pub fn new(config: ChatConfig) -> Result<Self> {
-        Environment::new().template_from_str(&config.template)?;
-        Ok(Self { config })
+        let source = source::prepare(&config.template)?;
+        Program::compile(&source)?;
+        Ok(Self { config, source })
     }
 
     /// What the template was made from.
@@ -76,12 +91,20 @@ impl ChatTemplate {
         );
         variables.extend(options.variables.clone());
         variables.extend(conversation);
-        let mut environment = Environment::new();
-        environment.set_trim_blocks(true);
-        environment.set_lstrip_blocks(true);
-        environment
-            .set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-        Ok(environment.render_str(&self.config.template, variables)?)
+
+        let count = |name| variables[name].as_array().map_or(0, Vec::len);
+        let turns = count("messages") + count("tools");
+        let variables = minijinja::Value::from_serialize(&variables);
+        let size = Budget::new(usize::MAX).read(&variables)?;
+        let work = size.saturating_mul(limits::TEMPLATE_WORK_PER_BYTE);
+        let budget = Budget::new(work.saturating_add(limits::TEMPLATE_WORK));
+        let fuel = limits::TEMPLATE_FUEL + turns * limits::TEMPLATE_FUEL_PER_MESSAGE;
+
+        let mut environment =
+            library::environment(&budget, options.now.unwrap_or_else(SystemTime::now));
+        environment.set_fuel(Some(fuel as u64));
+        environment.set_recursion_limit(RECURSION_LIMIT);
+        Program::compile(&self.source)?.run(environment, variables, &budget)
     }
 }
 

@@ -2,6 +2,8 @@
 
 mod json;
 mod json_model;
+mod llama2c;
+mod sentencepiece;
 mod tiktoken;
 
 use std::fmt;
@@ -50,7 +52,12 @@ pub(crate) struct Definition {
 
 pub(crate) fn parse(bytes: &[u8]) -> Result<(Format, Definition)> {
     let text = file::content(bytes)?;
-    if json::is_match(text) {
+    // The binary formats go first: their opening bytes can pass for white space and a brace.
+    if llama2c::is_match(bytes) {
+        Ok((Format::Llama2c, llama2c::parse(bytes)?))
+    } else if sentencepiece::is_match(bytes) {
+        Ok((Format::SentencePiece, sentencepiece::parse(bytes)?))
+    } else if json::is_match(text) {
         Ok((Format::TokenizerJson, json::parse(text)?))
     } else if tiktoken::is_match(text) {
         Ok((Format::Tiktoken, tiktoken::parse(text)?))
