@@ -1,0 +1,187 @@
+//! The logger, backend and device, which together make an open NPU.
+
+#![allow(unsafe_code)]
+
+use std::ptr::{from_ref, null, null_mut};
+
+use super::library::slice;
+use super::power::Vote;
+use super::{Library, Performance, call, log, with_configs};
+use crate::sys::{self, Custom, device_option};
+use crate::{Arch, CallError, Soc, diagnostics};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct SessionConfig {
+    /// The chip to compile for or to emulate. `None` opens the chip that we run on.
+    pub target: Option<Soc>,
+    pub signed_process: bool,
+    /// The compiler reports DDR traffic only at this level.
+    pub log_info: bool,
+}
+
+pub struct Session {
+    pub library: Library,
+    pub(super) backend: sys::Handle,
+    pub(super) device: sys::Handle,
+    logger: sys::Handle,
+    vote: Option<Vote>,
+    /// The target, or the chip that the library found.
+    pub chip: Option<Soc>,
+}
+
+// SAFETY: QNN's handles are not tied to a thread, and `enter` lets one thread use them at a time.
+unsafe impl Send for Session {}
+// SAFETY: as above.
+unsafe impl Sync for Session {}
+
+impl Session {
+    pub fn open(library: Library, config: SessionConfig) -> Result<Self, CallError> {
+        let htp = library.htp;
+        let mut session = Self {
+            library,
+            backend: null_mut(),
+            device: null_mut(),
+            logger: null_mut(),
+            vote: None,
+            chip: None,
+        };
+        let level = if config.log_info || diagnostics::is_verbose() {
+            sys::LOG_INFO
+        } else {
+            sys::LOG_WARN
+        };
+        // SAFETY: each call gets a place for its handle, and only handles made before it.
+        unsafe {
+            call!(
+                CREATE_LOG,
+                htp.log_create,
+                log::callback,
+                level,
+                &mut session.logger
+            )?;
+            call!(
+                CREATE_BACKEND,
+                htp.backend_create,
+                session.logger,
+                null(),
+                &mut session.backend
+            )?;
+        }
+        session.chip = config.target.or_else(|| session.find_chip());
+        session.create_device(config)?;
+        Ok(session)
+    }
+
+    fn create_device(&mut self, config: SessionConfig) -> Result<(), CallError> {
+        let mut custom = Vec::new();
+        if config.signed_process {
+            // Device 0, and true. The union is known to start at byte 8 from API 2.36 on.
+            let option = if self.library.api_minor >= 36 {
+                Custom::aligned
+            } else {
+                Custom::packed
+            };
+            custom.push(option(device_option::SIGNED_PROCESS, &[0, 1]));
+        }
+        let mut create = |custom: &[Custom], platform| {
+            // SAFETY: the options outlive the call.
+            with_configs(custom, platform, |configs| unsafe {
+                call!(
+                    CREATE_DEVICE,
+                    self.library.htp.device_create,
+                    self.logger,
+                    configs,
+                    &mut self.device
+                )
+            })
+        };
+        let Some(soc) = config.target else {
+            return create(&custom, None);
+        };
+
+        // Older releases read the id at byte 4, and newer ones at byte 8.
+        custom.push(Custom::packed(device_option::SOC, &[soc.id, soc.id]));
+        #[repr(C)]
+        struct Padded(sys::ChipInfo, [u64; 16]);
+        let chip = sys::ChipInfo {
+            kind: sys::DEVICE_ON_CHIP,
+            vtcm_mb: soc.vtcm_mb as usize,
+            soc_id: soc.id,
+            signed_process: config.signed_process.into(),
+            dlbc: 1,
+            arch: soc.arch.0,
+        };
+        let chip = Padded(chip, [0; 16]);
+        let core = sys::Core {
+            version: 1,
+            padding: 0,
+            id: 0,
+            kind: 0,
+            extension: null(),
+        };
+        let device = sys::HardwareDevice {
+            version: 1,
+            padding: 0,
+            id: 0,
+            kind: 0,
+            core_count: 1,
+            cores: &core,
+            chip: from_ref(&chip).cast(),
+        };
+        let platform = sys::PlatformInfo {
+            version: 1,
+            padding: 0,
+            device_count: 1,
+            devices: &device,
+        };
+        create(
+            &custom,
+            Some(sys::Config {
+                kind: sys::CONFIG_PLATFORM_INFO,
+                value: from_ref(&platform).cast(),
+            }),
+        )
+    }
+
+    fn find_chip(&self) -> Option<Soc> {
+        let htp = &self.library.htp;
+        let mut info = null();
+        // SAFETY: the library fills in a description that stays valid until we hand it back.
+        unsafe {
+            call!(PLATFORM_INFO, htp.platform_info, self.logger, &mut info).ok()?;
+            let platform = info.as_ref()?;
+            let chip = (slice(platform.devices, platform.device_count).iter())
+                .filter_map(|device| device.chip.as_ref())
+                .find(|chip| {
+                    chip.kind == sys::DEVICE_ON_CHIP && chip.arch >= Arch::V68.0 && chip.vtcm_mb > 0
+                })
+                .map(|chip| Soc::reported(chip.soc_id, Arch(chip.arch), chip.vtcm_mb as u32));
+            let _ = call!(PLATFORM_INFO, htp.platform_info_free, self.logger, info);
+            chip
+        }
+    }
+
+    /// Holds the NPU's clocks at `performance` until the session ends.
+    pub fn vote(&mut self, performance: Performance, arch: Arch) -> Result<(), CallError> {
+        self.vote = None;
+        self.vote = Vote::cast(&self.library, performance, arch)?;
+        Ok(())
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.vote = None;
+        let htp = &self.library.htp;
+        for (free, handle) in [
+            (htp.device_free, self.device),
+            (htp.backend_free, self.backend),
+            (htp.log_free, self.logger),
+        ] {
+            if !handle.is_null() {
+                // SAFETY: contexts keep their session alive, so nothing uses the handle any more.
+                let _ = unsafe { call!(RELEASE, free, handle) };
+            }
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! The wrappers that ExecuTorch has put around a context binary.
+
+use crate::sdk::find_build_id;
+use crate::{Error, Result};
+
+const MAGIC: u32 = 0x5678_abcd;
+const QCIR_MAGIC: u32 = 0x1234_abcd;
+const SHORT_HEADER: usize = 20;
+const PADDED_HEADER: usize = 256;
+
+/// What is around the context binary in a delegate's blob.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Wrapper {
+    /// Nothing: ExecuTorch 0.4.
+    Bare,
+    /// A FlatBuffer with a signature: ExecuTorch 0.5.
+    FlatBuffer,
+    /// A header of 20 bytes: ExecuTorch 0.6 to 1.1.
+    ShortHeader,
+    /// The same header, padded to 256 bytes: ExecuTorch 1.2 and later.
+    PaddedHeader,
+}
+
+pub(crate) struct Blob<'a> {
+    pub wrapper: Wrapper,
+    pub binary: &'a [u8],
+}
+
+impl<'a> Blob<'a> {
+    /// Finds the context binary. Reads only the first bytes of the wrapper and of the binary.
+    pub fn open(bytes: &'a [u8], prepare_on_device: bool) -> Result<Self> {
+        let blob = match u32_at(bytes, 0) {
+            Some(MAGIC) => Self::behind_header(bytes)?,
+            Some(QCIR_MAGIC) => return Err(Error::PreparedOnDevice { format: "qcir" }),
+            _ => match flatbuffer_data(bytes).filter(|_| !is_context_binary(bytes)) {
+                Some(binary) => Self {
+                    wrapper: Wrapper::FlatBuffer,
+                    binary,
+                },
+                None => Self {
+                    wrapper: Wrapper::Bare,
+                    binary: bytes,
+                },
+            },
+        };
+        if is_context_binary(blob.binary) {
+            blob.metadata_len()?;
+            Ok(blob)
+        } else if blob.binary.starts_with(b"PK\x03\x04") {
+            Err(Error::PreparedOnDevice { format: "a DLC" })
+        } else if prepare_on_device {
+            Err(Error::PreparedOnDevice {
+                format: "qcir or a DLC",
+            })
+        } else {
+            Err(Error::BadBlob(
+                "it does not start like a context binary".into(),
+            ))
+        }
+    }
+
+    /// Both headers have the same magic number, so the size tells them apart.
+    fn behind_header(bytes: &'a [u8]) -> Result<Self> {
+        let size =
+            u64_at(bytes, 12).ok_or_else(|| Error::BadBlob("its header is cut short".into()))?;
+        match (bytes.len() as u64)
+            .checked_sub(size)
+            .map(|header| header as usize)
+        {
+            Some(SHORT_HEADER) => Ok(Self {
+                wrapper: Wrapper::ShortHeader,
+                binary: &bytes[SHORT_HEADER..],
+            }),
+            Some(PADDED_HEADER) => Ok(Self {
+                wrapper: Wrapper::PaddedHeader,
+                binary: &bytes[PADDED_HEADER..],
+            }),
+            _ => Err(Error::BadBlob(format!(
+                "its header announces {size} bytes, and it has {}",
+                bytes.len()
+            ))),
+        }
+    }
+
+    /// Where the binary's metadata ends, going by the sizes in its own header.
+    fn metadata_len(&self) -> Result<usize> {
+        const HEADER: u64 = 40;
+        let end = u64_at(self.binary, 16).and_then(|len| len.checked_add(HEADER));
+        let end = end.filter(|end| *end <= self.binary.len() as u64);
+        end.map(|end| end as usize)
+            .ok_or_else(|| Error::BadBlob("the context binary is cut short".into()))
+    }
+
+    /// The compiler's build id. It is near the end of the metadata; failing that, the first 256 KiB
+    /// are searched.
+    pub fn build_id(&self) -> Option<&'a str> {
+        let end = self.metadata_len().ok()?;
+        find_build_id(&self.binary[end.saturating_sub(4096)..end])
+            .or_else(|| find_build_id(&self.binary[..self.binary.len().min(256 << 10)]))
+    }
+}
+
+/// The header that ExecuTorch 1.2 and later expect. They share one loaded context between all blobs
+/// of a process that have the same `signature`.
+#[cfg(feature = "export")]
+pub(crate) fn header(signature: u64, binary_len: u64) -> [u8; PADDED_HEADER] {
+    let mut header = [0; PADDED_HEADER];
+    header[..4].copy_from_slice(&MAGIC.to_le_bytes());
+    header[4..12].copy_from_slice(&signature.to_le_bytes());
+    header[12..20].copy_from_slice(&binary_len.to_le_bytes());
+    header
+}
+
+/// A context binary starts with two small big-endian version numbers.
+fn is_context_binary(bytes: &[u8]) -> bool {
+    matches!(bytes, [0, 0, 0, 1..=15, 0, 0, 0, _, ..])
+}
+
+/// The byte vector in slot 1 of a FlatBuffer's root. This is read by hand because the `flatbuffers`
+/// verifier refuses large buffers, and would have nothing else to check.
+fn flatbuffer_data(bytes: &[u8]) -> Option<&[u8]> {
+    const SLOT_1: usize = 6;
+    let table = u32_at(bytes, 0)? as usize;
+    let vtable = table.checked_add_signed(-(u32_at(bytes, table)?.cast_signed() as isize))?;
+    let entry = |at: usize| {
+        Some(usize::from(u16::from_le_bytes(array_at(
+            bytes,
+            vtable + at,
+        )?)))
+    };
+    let offset = entry(SLOT_1).filter(|offset| *offset != 0 && entry(0) > Some(SLOT_1))?;
+    let vector = table + offset + u32_at(bytes, table + offset)? as usize;
+    bytes
+        .get(vector + 4..)?
+        .get(..u32_at(bytes, vector)? as usize)
+}
+
+fn array_at<const N: usize>(bytes: &[u8], at: usize) -> Option<[u8; N]> {
+    bytes.get(at..)?.first_chunk().copied()
+}
+
+fn u32_at(bytes: &[u8], at: usize) -> Option<u32> {
+    array_at(bytes, at).map(u32::from_le_bytes)
+}
+
+fn u64_at(bytes: &[u8], at: usize) -> Option<u64> {
+    array_at(bytes, at).map(u64::from_le_bytes)
+}

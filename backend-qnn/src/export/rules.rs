@@ -1,0 +1,92 @@
+//! What the HTP demands of a quantized graph.
+
+use ptero_exir::{Element, Graph, NodeId, Op, WeightFormat};
+use ptero_quantizer::{OperandRule, Rules, Width};
+
+use crate::Soc;
+
+/// The quantizer's rules for a chip. They need no SDK.
+pub fn rules(soc: Soc) -> impl Rules + Copy + Send + std::fmt::Debug {
+    HtpRules(soc)
+}
+
+#[derive(Clone, Copy, Debug)]
+struct HtpRules(Soc);
+
+impl Rules for HtpRules {
+    fn supports_weights(&self, format: WeightFormat, width: Width) -> bool {
+        check_weights(self.0, format, width).is_ok()
+    }
+
+    fn operand(&self, op: &Op, index: usize, width: Width) -> OperandRule {
+        match (op, index) {
+            (Op::MatMul, 1) => {
+                let widest = if self.0.supports_16x16() {
+                    width
+                } else {
+                    Width::U8
+                };
+                OperandRule {
+                    narrowest: Width::U8,
+                    widest,
+                    symmetric: true,
+                }
+            }
+            _ => OperandRule::exactly(width),
+        }
+    }
+}
+
+fn check_weights(soc: Soc, format: WeightFormat, width: Width) -> Result<(), String> {
+    let needs = |what| Err(format!("{format} weights need {what}"));
+    match format {
+        WeightFormat::PerChannel { bits: 4 | 8 } => Ok(()),
+        WeightFormat::PerChannel { bits: 16 } if !soc.supports_16x16() => {
+            needs(format!("a v73 NPU, and {soc} has {}", soc.arch))
+        }
+        WeightFormat::Block { .. } if !soc.supports_lpbq() => {
+            needs(format!("a v69 NPU, and {soc} has {}", soc.arch))
+        }
+        WeightFormat::PerChannel { bits: 16 }
+        | WeightFormat::Block {
+            size: 16 | 32 | 128,
+        } => match width {
+            Width::U16 => Ok(()),
+            Width::U8 => needs("16-bit activations".into()),
+        },
+        WeightFormat::Block { size: 64 } => {
+            Err("LPBQ blocks of 64 crash Qualcomm's emulator; use 16, 32 or 128".into())
+        }
+        WeightFormat::Block { .. } => Err("LPBQ blocks hold 16, 32 or 128 weights".into()),
+        WeightFormat::PerChannel { .. } => Err("weights have 4, 8 or 16 bits".into()),
+    }
+}
+
+/// Refuses what QNN cannot be asked about, and what it would accept and then mishandle.
+pub(super) fn check_node(soc: Soc, graph: &Graph, id: NodeId) -> Result<(), String> {
+    let node = &graph[id];
+    let width = match node.ty.element {
+        Element::U8(_) => Some(Width::U8),
+        Element::U16(_) => Some(Width::U16),
+        _ => None,
+    };
+    for ty in node
+        .inputs
+        .iter()
+        .map(|input| &graph[*input].ty)
+        .chain([&node.ty])
+    {
+        let mut bytes = ty.byte_size();
+        match (ty.element, width) {
+            (Element::Weight(format), Some(width)) => check_weights(soc, format, width)?,
+            (Element::Weight(_), None) => bytes = ty.element_count().saturating_mul(4),
+            _ => {}
+        }
+        if bytes == 0 || bytes > i32::MAX as u64 {
+            return Err(format!(
+                "a tensor holds from 1 byte to 2 GiB, and {ty} does not"
+            ));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,92 @@
+//! The function table of `libQnnSystem.so`, and the metadata that it reads from a binary.
+
+use std::ffi::{c_char, c_void};
+
+use super::interface::function;
+use super::{Handle, Tensor};
+
+pub const GET_SYSTEM_PROVIDERS: &str = "QnnSystemInterface_getProviders";
+pub const SYSTEM_API_MAJOR: u32 = 1;
+
+#[repr(C)]
+pub struct SystemProvider {
+    pub backend_id: u32,
+    pub name: *const c_char,
+    pub version: [u32; 3],
+    pub functions: SystemFunctions,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct SystemFunctions {
+    pub create: function!(*mut Handle),
+    pub binary_info: function!(Handle, *const u8, u64, *mut *const BinaryInfo, *mut u64),
+    pub unused_2: [usize; 1],
+    pub free: function!(Handle),
+}
+
+/// What every version of the metadata starts with.
+#[repr(C)]
+pub struct BinaryInfo {
+    pub version: u32,
+    pub padding: u32,
+    pub backend_id: u32,
+    pub build_id: *const c_char,
+    pub api_versions: [u32; 6],
+    pub soc_version: *const c_char,
+}
+
+/// Versions 1 and 2.
+#[repr(C)]
+pub struct BinaryInfoV1 {
+    pub head: BinaryInfo,
+    pub blob_versions: [u32; 6],
+    pub hardware_size: u32,
+    pub hardware: *const HardwareBlob,
+    pub context_size: u64,
+    pub tensor_count: u32,
+    pub tensors: *const Tensor,
+    pub graph_count: u32,
+    pub graphs: *const GraphInfo,
+}
+
+#[repr(C)]
+pub struct BinaryInfoV3 {
+    pub head: BinaryInfo,
+    pub blob_version: [u32; 3],
+    pub context_size: u64,
+    pub tensor_count: u32,
+    pub tensors: *const Tensor,
+    pub graph_count: u32,
+    pub graphs: *const GraphInfo,
+}
+
+/// Version 3. Earlier ones take the same room, and end before `blob_size`.
+#[repr(C)]
+pub struct GraphInfo {
+    pub version: u32,
+    pub name: *const c_char,
+    pub input_count: u32,
+    pub inputs: *const Tensor,
+    pub output_count: u32,
+    pub outputs: *const Tensor,
+    pub updateable_count: u32,
+    pub updateable: *const c_void,
+    pub blob_size: u32,
+    pub blob: *const GraphBlob,
+    pub operator_range: [u32; 2],
+}
+
+#[repr(C)]
+pub struct GraphBlob {
+    pub version: u32,
+    pub spill_fill_bytes: u64,
+}
+
+#[repr(C)]
+pub struct HardwareBlob {
+    pub version: u32,
+    pub padding: u32,
+    pub graph_index: u32,
+    pub spill_fill_bytes: u64,
+}
