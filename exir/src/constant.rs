@@ -1,6 +1,7 @@
 //! Constants, whose data is read only when it is needed.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::{Error, Tensor, TensorType};
@@ -15,6 +16,13 @@ type Loader = dyn Fn() -> Result<Arc<Tensor>, Error> + Send + Sync;
 pub struct Constant {
     ty: TensorType,
     loader: Arc<Loader>,
+    file: Option<Arc<StoredFile>>,
+}
+
+/// The tensor file that a constant reads.
+pub(crate) struct StoredFile {
+    pub path: PathBuf,
+    pub checksum: u64,
 }
 
 impl Constant {
@@ -24,6 +32,7 @@ impl Constant {
         Self {
             ty: tensor.ty().clone(),
             loader: Arc::new(move || Ok(tensor.clone())),
+            file: None,
         }
     }
 
@@ -35,7 +44,19 @@ impl Constant {
         Self {
             ty,
             loader: Arc::new(move || load().map(Arc::new)),
+            file: None,
         }
+    }
+
+    pub(crate) fn stored_in(self, file: StoredFile) -> Self {
+        Self {
+            file: Some(Arc::new(file)),
+            ..self
+        }
+    }
+
+    pub(crate) fn file(&self) -> Option<&StoredFile> {
+        self.file.as_deref()
     }
 
     /// A lazy constant of the same type, made by editing this one's real values.

@@ -20,7 +20,7 @@ pub(crate) fn output_shape(
             )?;
             Ok([rows, &[*outputs]].concat())
         }
-        (Op::Conv2d { stride, padding }, [&[n, h, w, channels], &[outputs, kh, kw, columns]]) => {
+        (Op::Conv2d { stride, padding }, &[&[n, h, w, channels], &[outputs, kh, kw, columns]]) => {
             require(
                 channels == columns,
                 "the input's channels differ from the weight's",
@@ -31,7 +31,7 @@ pub(crate) fn output_shape(
             );
             Ok(vec![n, h, w, outputs])
         }
-        (Op::Pool { window, stride, .. }, [&[n, h, w, channels]]) => {
+        (Op::Pool { window, stride, .. }, &[&[n, h, w, channels]]) => {
             let (h, w) = (
                 windows(h, window[0], stride[0], 0)?,
                 windows(w, window[1], stride[1], 0)?,

@@ -1,4 +1,30 @@
 //! A typed tensor graph with passes, a float executor, partitioning and `.pte` emission.
+//!
+//! - A [`Builder`] makes a [`Graph`] of [`Op`]s, and checks each node's type as it is added.
+//!   Weights are [`Constant`]s, which are read only when they are needed.
+//! - [`passes`] simplify a graph, [`verify()`] checks it, [`text`] prints and parses it, and
+//!   [`store`] keeps it on disk.
+//! - [`execute()`] runs a float or quantized graph, on the products of [`linalg`].
+//! - [`lower()`] hands it to backends, which implement [`Partitioner`] and [`Preprocess`], and
+//!   gives an ExecuTorch program. [`partition()`] and [`emit()`] are its separate steps.
+//!
+//! ```
+//! use ptero_exir::{Builder, Constant, Element, Op, Tensor, UnaryOp, execute, passes, verify};
+//!
+//! let weight = Tensor::from_f32([2, 2], vec![1.0, 2.0, -3.0, -4.0])?;
+//!
+//! let mut builder = Builder::new("forward");
+//! let x = builder.input("x", Element::F32, &[1, 2])?;
+//! let hidden = builder.linear("hidden", x, Constant::new(weight))?;
+//! let y = builder.apply("y", Op::Unary(UnaryOp::Relu), &[hidden])?;
+//! let graph = passes::simplify(&builder.finish(&[y])?)?;
+//! verify(std::slice::from_ref(&graph))?;
+//!
+//! let outputs = execute(&graph, vec![Tensor::from_f32([1, 2], vec![1.0, 1.0])?])?;
+//! assert_eq!(*outputs[0].to_real(), [3.0, 0.0]);
+//! assert!(graph.to_string().contains("y = relu(hidden) : f32[1, 2]"));
+//! # Ok::<(), ptero_exir::Error>(())
+//! ```
 
 mod builder;
 mod constant;
@@ -9,16 +35,25 @@ mod infer;
 pub mod linalg;
 mod lower;
 mod op;
+pub mod passes;
 mod simd;
+pub mod store;
+mod subgraph;
 mod tensor;
+pub mod text;
 mod types;
+mod verify;
 
 pub use builder::Builder;
 pub use constant::Constant;
 pub use error::Error;
 pub use execute::{Observer, evaluate, execute, execute_batch, execute_observed};
 pub use graph::{Graph, Node, NodeId};
-pub use lower::{DelegateMethod, Partitioner, Preprocess, Preprocessed, Support};
+pub use lower::{
+    DelegateMethod, Partitioned, Partitioner, Preprocess, Preprocessed, Shard, Support, Target,
+    emit, lower, partition,
+};
 pub use op::{BinaryOp, Op, PoolKind, UnaryOp};
 pub use tensor::{Data, QuantizedWeight, Tensor, WeightCodes};
 pub use types::{Element, Encoding, TensorType, WeightFormat};
+pub use verify::{Problem, verify};

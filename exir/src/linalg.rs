@@ -82,6 +82,7 @@ pub(crate) fn gemm_on(
         }
     } else if threads < 2 || out.len().saturating_mul(a.ncols()) < PARALLEL_WORK {
         // The kernels vectorize down columns, so a row-major result is computed transposed.
+        let (a, b) = (a.view(), b.view());
         let (out, a, b) = if out.strides()[1] == 1 {
             (out.reversed_axes(), b.reversed_axes(), a.reversed_axes())
         } else {

@@ -39,6 +39,12 @@ pub trait Preprocess {
     fn preprocess(&self, graphs: &[Graph], work_dir: &Path) -> Result<Preprocessed, Error>;
 }
 
+/// A backend's whole export side, for [`lower`](crate::lower()). Any type that implements both
+/// traits is one.
+pub trait Target: Partitioner + Preprocess {}
+
+impl<T: Partitioner + Preprocess> Target for T {}
+
 /// A compiled shard: one partition of every method.
 #[derive(Debug)]
 #[non_exhaustive]

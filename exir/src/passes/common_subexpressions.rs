@@ -1,0 +1,29 @@
+//! Computes each value once.
+
+use std::collections::HashMap;
+
+use super::{is_float_convert, output_table};
+use crate::{Error, Graph, NodeId};
+
+/// Replaces a node with an earlier one of the same operator, inputs and type.
+///
+/// Constants keep their own names, because the quantizer may treat equal data in different ways.
+pub fn merge_common_subexpressions(graph: &Graph) -> Result<Graph, Error> {
+    let is_output = output_table(graph);
+    let mut readers: HashMap<Vec<NodeId>, Vec<NodeId>> = HashMap::new();
+    graph.rewrite(|builder, id, inputs| {
+        let node = &graph[id];
+        if inputs.is_empty() || is_float_convert(graph, id) {
+            return builder.copy(node, inputs);
+        }
+        let readers = readers.entry(inputs.to_vec()).or_default();
+        let twin = readers.iter().find(|&&earlier| {
+            let earlier = &builder.graph()[earlier];
+            earlier.op == node.op && earlier.ty == node.ty
+        });
+        match twin {
+            Some(&twin) if !is_output[id.index()] => Ok(twin),
+            _ => builder.copy(node, inputs).inspect(|&new| readers.push(new)),
+        }
+    })
+}
