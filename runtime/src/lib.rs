@@ -42,6 +42,7 @@ mod values;
 pub use backend::{Backend, BackendError, Call, Delegate, DelegateRequest, Hints, Quantization};
 pub use buffer::Buffer;
 pub use error::Error;
+pub use kernels::supported_operators;
 pub use memory::{Arguments, Inputs, Outputs};
 pub use meta::{MethodMeta, TensorInfo};
 pub use method::{Execution, LoadOptions, Method};

@@ -1,0 +1,38 @@
+//! Operators that give one number, which conditions, loops and computed indices use.
+
+use super::arithmetic::{Comparison, Precision};
+use super::{Operands, Result};
+use crate::values::Scalar;
+
+fn pair(args: &Operands<'_>) -> Result<(Precision, Scalar, Scalar)> {
+    let (a, b) = (args.scalar(0)?, args.scalar(1)?);
+    let is_float = matches!((a, b), (Scalar::Double(_), _) | (_, Scalar::Double(_)));
+    Ok((
+        if is_float {
+            Precision::Double
+        } else {
+            Precision::Int
+        },
+        a,
+        b,
+    ))
+}
+
+/// `(a, b)`
+pub(super) fn binary(
+    args: &Operands<'_>,
+    apply: fn(Precision, Scalar, Scalar) -> Scalar,
+) -> Result<Scalar> {
+    pair(args).map(|(precision, a, b)| apply(precision, a, b))
+}
+
+/// `(a, b)`
+pub(super) fn compare(args: &Operands<'_>, holds: Comparison) -> Result<Scalar> {
+    pair(args).map(|(precision, a, b)| Scalar::Bool(holds(precision.compare(a, b))))
+}
+
+/// `(tensor, dim)`
+pub(super) fn size(args: &Operands<'_>) -> Result<Scalar> {
+    let layout = args.tensor(0)?.layout;
+    Ok(Scalar::Int(layout.shape[layout.dim(args.int(1)?)?] as i64))
+}
