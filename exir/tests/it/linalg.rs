@@ -1,0 +1,98 @@
+use ndarray::{Array2, ArrayView2, s};
+use proptest::prelude::*;
+use ptero_exir::linalg::{self, Update};
+use ptero_exir::{Element, TensorType};
+
+use crate::random::Random;
+use crate::seeded;
+
+/// A random matrix in one of several memory layouts.
+fn matrix(random: &mut Random, rows: usize, columns: usize) -> Array2<f32> {
+    let layout = random.below(4);
+    let mut dense = |rows, columns| {
+        let values = random
+            .tensor(&TensorType::new(Element::F32, [rows, columns]))
+            .into_real();
+        Array2::from_shape_vec((rows, columns), values).unwrap()
+    };
+    match layout {
+        0 => dense(rows, columns),
+        1 => dense(columns, rows).reversed_axes(),
+        2 => dense(rows, 2 * columns).slice_move(s![.., ..;2]),
+        _ => dense(rows, columns).slice_move(s![..;-1, ..;-1]),
+    }
+}
+
+fn assert_close(actual: ArrayView2<f32>, expected: ArrayView2<f32>) {
+    let tolerance = 2e-5 * expected.fold(1.0, |largest, x| x.abs().max(largest));
+    assert_eq!(actual.dim(), expected.dim());
+    for (actual, expected) in actual.iter().zip(expected) {
+        assert!(
+            (actual - expected).abs() <= tolerance,
+            "{actual} should be {expected}"
+        );
+    }
+}
+
+fn size() -> impl Strategy<Value = usize> {
+    prop_oneof![0..4_usize, 0..40_usize, 70..100_usize, 70..100_usize]
+}
+
+proptest! {
+    #![proptest_config(seeded(150))]
+
+    #[test]
+    fn gemm_matches_ndarray(seed: u64, m in size(), k in size(), n in size(), accumulate: bool) {
+        let mut random = Random::new(seed);
+        let (a, b, mut out) = (matrix(&mut random, m, k), matrix(&mut random, k, n), matrix(&mut random, m, n));
+        let (update, kept) = if accumulate { (Update::Accumulate, 1.0) } else { (Update::Overwrite, 0.0) };
+        let expected = a.dot(&b) * -0.5 + &out * kept;
+        linalg::gemm(out.view_mut(), a.view(), b.view(), -0.5, update);
+        assert_close(out.view(), expected.view());
+    }
+
+    #[test]
+    fn gram_updates_only_the_lower_triangle(seed: u64, rows in size(), n in size(), accumulate: bool) {
+        let mut random = Random::new(seed);
+        let (x, mut out) = (matrix(&mut random, rows, n), matrix(&mut random, n, n));
+        let (update, kept) = if accumulate { (Update::Accumulate, 1.0) } else { (Update::Overwrite, 0.0) };
+        let full = x.t().dot(&x) * 2.0 + &out * kept;
+        let expected = Array2::from_shape_fn((n, n), |(i, j)| if j <= i { full[[i, j]] } else { out[[i, j]] });
+        linalg::gram_lower(out.view_mut(), x.view(), 2.0, update);
+        assert_close(out.view(), expected.view());
+
+        linalg::mirror_lower(out.view_mut());
+        assert_close(out.view(), Array2::from_shape_fn((n, n), |(i, j)| full[[i.max(j), i.min(j)]]).view());
+    }
+}
+
+#[test]
+fn a_factor_gives_the_matrix_back_and_inverts() {
+    let mut random = Random::new(0);
+    for n in [0, 1, 7, 128, 131, 270] {
+        let x = matrix(&mut random, n, n);
+        let symmetric = x.t().dot(&x) / n as f32 + Array2::<f32>::eye(n);
+        let mut lower = matrix(&mut random, n, n);
+        lower
+            .indexed_iter_mut()
+            .for_each(|((i, j), value)| *value = if j <= i { symmetric[[i, j]] } else { f32::NAN });
+        linalg::cholesky(lower.view_mut()).unwrap();
+        assert_close(lower.dot(&lower.t()).view(), symmetric.view());
+
+        let mut inverse = lower.clone();
+        linalg::invert_lower(inverse.view_mut());
+        assert_close(inverse.dot(&lower).view(), Array2::eye(n).view());
+    }
+}
+
+#[test]
+fn a_bad_pivot_is_named() {
+    for (pivot, value) in [(0, 0.0), (200, -1.0), (3, f32::NAN), (150, f32::INFINITY)] {
+        let mut matrix = Array2::eye(260);
+        matrix[[pivot, pivot]] = value;
+        assert_eq!(
+            linalg::cholesky(matrix.view_mut()).unwrap_err().pivot,
+            pivot
+        );
+    }
+}
