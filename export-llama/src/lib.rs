@@ -1,1 +1,4 @@
 //! Exports language models to ExecuTorch programs for Qualcomm's NPU.
+
+pub mod checkpoint;
+pub mod text;

@@ -1,0 +1,21 @@
+use std::io;
+use std::path::PathBuf;
+
+/// Why a text or calibration file could not be read.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message explains its fields")]
+pub enum Error {
+    #[error("cannot read {}: {cause}", path.display())]
+    Io { path: PathBuf, cause: io::Error },
+    #[error("{} is larger than {} MiB, the limit for such a file", path.display(), limit >> 20)]
+    TooLarge { path: PathBuf, limit: u64 },
+    #[error("{} is not UTF-8 or UTF-16 text ({reason}); save it as UTF-8", path.display())]
+    Encoding { path: PathBuf, reason: String },
+    #[error("{}, line {line}: {reason}", path.display())]
+    BadSample {
+        path: PathBuf,
+        line: usize,
+        reason: String,
+    },
+}
