@@ -1,0 +1,87 @@
+//! Rewrites a calibrated float graph as a quantized one.
+
+use ptero_exir::{Constant, Element, Graph, NodeId, Op, Tensor, TensorType};
+
+use crate::observer::encoding_for;
+use crate::{Error, Prepared, Width};
+
+impl Prepared<'_> {
+    /// The quantized graph. Its nodes keep their names, and its inputs and outputs are quantized
+    /// too. An operand that the backend wants in another width gets a node `<user>.operand<N>`.
+    pub fn convert(&self) -> Result<Graph, Error> {
+        let mut elements = vec![None; self.annotations.groups.len()];
+        self.graph.rewrite(|builder, id, inputs| {
+            let node = &self.graph[id];
+            let Some(index) = self.annotations.group_of[id.index()] else {
+                if !self.annotations.formats.contains_key(&id) {
+                    return Ok(builder.copy(node, inputs)?);
+                }
+                let weight = self.weights.get(&id).ok_or_else(|| Error::NotCalibrated {
+                    node: node.name.clone(),
+                })?;
+                return Ok(builder.constant(&node.name, weight.clone())?);
+            };
+            let group = &self.annotations.groups[index];
+            let element = match (elements[index], group.fixed) {
+                (Some(element), _) => element,
+                (None, Some(encoding)) => group.width.element(encoding),
+                (None, None) => *elements[index].insert(self.observed_element(
+                    id,
+                    group.width,
+                    group.symmetric,
+                )?),
+            };
+            let ty = TensorType::new(element, node.ty.shape.clone());
+            if let Some(constant) = node.constant() {
+                return Ok(builder.constant(&node.name, rounded(constant.clone(), ty))?);
+            }
+            let mut inputs = inputs.to_vec();
+            for (position, input) in inputs.iter_mut().enumerate() {
+                if let Some(&(width, symmetric)) = self.annotations.conversions.get(&(id, position))
+                {
+                    let source = &self.graph[node.inputs[position]];
+                    let element = self.observed_element(node.inputs[position], width, symmetric)?;
+                    let name = format!("{}.operand{position}", node.name);
+                    *input = match source.constant() {
+                        Some(constant) => builder.constant(
+                            &name,
+                            rounded(
+                                constant.clone(),
+                                TensorType::new(element, source.ty.shape.clone()),
+                            ),
+                        )?,
+                        None => builder.apply_as(&name, Op::Convert, &[*input], element)?,
+                    };
+                }
+            }
+            Ok(builder.typed(&node.name, node.op.clone(), &inputs, ty)?)
+        })
+    }
+
+    fn observed_element(
+        &self,
+        id: NodeId,
+        width: Width,
+        symmetric: bool,
+    ) -> Result<Element, Error> {
+        let observed = self.annotations.group_of[id.index()]
+            .and_then(|index| self.observers[index].range(width, symmetric));
+        let (low, high) = observed.ok_or_else(|| Error::NotCalibrated {
+            node: self.graph[id].name.clone(),
+        })?;
+        let is_estimate =
+            width == Width::U16 && self.annotations.group(id).is_some_and(|group| group.varies);
+        let headroom = if is_estimate { self.headroom } else { 1.0 };
+        Ok(width.element(encoding_for(
+            (low * headroom, high * headroom),
+            width,
+            symmetric,
+        )))
+    }
+}
+
+fn rounded(constant: Constant, ty: TensorType) -> Constant {
+    Constant::lazy(ty.clone(), move || {
+        Tensor::from_real(ty.clone(), constant.load_real()?)
+    })
+}

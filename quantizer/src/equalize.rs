@@ -1,0 +1,278 @@
+//! Evens out channels that one per-tensor encoding must cover, where a rotation cannot be folded.
+//!
+//! - Keys are centred and scaled channel by channel before they enter the cache, and queries are
+//!   scaled back. Centring moves all scores of a row alike, which softmax ignores.
+//! - In a gated projection, each hidden channel is scaled in the weight that makes it and scaled
+//!   back in the weight that reads it, so that the large ones keep their precision.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use ptero_exir::{BinaryOp, Constant, Graph, NodeId, Op, Tensor};
+
+use crate::attention::{behind_cache, find_attention};
+use crate::edit::{Edits, Insertion, scale_columns};
+use crate::sweep::{Sweep, check_finite};
+use crate::{Error, Monitor};
+
+/// Equalizes attention keys and gated projections from their statistics on `batches`.
+///
+/// The graph's function stays as it is, except for a cache of keys, which is changed alike where it
+/// enters and leaves. Keys are only touched where they pass an [`Op::Convert`].
+pub fn equalize(
+    graph: &Graph,
+    batches: &[Vec<Tensor>],
+    monitor: &mut dyn Monitor,
+) -> Result<Graph, Error> {
+    let mut edits = Edits::new(graph);
+    let keys: Vec<Keys> = find_attention(&edits)
+        .iter()
+        .filter_map(|attention| Keys::find(&edits, attention.scores))
+        .collect();
+    let gates: Vec<Gate> = graph
+        .nodes()
+        .filter_map(|(id, _)| Gate::find(&edits, id))
+        .collect();
+    let mut statistics: HashMap<NodeId, Vec<Channel>> = HashMap::new();
+    for keys in &keys {
+        statistics.insert(
+            keys.source,
+            vec![Channel::default(); keys.heads * keys.head_size],
+        );
+    }
+    for gate in &gates {
+        statistics.insert(
+            gate.hidden,
+            vec![Channel::default(); graph[gate.writer].ty.shape[0]],
+        );
+    }
+
+    let sweep = Sweep::new(graph);
+    let mut streams = sweep.start(batches)?;
+    let last_needed = statistics
+        .keys()
+        .map(|id| id.index())
+        .max()
+        .filter(|_| !batches.is_empty());
+    let Some(last_needed) = last_needed else {
+        return Ok(graph.clone());
+    };
+    for stretch in sweep
+        .stretches()
+        .iter()
+        .take_while(|stretch| stretch.start <= last_needed)
+    {
+        sweep.run_all(
+            stretch,
+            &mut streams,
+            &mut |id, value| match statistics.get_mut(&id) {
+                Some(channels) => record(&graph[id].name, value, channels),
+                None => Ok(()),
+            },
+        )?;
+        monitor.progress((stretch.end as f64 / last_needed as f64).min(1.0));
+    }
+
+    for keys in keys {
+        keys.equalize(&mut edits, &statistics[&keys.source])?;
+    }
+    for gate in gates {
+        gate.equalize(&mut edits, &statistics[&gate.hidden])?;
+    }
+    edits.apply()
+}
+
+#[derive(Clone, Copy)]
+struct Channel {
+    low: f32,
+    high: f32,
+    squares: f32,
+    count: f32,
+}
+
+impl Default for Channel {
+    fn default() -> Self {
+        Self {
+            low: f32::INFINITY,
+            high: f32::NEG_INFINITY,
+            squares: 0.0,
+            count: 0.0,
+        }
+    }
+}
+
+/// Adds `value`, of shape `[.., heads, rows, size]` or `[.., size]`, to `heads * size` channels.
+fn record(name: &str, value: &Tensor, channels: &mut [Channel]) -> Result<(), Error> {
+    let (real, shape) = (value.to_real(), value.shape());
+    check_finite(name, &real)?;
+    let size = shape[shape.len() - 1];
+    let (heads, rows) = (
+        channels.len() / size,
+        shape.iter().rev().nth(1).copied().unwrap_or(1),
+    );
+    for (index, row) in real.chunks_exact(size).enumerate() {
+        for (channel, &x) in channels[index / rows % heads * size..].iter_mut().zip(row) {
+            *channel = Channel {
+                low: channel.low.min(x),
+                high: channel.high.max(x),
+                squares: channel.squares + x * x,
+                count: channel.count + 1.0,
+            };
+        }
+    }
+    Ok(())
+}
+
+fn median(values: &[f32]) -> f32 {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f32::total_cmp);
+    sorted[sorted.len() / 2].max(1e-12)
+}
+
+/// Keys `[batch, heads, rows, head_size]` on their way to a product with queries.
+#[derive(Clone, Copy)]
+struct Keys {
+    source: NodeId,
+    convert: NodeId,
+    scores: NodeId,
+    heads: usize,
+    head_size: usize,
+}
+
+impl Keys {
+    fn find(edits: &Edits, scores: NodeId) -> Option<Self> {
+        let graph = edits.graph;
+        let transposed = &graph[behind_cache(edits, graph[scores].inputs[1], 3)?];
+        let convert = *transposed.inputs.first()?;
+        let &[_, heads, _, head_size] = graph[convert].ty.shape.as_slice() else {
+            return None;
+        };
+        let fits = transposed.op
+            == Op::Transpose {
+                permutation: vec![0, 1, 3, 2],
+            }
+            && graph[convert].op == Op::Convert
+            && graph[convert].ty.element_count() > 0
+            && edits.only_user(convert).is_some();
+        fits.then(|| Self {
+            source: graph[convert].inputs[0],
+            convert,
+            scores,
+            heads,
+            head_size,
+        })
+    }
+
+    fn equalize(self, edits: &mut Edits, channels: &[Channel]) -> Result<(), Error> {
+        let graph = edits.graph;
+        let centres: Vec<f32> = channels
+            .iter()
+            .map(|channel| (channel.low + channel.high) / 2.0)
+            .collect();
+        let spans: Vec<f32> = channels
+            .iter()
+            .map(|channel| channel.high - channel.low)
+            .collect();
+        // The limits keep both factors precise in 16 bits, and guard against a channel that
+        // calibration hardly moved.
+        let typical = median(&spans);
+        let spans: Vec<f32> = spans
+            .iter()
+            .map(|span| (span / typical).clamp(0.5, 16.0))
+            .collect();
+
+        let query_heads = graph[self.scores].ty.shape[1];
+        let for_queries = spans
+            .chunks(self.head_size)
+            .flat_map(|head| head.repeat(query_heads / self.heads))
+            .collect();
+        let steps = [
+            (self.convert, "centred", BinaryOp::Sub, centres),
+            (
+                self.convert,
+                "scaled",
+                BinaryOp::Mul,
+                spans.iter().map(|span| span.recip()).collect(),
+            ),
+            (self.scores, "queries", BinaryOp::Mul, for_queries),
+        ];
+        for (user, suffix, op, values) in steps {
+            let shape = [1, values.len() / self.head_size, 1, self.head_size];
+            let constant = Constant::new(Tensor::from_f32(shape, values)?);
+            edits.insert_before(
+                user,
+                Insertion {
+                    name: format!("{}.{suffix}", graph[user].name),
+                    op,
+                    constant,
+                },
+            );
+        }
+        Ok(())
+    }
+}
+
+/// `reader · (gate * (writer · x))`
+struct Gate {
+    hidden: NodeId,
+    writer: NodeId,
+    reader: NodeId,
+}
+
+impl Gate {
+    fn find(edits: &Edits, hidden: NodeId) -> Option<Self> {
+        let node = Some(&edits.graph[hidden])
+            .filter(|node| node.op == Op::Binary(BinaryOp::Mul) && node.ty.element_count() > 0)?;
+        let reader = edits.linear_weight(edits.only_user(hidden)?)?;
+        let is_factor = |&&input: &&NodeId| {
+            edits.only_user(input).is_some()
+                && edits.graph[input].ty == node.ty
+                && node.inputs[0] != node.inputs[1]
+        };
+        let writer = node
+            .inputs
+            .iter()
+            .filter(is_factor)
+            .find_map(|&input| edits.linear_weight(input))?;
+        Some(Self {
+            hidden,
+            writer,
+            reader,
+        })
+    }
+
+    fn equalize(&self, edits: &mut Edits, channels: &[Channel]) -> Result<(), Error> {
+        let graph = edits.graph;
+        let Some(reader) = graph[self.reader].constant() else {
+            return Ok(());
+        };
+        let mut weight_sizes = vec![1e-20; channels.len()];
+        for row in reader.load_real()?.chunks_exact(channels.len()) {
+            weight_sizes
+                .iter_mut()
+                .zip(row)
+                .for_each(|(size, weight)| *size += weight * weight);
+        }
+        // With equal steps along a row, the output's error is least when a channel's weights are
+        // as large as its activations.
+        let alpha = crate::knob("ALPHA", 0.25);
+        let balance = |(channel, size): (&Channel, &f32)| {
+            (channel.squares / channel.count / size).powf(alpha)
+        };
+        let factors: Vec<f32> = channels.iter().zip(&weight_sizes).map(balance).collect();
+        let typical = median(&factors);
+        let factors: Arc<[f32]> = factors
+            .iter()
+            .map(|factor| (factor / typical).clamp(0.5, crate::knob("GATEMAX", 4.0)))
+            .collect();
+
+        let (inverse, width) = (factors.clone(), graph[self.writer].ty.shape[1]);
+        edits.change(self.writer, move |values| {
+            for (row, factor) in values.chunks_exact_mut(width).zip(inverse.iter()) {
+                row.iter_mut().for_each(|value| *value /= factor);
+            }
+        });
+        edits.change(self.reader, move |values| scale_columns(values, &factors));
+        Ok(())
+    }
+}

@@ -1,0 +1,73 @@
+//! The three steps of the flow: prepare, calibrate, convert.
+
+use std::collections::HashMap;
+
+use ptero_exir::{Constant, Graph, NodeId, Tensor};
+
+use crate::annotate::{Annotations, annotate};
+use crate::{Config, Error, HistogramObserver, MinMaxObserver, Observer, Rules, Solver, Width};
+
+/// Follows a long run, and decides where finished weights are kept.
+pub trait Monitor {
+    /// Called as work advances, with the share that is done, from 0 to 1.
+    fn progress(&mut self, _done: f64) {}
+
+    /// Turns a solved weight into a constant. By default it stays in memory; for a large model,
+    /// write it to disk and return a lazy constant.
+    fn keep(&mut self, _name: &str, weight: Tensor) -> Result<Constant, ptero_exir::Error> {
+        Ok(Constant::new(weight))
+    }
+}
+
+/// Reports nothing and keeps weights in memory.
+impl Monitor for () {}
+
+/// A float graph with its annotations and an observer on each group of values that share an
+/// encoding. [`calibrate`](Self::calibrate) it, then [`convert`](Self::convert) it.
+pub struct Prepared<'g> {
+    pub(crate) graph: &'g Graph,
+    pub(crate) annotations: Annotations,
+    pub(crate) observers: Vec<Box<dyn Observer>>,
+    pub(crate) solver: Solver,
+    pub(crate) headroom: f32,
+    pub(crate) weights: HashMap<NodeId, Constant>,
+}
+
+/// Annotates `graph` by a backend's `rules` and attaches observers. Reads no weight, so it is also
+/// a quick check that `config` suits the graph and the backend.
+pub fn prepare<'g>(
+    graph: &'g Graph,
+    rules: &dyn Rules,
+    config: &Config,
+) -> Result<Prepared<'g>, Error> {
+    let annotations = annotate(graph, rules, config)?;
+    let observers = annotations.groups.iter().map(|group| -> Box<dyn Observer> {
+        match group.width {
+            Width::U8 => Box::new(HistogramObserver::default()),
+            Width::U16 => Box::new(MinMaxObserver::default()),
+        }
+    });
+    Ok(Prepared {
+        graph,
+        observers: observers.collect(),
+        annotations,
+        solver: config.solver,
+        headroom: config.headroom,
+        weights: HashMap::new(),
+    })
+}
+
+impl Prepared<'_> {
+    /// Replaces the observer of every value whose name `select` accepts.
+    pub fn observe_with<O: Observer + 'static>(
+        &mut self,
+        select: impl Fn(&str) -> bool,
+        make: impl Fn() -> O,
+    ) {
+        for (id, _) in self.graph.nodes().filter(|(_, node)| select(&node.name)) {
+            if let Some(group) = self.annotations.group_of[id.index()] {
+                self.observers[group] = Box::new(make());
+            }
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Rotates each head's values, and undoes it in the output projection. Attention only averages
+//! values, so it commutes with the rotation.
+
+use std::sync::Arc;
+
+use ptero_exir::{BinaryOp, NodeId, Op};
+use rand::Rng;
+
+use super::orthogonal::Orthogonal;
+use crate::attention::{behind_cache, find_attention};
+use crate::edit::Edits;
+
+pub(super) fn rotate_values(edits: &mut Edits, random: &mut impl Rng) {
+    let graph = edits.graph;
+    for attention in find_attention(edits) {
+        let shape = &graph[attention.mixed].ty.shape;
+        let head_size = shape[shape.len() - 1];
+        let values = behind_cache(edits, graph[attention.mixed].inputs[1], shape.len() - 2)
+            .filter(|_| head_size > 0);
+        let Some((weight, bias)) =
+            values.and_then(|values| projection_before(edits, values, head_size))
+        else {
+            continue;
+        };
+        let Some(output) = projection_after(edits, attention.mixed, head_size) else {
+            continue;
+        };
+
+        let rotation = Arc::new(Orthogonal::random(head_size, random));
+        for id in [output].into_iter().chain(bias) {
+            let rotation = rotation.clone();
+            edits.change(id, move |values| rotation.rotate_rows(values));
+        }
+        let width = graph[weight].ty.shape[1];
+        edits.change(weight, move |values| rotation.rotate_columns(values, width));
+    }
+}
+
+/// Whether `id` moves runs of `head_size` elements as wholes.
+fn keeps_heads(edits: &Edits, id: NodeId, head_size: usize) -> bool {
+    let node = &edits.graph[id];
+    let whole_heads = node
+        .ty
+        .shape
+        .last()
+        .is_some_and(|size| size % head_size == 0);
+    match &node.op {
+        Op::Convert | Op::Reshape => whole_heads,
+        Op::Transpose { permutation } => {
+            whole_heads && permutation.last() == Some(&(permutation.len() - 1))
+        }
+        _ => false,
+    }
+}
+
+/// The weight and the bias that make `values`.
+fn projection_before(
+    edits: &Edits,
+    values: NodeId,
+    head_size: usize,
+) -> Option<(NodeId, Option<NodeId>)> {
+    let graph = edits.graph;
+    let step_back =
+        |id: NodeId| Some(graph[id].inputs[0]).filter(|&input| edits.only_user(input).is_some());
+    let mut id = values;
+    while keeps_heads(edits, id, head_size) {
+        id = step_back(id)?;
+    }
+    let width = *graph[id]
+        .ty
+        .shape
+        .last()
+        .filter(|&width| width % head_size == 0)?;
+    if graph[id].op == Op::Binary(BinaryOp::Add) {
+        let bias = edits
+            .own_constant(id, 1)
+            .filter(|&bias| graph[bias].ty.shape.last() == Some(&width))?;
+        return Some((edits.linear_weight(step_back(id)?)?, Some(bias)));
+    }
+    Some((edits.linear_weight(id)?, None))
+}
+
+/// The weight that reads `mixed`.
+fn projection_after(edits: &Edits, mixed: NodeId, head_size: usize) -> Option<NodeId> {
+    let mut id = edits.only_user(mixed)?;
+    while keeps_heads(edits, id, head_size) {
+        id = edits.only_user(id)?;
+    }
+    edits.linear_weight(id)
+}

@@ -1,0 +1,70 @@
+//! Spends a budget of bits on the upgrades that remove the most error for each bit.
+
+use ptero_exir::WeightFormat;
+
+use super::Choice;
+
+#[derive(Clone, Copy)]
+pub(super) struct Candidate {
+    pub format: WeightFormat,
+    /// For each element.
+    pub bits: f64,
+    pub kl: f64,
+}
+
+pub(super) struct Weight {
+    pub node: String,
+    pub count: u64,
+    /// Never empty.
+    pub candidates: Vec<Candidate>,
+}
+
+pub(super) fn spend(weights: &[Weight], budget: f64) -> Vec<Choice> {
+    let cheapest = |weight: &Weight| {
+        weight
+            .candidates
+            .iter()
+            .copied()
+            .min_by(|a, b| a.bits.total_cmp(&b.bits))
+    };
+    let mut chosen: Vec<Candidate> = weights.iter().filter_map(cheapest).collect();
+    let count: f64 = weights.iter().map(|weight| weight.count as f64).sum();
+    let spent: f64 = weights
+        .iter()
+        .zip(&chosen)
+        .map(|(weight, choice)| weight.count as f64 * choice.bits)
+        .sum();
+    let mut left = budget * count - spent;
+    loop {
+        let upgrades =
+            weights
+                .iter()
+                .zip(&chosen)
+                .enumerate()
+                .flat_map(|(index, (weight, current))| {
+                    weight.candidates.iter().map(move |&candidate| {
+                        (
+                            index,
+                            candidate,
+                            (candidate.bits - current.bits) * weight.count as f64,
+                            current.kl - candidate.kl,
+                        )
+                    })
+                });
+        let affordable =
+            upgrades.filter(|&(_, _, cost, gain)| cost > 0.0 && cost <= left && gain > 0.0);
+        let Some((index, candidate, cost, _)) =
+            affordable.max_by(|a, b| (a.3 / a.2).total_cmp(&(b.3 / b.2)))
+        else {
+            break;
+        };
+        chosen[index] = candidate;
+        left -= cost;
+    }
+    let choice = |(weight, chosen): (&Weight, Candidate)| Choice {
+        node: weight.node.clone(),
+        format: chosen.format,
+        expected_kl: chosen.kl,
+    };
+    weights.iter().zip(chosen).map(choice).collect()
+}

@@ -1,0 +1,330 @@
+//! Reverse-mode derivatives of the operators, with respect to activations.
+
+use std::collections::HashMap;
+
+use ndarray::{ArrayD, ArrayViewD, Axis, Slice};
+use ptero_exir::{BinaryOp, Graph, NodeId, Op, UnaryOp};
+
+use crate::Error;
+use crate::matrix::{add_product, product, rows_of, rows_of_mut};
+use crate::sweep::Values;
+
+/// The gradients of one batch that have not been passed on yet.
+pub(super) struct Gradients<'g> {
+    graph: &'g Graph,
+    /// Whether a weight lies upstream of each node; other gradients are of no use.
+    follows_weight: Vec<bool>,
+    pending: HashMap<NodeId, Vec<f32>>,
+}
+
+impl<'g> Gradients<'g> {
+    pub fn new(graph: &'g Graph) -> Self {
+        let mut follows_weight = vec![false; graph.len()];
+        for (id, node) in graph.nodes() {
+            follows_weight[id.index()] = node.op == Op::Linear
+                || node
+                    .inputs
+                    .iter()
+                    .any(|input| follows_weight[input.index()]);
+        }
+        Self {
+            graph,
+            follows_weight,
+            pending: HashMap::new(),
+        }
+    }
+
+    pub fn add(&mut self, id: NodeId, gradient: Vec<f32>) {
+        match self.pending.get_mut(&id) {
+            Some(sum) => sum
+                .iter_mut()
+                .zip(gradient)
+                .for_each(|(sum, part)| *sum += part),
+            None => drop(self.pending.insert(id, gradient)),
+        }
+    }
+
+    pub fn take(&mut self, id: NodeId) -> Option<Vec<f32>> {
+        self.pending.remove(&id)
+    }
+
+    /// Passes the gradient of node `id` on to its operands. `tape` has the forward values.
+    pub fn propagate(
+        &mut self,
+        id: NodeId,
+        gradient: Vec<f32>,
+        tape: &Values,
+    ) -> Result<(), Error> {
+        for (position, &input) in self.graph[id].inputs.iter().enumerate() {
+            if self.follows_weight[input.index()] && !gradient.is_empty() {
+                let part = self.operand_gradient(id, position, &gradient, tape)?;
+                self.add(input, part);
+            }
+        }
+        Ok(())
+    }
+
+    fn operand_gradient(
+        &self,
+        id: NodeId,
+        position: usize,
+        gradient: &[f32],
+        tape: &Values,
+    ) -> Result<Vec<f32>, Error> {
+        let node = &self.graph[id];
+        let shape_of = |position: usize| self.graph[node.inputs[position]].ty.shape.as_slice();
+        let operand = |position: usize| tape[&node.inputs[position]].to_real();
+        let shaped = shaped(gradient, &node.ty.shape);
+        let width = node.ty.shape.last().copied().unwrap_or(1);
+        let times = |factors: &[f32], map: fn(f32) -> f32| {
+            gradient
+                .iter()
+                .zip(factors)
+                .map(|(g, &y)| g * map(y))
+                .collect()
+        };
+        Ok(match (&node.op, position) {
+            (Op::Reshape | Op::Convert, _) => gradient.to_vec(),
+            (Op::Linear, 0) => flat(
+                product(
+                    rows_of(gradient, width),
+                    rows_of(&operand(1), shape_of(1)[1]),
+                )
+                .into_dyn(),
+            ),
+            (Op::MatMul, _) => matmul_gradient(
+                gradient,
+                [&operand(0), &operand(1)],
+                [shape_of(0), shape_of(1)],
+                position,
+            ),
+            (Op::Binary(BinaryOp::Sub), 1) => summed_to(shaped.mapv(|g| -g), shape_of(1)),
+            (Op::Binary(BinaryOp::Add | BinaryOp::Sub), _) => {
+                summed_to(shaped.to_owned(), shape_of(position))
+            }
+            (Op::Binary(BinaryOp::Mul), _) => summed_to(
+                &shaped * &self::shaped(&operand(1 - position), shape_of(1 - position)),
+                shape_of(position),
+            ),
+            (Op::Unary(UnaryOp::Sigmoid), _) => times(&tape[&id].to_real(), |y| y * (1.0 - y)),
+            (Op::Unary(UnaryOp::Relu), _) => times(&tape[&id].to_real(), |y| f32::from(y > 0.0)),
+            (Op::Softmax, _) => softmax_gradient(gradient, &tape[&id].to_real(), width),
+            (Op::RmsNorm { epsilon }, 0) => {
+                norm_gradient(gradient, &operand(0), &operand(1), *epsilon)
+            }
+            (Op::Transpose { permutation }, _) => {
+                let mut inverse = vec![0; permutation.len()];
+                permutation
+                    .iter()
+                    .enumerate()
+                    .for_each(|(axis, &source)| inverse[source] = axis);
+                flat(
+                    shaped
+                        .permuted_axes(inverse)
+                        .as_standard_layout()
+                        .into_owned(),
+                )
+            }
+            (&Op::Slice { axis, start, end }, _) => {
+                let mut padded = ArrayD::zeros(shape_of(0));
+                padded
+                    .slice_axis_mut(Axis(axis), Slice::from(start..end))
+                    .assign(&shaped);
+                flat(padded)
+            }
+            (&Op::Concat { axis }, _) => {
+                let start: usize = (0..position).map(|earlier| shape_of(earlier)[axis]).sum();
+                flat(
+                    shaped
+                        .slice_axis(
+                            Axis(axis),
+                            Slice::from(start..start + shape_of(position)[axis]),
+                        )
+                        .to_owned(),
+                )
+            }
+            (op, _) => {
+                return Err(Error::NotDifferentiable {
+                    node: node.name.clone(),
+                    op: op.name(),
+                });
+            }
+        })
+    }
+}
+
+fn shaped<'a>(values: &'a [f32], shape: &[usize]) -> ArrayViewD<'a, f32> {
+    ArrayViewD::from_shape(shape, values).expect("a value has its node's shape")
+}
+
+fn flat(array: ArrayD<f32>) -> Vec<f32> {
+    if array.is_standard_layout() {
+        array.into_raw_vec_and_offset().0
+    } else {
+        array.iter().copied().collect()
+    }
+}
+
+/// Undoes broadcasting from `shape`.
+fn summed_to(mut gradient: ArrayD<f32>, shape: &[usize]) -> Vec<f32> {
+    while gradient.ndim() > shape.len() {
+        gradient = gradient.sum_axis(Axis(0));
+    }
+    for (axis, &size) in shape.iter().enumerate() {
+        if gradient.shape()[axis] != size {
+            gradient = gradient.sum_axis(Axis(axis)).insert_axis(Axis(axis));
+        }
+    }
+    flat(gradient)
+}
+
+fn matmul_gradient(
+    gradient: &[f32],
+    [a, b]: [&[f32]; 2],
+    [a_shape, b_shape]: [&[usize]; 2],
+    position: usize,
+) -> Vec<f32> {
+    let (k, n) = (a_shape[a_shape.len() - 1], b_shape[b_shape.len() - 1]);
+    let mut result = vec![0.0; [a, b][position].len()];
+    let Some(groups) = b.len().checked_div(k * n) else {
+        return result;
+    };
+    // The heads of a group are consecutive, so they form one tall matrix.
+    let size = result.len() / groups;
+    for (group, part) in result.chunks_exact_mut(size).enumerate() {
+        let of_group = |values: &'_ [f32]| {
+            group * (values.len() / groups)..(group + 1) * (values.len() / groups)
+        };
+        let gradient = rows_of(&gradient[of_group(gradient)], n);
+        match position {
+            0 => add_product(
+                rows_of_mut(part, k),
+                gradient,
+                rows_of(&b[of_group(b)], n).t(),
+            ),
+            _ => add_product(
+                rows_of_mut(part, n),
+                rows_of(&a[of_group(a)], k).t(),
+                gradient,
+            ),
+        }
+    }
+    result
+}
+
+fn softmax_gradient(gradient: &[f32], probabilities: &[f32], width: usize) -> Vec<f32> {
+    let mut result = Vec::with_capacity(gradient.len());
+    for (g, p) in rows_of(gradient, width)
+        .rows()
+        .into_iter()
+        .zip(probabilities.chunks_exact(width))
+    {
+        let mean = g.dot(&ndarray::aview1(p));
+        result.extend(g.iter().zip(p).map(|(g, p)| p * (g - mean)));
+    }
+    result
+}
+
+fn norm_gradient(gradient: &[f32], inputs: &[f32], gain: &[f32], epsilon: f32) -> Vec<f32> {
+    let width = gain.len();
+    let mut result = Vec::with_capacity(gradient.len());
+    for (g, x) in rows_of(gradient, width)
+        .rows()
+        .into_iter()
+        .zip(rows_of(inputs, width).rows())
+    {
+        let g = &g * &ndarray::aview1(gain);
+        let mean_square = x.dot(&x) / width as f32 + epsilon;
+        let (along, inverse) = (
+            g.dot(&x) / width as f32 / mean_square,
+            mean_square.sqrt().recip(),
+        );
+        result.extend(g.iter().zip(x).map(|(g, x)| (g - along * x) * inverse));
+    }
+    result
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use ptero_exir::{Builder, Constant, Element, Tensor, execute};
+    use rand::{Rng, SeedableRng};
+
+    use super::*;
+    use crate::sweep::Sweep;
+
+    /// Every differentiable operator lies between `first` and the output.
+    fn tangle(random: &mut impl FnMut(&[usize]) -> Tensor) -> Result<Graph, ptero_exir::Error> {
+        let mut g = Builder::new("tangle");
+        let x = g.input("x", Element::F32, &[3, 8])?;
+        let identity = Tensor::from_f32([8, 8], (0..64).map(|i| f32::from(i % 9 == 0)).collect())?;
+        let first = g.linear("first", x, Constant::new(identity))?;
+        let normed = g.rms_norm("norm", first, Constant::new(random(&[8])), 1e-3)?;
+        let wide = g.linear("wide", normed, Constant::new(random(&[8, 8])))?;
+        let split = g.reshape("split", wide, &[3, 4, 2])?;
+        let heads = g.transpose("heads", split, &[1, 0, 2])?;
+        let groups = g.slice("groups", heads, 0, 1..3)?;
+        let keys = g.transpose("keys", groups, &[0, 2, 1])?;
+        let scores = g.apply("scores", Op::MatMul, &[heads, keys])?;
+        let probabilities = g.apply("probabilities", Op::Softmax, &[scores])?;
+        let column = g.slice("column", first, 1, 2..3)?;
+        let sigmoid = g.sigmoid("sigmoid", column)?;
+        let gated = g.mul("gated", probabilities, sigmoid)?;
+        let shifted = g.sub("shifted", gated, column)?;
+        let positive = g.apply("positive", Op::Unary(UnaryOp::Relu), &[shifted])?;
+        let joined = g.concat("joined", &[positive, heads], 2)?;
+        g.finish(&[joined])
+    }
+
+    #[test]
+    fn gradients_match_finite_differences() {
+        let mut generator = rand_chacha::ChaCha8Rng::seed_from_u64(1);
+        let mut random = |shape: &[usize]| {
+            let values =
+                (0..shape.iter().product()).map(|_: usize| generator.random_range(-1.0..1.0));
+            Tensor::from_f32(shape, values.collect()).unwrap()
+        };
+        let graph = tangle(&mut random).unwrap();
+        let (x, direction) = (random(&[3, 8]), random(&[4, 3, 5]).into_real());
+
+        let (sweep, mut tape) = (Sweep::new(&graph), Values::new());
+        let mut batches = sweep.start(&[vec![x.clone()]]).unwrap();
+        sweep.load_constants(&(0..graph.len()), &mut tape).unwrap();
+        let mut record = |id, value: &Arc<Tensor>| {
+            tape.insert(id, value.clone());
+            Ok(())
+        };
+        sweep
+            .run_all(&(0..graph.len()), &mut batches, &mut record)
+            .unwrap();
+        let mut gradients = Gradients::new(&graph);
+        gradients.add(graph.outputs()[0], direction.clone());
+        let first = graph.find("first").unwrap();
+        for (id, _) in graph.nodes().rev().take_while(|&(id, _)| id != first) {
+            if let Some(gradient) = gradients.take(id) {
+                gradients.propagate(id, gradient, &tape).unwrap();
+            }
+        }
+
+        for (index, derivative) in gradients.take(first).unwrap().into_iter().enumerate() {
+            let loss = |step: f32| -> f32 {
+                let mut moved = x.to_real().into_owned();
+                moved[index] += step;
+                let output =
+                    execute(&graph, vec![Tensor::from_f32([3, 8], moved).unwrap()]).unwrap();
+                output[0]
+                    .to_real()
+                    .iter()
+                    .zip(&direction)
+                    .map(|(y, d)| y * d)
+                    .sum()
+            };
+            let expected = (loss(1e-3) - loss(-1e-3)) / 2e-3;
+            assert!(
+                (derivative - expected).abs() < 5e-3,
+                "{index}: {derivative} against {expected}"
+            );
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! The second moment of a layer's inputs, and its Cholesky factor.
+
+use ndarray::{Array2, ArrayView2, Axis};
+use ptero_exir::linalg::{Update, cholesky, gram_lower};
+
+use crate::matrix::divide_by_gram;
+
+/// Columns are reordered only in and among runs of this length, so that blocks stay together.
+const RUN: usize = 16;
+
+/// Accumulates `XᵀX`.
+pub(crate) struct Hessian {
+    sum: Array2<f32>,
+    rows: usize,
+}
+
+/// How much an error in each direction of a weight's rows costs.
+pub(crate) struct Curvature {
+    /// The input channel at each position. The most important comes last, to be rounded first.
+    pub order: Vec<usize>,
+    /// The lower Cholesky factor of the reordered Hessian. `None` stands for the identity.
+    pub factor: Option<Array2<f32>>,
+}
+
+impl Hessian {
+    pub fn new(columns: usize) -> Self {
+        Self {
+            sum: Array2::zeros((columns, columns)),
+            rows: 0,
+        }
+    }
+
+    pub fn add(&mut self, inputs: ArrayView2<f32>) {
+        gram_lower(self.sum.view_mut(), inputs, 1.0, Update::Accumulate);
+        self.rows += inputs.nrows();
+    }
+
+    /// Damps the sum and factors it. The fewer rows it has seen for its size, the less its
+    /// off-diagonal entries are trusted.
+    pub fn factor(self) -> Curvature {
+        let columns = self.sum.nrows();
+        let diagonal = self.sum.diag().to_vec();
+        let mean = diagonal.iter().sum::<f32>() / columns as f32;
+        if !(mean.is_finite() && mean > 0.0) {
+            return Curvature::uniform(columns);
+        }
+        let order = order_by_importance(&diagonal);
+        let mut damping = crate::knob("DAMP0", 0.005)
+            + crate::knob("DAMP1", 0.25) * columns as f32 / self.rows as f32;
+        // Rounding in f32 can leave a nearly singular sum indefinite; more damping cures that.
+        loop {
+            let entry =
+                |(i, j): (usize, usize)| self.sum[[order[i].max(order[j]), order[i].min(order[j])]];
+            let mut factor =
+                Array2::from_shape_fn(
+                    (columns, columns),
+                    |(i, j)| if j <= i { entry((i, j)) } else { 0.0 },
+                );
+            let own = crate::knob("OWN", 0.5);
+            factor
+                .diag_mut()
+                .mapv_inplace(|entry| entry + damping * (own * entry + (1.0 - own) * mean));
+            match cholesky(factor.view_mut()) {
+                Ok(()) => {
+                    return Curvature {
+                        order,
+                        factor: Some(factor),
+                    };
+                }
+                Err(_) if damping > 1e3 => return Curvature::uniform(columns),
+                Err(_) => damping *= 10.0,
+            }
+        }
+    }
+}
+
+impl Curvature {
+    /// For inputs that nothing is known about.
+    pub fn uniform(columns: usize) -> Self {
+        Self {
+            order: (0..columns).collect(),
+            factor: None,
+        }
+    }
+
+    /// The weight of a rounding error at `position`, once later roundings have taken up their part.
+    pub fn pivot(&self, position: usize) -> f32 {
+        self.factor
+            .as_ref()
+            .map_or(1.0, |factor| factor[[position, position]])
+    }
+
+    /// `rows` times the inverse of the damped Hessian; zero where the inputs say nothing.
+    pub fn divide(&self, rows: ArrayView2<f32>) -> Array2<f32> {
+        let mut result = Array2::zeros(rows.dim());
+        if let Some(factor) = &self.factor {
+            let mut ordered = rows.t().select(Axis(0), &self.order);
+            divide_by_gram(factor.view(), ordered.view_mut());
+            for (&column, values) in self.order.iter().zip(ordered.rows()) {
+                result.column_mut(column).assign(&values);
+            }
+        }
+        result
+    }
+}
+
+/// Sorts channels by rising importance, as far as is possible while every aligned block of 16, 32
+/// or 128 channels stays together, so that one factor serves every format.
+fn order_by_importance(importance: &[f32]) -> Vec<usize> {
+    let mut order: Vec<usize> = (0..importance.len()).collect();
+    let sizes = [1, RUN, 2 * RUN, 8 * RUN]
+        .into_iter()
+        .filter(|size| importance.len() % size == 0);
+    let sizes: Vec<usize> = sizes.chain([importance.len()]).collect();
+    for pair in sizes.windows(2) {
+        for outer in order.chunks_mut(pair[1]) {
+            let weigh = |run: &[usize]| {
+                (
+                    run.iter().map(|&channel| importance[channel]).sum::<f32>(),
+                    run.to_vec(),
+                )
+            };
+            let mut runs: Vec<(f32, Vec<usize>)> = outer.chunks(pair[0]).map(weigh).collect();
+            runs.sort_by(|a, b| a.0.total_cmp(&b.0));
+            outer.copy_from_slice(
+                &runs
+                    .into_iter()
+                    .flat_map(|(_, run)| run)
+                    .collect::<Vec<_>>(),
+            );
+        }
+    }
+    order
+}

@@ -1,0 +1,189 @@
+//! Runs many batches through a graph stretch by stretch, so that only the weights of one stretch
+//! and the values that cross its ends are in memory.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use ptero_exir::{Graph, NodeId, Op, Tensor, evaluate};
+
+use crate::Error;
+
+/// The values of one batch that later nodes still need, or the constants of one stretch.
+pub(crate) type Values = HashMap<NodeId, Arc<Tensor>>;
+
+/// Sees each computed value.
+pub(crate) type Watch<'a> = dyn FnMut(NodeId, &Arc<Tensor>) -> Result<(), Error> + 'a;
+
+pub(crate) struct Sweep<'g> {
+    pub graph: &'g Graph,
+    /// For each node, the position of its last reader, or its own if it has none.
+    last_use: Vec<usize>,
+}
+
+impl<'g> Sweep<'g> {
+    pub fn new(graph: &'g Graph) -> Self {
+        let mut last_use: Vec<usize> = (0..graph.len()).collect();
+        for (id, node) in graph.nodes() {
+            node.inputs
+                .iter()
+                .for_each(|input| last_use[input.index()] = id.index());
+        }
+        Self { graph, last_use }
+    }
+
+    /// Binds each batch to the graph's inputs.
+    pub fn start(&self, batches: &[Vec<Tensor>]) -> Result<Vec<Values>, Error> {
+        let types = || self.graph.inputs().iter().map(|&id| &self.graph[id].ty);
+        let bind = |batch: &Vec<Tensor>| {
+            if !batch.iter().map(Tensor::ty).eq(types()) {
+                let expected = types()
+                    .map(ToString::to_string)
+                    .collect::<Vec<_>>()
+                    .join(", ");
+                return Err(Error::BadBatch { expected });
+            }
+            Ok(self
+                .graph
+                .inputs()
+                .iter()
+                .copied()
+                .zip(batch.iter().cloned().map(Arc::new))
+                .collect())
+        };
+        batches.iter().map(bind).collect()
+    }
+
+    /// The nodes at these positions.
+    pub fn nodes(
+        &self,
+        stretch: &Range<usize>,
+    ) -> impl DoubleEndedIterator<Item = (NodeId, &'g ptero_exir::Node)> + use<'g> {
+        self.graph.nodes().skip(stretch.start).take(stretch.len())
+    }
+
+    /// Cuts the graph before each `Linear` whose input no earlier `Linear` has read.
+    pub fn stretches(&self) -> Vec<Range<usize>> {
+        let mut seen = std::collections::HashSet::new();
+        let cuts = self
+            .graph
+            .nodes()
+            .filter(|(_, node)| node.op == Op::Linear && seen.insert(node.inputs[0]));
+        self.cut_at(cuts.map(|(id, _)| id.index()))
+    }
+
+    /// Cuts the graph between its weights where few bytes cross: for a transformer, where only the
+    /// residual stream does.
+    pub fn narrow_stretches(&self) -> Vec<Range<usize>> {
+        let mut change = vec![0_i128; self.graph.len() + 1];
+        for (id, node) in self
+            .graph
+            .nodes()
+            .filter(|(_, node)| node.constant().is_none())
+        {
+            change[id.index() + 1] += i128::from(node.ty.byte_size());
+            change[self.last_use[id.index()] + 1] -= i128::from(node.ty.byte_size());
+        }
+        let crossing: Vec<i128> = change
+            .iter()
+            .scan(0, |sum, change| {
+                *sum += change;
+                Some(*sum)
+            })
+            .collect();
+        let stretches = self.stretches();
+        let narrowest = |stretch: &Range<usize>| {
+            (stretch.start + 1..=stretch.end).min_by_key(|&position| crossing[position])
+        };
+        let cuts: Vec<usize> = stretches[1.min(stretches.len() - 1)..stretches.len() - 1]
+            .iter()
+            .filter_map(narrowest)
+            .collect();
+        let mut sizes: Vec<i128> = cuts.iter().map(|&cut| crossing[cut]).collect();
+        sizes.sort_unstable();
+        let limit = sizes.get(sizes.len() / 3).copied().unwrap_or(0);
+        self.cut_at(cuts.into_iter().filter(|&cut| crossing[cut] <= limit))
+    }
+
+    fn cut_at(&self, cuts: impl Iterator<Item = usize>) -> Vec<Range<usize>> {
+        let bounds: Vec<usize> = [0]
+            .into_iter()
+            .chain(cuts)
+            .chain([self.graph.len()])
+            .collect();
+        bounds.windows(2).map(|pair| pair[0]..pair[1]).collect()
+    }
+
+    /// Adds to `constants` those that `stretch` reads and that are not there yet.
+    pub fn load_constants(
+        &self,
+        stretch: &Range<usize>,
+        constants: &mut Values,
+    ) -> Result<(), Error> {
+        for &input in self.nodes(stretch).flat_map(|(_, node)| &node.inputs) {
+            if let (Some(constant), false) =
+                (self.graph[input].constant(), constants.contains_key(&input))
+            {
+                constants.insert(input, constant.load()?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes one batch through `stretch`, dropping each value after its last use.
+    pub fn run(
+        &self,
+        stretch: &Range<usize>,
+        constants: &Values,
+        values: &mut Values,
+        watch: &mut Watch,
+    ) -> Result<(), Error> {
+        for (id, node) in self
+            .nodes(stretch)
+            .filter(|(_, node)| node.constant().is_none())
+        {
+            if node.op != Op::Input {
+                let operand = |input| &**values.get(input).unwrap_or_else(|| &constants[input]);
+                let output = evaluate(node, &node.inputs.iter().map(operand).collect::<Vec<_>>())?;
+                values.insert(id, Arc::new(output));
+            }
+            watch(id, &values[&id])?;
+            for used in node
+                .inputs
+                .iter()
+                .chain([&id])
+                .filter(|used| self.last_use[used.index()] == id.index())
+            {
+                values.remove(used);
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes every batch through `stretch`.
+    pub fn run_all(
+        &self,
+        stretch: &Range<usize>,
+        batches: &mut [Values],
+        watch: &mut Watch,
+    ) -> Result<(), Error> {
+        let mut constants = Values::new();
+        self.load_constants(stretch, &mut constants)?;
+        batches
+            .iter_mut()
+            .try_for_each(|values| self.run(stretch, &constants, values, watch))
+    }
+}
+
+/// Fails if a value holds infinity or NaN.
+pub(crate) fn check_finite(name: &str, values: &[f32]) -> Result<(), Error> {
+    if values
+        .iter()
+        .fold(true, |all, value| all & value.is_finite())
+    {
+        return Ok(());
+    }
+    Err(Error::NotFinite {
+        node: name.to_owned(),
+    })
+}

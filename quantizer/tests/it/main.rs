@@ -1,0 +1,7 @@
+//! The quantizer through its public interface.
+
+mod flow;
+mod models;
+mod observers;
+mod passes;
+mod solvers;
