@@ -153,3 +153,59 @@ impl Queue {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use rand::{Rng, SeedableRng};
+
+    use super::*;
+
+    fn ids(symbols: &[Symbol]) -> Vec<u32> {
+        symbols.iter().map(|symbol| symbol.id).collect()
+    }
+
+    #[test]
+    fn the_queue_agrees_with_scanning_even_if_ranks_tie_or_fall() {
+        let mut rng = rand_chacha::ChaCha8Rng::seed_from_u64(0);
+        for length in (0..200).chain([HEAP_LIMIT + 1; 3]) {
+            let table: [[Merge; 5]; 5] = [[(); 5]; 5].map(|row| {
+                row.map(|()| match rng.random_range(0..12) {
+                    rank @ 0..6 => Merge {
+                        rank,
+                        id: rng.random_range(0..5),
+                    },
+                    _ => NO_MERGE,
+                })
+            });
+            let rule = |left: &Symbol, right: &Symbol| table[left.id as usize][right.id as usize];
+            let mut scanned: Vec<_> = (0..length)
+                .map(|at| Symbol::new(rng.random_range(0..5), at, at + 1))
+                .collect();
+            for right in 1..length {
+                scanned[right - 1].with_next = rule(&scanned[right - 1], &scanned[right]);
+            }
+            let mut queued = scanned.clone();
+            merge_by_scanning(&mut scanned, rule);
+            merge_by_queue(&mut queued, rule);
+            assert_eq!(ids(&queued), ids(&scanned), "length {length}");
+        }
+    }
+
+    #[test]
+    fn a_long_word_takes_at_most_three_lookups_a_symbol() {
+        let length = 1 << 16;
+        let mut symbols: Vec<_> = (0..length).map(|at| Symbol::new(0, at, at + 1)).collect();
+        let lookups = Cell::new(0);
+        merge(&mut symbols, |left, right| {
+            lookups.set(lookups.get() + 1);
+            (left.id == right.id).then_some(Merge {
+                rank: left.id,
+                id: left.id + 1,
+            })
+        });
+        assert_eq!(ids(&symbols), [16]);
+        assert!(lookups.get() <= 3 * length);
+    }
+}

@@ -233,3 +233,42 @@ impl Scanner<'_> {
         other.map_or(self.text.len(), |length| start + length)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rand::seq::IndexedRandom;
+    use rand::{Rng, SeedableRng};
+
+    use super::*;
+
+    fn words(pattern: &Pattern, text: &str) -> Vec<String> {
+        let mut words = Vec::new();
+        let collect = |word: &str| {
+            words.push(word.to_owned());
+            Ok(())
+        };
+        pattern.split(text, collect).unwrap();
+        words
+    }
+
+    #[test]
+    fn the_scanners_agree_with_their_patterns() {
+        let alphabet: Vec<_> = "   \n\r\t\u{A0}'''sSſtrevmlLd12²é𝒜.!🙂\u{301}"
+            .chars()
+            .collect();
+        let mut rng = rand_chacha::ChaCha8Rng::seed_from_u64(0);
+        for source in [GPT2, LLAMA3, QWEN2] {
+            let (scanner, regex) = (
+                Pattern::new(source).unwrap(),
+                Pattern::compile(source).unwrap(),
+            );
+            for _ in 0..2000 {
+                let length = rng.random_range(0..12);
+                let text: String = (0..length)
+                    .map(|_| alphabet.choose(&mut rng).unwrap())
+                    .collect();
+                assert_eq!(words(&scanner, &text), words(&regex, &text), "{source}");
+            }
+        }
+    }
+}

@@ -47,14 +47,14 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Definition> {
     model.check_supported()?;
 
     let normalizer = steps(&file.normalizer, "normalizers")?;
-    let normalizer = normalizer
+    let normalizer: Vec<_> = normalizer
         .into_iter()
         .map(normalize_step)
         .collect::<Result<_>>()?;
     let (mut splits, byte_level) = pre_tokenizer(&file.pre_tokenizer)?;
     let (spelling, strips_leading_space) = decoder(&file.decoder, byte_level)?;
     let (bos, eos) = post_processor(&file.post_processor)?;
-    let bpe = model.build(spelling, &file.added_tokens)?;
+    let bpe = model.build(spelling, &file.added_tokens, &normalizer)?;
     if let Some(id) = bos
         .into_iter()
         .chain(eos)

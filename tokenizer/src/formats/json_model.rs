@@ -11,6 +11,7 @@ use super::json::WHAT;
 use crate::added::AddedToken;
 use crate::bpe::{Alphabet, Bpe, Fallback, Merges, byte_ids};
 use crate::merge::{Merge, NONE};
+use crate::normalize::{Normalize, normalize};
 use crate::vocabulary::{METASPACE, Vocabulary, fallback_byte};
 use crate::{Error, Result};
 
@@ -83,16 +84,22 @@ impl Model<'_> {
         Err(Error::unsupported(feature))
     }
 
-    pub fn build(&self, spelling: Spelling, added: &[AddedToken]) -> Result<Bpe> {
+    pub fn build(
+        &self,
+        spelling: Spelling,
+        added: &[AddedToken],
+        normalizer: &[Normalize],
+    ) -> Result<Bpe> {
         let mut vocabulary = Vocabulary::with_capacity(self.vocab.0.len() + added.len())?;
-        let mut unreachable = HashMap::new();
+        // Tokens that are not pieces, by their spelling.
+        let mut other_ids = HashMap::new();
         let mut piece = Vec::new();
         for (Text(token), id) in &self.vocab.0 {
             piece.clear();
             match (spelling.append_piece(token, &mut piece), spelling) {
                 (None, _) => {
                     vocabulary.set_text(*id, token.as_bytes(), false)?;
-                    unreachable.insert(&**token, *id);
+                    other_ids.insert(&**token, *id);
                 }
                 (_, Spelling::ByteLevel) => vocabulary.add_piece(*id, &piece, &piece)?,
                 (_, Spelling::Metaspace { byte_fallback }) => match fallback_byte(token) {
@@ -115,7 +122,7 @@ impl Model<'_> {
                 .append_piece(&token.content, &mut piece)
                 .and_then(|()| vocabulary.id(&piece));
             let expected = known
-                .or_else(|| unreachable.get(&*token.content).copied())
+                .or_else(|| other_ids.get(&*token.content).copied())
                 .unwrap_or(next_id);
             if token.id != expected {
                 let AddedToken { content, id, .. } = token;
@@ -123,10 +130,14 @@ impl Model<'_> {
                 return Err(Error::malformed(WHAT, reason));
             }
             next_id = next_id.max(token.id + 1);
-            unreachable.insert(&token.content, token.id);
+            other_ids.insert(&token.content, token.id);
+            let found_as = normalize(
+                if token.normalized { normalizer } else { &[] },
+                &token.content,
+            );
             let text = match spelling {
-                Spelling::ByteLevel => token.content.clone(),
-                Spelling::Metaspace { .. } => token.content.replace(METASPACE, " "),
+                Spelling::ByteLevel => found_as,
+                Spelling::Metaspace { .. } => found_as.replace(METASPACE, " ").into(),
             };
             vocabulary.set_text(token.id, text.as_bytes(), token.special)?;
         }
