@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::ManifestError;
+use crate::{Finding, ManifestError};
 
 /// Why a model could not be loaded or run. Each message is complete without its source.
 #[derive(Debug, thiserror::Error)]
@@ -39,6 +39,20 @@ pub enum Error {
         method: String,
         /// What does not fit.
         problem: String,
+    },
+    /// The checks before loading found that the file cannot run here.
+    #[error("{}", findings.iter().map(Finding::to_string).collect::<Vec<_>>().join("\n"))]
+    CannotRun {
+        /// Each reason, with its mend.
+        findings: Vec<Finding>,
+    },
+    /// An NPU file could not be loaded, and it names a twin for the CPU.
+    #[error("{cause}\nThe same model runs on the CPU from {}", twin_hint(twin))]
+    TryTwin {
+        /// Why it could not.
+        cause: Box<Error>,
+        /// Where the twin should be: beside the file.
+        twin: PathBuf,
     },
     /// A method could not be loaded or run.
     #[error(transparent)]
@@ -91,6 +105,14 @@ pub enum Error {
     /// A setting is out of its range.
     #[error("{0}")]
     Setting(String),
+}
+
+fn twin_hint(twin: &std::path::Path) -> String {
+    if twin.is_file() {
+        twin.display().to_string()
+    } else {
+        format!("{}, which the export wrote; copy it here", twin.display())
+    }
 }
 
 fn in_file(path: &std::path::Path, cause: &ptero_runtime::schema::Error) -> String {

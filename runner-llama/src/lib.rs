@@ -1,17 +1,57 @@
-//! Runs language models from .pte files on Qualcomm's NPU or the CPU.
+//! Runs language models from `.pte` files on Qualcomm's NPU or the CPU.
+//!
+//! [`Model`] takes a file to a streamed answer, and [`Chat`] holds a conversation with one:
+//!
+//! ```no_run
+//! use std::ops::ControlFlow;
+//! use ptero_runner_llama::{Generation, Model, Prompt};
+//!
+//! let mut model = Model::open("model.cpu.pte")?;
+//! let question = Prompt::User("What is the capital of France?");
+//! model.generate(question, &Generation::default(), |token| {
+//!     print!("{}", token.text);
+//!     ControlFlow::Continue(())
+//! })?;
+//! # Ok::<(), ptero_runner_llama::Error>(())
+//! ```
+//!
+//! Below it, a [`Decoder`] turns token ids into [`Logits`] on backends of your choice, and a
+//! [`Sampler`] picks the next token:
+//!
+//! ```
+//! use ptero_runner_llama::{Logits, Sampler, Sampling};
+//!
+//! let mut sampling = Sampling::default();
+//! (sampling.temperature, sampling.top_p) = (0.7, 0.9);
+//! let token = Sampler::new(sampling)?.sample(Logits::Float(&[0.5, 9.0, -2.0]));
+//! assert_eq!(token, 1);
+//! # Ok::<(), ptero_runner_llama::Error>(())
+//! ```
+//!
+//! [`inspect()`] says what is in a file, and [`doctor()`] whether it can run. The default feature
+//! `cli` adds the `ptero-run` binary and the module `cli`; a library user can turn it off.
 
 mod cancel;
 #[cfg(feature = "cli")]
 pub mod cli;
 mod decoder;
+mod doctor;
 mod error;
+mod inspect;
 mod logits;
 mod manifest;
+mod model;
 mod sampler;
 
 pub use cancel::Cancel;
 pub use decoder::Decoder;
+pub use doctor::{Diagnosis, DoctorOptions, Finding, Severity, doctor};
 pub use error::Error;
+pub use inspect::{DelegateInfo, Inspection, LanguageModelInfo, MethodInfo, QnnInfo, inspect};
 pub use logits::Logits;
 pub use manifest::{Manifest, ManifestError, Quality};
+pub use model::{Answer, BackendKind, Chat, Generation, LoadOptions, Model, Prompt, Stats, Stop, Token};
+pub use ptero_backend_qnn::{Performance, Soc};
+pub use ptero_runtime::Profiler;
+pub use ptero_tokenizer::{ChatConfig, ChatOptions, Message};
 pub use sampler::{Sampler, Sampling};

@@ -114,6 +114,12 @@ impl Manifest {
         self.format_version
     }
 
+    /// The manifest of a program, if it has one.
+    pub fn of(program: &ptero_runtime::Program) -> Result<Option<Self>, ManifestError> {
+        let bytes = program.named_data(Self::KEY);
+        bytes.map(|bytes| Self::from_bytes(&bytes)).transpose()
+    }
+
     /// Parses the named data under [`Self::KEY`], which may hold up to 4 MiB.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, ManifestError> {
         #[derive(Deserialize)]

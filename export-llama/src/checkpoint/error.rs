@@ -1,7 +1,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::text;
+use crate::{hub, text};
 
 /// Why a model could not be found or read.
 #[derive(Debug, thiserror::Error)]
@@ -12,6 +12,8 @@ pub enum Error {
     Io { path: PathBuf, cause: io::Error },
     #[error(transparent)]
     Text(#[from] text::Error),
+    #[error(transparent)]
+    Hub(#[from] hub::Error),
     #[error(
         "`{model}` is no file or folder, nor a Hugging Face id such as HuggingFaceTB/SmolLM2-135M-Instruct"
     )]

@@ -15,5 +15,5 @@ mod weights;
 
 pub use config::{Biases, Family, ModelConfig, Rope, RopeScaling};
 pub use error::Error;
-pub use source::{ModelSource, Progress, SourceOptions};
+pub use source::{ModelSource, SourceOptions};
 pub use weights::{Checkpoint, Layer, Linear};

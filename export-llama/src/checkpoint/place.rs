@@ -3,12 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use super::Error;
-use super::source::Progress;
+use crate::hub::{Progress, Repo};
 
 /// Somewhere that holds files by name.
 #[derive(Clone, Debug)]
 pub(super) enum Place {
     Folder(PathBuf),
+    Hub(Box<Repo>),
 }
 
 impl Place {
@@ -22,9 +23,9 @@ impl Place {
 
     /// The first of `names` that is here.
     pub fn find(&self, names: &[&str], progress: Progress) -> Result<Option<PathBuf>, Error> {
-        let _ = progress;
         for name in names {
             let found = match self {
+                Self::Hub(repo) => repo.file(name, progress)?,
                 Self::Folder(folder) => {
                     Some(folder.join(name)).filter(|path| path.symlink_metadata().is_ok())
                 }
@@ -39,6 +40,13 @@ impl Place {
     pub fn lacks(&self, wanted: impl Into<String>) -> Error {
         let place = match self {
             Self::Folder(folder) => folder.display().to_string(),
+            Self::Hub(repo) => match repo.offline_reason() {
+                Some(reason) => format!(
+                    "nothing can be downloaded ({reason}), and the cached copy of {}",
+                    repo.id()
+                ),
+                None => repo.id().to_string(),
+            },
         };
         Error::MissingFile {
             place,
@@ -50,6 +58,7 @@ impl Place {
     pub fn model_name(&self) -> String {
         match self {
             Self::Folder(folder) => folder_name(folder).unwrap_or_else(|| "model".into()),
+            Self::Hub(repo) => repo.id().name().into(),
         }
     }
 }

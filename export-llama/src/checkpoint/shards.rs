@@ -7,7 +7,7 @@ use super::Error;
 use super::format::{self, Tensors};
 use super::json::JsonObject;
 use super::place::Place;
-use super::source::Progress;
+use crate::hub::Progress;
 
 const INDEX_ENDING: &str = ".index.json";
 const META_FIRST_PART: &str = "consolidated.00.pth";
@@ -33,7 +33,9 @@ pub(super) fn find(place: &Place, progress: Progress) -> Result<PathBuf, Error> 
 }
 
 fn lone_checkpoint(place: &Place) -> Option<PathBuf> {
-    let Place::Folder(folder) = place;
+    let Place::Folder(folder) = place else {
+        return None;
+    };
     let paths = folder.read_dir().ok()?.flatten().map(|entry| entry.path());
     let mut checkpoints = paths.filter(|path| has_checkpoint_extension(path));
     checkpoints.next().filter(|_| checkpoints.next().is_none())

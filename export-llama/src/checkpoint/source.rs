@@ -8,13 +8,11 @@ use super::config::{ConfigFile, Dialect};
 use super::json::JsonObject;
 use super::place::Place;
 use super::{Checkpoint, Error, ModelConfig, shards, weights};
-
-/// Hears of a download: the file's name, the bytes done, and the bytes in all.
-pub type Progress<'a> = &'a dyn Fn(&str, u64, u64);
+use crate::hub::{Hub, Progress, Repo, RepoId};
 
 const TOKENIZER_NAMES: [&str; 2] = ["tokenizer.json", "tokenizer.model"];
 
-/// Files to use in place of those that come with the model.
+/// Where to look for a model, and which files to use in place of its own.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct SourceOptions {
@@ -22,6 +20,8 @@ pub struct SourceOptions {
     pub config: Option<PathBuf>,
     /// A tokenizer's file, or the folder that holds it.
     pub tokenizer: Option<PathBuf>,
+    /// Where ids are looked up. The default follows the environment.
+    pub hub: Hub,
 }
 
 /// A model whose configuration has been accepted, and whose weights have not been touched.
@@ -47,7 +47,7 @@ impl ModelSource {
         options: &SourceOptions,
         progress: Progress,
     ) -> Result<Self, Error> {
-        let (place, weights) = locate(model.as_ref())?;
+        let (place, weights) = locate(model.as_ref(), &options.hub)?;
         let config_path = match &options.config {
             Some(path) => path.clone(),
             None => find_config(&place, weights.as_deref(), progress)?,
@@ -99,6 +99,14 @@ impl ModelSource {
         &self.name
     }
 
+    /// Why a hub model comes from the cache without the hub's word that it is current, if it does.
+    pub fn offline_reason(&self) -> Option<&str> {
+        match &self.place {
+            Place::Hub(repo) => repo.offline_reason(),
+            Place::Folder(_) => None,
+        }
+    }
+
     /// The configuration.
     pub fn config(&self) -> &ModelConfig {
         &self.config.model
@@ -138,11 +146,16 @@ impl ModelSource {
 }
 
 /// The place, and the file of weights if that is what `model` is.
-fn locate(model: &Path) -> Result<(Place, Option<PathBuf>), Error> {
+fn locate(model: &Path, hub: &Hub) -> Result<(Place, Option<PathBuf>), Error> {
     if !model.try_exists().map_err(Error::io(model))? {
-        return Err(Error::NoSuchModel {
+        let id = model
+            .to_str()
+            .filter(|_| !shards::has_checkpoint_extension(model))
+            .and_then(RepoId::parse);
+        let id = id.ok_or_else(|| Error::NoSuchModel {
             model: model.display().to_string(),
-        });
+        })?;
+        return Ok((Place::Hub(Box::new(Repo::open(hub, id)?)), None));
     }
     Ok(if model.is_dir() {
         (Place::Folder(model.into()), None)
@@ -159,6 +172,7 @@ fn find_weights(place: &Place, named: Option<&Path>, progress: Progress) -> Resu
 fn find_config(place: &Place, named: Option<&Path>, progress: Progress) -> Result<PathBuf, Error> {
     let local_weights = match place {
         Place::Folder(_) => find_weights(place, named, progress).ok(),
+        Place::Hub(_) => None,
     };
     let mut names = ["config.json", "params.json"];
     if local_weights.is_some_and(|path| !shards::is_named_by_transformers(&path)) {

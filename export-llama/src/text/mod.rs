@@ -1,8 +1,14 @@
 //! Text files as people save them, and the text that calibration runs on.
 
+mod builtin;
 mod encoding;
 mod error;
+mod samples;
+mod special;
 
+pub use builtin::{builtin_prompts, builtin_samples, held_out_samples};
 pub use encoding::read_text;
 pub(crate) use encoding::read_text_up_to;
 pub use error::Error;
+pub use samples::{Sample, read_samples};
+pub use special::special_token_lookalikes;

@@ -1,3 +1,132 @@
 //! The command line that `ptero-run` and `ptero` share.
+//!
+//! ```no_run
+//! use clap::Parser;
+//! use ptero_runner_llama::cli::{Command, supervisor};
+//!
+//! #[derive(Parser)]
+//! struct Cli {
+//!     #[command(subcommand)]
+//!     command: Command,
+//! }
+//!
+//! fn main() -> std::process::ExitCode {
+//!     let cli = Cli::parse();
+//!     supervisor::supervise(|| cli.command.run())
+//! }
+//! ```
 
+mod args;
+mod bench;
+mod chat;
+mod console;
+mod explain;
+mod profile;
+mod prompt_file;
+mod run;
 pub mod supervisor;
+mod upstream;
+
+use std::fmt::Display;
+use std::process::ExitCode;
+
+use clap::{Args, Subcommand};
+
+use crate::{Error, Severity};
+pub use upstream::UpstreamFlags;
+
+/// The commands that run or explain a `.pte` file.
+#[derive(Subcommand, Clone, Debug)]
+#[non_exhaustive]
+pub enum Command {
+    /// Answer one prompt
+    #[command(after_help = example("run model.pte --prompt \"What is the capital of France?\""))]
+    Run(run::Run),
+    /// Hold a conversation
+    #[command(after_help = example("chat model.pte --system \"Answer in one sentence.\""))]
+    Chat(chat::Chat),
+    /// Show what is in a .pte file
+    #[command(after_help = example("inspect model.pte"))]
+    Inspect(explain::Inspect),
+    /// Check that a file, a chip and Qualcomm's libraries go together
+    #[command(after_help = example("doctor model.pte --soc SM8650"))]
+    Doctor(explain::Doctor),
+    /// Measure the speed of prefill and decode
+    #[command(after_help = example("bench model.cpu.pte --prompt-tokens 128 --new-tokens 64 --threads 2"))]
+    Bench(bench::Bench),
+}
+
+impl Command {
+    /// Runs the command and prints its failure, if any. Call it within [`supervisor::supervise`].
+    pub fn run(self) -> ExitCode {
+        conclude(match self {
+            Self::Run(run) => run.run(),
+            Self::Chat(chat) => chat.run(),
+            Self::Inspect(inspect) => inspect.run(),
+            Self::Doctor(doctor) => doctor.run(),
+            Self::Bench(bench) => bench.run(),
+        })
+    }
+}
+
+/// Print a shell's completion script
+#[derive(Args, Clone, Debug)]
+#[command(after_help = example("completions bash >> ~/.bash_completion"))]
+pub struct Completions {
+    /// The shell
+    shell: clap_complete::Shell,
+}
+
+impl Completions {
+    /// Prints the script for `command`, which is the binary's whole command line.
+    pub fn run(self, mut command: clap::Command) -> ExitCode {
+        let (name, mut script) = (command.get_name().to_owned(), Vec::new());
+        clap_complete::generate(self.shell, &mut command, name, &mut script);
+        conclude(console::print(String::from_utf8_lossy(&script)))
+    }
+}
+
+/// The end of a `--help`, naming whichever binary is running.
+fn example(arguments: &str) -> String {
+    let invoked = std::path::PathBuf::from(std::env::args_os().next().unwrap_or_default());
+    let binary = invoked.file_name().unwrap_or_default().display();
+    format!("Example:\n  {binary} {arguments}")
+}
+
+/// Why a command ends early, with its exit status.
+#[derive(Debug)]
+enum Failure {
+    Message(u8, String),
+    /// There is nothing to add, or nobody left to read it.
+    Quiet(u8),
+}
+
+impl Failure {
+    fn failed(message: impl Display) -> Self {
+        Self::Message(1, message.to_string())
+    }
+
+    fn usage(message: impl Display) -> Self {
+        Self::Message(2, message.to_string())
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Setting(message) => Self::usage(message),
+            other => Self::failed(other),
+        }
+    }
+}
+
+fn conclude(outcome: Result<(), Failure>) -> ExitCode {
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(Failure::Quiet(status)) => status.into(),
+        Err(Failure::Message(status, message)) => {
+            console::labelled(Severity::Error, message);
+            status.into()
+        }
+    }
+}

@@ -13,18 +13,21 @@ use std::os::unix::process::ExitStatusExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::process::{ExitCode, ExitStatus};
-use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicI32, Ordering};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+
+use crate::Cancel;
 
 const STOP_SIGNALS: [c_int; 3] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP];
 
 // A record is one of these tags, then its text, then a zero byte.
 const STEP: u8 = b'S';
+/// The call into Qualcomm's library that is under way; empty once it has returned.
+const LIBRARY_CALL: u8 = b'L';
 const TEMPORARY: u8 = b'T';
 const FINISHED: u8 = b'F';
 
 static CHILD: AtomicI32 = AtomicI32::new(0);
-static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 static LINK: Mutex<Option<Link>> = Mutex::new(None);
 
 /// The child's end of the connection.
@@ -78,23 +81,19 @@ pub fn remove_at_exit(path: impl AsRef<Path>) {
     }
 }
 
-/// While this lives, Ctrl-C sets a flag and no longer ends the process.
-#[derive(Debug)]
-pub struct Interrupt(libc::sighandler_t);
+/// While this lives, Ctrl-C cancels a generation and no longer ends the process.
+pub(super) struct Interrupt(libc::sighandler_t);
 
 impl Interrupt {
-    /// Starts catching Ctrl-C, with the flag clear.
-    pub fn catch() -> Self {
-        extern "C" fn raise_flag(_: c_int) {
-            INTERRUPTED.store(true, Ordering::Relaxed);
+    /// Returns the guard, and the flag that Ctrl-C sets from now on.
+    pub fn catch() -> (Self, Cancel) {
+        static CANCEL: OnceLock<Cancel> = OnceLock::new();
+        extern "C" fn cancel(_: c_int) {
+            CANCEL.get().inspect(|flag| flag.cancel());
         }
-        INTERRUPTED.store(false, Ordering::Relaxed);
-        Self(handle(libc::SIGINT, raise_flag))
-    }
-
-    /// Whether Ctrl-C was pressed since the last call.
-    pub fn take(&self) -> bool {
-        INTERRUPTED.swap(false, Ordering::Relaxed)
+        let flag = CANCEL.get_or_init(Cancel::default).clone();
+        flag.clear();
+        (Self(handle(libc::SIGINT, cancel)), flag)
     }
 }
 
@@ -172,6 +171,12 @@ fn be_child(parent: UnixStream, work: impl FnOnce() -> ExitCode) -> io::Result<E
         // SAFETY: `_exit` runs no destructor, so other threads cannot see a half-ended process.
         unsafe { libc::_exit(1) }
     })?;
+    ptero_backend_qnn::diagnostics::observe_steps(|call| {
+        if let Some(link) = link().as_mut() {
+            let call = call.map(ToString::to_string).unwrap_or_default();
+            link.send(LIBRARY_CALL, call.as_bytes());
+        }
+    });
     let status = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| {
         say("error: this is a bug in ptero; please report it with the lines above");
         ExitCode::FAILURE
@@ -185,10 +190,12 @@ fn be_child(parent: UnixStream, work: impl FnOnce() -> ExitCode) -> io::Result<E
 fn be_parent(child: UnixStream, pid: libc::pid_t) -> io::Result<ExitCode> {
     let mut step = String::from("starting");
     let mut temporaries = Vec::new();
+    let mut library_call = String::new();
     let mut finished = false;
     for record in BufReader::new(&child).split(0).map_while(Result::ok) {
         match record.split_first() {
             Some((&STEP, text)) => step = String::from_utf8_lossy(text).into_owned(),
+            Some((&LIBRARY_CALL, text)) => library_call = String::from_utf8_lossy(text).into_owned(),
             Some((&TEMPORARY, path)) => temporaries.push(OsStr::from_bytes(path).into()),
             Some((&FINISHED, _)) => (finished, step) = (true, "shutting down".into()),
             _ => {}
@@ -204,7 +211,8 @@ fn be_parent(child: UnixStream, pid: libc::pid_t) -> io::Result<ExitCode> {
             ExitCode::from(128 + signal as u8)
         }
         _ => {
-            say(&format!("error: {}", describe_crash(status, &step)));
+            let crash = describe_crash(status, &step, &library_call);
+            say(&format!("error: {crash}"));
             ExitCode::FAILURE
         }
     })
@@ -223,7 +231,7 @@ fn wait(pid: libc::pid_t) -> io::Result<ExitStatus> {
     Ok(ExitStatus::from_raw(status))
 }
 
-fn describe_crash(status: ExitStatus, step: &str) -> String {
+fn describe_crash(status: ExitStatus, step: &str, library_call: &str) -> String {
     match status.signal() {
         Some(libc::SIGKILL) => format!(
             "the process was killed while {step}, most likely for lack of memory; \
@@ -233,10 +241,14 @@ fn describe_crash(status: ExitStatus, step: &str) -> String {
             "the process crashed while {step} ({status}); \
              a file may have shrunk while it was in use, or the disk may be full"
         ),
+        _ if library_call.is_empty() => format!(
+            "the process crashed while {step} ({status}); if `doctor` finds nothing wrong with the \
+             file or the libraries, please report this as a bug"
+        ),
         _ => format!(
-            "the process crashed while {step} ({status}); Qualcomm's library does this on a \
-             damaged file or with libraries from different releases: `doctor` checks both, \
-             and -v shows the library's log"
+            "Qualcomm's library crashed while {step}, in the step of {library_call}, with \
+             {status}; a damaged file or libraries from different releases can cause this, so run \
+             `doctor`, and add -v to see the library's log"
         ),
     }
 }

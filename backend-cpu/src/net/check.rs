@@ -1,0 +1,209 @@
+//! What a graph must satisfy, so that planning and running it cannot go wrong.
+
+use super::{ALIGNMENT, Element, MAX_RANK, Net, Node, Op};
+use crate::Error;
+use crate::simd::dot::{DEPTH_STEP, MAX_DEPTH};
+use crate::weights::Packing;
+
+/// Small enough that no size derived from a tensor's can overflow.
+const MAX_ELEMENTS: u64 = 1 << 36;
+
+type Verdict = Result<(), &'static str>;
+
+fn require(condition: bool, otherwise: &'static str) -> Verdict {
+    condition.then_some(()).ok_or(otherwise)
+}
+
+impl Net {
+    pub(super) fn check(&self, constants_len: usize) -> Result<(), Error> {
+        for (id, node) in self.nodes.iter().enumerate() {
+            self.check_in_place(id, node, constants_len)
+                .map_err(|reason| Error::damaged(format!("node {id}: {reason}")))?;
+        }
+        let is_tensor = |node: &Node| !matches!(node.element, Element::Weight(_));
+        if !self
+            .outputs
+            .iter()
+            .all(|&id| self.nodes.get(id).is_some_and(is_tensor))
+        {
+            return Err(Error::damaged("an output is no tensor of the graph"));
+        }
+        Ok(())
+    }
+
+    fn check_in_place(&self, id: usize, node: &Node, constants_len: usize) -> Verdict {
+        let inputs: Option<Vec<_>> = node
+            .inputs
+            .iter()
+            .map(|&input| self.nodes[..id].get(input))
+            .collect();
+        check_node(node, &inputs.ok_or("it reads a later node")?)?;
+        match node.op {
+            Op::Constant { offset } => require(
+                offset.is_multiple_of(ALIGNMENT)
+                    && offset.saturating_add(node.bytes()) <= constants_len,
+                "its data lies outside the blob",
+            ),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Whether the kernels can compute `node` from `inputs`, and if not, why.
+pub fn check_node(node: &Node, inputs: &[&Node]) -> Verdict {
+    check_type(node)?;
+    require(
+        elements_fit(node, inputs),
+        "the CPU backend computes only on 8-bit and 16-bit codes",
+    )?;
+    require(shapes_fit(node, inputs), "its shapes do not fit together")?;
+    let depth = match node.op {
+        Op::Linear | Op::Conv2d { .. } => inputs[1].shape[1..].iter().product(),
+        Op::MatMul => inputs[0].width(),
+        _ => 0,
+    };
+    require(depth <= MAX_DEPTH, "it sums more than 64,000 products")
+}
+
+fn check_type(node: &Node) -> Verdict {
+    let extent = node.shape.iter().fold(1_u64, |extent, &size| {
+        extent.saturating_mul(size.max(1) as u64)
+    });
+    require(
+        node.shape.len() <= MAX_RANK && extent <= MAX_ELEMENTS.min(usize::MAX as u64 >> 8),
+        "it has more than 8 axes or 2^36 elements",
+    )?;
+    match node.element {
+        Element::F32 | Element::I32 => Ok(()),
+        Element::Code(encoding) => require(
+            (encoding.scale > 0.0 && encoding.scale.is_finite())
+                && matches!(encoding.max, 0xff | 0xffff)
+                && encoding.zero <= encoding.max,
+            "its encoding is not valid",
+        ),
+        Element::Weight(packing) => {
+            let whole_lines = match packing {
+                Packing::Nibbles { block } => block > 0 && block.is_multiple_of(DEPTH_STEP),
+                Packing::Bytes | Packing::Words => true,
+            };
+            let is_matrix = node.shape.len() >= 2 && node.len() > 0;
+            require(
+                whole_lines && is_matrix && matches!(node.op, Op::Constant { .. }),
+                "it is no valid weight",
+            )
+        }
+    }
+}
+
+fn elements_fit(node: &Node, inputs: &[&Node]) -> bool {
+    use Element::{Code, F32, I32, Weight};
+    let elements: Vec<Element> = inputs.iter().map(|input| input.element).collect();
+    let unchanged = || elements.iter().all(|&element| element == node.element);
+    match (&node.op, elements.as_slice(), node.element) {
+        (Op::Input | Op::Constant { .. }, [], _)
+        | (Op::Convert, [F32 | Code(_)], F32 | Code(_))
+        | (Op::Linear | Op::Conv2d { .. }, [Code(_), Weight(_)], Code(_))
+        | (Op::Sigmoid | Op::Relu | Op::Softmax | Op::AveragePool { .. }, [Code(_)], Code(_))
+        | (
+            Op::Add | Op::Sub | Op::Mul | Op::MatMul | Op::RmsNorm { .. },
+            [Code(_), Code(_)],
+            Code(_),
+        ) => true,
+        (Op::Gather, &[table, I32], element) => table == element,
+        (Op::MaxPool { .. }, [Code(_)], _)
+        | (Op::Reshape | Op::Transpose { .. } | Op::Slice { .. }, [_], _)
+        | (Op::Concat { .. }, [_, ..], _) => unchanged(),
+        _ => false,
+    }
+}
+
+fn shapes_fit(node: &Node, inputs: &[&Node]) -> bool {
+    let shapes: Vec<&[usize]> = inputs.iter().map(|input| input.shape.as_slice()).collect();
+    let out = node.shape.as_slice();
+    match (&node.op, shapes.as_slice()) {
+        (Op::Input | Op::Constant { .. }, []) => true,
+        (Op::Linear, [[rows @ .., width], [channels, columns]]) => {
+            width == columns && out.split_last() == Some((channels, rows))
+        }
+        (
+            &Op::Conv2d { stride, padding },
+            &[image @ &[.., inputs], &[channels, down, across, columns]],
+        ) => {
+            inputs == columns && windows_fit(image, [down, across], stride, padding, channels, out)
+        }
+        (
+            &(Op::MaxPool { window, stride } | Op::AveragePool { window, stride }),
+            &[image @ &[.., channels]],
+        ) => windows_fit(image, window, stride, [0, 0], channels, out),
+        (
+            Op::MatMul,
+            [
+                [batch @ .., rows, depth],
+                [other_batch @ .., other_depth, columns],
+            ],
+        ) => {
+            let grouped = match (batch, other_batch) {
+                ([outer @ .., heads], [other_outer @ .., groups]) => {
+                    outer == other_outer && heads.checked_rem(*groups) == Some(0)
+                }
+                _ => batch == other_batch,
+            };
+            grouped && depth == other_depth && out == [batch, &[*rows, *columns]].concat()
+        }
+        (Op::Add | Op::Sub | Op::Mul, &[a, b]) => {
+            let size =
+                |shape: &[usize], from_end| shape.iter().rev().nth(from_end).copied().unwrap_or(1);
+            out.len() == a.len().max(b.len())
+                && (0..out.len()).all(|axis| match (size(a, axis), size(b, axis)) {
+                    (1, other) | (other, 1) => other == size(out, axis),
+                    (a, b) => a == b && a == size(out, axis),
+                })
+        }
+        (Op::Sigmoid | Op::Relu | Op::Convert, &[x]) | (Op::Softmax, &[x @ [_, ..]]) => x == out,
+        (Op::RmsNorm { epsilon }, &[x @ [.., width], [gains]]) => {
+            x == out && width == gains && *epsilon >= 0.0 && epsilon.is_finite()
+        }
+        (Op::Gather, &[[_, width], indices]) => out.split_last() == Some((width, indices)),
+        (Op::Reshape, [_]) => inputs[0].len() == node.len(),
+        (Op::Transpose { permutation }, [x]) => {
+            permutation.len() == x.len()
+                && (0..x.len()).all(|axis| permutation.contains(&axis))
+                && permutation.iter().map(|&axis| &x[axis]).eq(out)
+        }
+        (&Op::Slice { axis, start }, [x]) => {
+            agree_beside(axis, x, out) && start.saturating_add(out[axis]) <= x[axis]
+        }
+        (&Op::Concat { axis }, parts @ [_, ..]) => {
+            parts.iter().all(|part| agree_beside(axis, part, out))
+                && parts
+                    .iter()
+                    .fold(0, |sum: usize, part| sum.saturating_add(part[axis]))
+                    == out[axis]
+        }
+        _ => false,
+    }
+}
+
+fn agree_beside(axis: usize, a: &[usize], b: &[usize]) -> bool {
+    axis < a.len() && a.len() == b.len() && (0..a.len()).all(|i| i == axis || a[i] == b[i])
+}
+
+fn windows_fit(
+    image: &[usize],
+    window: [usize; 2],
+    stride: [usize; 2],
+    padding: [usize; 2],
+    channels: usize,
+    out: &[usize],
+) -> bool {
+    let positions = |axis: usize| {
+        let padded = image[axis + 1].saturating_add(padding[axis].saturating_mul(2));
+        let steps = padded
+            .checked_sub(window[axis])?
+            .checked_div(stride[axis])?;
+        (padding[axis] < window[axis]).then(|| steps + 1)
+    };
+    image.len() == 4
+        && (positions(0).zip(positions(1)))
+            .is_some_and(|(down, across)| out == [image[0], down, across, channels])
+}

@@ -1,0 +1,147 @@
+//! The graph that a blob stores: exir's operators, one for one, without depending on exir.
+//!
+//! These types are the file format. Any change to them, except a variant added at the end, calls
+//! for a new [`blob::VERSION`].
+
+pub mod blob;
+mod check;
+
+use serde::{Deserialize, Serialize};
+
+pub use check::check_node;
+
+use crate::code::Encoding;
+use crate::weights::{Layout, Packing};
+
+pub const MAX_RANK: usize = 8;
+/// Constants start at multiples of this.
+pub const ALIGNMENT: usize = 64;
+
+/// One method's part of a program.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Net {
+    pub method: String,
+    /// In the order in which they run. The [`Op::Input`]s among them are the arguments.
+    pub nodes: Vec<Node>,
+    pub outputs: Vec<usize>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Node {
+    pub op: Op,
+    pub inputs: Vec<usize>,
+    pub element: Element,
+    pub shape: Vec<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Element {
+    F32,
+    I32,
+    /// One byte if the largest code is 255, else two.
+    Code(Encoding),
+    Weight(Packing),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Op {
+    Input,
+    /// `offset` counts from the start of the blob's constants.
+    Constant {
+        offset: usize,
+    },
+    Linear,
+    Conv2d {
+        stride: [usize; 2],
+        padding: [usize; 2],
+    },
+    MaxPool {
+        window: [usize; 2],
+        stride: [usize; 2],
+    },
+    AveragePool {
+        window: [usize; 2],
+        stride: [usize; 2],
+    },
+    MatMul,
+    Add,
+    Sub,
+    Mul,
+    Sigmoid,
+    Relu,
+    Softmax,
+    RmsNorm {
+        epsilon: f32,
+    },
+    Gather,
+    Reshape,
+    Transpose {
+        permutation: Vec<usize>,
+    },
+    Slice {
+        axis: usize,
+        start: usize,
+    },
+    Concat {
+        axis: usize,
+    },
+    Convert,
+}
+
+impl Element {
+    /// The bytes of one element. A weight counts as bytes.
+    pub fn size(self) -> usize {
+        match self {
+            Element::F32 | Element::I32 => 4,
+            Element::Code(encoding) if encoding.max > u8::MAX.into() => 2,
+            Element::Code(_) | Element::Weight(_) => 1,
+        }
+    }
+}
+
+/// These are for nodes that [`check_node`] has accepted.
+impl Node {
+    pub fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    pub fn bytes(&self) -> usize {
+        match self.element {
+            Element::Weight(_) => self.layout().bytes(),
+            element => self.len() * element.size(),
+        }
+    }
+
+    /// The size of the last axis.
+    pub fn width(&self) -> usize {
+        self.shape.last().copied().unwrap_or(1)
+    }
+
+    pub fn encoding(&self) -> Encoding {
+        match self.element {
+            Element::Code(encoding) => encoding,
+            _ => unreachable!("arithmetic was checked to be on codes"),
+        }
+    }
+
+    pub fn layout(&self) -> Layout {
+        match self.element {
+            Element::Weight(packing) => {
+                Layout::new(packing, self.shape[0], self.shape[1..].iter().product())
+            }
+            _ => unreachable!("the operand was checked to be a weight"),
+        }
+    }
+}
+
+impl Net {
+    pub fn inputs(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().filter(|node| node.op == Op::Input)
+    }
+
+    /// The inputs, then the outputs.
+    pub fn arguments(&self) -> impl Iterator<Item = &Node> {
+        self.inputs()
+            .chain(self.outputs.iter().map(|&id| &self.nodes[id]))
+    }
+}

@@ -1,0 +1,302 @@
+//! `softmax(queries · keys + mask) · values` in one step, with every rounding of the separate ones.
+//!
+//! Keys and values come in two parts, the cache and the new tokens, which are never joined. Slots
+//! whose mask code is zero are *hidden*, and those outside each part's visible range are skipped.
+//! That is exact if even the highest score, once masked, has an exponential of zero: the slot then
+//! adds nothing to the softmax's sum, and its probability is the zero point. Each row checks this
+//! against its own maximum, and where it fails all slots are computed.
+
+use std::ops::Range;
+
+use super::elementwise::Combine;
+use super::product::{Factors, Operand};
+use super::rowwise::Softmax;
+use super::{Context, Local, Needs};
+use crate::code::Code;
+use crate::pool::Grid;
+use crate::simd::dot::{PANEL, TILE_ROWS};
+use crate::simd::{Cpu, Strided, lanes};
+
+/// Rows that a thread takes at a time.
+const BLOCK_ROWS: usize = 4 * TILE_ROWS;
+
+/// Shapes are those of one group: the query heads that share a head of keys and values.
+#[derive(Debug)]
+pub struct Attention {
+    pub heads: usize,
+    pub tokens: usize,
+    pub key_width: usize,
+    pub value_width: usize,
+    /// The slots of each part.
+    pub slots: [usize; 2],
+    pub scores: Factors,
+    pub masking: Combine,
+    pub softmax: Softmax,
+    pub mixing: Factors,
+}
+
+/// Keys are `[groups, key_width, slots]`, values `[groups, slots, value_width]`, both of `K` and
+/// `V` codes. The mask is `[tokens, all slots]`.
+pub struct Inputs<'a, K, V> {
+    pub queries: &'a [u16],
+    pub keys: [&'a [K]; 2],
+    pub values: [&'a [V]; 2],
+    pub mask: &'a [u16],
+}
+
+/// The slots of each part that are computed. Side by side, with the first part padded to whole
+/// panels, they are the columns of the scores.
+struct View {
+    parts: [Range<usize>; 2],
+    /// Whether anything may be skipped.
+    partial: bool,
+    second_start: usize,
+    keys: Operand,
+    values: Operand,
+}
+
+/// Up to [`TILE_ROWS`] consecutive rows of one group.
+struct Rows<'a> {
+    queries: &'a [u16],
+    /// Each row's mask.
+    masks: &'a [&'a [u16]],
+    out: &'a mut [u16],
+}
+
+impl Attention {
+    fn view(&self, parts: [Range<usize>; 2], partial: bool) -> View {
+        let second_start = parts[0].len().next_multiple_of(PANEL);
+        let columns = second_start + parts[1].len();
+        View {
+            parts,
+            partial,
+            second_start,
+            keys: Operand::new(self.scores, self.key_width, columns),
+            values: Operand::new(self.mixing, columns, self.value_width),
+        }
+    }
+
+    fn full_view(&self) -> View {
+        self.view(self.slots.map(|slots| 0..slots), false)
+    }
+
+    /// The smallest view with every slot that one of these rows of the mask does not hide.
+    fn visible_view(&self, cpu: Cpu, mask: &[u16]) -> View {
+        let mut parts = [0..0, 0..0];
+        for row in mask.chunks_exact(self.slots[0] + self.slots[1]) {
+            let (first, second) = row.split_at(self.slots[0]);
+            for (part, codes) in parts.iter_mut().zip([first, second]) {
+                if part.start == part.end {
+                    *part = visible(cpu, codes);
+                } else {
+                    let before = visible(cpu, &codes[..part.start]);
+                    part.start = if before.is_empty() {
+                        part.start
+                    } else {
+                        before.start
+                    };
+                    part.end += visible(cpu, &codes[part.end..]).end;
+                }
+            }
+        }
+        self.view(parts, true)
+    }
+
+    pub fn needs(&self) -> Needs {
+        let View { keys, values, .. } = self.full_view();
+        let own = Needs {
+            codes: (TILE_ROWS + 1) * values.depth * size_of::<u16>(),
+            ..self.softmax.needs()
+        };
+        own.max(keys.needs(0)).max(values.needs(1))
+    }
+
+    /// Computes at least these `tokens` of each head.
+    pub fn run<K: Code, V: Code>(
+        &self,
+        context: &mut Context,
+        inputs: &Inputs<K, V>,
+        out: &mut [u16],
+        tokens: Range<usize>,
+    ) {
+        let (cpu, slots) = (context.cpu, self.slots[0] + self.slots[1]);
+        let mask_row = |token: usize| &inputs.mask[token * slots..][..slots];
+        let visible =
+            self.visible_view(cpu, &inputs.mask[tokens.start * slots..tokens.end * slots]);
+        let views = [visible, self.full_view()];
+        let mut highest_hidden = [0];
+        self.masking
+            .apply(cpu, &[self.scores.to.max], &[0], &mut highest_hidden);
+
+        // A line of the grid has rows that are adjacent in memory and share their keys.
+        let (line_rows, lines_per_group, wanted) = match self.tokens {
+            1 => (self.heads, 1, 0..self.heads * tokens.len()),
+            _ => (self.tokens, self.heads, tokens),
+        };
+        let (width, line_len) = (self.value_width, line_rows * self.value_width);
+        let (lines, wanted) = (
+            0..out.len() / line_len,
+            wanted.start * width..wanted.end * width,
+        );
+        let grid = Grid::window(out, line_len, lines, wanted, [1, BLOCK_ROWS * width]);
+        context
+            .locals
+            .iter_mut()
+            .for_each(|local| local.packed = None);
+        context
+            .crew
+            .run([grid], context.locals, |mut block, local| {
+                let (line, group) = (block.rows.start, block.rows.start / lines_per_group);
+                let first_row = line * line_rows + block.columns.start / width;
+                let tiles = block.row(line).chunks_mut(TILE_ROWS * width);
+                for (row, out) in (first_row..).step_by(TILE_ROWS).zip(tiles) {
+                    let count = out.len() / width;
+                    let masks: [_; TILE_ROWS] =
+                        std::array::from_fn(|i| mask_row((row + i) % self.tokens));
+                    let mut rows = Rows {
+                        queries: &inputs.queries[row * self.key_width..][..count * self.key_width],
+                        masks: &masks[..count],
+                        out,
+                    };
+                    // Once a group has needed all slots, its other rows use them too.
+                    let first_view = usize::from(local.packed == Some(2 * group + 1));
+                    for (index, view) in views.iter().enumerate().skip(first_view) {
+                        if local.packed.replace(2 * group + index) != Some(2 * group + index) {
+                            self.pack(cpu, inputs, group, view, local);
+                        }
+                        if self.attend(cpu, &mut rows, view, highest_hidden[0], local) {
+                            break;
+                        }
+                    }
+                }
+            });
+    }
+
+    fn pack<K: Code, V: Code>(
+        &self,
+        cpu: Cpu,
+        inputs: &Inputs<K, V>,
+        group: usize,
+        view: &View,
+        local: &mut Local,
+    ) {
+        let [key_memory, value_memory] = &mut local.panels;
+        for (part, start) in [0, view.second_start].into_iter().enumerate() {
+            let (slots, range) = (self.slots[part], &view.parts[part]);
+            let keys = Strided {
+                codes: &inputs.keys[part][group * self.key_width * slots + range.start..],
+                stride: slots,
+                rows: self.key_width,
+                columns: range.len(),
+            };
+            let values = Strided {
+                codes: &inputs.values[part][(group * slots + range.start) * self.value_width..],
+                stride: self.value_width,
+                rows: range.len(),
+                columns: self.value_width,
+            };
+            view.keys.place(cpu, keys, [0, start], key_memory);
+            view.values.place(cpu, values, [start, 0], value_memory);
+        }
+        view.keys
+            .seal(cpu, key_memory, &mut local.staged, &mut local.product);
+        view.values
+            .seal(cpu, value_memory, &mut local.staged, &mut local.product);
+    }
+
+    /// Returns false if the view is partial and a hidden slot might matter.
+    fn attend(
+        &self,
+        cpu: Cpu,
+        rows: &mut Rows,
+        view: &View,
+        highest_hidden: u16,
+        local: &mut Local,
+    ) -> bool {
+        let (count, stride) = (rows.masks.len(), view.values.depth);
+        let mask_part = |row: usize, part: usize| {
+            &rows.masks[row][part * self.slots[0]..][view.parts[part].clone()]
+        };
+        // Under a causal mask, early rows see few of the new tokens.
+        let first = view.parts[0].len();
+        let second = match view.partial {
+            true => (0..count).fold(0, |end, row| {
+                end + visible(cpu, &mask_part(row, 1)[end..]).end
+            }),
+            false => view.parts[1].len(),
+        };
+        let second_columns = view.second_start..view.second_start + second;
+
+        let mut offsets = [0.0; TILE_ROWS];
+        let staged = local.staged.get_mut(count * view.keys.depth);
+        let queries = rows.queries.chunks_exact(self.key_width);
+        for (row, (query, staged)) in queries
+            .zip(staged.chunks_exact_mut(view.keys.depth))
+            .enumerate()
+        {
+            offsets[row] = self.scores.copy_and_stage(cpu, query, staged);
+        }
+        let (codes, masked) = local
+            .codes
+            .get_mut((count + 1) * stride)
+            .split_at_mut(count * stride);
+        let (queries, product) = ((&*staged, &offsets[..count]), &mut local.product);
+        view.keys.multiply(
+            cpu,
+            &local.panels[0],
+            queries,
+            product,
+            second_columns.end,
+            (codes, stride),
+        );
+
+        let masked = &mut masked[..first + second];
+        let exponentials = local.exponentials.get_mut(masked.len());
+        for (row, codes) in codes.chunks_exact_mut(stride).enumerate() {
+            self.masking
+                .apply(cpu, codes, mask_part(row, 0), &mut masked[..first]);
+            self.masking.apply(
+                cpu,
+                &codes[view.second_start..],
+                mask_part(row, 1),
+                &mut masked[first..],
+            );
+            let max = lanes::max(cpu, masked);
+            if view.partial && !self.softmax.is_negligible(highest_hidden, max) {
+                return false;
+            }
+            self.softmax.apply(cpu, masked, max, exponentials, codes);
+            codes.copy_within(first..first + second, view.second_start);
+            codes[first..view.second_start].fill(self.softmax.to.zero);
+            codes[second_columns.end..].fill(self.softmax.to.zero);
+            offsets[row] = self.mixing.stage(cpu, codes);
+        }
+        let (weights, out) = (
+            (&*codes, &offsets[..count]),
+            (&mut *rows.out, self.value_width),
+        );
+        view.values.multiply(
+            cpu,
+            &local.panels[1],
+            weights,
+            product,
+            self.value_width,
+            out,
+        );
+        true
+    }
+}
+
+/// From the first code that is not zero to the last; `0..0` if there is none.
+fn visible(cpu: Cpu, codes: &[u16]) -> Range<usize> {
+    const STRETCH: usize = 128;
+    let mut end = codes.len();
+    while end > 0 && lanes::max(cpu, &codes[end.saturating_sub(STRETCH)..end]) == 0 {
+        end = end.saturating_sub(STRETCH);
+    }
+    let end = codes[..end]
+        .iter()
+        .rposition(|&code| code != 0)
+        .map_or(0, |last| last + 1);
+    codes[..end].iter().position(|&code| code != 0).unwrap_or(0)..end
+}

@@ -1,0 +1,95 @@
+//! Operators that only move data.
+
+use std::ops::Range;
+
+use super::Context;
+use super::walk::{Walk, strides};
+use crate::Error;
+
+/// A transposition or a slice.
+#[derive(Debug)]
+pub struct Rearrange {
+    offset: usize,
+    walk: Walk<1>,
+}
+
+impl Rearrange {
+    pub fn transpose(from: &[usize], to: &[usize], permutation: &[usize]) -> Self {
+        let strides = strides(from);
+        let permuted = permutation.iter().map(|&axis| strides[axis]).collect();
+        Rearrange {
+            offset: 0,
+            walk: Walk::new(to, [permuted]),
+        }
+    }
+
+    pub fn slice(from: &[usize], to: &[usize], axis: usize, start: usize) -> Self {
+        let strides = strides(from);
+        Rearrange {
+            offset: start * strides[axis],
+            walk: Walk::new(to, [strides]),
+        }
+    }
+
+    pub fn run<T: Copy + Send + Sync>(
+        &self,
+        context: &mut Context,
+        input: &[T],
+        out: &mut [T],
+        span: Range<usize>,
+    ) {
+        let [stride] = self.walk.run_strides();
+        context.pieces(out, span, 1, |first, out, _| {
+            self.walk.runs(first, out.len(), |run, [start]| {
+                let (input, out) = (&input[self.offset + start..], &mut out[run]);
+                if stride == 1 {
+                    out.copy_from_slice(&input[..out.len()]);
+                } else {
+                    for (i, out) in out.iter_mut().enumerate() {
+                        *out = input[i * stride];
+                    }
+                }
+            });
+        });
+    }
+}
+
+/// Joins inputs along an axis.
+#[derive(Debug)]
+pub struct Concat {
+    /// The bytes that each input adds to each row of the output.
+    pub widths: Vec<usize>,
+}
+
+impl Concat {
+    pub fn run<'a>(
+        &self,
+        context: &mut Context,
+        input: impl Fn(usize) -> &'a [u8],
+        out: &mut [u8],
+    ) {
+        let row_len = self.widths.iter().sum();
+        let mut offset = 0;
+        for (index, &width) in self.widths.iter().enumerate().filter(|(_, w)| **w > 0) {
+            let input = input(index);
+            context.pieces(out, 0..out.len(), row_len, |first, out, _| {
+                let rows = input[first / row_len * width..].chunks_exact(width);
+                for (out, row) in out.chunks_exact_mut(row_len).zip(rows) {
+                    out[offset..][..width].copy_from_slice(row);
+                }
+            });
+            offset += width;
+        }
+    }
+}
+
+/// Copies the rows of `table` that `indices` name. A row has `width` bytes.
+pub fn gather(table: &[u8], width: usize, indices: &[i32], out: &mut [u8]) -> Result<(), Error> {
+    let rows = table.len() / width;
+    for (out, &index) in out.chunks_exact_mut(width).zip(indices) {
+        let row = usize::try_from(index).ok().filter(|&row| row < rows);
+        let row = row.ok_or(Error::IndexOutOfRange { index, rows })?;
+        out.copy_from_slice(&table[row * width..][..width]);
+    }
+    Ok(())
+}

@@ -1,0 +1,221 @@
+//! Rows of activations times packed weights.
+
+use std::ops::Range;
+
+use super::product::{row_steps, stage_row};
+use super::{Context, GRAIN, Local, Needs};
+use crate::code::Encoding;
+use crate::pool::{Block, Grid};
+use crate::simd::dot::{
+    BytePanels, DEPTH_STEP, LINE, PANEL, PREFETCH_DISTANCE, TILE_COLUMNS, TILE_ROWS, prefetch,
+};
+use crate::simd::{Cpu, lanes};
+use crate::weights::{Layout, Packing};
+
+/// The most weights that one [`Linear`] applies.
+pub const MAX_PROJECTIONS: usize = 3;
+
+/// One weight, and the encoding of its product.
+#[derive(Clone, Copy, Debug)]
+pub struct Projection {
+    pub layout: Layout,
+    pub to: Encoding,
+}
+
+/// Several projections of one input, which stage it once and share one parallel step.
+#[derive(Debug)]
+pub struct Linear {
+    pub rows: usize,
+    pub width: usize,
+    pub from: Encoding,
+    pub projections: Vec<Projection>,
+}
+
+/// The input as the kernels read it.
+#[derive(Clone, Copy)]
+struct Staged<'a> {
+    cpu: Cpu,
+    from: Encoding,
+    codes: &'a [u16],
+    /// What 16-bit weights need of each row; see [`super::product`].
+    offsets: &'a [f64],
+}
+
+impl Linear {
+    fn depth(&self) -> usize {
+        self.width.next_multiple_of(DEPTH_STEP)
+    }
+
+    fn offsets_bytes(&self) -> usize {
+        (self.rows * size_of::<f64>()).next_multiple_of(LINE)
+    }
+
+    pub fn needs(&self) -> Needs {
+        Needs {
+            shared: self.offsets_bytes() + self.rows * self.depth() * size_of::<u16>(),
+            panels: [self.depth() * TILE_COLUMNS, 0],
+            ..Needs::default()
+        }
+    }
+
+    /// Computes `rows` of each projection. Spare weights and outputs are empty.
+    pub fn run(
+        &self,
+        context: &mut Context,
+        input: &[u16],
+        weights: [&[u8]; MAX_PROJECTIONS],
+        outputs: [&mut [u16]; MAX_PROJECTIONS],
+        rows: Range<usize>,
+    ) {
+        let (cpu, depth, zero) = (context.cpu, self.depth(), self.from.zero);
+        let shared = context.shared.get_mut::<u8>(self.needs().shared);
+        let (offsets, codes) = shared.split_at_mut(self.offsets_bytes());
+        let offsets: &mut [f64] = bytemuck::cast_slice_mut(offsets);
+        let codes: &mut [u16] = bytemuck::cast_slice_mut(codes);
+        let input_row = |row: usize| &input[row * self.width..][..self.width];
+
+        let grid = Grid::new(codes, depth, rows.clone(), [GRAIN.div_ceil(depth), depth]);
+        context.crew.run([grid], context.locals, |mut block, _| {
+            for row in block.rows.clone() {
+                stage_row(cpu, input_row(row), zero, block.row(row));
+            }
+        });
+        if self
+            .projections
+            .iter()
+            .any(|p| p.layout.packing == Packing::Words)
+        {
+            for row in rows.clone() {
+                offsets[row] = -128.0 * row_steps(cpu, input_row(row), zero);
+            }
+        }
+
+        let block = [
+            rows.len(),
+            self.block_width(rows.len(), context.crew.threads()),
+        ];
+        let mut projections = self.projections.iter();
+        let grids = outputs.map(|out| match projections.next() {
+            Some(projection) => Grid::new(out, projection.layout.channels, rows.clone(), block),
+            None => Grid::flat(out, 0..0, 1),
+        });
+        let staged = Staged {
+            cpu,
+            from: self.from,
+            codes,
+            offsets,
+        };
+        context.crew.run(grids, context.locals, |block, local| {
+            let layout = &self.projections[block.grid].layout;
+            let panels = &weights[block.grid][block.columns.start / PANEL * layout.stride..];
+            self.projections[block.grid].run(staged, panels, block, local);
+        });
+    }
+
+    /// Wide blocks use the registers best, unless they leave a thread waiting for the last one.
+    fn block_width(&self, rows: usize, threads: usize) -> usize {
+        if rows == 1 {
+            return 2 * PANEL;
+        }
+        let cost = |panels: usize| {
+            let blocks = self
+                .projections
+                .iter()
+                .map(|p| p.layout.panels().div_ceil(panels));
+            blocks.sum::<usize>().div_ceil(threads) * (8 * panels + 1)
+        };
+        PANEL
+            * [4, 3, 2]
+                .into_iter()
+                .min_by_key(|&panels| cost(panels))
+                .unwrap_or(1)
+    }
+}
+
+impl Projection {
+    /// Computes `block` from the panels at the start of `weights`.
+    fn run(&self, staged: Staged, weights: &[u8], mut block: Block<u16>, local: &mut Local) {
+        let (
+            cpu,
+            Layout {
+                depth,
+                stride,
+                header,
+                packing,
+                ..
+            },
+        ) = (staged.cpu, self.layout);
+        let (rows, count) = (block.rows.clone(), block.columns.len().div_ceil(PANEL));
+        let (own, following) = weights.split_at(count * stride);
+        let codes = &staged.codes[rows.start * depth..rows.end * depth];
+
+        let zero = f64::from(staged.from.zero) - f64::from(cpu.bias());
+        let factor = self.to.per_step(staged.from.scale);
+        let terms = &mut local.terms;
+        for (slot, panel) in own.chunks_exact(stride).enumerate() {
+            let (sums, scales) = Layout::sums_and_scales(panel);
+            let offsets = &mut terms.offsets.as_chunks_mut().0[slot];
+            let factors = &mut terms.factors.as_chunks_mut().0[slot];
+            lanes::weight_terms(cpu, sums, scales, zero, factor, offsets, factors);
+        }
+
+        let mut panels = BytePanels {
+            lines: &own[header..],
+            stride,
+            count,
+            depth,
+            streamed: rows.len() == 1,
+        };
+        if panels.streamed {
+            // The kernels prefetch only ahead of lines, which leaves a gap for each header.
+            for panel in following.chunks_exact(stride).take(count) {
+                prefetch(&panel[..header]);
+            }
+        }
+        if let Packing::Nibbles { block: size } = packing {
+            let nibbles = own
+                .chunks_exact(stride)
+                .map(|panel| self.layout.nibbles(panel, size));
+            if panels.streamed {
+                let sums = &mut local.product.high[0];
+                for (slot, panel) in nibbles.enumerate() {
+                    let gap = weights
+                        .get(slot * stride + PREFETCH_DISTANCE..)
+                        .unwrap_or(&[]);
+                    prefetch(&gap[..header.min(gap.len())]);
+                    cpu.dot_nibbles(codes, panel, sums, slot);
+                }
+                return lanes::finish(cpu, sums, terms, 0.0, self.to, block.row(rows.start));
+            }
+            let expanded = local.panels[0].get_mut(count * depth * PANEL);
+            for (panel, bytes) in nibbles.zip(expanded.chunks_exact_mut(depth * PANEL)) {
+                cpu.expand(panel, bytes);
+            }
+            (panels.lines, panels.stride) = (expanded, depth * PANEL);
+        }
+
+        // The next block's weights arrive from memory, a part with each tile, while this one runs.
+        let following = &following[..if panels.streamed {
+            0
+        } else {
+            following.len().min(own.len())
+        }];
+        let part = following.len().div_ceil(rows.len().div_ceil(TILE_ROWS));
+        let mut following = following.chunks(part.max(1).next_multiple_of(LINE));
+        let low_plane = (packing == Packing::Words).then_some(depth * PANEL);
+        for (first, tile) in rows
+            .clone()
+            .step_by(TILE_ROWS)
+            .zip(codes.chunks(TILE_ROWS * depth))
+        {
+            prefetch(following.next().unwrap_or(&[]));
+            local.product.compute(cpu, tile, panels, low_plane);
+            for row in first..rows.end.min(first + TILE_ROWS) {
+                let offset = low_plane.map_or(0.0, |_| staged.offsets[row]);
+                local
+                    .product
+                    .finish(cpu, row - first, terms, offset, self.to, block.row(row));
+            }
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! The instruction sets that have kernels, and the choice between them at run time.
+
+use std::fmt;
+
+/// An instruction set with its own kernels. All of them give the same results.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Isa {
+    /// Portable code, the reference for the others.
+    Scalar,
+    /// x86-64 with AVX2.
+    Avx2,
+    /// x86-64 with AVX-512 F, BW, DQ, VL and VNNI.
+    Avx512Vnni,
+    /// Any 64-bit Arm CPU.
+    Neon,
+    /// Arm with the dot product extension.
+    NeonDot,
+    /// Arm with the dot product and 8-bit matrix extensions.
+    NeonI8mm,
+}
+
+impl Isa {
+    const SLOWEST_FIRST: [Isa; 6] = [
+        Isa::Scalar,
+        Isa::Avx2,
+        Isa::Avx512Vnni,
+        Isa::Neon,
+        Isa::NeonDot,
+        Isa::NeonI8mm,
+    ];
+
+    /// The sets that this CPU has, slowest first.
+    pub fn available() -> impl Iterator<Item = Isa> {
+        Self::SLOWEST_FIRST
+            .into_iter()
+            .filter(|isa| isa.is_available())
+    }
+
+    /// The fastest set that this CPU has.
+    pub fn best() -> Isa {
+        Self::available().last().unwrap_or(Isa::Scalar)
+    }
+
+    fn is_available(self) -> bool {
+        #[cfg(target_arch = "aarch64")]
+        use std::arch::is_aarch64_feature_detected as has;
+        #[cfg(target_arch = "x86_64")]
+        use std::arch::is_x86_feature_detected as has;
+        match self {
+            Isa::Scalar => true,
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx2 => has!("avx2"),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512Vnni => {
+                has!("avx512f")
+                    && has!("avx512bw")
+                    && has!("avx512dq")
+                    && has!("avx512vl")
+                    && has!("avx512vnni")
+            }
+            #[cfg(target_arch = "aarch64")]
+            Isa::Neon => has!("neon"),
+            #[cfg(target_arch = "aarch64")]
+            Isa::NeonDot => has!("dotprod"),
+            #[cfg(target_arch = "aarch64")]
+            Isa::NeonI8mm => has!("dotprod") && has!("i8mm"),
+            _ => false,
+        }
+    }
+}
+
+impl fmt::Display for Isa {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Isa::Scalar => "scalar",
+            Isa::Avx2 => "avx2",
+            Isa::Avx512Vnni => "avx512-vnni",
+            Isa::Neon => "neon",
+            Isa::NeonDot => "neon-dot",
+            Isa::NeonI8mm => "neon-i8mm",
+        })
+    }
+}
+
+/// Proof that this CPU has an instruction set: what makes calling its kernels safe.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Cpu(Isa);
+
+impl Cpu {
+    pub fn new(isa: Isa) -> Option<Cpu> {
+        isa.is_available().then_some(Cpu(isa))
+    }
+
+    pub fn isa(self) -> Isa {
+        self.0
+    }
+
+    /// Every set that this CPU has, the scalar reference first.
+    #[cfg(test)]
+    pub fn all() -> impl Iterator<Item = Cpu> {
+        Isa::available().map(Cpu)
+    }
+}
+
+/// Compiles a plain loop once for each vector width, and adds a leading [`Cpu`] argument that
+/// picks the copy. Rust neither reorders nor fuses float operations, so the copies agree.
+macro_rules! vectorized {
+    (
+        $(#[$meta:meta])*
+        $vis:vis fn $name:ident $(<$($ty:ident: $bound:path),+>)?
+            ($($arg:ident: $arg_ty:ty),* $(,)?) $(-> $ret:ty)? $body:block
+    ) => {
+        $(#[$meta])*
+        #[inline]
+        $vis fn $name $(<$($ty: $bound),+>)? (cpu: $crate::simd::Cpu, $($arg: $arg_ty),*) $(-> $ret)? {
+            #[inline(always)]
+            fn body $(<$($ty: $bound),+>)? ($($arg: $arg_ty),*) $(-> $ret)? $body
+
+            #[inline(never)]
+            fn baseline $(<$($ty: $bound),+>)? ($($arg: $arg_ty),*) $(-> $ret)? {
+                body($($arg),*)
+            }
+
+            #[cfg(target_arch = "x86_64")]
+            #[target_feature(enable = "avx2")]
+            fn avx2 $(<$($ty: $bound),+>)? ($($arg: $arg_ty),*) $(-> $ret)? {
+                body($($arg),*)
+            }
+
+            #[cfg(target_arch = "x86_64")]
+            #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")]
+            fn avx512 $(<$($ty: $bound),+>)? ($($arg: $arg_ty),*) $(-> $ret)? {
+                body($($arg),*)
+            }
+
+            match cpu.isa() {
+                #[cfg(target_arch = "x86_64")]
+                // SAFETY: a `Cpu` names only an instruction set that was detected.
+                $crate::Isa::Avx2 => unsafe { avx2($($arg),*) },
+                #[cfg(target_arch = "x86_64")]
+                // SAFETY: as above.
+                $crate::Isa::Avx512Vnni => unsafe { avx512($($arg),*) },
+                _ => baseline($($arg),*),
+            }
+        }
+    };
+}
+pub(super) use vectorized;

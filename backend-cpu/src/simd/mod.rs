@@ -1,0 +1,21 @@
+//! The inner loops, in one version for each instruction set.
+
+#![allow(unsafe_code)]
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
+pub mod dot;
+mod interleave;
+mod isa;
+pub mod lanes;
+#[cfg(target_arch = "aarch64")]
+mod neon;
+mod scalar;
+#[cfg(test)]
+mod tests;
+
+pub use interleave::Strided;
+pub(crate) use isa::Cpu;
+pub use isa::Isa;

@@ -1,0 +1,315 @@
+//! NEON in three strengths: widening multiplies, `sdot` and `smmla`.
+//!
+//! The last two have no stable intrinsics, so they are written as `asm!`.
+
+use std::arch::aarch64::*;
+use std::arch::asm;
+
+use bytemuck::cast;
+
+use super::dot::{
+    BytePanels, DEPTH_STEP, LINE, NibblePanel, PANEL, PREFETCH_DISTANCE, Tile, WIDE_RUN,
+    prefetch_line,
+};
+
+/// A register holds a quarter of a line: four columns.
+const QUARTERS: usize = 4;
+
+type Lanes = [i32; PANEL];
+type Accumulator = [int32x4_t; 2];
+
+/// One way to multiply eight staged codes with four columns.
+trait Multiply {
+    /// Steps that an accumulator can take without overflowing.
+    const RUN: usize;
+
+    /// # Safety
+    /// The CPU has the instructions.
+    unsafe fn step(sums: &mut Accumulator, codes: int8x16_t, values: [int8x16_t; 2]);
+
+    /// The low and high parts of the four columns' sums.
+    ///
+    /// # Safety
+    /// The CPU has NEON.
+    unsafe fn split(sums: Accumulator) -> [int32x4_t; 2];
+}
+
+/// Whole codes times values widened to 16 bits. Each column has two neighbouring lanes.
+struct Plain;
+
+impl Multiply for Plain {
+    const RUN: usize = WIDE_RUN;
+
+    #[inline]
+    #[target_feature(enable = "neon")]
+    unsafe fn step(sums: &mut Accumulator, codes: int8x16_t, values: [int8x16_t; 2]) {
+        let mut add = |values: int16x8_t, pair: int32x4_t| {
+            let pair = vreinterpretq_s16_s32(pair);
+            sums[0] = vmlal_s16(sums[0], vget_low_s16(values), vget_low_s16(pair));
+            sums[1] = vmlal_high_s16(sums[1], values, pair);
+        };
+        let even = |v| vshrq_n_s16::<8>(vshlq_n_s16::<8>(vreinterpretq_s16_s8(v)));
+        let odd = |v| vshrq_n_s16::<8>(vreinterpretq_s16_s8(v));
+        let pairs = vreinterpretq_s32_s8(codes);
+        add(even(values[0]), vdupq_laneq_s32::<0>(pairs));
+        add(odd(values[0]), vdupq_laneq_s32::<1>(pairs));
+        add(even(values[1]), vdupq_laneq_s32::<2>(pairs));
+        add(odd(values[1]), vdupq_laneq_s32::<3>(pairs));
+    }
+
+    #[inline]
+    #[target_feature(enable = "neon")]
+    unsafe fn split(sums: Accumulator) -> [int32x4_t; 2] {
+        let sums = vpaddq_s32(sums[0], sums[1]);
+        [vandq_s32(sums, vdupq_n_s32(0xff)), vshrq_n_s32::<8>(sums)]
+    }
+}
+
+/// Each byte plane has its own register.
+struct Sdot;
+
+impl Multiply for Sdot {
+    const RUN: usize = usize::MAX;
+
+    #[inline]
+    #[target_feature(enable = "dotprod")]
+    unsafe fn step(sums: &mut Accumulator, codes: int8x16_t, values: [int8x16_t; 2]) {
+        // SAFETY: the instructions touch only the registers named.
+        unsafe {
+            asm!(
+                "sdot {low:v}.4s, {first:v}.16b, {codes:v}.4b[0]",
+                "sdot {high:v}.4s, {first:v}.16b, {codes:v}.4b[2]",
+                "sdot {low:v}.4s, {second:v}.16b, {codes:v}.4b[1]",
+                "sdot {high:v}.4s, {second:v}.16b, {codes:v}.4b[3]",
+                low = inout(vreg) sums[0],
+                high = inout(vreg) sums[1],
+                first = in(vreg) values[0],
+                second = in(vreg) values[1],
+                codes = in(vreg) codes,
+                options(pure, nomem, nostack, preserves_flags),
+            );
+        }
+    }
+
+    #[inline]
+    unsafe fn split(sums: Accumulator) -> [int32x4_t; 2] {
+        sums
+    }
+}
+
+/// The two byte planes are the rows of a 2 by 8 matrix, and meet two columns at a time.
+struct Smmla;
+
+impl Multiply for Smmla {
+    const RUN: usize = usize::MAX;
+
+    #[inline]
+    #[target_feature(enable = "i8mm")]
+    unsafe fn step(sums: &mut Accumulator, codes: int8x16_t, values: [int8x16_t; 2]) {
+        let first = vreinterpretq_s32_s8(values[0]);
+        let second = vreinterpretq_s32_s8(values[1]);
+        // SAFETY: the instructions touch only the registers named.
+        unsafe {
+            asm!(
+                "smmla {left_sums:v}.4s, {codes:v}.16b, {left:v}.16b",
+                "smmla {right_sums:v}.4s, {codes:v}.16b, {right:v}.16b",
+                left_sums = inout(vreg) sums[0],
+                right_sums = inout(vreg) sums[1],
+                left = in(vreg) vzip1q_s32(first, second),
+                right = in(vreg) vzip2q_s32(first, second),
+                codes = in(vreg) codes,
+                options(pure, nomem, nostack, preserves_flags),
+            );
+        }
+    }
+
+    #[inline]
+    #[target_feature(enable = "neon")]
+    unsafe fn split([left, right]: Accumulator) -> [int32x4_t; 2] {
+        [
+            vcombine_s32(vget_low_s32(left), vget_low_s32(right)),
+            vcombine_s32(vget_high_s32(left), vget_high_s32(right)),
+        ]
+    }
+}
+
+/// Adds a panel's accumulators to its sums.
+///
+/// # Safety
+/// The CPU has NEON.
+#[inline(always)]
+unsafe fn flush<M: Multiply>(sums: [Accumulator; QUARTERS], low: &mut Lanes, high: &mut Lanes) {
+    let (low, high) = (low.as_chunks_mut::<4>().0, high.as_chunks_mut::<4>().0);
+    for quarter in 0..QUARTERS {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let parts = M::split(sums[quarter]);
+            low[quarter] = cast(vaddq_s32(cast(low[quarter]), parts[0]));
+            high[quarter] = cast(vaddq_s32(cast(high[quarter]), parts[1]));
+        }
+    }
+}
+
+/// # Safety
+/// The CPU has `M`'s instructions, `rows` holds `R` rows, and `panels` passed the checks of
+/// `Cpu::dot_bytes`.
+#[inline(always)]
+#[allow(clippy::needless_range_loop)] // Constant indices keep the sums in registers.
+unsafe fn dot_bytes<M: Multiply, const R: usize>(
+    rows: &[u16],
+    panels: BytePanels,
+    tile: &mut Tile,
+) {
+    for panel in 0..panels.count {
+        let lines = &panels.lines[panel * panels.stride..][..panels.depth * PANEL];
+        let mut codes = rows.as_ptr();
+        for sums in &mut tile[..R] {
+            sums.low.as_chunks_mut().0[panel] = [0; PANEL];
+            sums.high.as_chunks_mut().0[panel] = [0; PANEL];
+        }
+        for run in lines.as_chunks::<{ 2 * LINE }>().0.chunks(M::RUN) {
+            let mut sums: [[Accumulator; QUARTERS]; R] = [cast([0_i32; 2 * PANEL]); R];
+            for pair in run {
+                if R == 1 && panels.streamed {
+                    prefetch_line(pair.as_ptr().wrapping_add(PREFETCH_DISTANCE));
+                    prefetch_line(pair.as_ptr().wrapping_add(PREFETCH_DISTANCE + LINE));
+                }
+                let values = pair.as_chunks::<16>().0;
+                for quarter in 0..QUARTERS {
+                    let values = [cast(values[quarter]), cast(values[QUARTERS + quarter])];
+                    for r in 0..R {
+                        // SAFETY: each of the `R` rows has eight codes for each pair of lines.
+                        unsafe {
+                            let codes = vld1q_s8(codes.add(r * panels.depth).cast());
+                            M::step(&mut sums[r][quarter], codes, values);
+                        }
+                    }
+                }
+                codes = codes.wrapping_add(DEPTH_STEP);
+            }
+            for r in 0..R {
+                let low = &mut tile[r].low.as_chunks_mut().0[panel];
+                let high = &mut tile[r].high.as_chunks_mut().0[panel];
+                // SAFETY: the caller's promise.
+                unsafe { flush::<M>(sums[r], low, high) };
+            }
+        }
+    }
+}
+
+/// A block's multipliers, each repeated for its column's four bytes.
+#[inline]
+#[target_feature(enable = "neon")]
+fn spread(multipliers: &[u8; PANEL]) -> [int8x16_t; QUARTERS] {
+    let all: int8x16_t = cast(*multipliers);
+    let (left, right) = (vzip1q_s8(all, all), vzip2q_s8(all, all));
+    [
+        vzip1q_s8(left, left),
+        vzip2q_s8(left, left),
+        vzip1q_s8(right, right),
+        vzip2q_s8(right, right),
+    ]
+}
+
+#[inline]
+#[target_feature(enable = "neon")]
+fn expand_quarter(bytes: [u8; 16], multipliers: int8x16_t) -> [int8x16_t; 2] {
+    let scale = |nibbles| {
+        vmulq_s8(
+            vsubq_s8(vreinterpretq_s8_u8(nibbles), vdupq_n_s8(8)),
+            multipliers,
+        )
+    };
+    let bytes = cast(bytes);
+    [
+        scale(vandq_u8(bytes, vdupq_n_u8(0xf))),
+        scale(vshrq_n_u8::<4>(bytes)),
+    ]
+}
+
+/// # Safety
+/// The CPU has `M`'s instructions, and `row` has eight codes for each line of `panel`.
+#[inline(always)]
+unsafe fn dot_nibbles<M: Multiply>(
+    row: &[u16],
+    panel: NibblePanel,
+    low: &mut Lanes,
+    high: &mut Lanes,
+) {
+    let zero: [Accumulator; QUARTERS] = cast([0_i32; 2 * PANEL]);
+    let (mut sums, mut steps) = (zero, 0);
+    let mut codes = row.as_ptr();
+    (*low, *high) = ([0; PANEL], [0; PANEL]);
+    // SAFETY: the caller's promise.
+    unsafe {
+        for (multipliers, lines) in panel.blocks() {
+            let multipliers = spread(multipliers);
+            for line in lines {
+                prefetch_line(line.as_ptr().wrapping_add(PREFETCH_DISTANCE));
+                let staged = vld1q_s8(codes.cast());
+                for quarter in 0..QUARTERS {
+                    let values = expand_quarter(line.as_chunks().0[quarter], multipliers[quarter]);
+                    M::step(&mut sums[quarter], staged, values);
+                }
+                codes = codes.add(DEPTH_STEP);
+                steps += 1;
+                if M::RUN != usize::MAX && steps == M::RUN {
+                    flush::<M>(sums, low, high);
+                    (sums, steps) = (zero, 0);
+                }
+            }
+        }
+        flush::<M>(sums, low, high);
+    }
+}
+
+/// Gives a generic kernel an entry point in which its instructions may be inlined.
+macro_rules! entry {
+    ($name:ident, $feature:literal, bytes, $multiply:ty) => {
+        /// # Safety
+        /// As for [`dot_bytes`].
+        #[target_feature(enable = $feature)]
+        pub unsafe fn $name<const R: usize>(rows: &[u16], panels: BytePanels, tile: &mut Tile) {
+            // SAFETY: the caller's promise.
+            unsafe { dot_bytes::<$multiply, R>(rows, panels, tile) }
+        }
+    };
+    ($name:ident, $feature:literal, nibbles, $multiply:ty) => {
+        /// # Safety
+        /// As for [`dot_nibbles`].
+        #[target_feature(enable = $feature)]
+        pub unsafe fn $name(row: &[u16], panel: NibblePanel, low: &mut Lanes, high: &mut Lanes) {
+            // SAFETY: the caller's promise.
+            unsafe { dot_nibbles::<$multiply>(row, panel, low, high) }
+        }
+    };
+}
+
+entry!(dot_bytes_plain, "neon", bytes, Plain);
+entry!(dot_bytes_sdot, "dotprod", bytes, Sdot);
+entry!(dot_bytes_smmla, "i8mm", bytes, Smmla);
+entry!(dot_nibbles_plain, "neon", nibbles, Plain);
+entry!(dot_nibbles_sdot, "dotprod", nibbles, Sdot);
+
+#[target_feature(enable = "neon")]
+pub fn stage(steps: &mut [[u16; DEPTH_STEP]], order: &[u8; 16], bias: u16) {
+    for step in steps {
+        let codes = vreinterpretq_u8_u16(veorq_u16(cast(*step), vdupq_n_u16(bias)));
+        *step = cast(vqtbl1q_u8(codes, cast(*order)));
+    }
+}
+
+#[target_feature(enable = "neon")]
+pub fn expand(panel: NibblePanel, pairs: &mut [[[u8; LINE]; 2]]) {
+    let mut pairs = pairs.iter_mut();
+    for (multipliers, lines) in panel.blocks() {
+        let multipliers = spread(multipliers);
+        for (line, [first, second]) in lines.iter().zip(&mut pairs) {
+            for (quarter, multipliers) in multipliers.into_iter().enumerate() {
+                let values = expand_quarter(line.as_chunks().0[quarter], multipliers);
+                first.as_chunks_mut::<16>().0[quarter] = cast(values[0]);
+                second.as_chunks_mut::<16>().0[quarter] = cast(values[1]);
+            }
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! Fetches files from the Hugging Face hub into the cache that its Python client uses.
+
+mod cache;
+mod client;
+mod download;
+mod error;
+mod repo;
+mod settings;
+
+pub use error::Error;
+pub use repo::{Repo, RepoId};
+pub use settings::Hub;
+
+/// Hears of a download: the file's name, the bytes done, and the bytes in all.
+pub type Progress<'a> = &'a dyn Fn(&str, u64, u64);

@@ -1,0 +1,85 @@
+//! `inspect` and `doctor`.
+
+use std::fmt::Write;
+use std::path::PathBuf;
+
+use clap::Args;
+use ptero_backend_qnn::Soc;
+use serde_json::json;
+
+use super::{Failure, console, supervisor};
+use crate::DoctorOptions;
+
+/// The arguments of `inspect`.
+#[derive(Args, Clone, Debug)]
+pub struct Inspect {
+    /// A .pte file
+    file: PathBuf,
+    /// Print one JSON object, with the metadata methods too
+    #[arg(long)]
+    json: bool,
+}
+
+impl Inspect {
+    pub(super) fn run(self) -> Result<(), Failure> {
+        supervisor::step(format!("reading {}", self.file.display()));
+        let inspection = crate::inspect(&self.file)?;
+        if self.json {
+            console::print_json(&inspection)
+        } else {
+            console::print(inspection)
+        }
+    }
+}
+
+/// The arguments of `doctor`.
+#[derive(Args, Clone, Debug)]
+pub struct Doctor {
+    /// A .pte file; without one, only the chip and the libraries are checked
+    file: Option<PathBuf>,
+    /// Ask about a device with this chip, not about this machine
+    #[arg(long, value_name = "NAME")]
+    soc: Option<String>,
+    /// Qualcomm's SDK, or a folder with its libraries
+    #[arg(long, value_name = "DIR")]
+    qnn_sdk: Option<PathBuf>,
+    /// A tokenizer file to check against the model
+    #[arg(long, value_name = "FILE", requires = "file")]
+    tokenizer: Option<PathBuf>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+impl Doctor {
+    pub(super) fn run(self) -> Result<(), Failure> {
+        let soc = self.soc.as_deref().map(Soc::named).transpose();
+        let options = DoctorOptions {
+            soc: soc.map_err(Failure::usage)?,
+            qnn_sdk: self.qnn_sdk,
+            tokenizer: self.tokenizer,
+        };
+        supervisor::step("checking the file and the libraries");
+        let diagnosis = crate::doctor(self.file.as_deref(), &options);
+        let ok = diagnosis.is_ok();
+        let printed = if self.json {
+            let (findings, passed) = (&diagnosis.findings, &diagnosis.passed);
+            console::print_json(&json!({"ok": ok, "findings": findings, "passed": passed}))
+        } else {
+            let mut text = String::new();
+            for fact in &diagnosis.passed {
+                let _ = writeln!(text, "ok       {fact}");
+            }
+            for finding in &diagnosis.findings {
+                let (severity, cause, mend) = (finding.severity, &finding.cause, &finding.mend);
+                let _ = writeln!(text, "{severity:<9}{cause}\n         mend: {mend}");
+            }
+            console::print(text)
+        };
+        // The verdict stands even if the reader has left.
+        match printed {
+            Ok(()) | Err(Failure::Quiet(_)) if !ok => Err(Failure::Quiet(1)),
+            printed => printed,
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! Whether a file, a chip and Qualcomm's libraries go together.
+
+mod finding;
+mod npu;
+
+use std::path::{Path, PathBuf};
+
+use ptero_backend_qnn::Soc;
+use ptero_runtime::schema::Checksums;
+use ptero_runtime::{MethodMeta, Program};
+
+use crate::decoder::Contract;
+use crate::inspect::{self, Size};
+use crate::model::{self, BACKEND_IDS};
+use crate::{Error, Manifest};
+pub use finding::{Diagnosis, Finding, Severity};
+use npu::Target;
+
+/// What [`doctor`] checks a file against. The default is this machine.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct DoctorOptions {
+    /// The chip of a device that is not this machine.
+    pub soc: Option<Soc>,
+    /// Where Qualcomm's libraries are, if not in the usual places.
+    pub qnn_sdk: Option<PathBuf>,
+    /// A tokenizer file to check in place of the file's own.
+    pub tokenizer: Option<PathBuf>,
+}
+
+/// Checks whether `file` can run, or without one whether the NPU's libraries are in order.
+///
+/// This reads the whole file to verify its checksums. It loads none of QNN's libraries.
+/// [`Model::load`](crate::Model::load) makes the same checks, but for the checksums.
+pub fn doctor(file: Option<&Path>, options: &DoctorOptions) -> Diagnosis {
+    let mut diagnosis = Diagnosis::default();
+    let target = options.soc.map_or(Target::Here, Target::Remote);
+    let sdk = options.qnn_sdk.as_deref();
+    let program = match file.map(inspect::open) {
+        Some(Ok(program)) => program,
+        Some(Err(error)) => {
+            diagnosis.report_error(Severity::Error, "file", error);
+            return diagnosis;
+        }
+        None => {
+            npu::check(&mut diagnosis, &[], target, sdk);
+            return diagnosis;
+        }
+    };
+    check_checksums(&mut diagnosis, &program);
+    if let Err(error) = Manifest::of(&program) {
+        diagnosis.report_error(Severity::Error, "manifest", error);
+    }
+    check_program(&mut diagnosis, &program, target, sdk);
+    match Contract::detect(&program) {
+        Ok(contract) => check_tokenizer(&mut diagnosis, &program, &contract, options),
+        // The runtime crate can still run it.
+        Err(error) => diagnosis.report_error(Severity::Warning, "contract", error),
+    }
+    diagnosis
+}
+
+/// The checks that come before every load, but for those that loading makes by itself.
+pub(crate) fn before_load(program: &Program, qnn_sdk: Option<&Path>) -> Diagnosis {
+    let mut diagnosis = Diagnosis::default();
+    check_program(&mut diagnosis, program, Target::Loading, qnn_sdk);
+    diagnosis
+}
+
+fn check_program(diagnosis: &mut Diagnosis, program: &Program, target: Target, sdk: Option<&Path>) {
+    let mut planned_bytes = 0u64;
+    let computing = program.methods().iter().filter(|plan| !plan.is_metadata());
+    for meta in computing.filter_map(|plan| MethodMeta::new(program, &plan.name).ok()) {
+        planned_bytes = planned_bytes.saturating_add(meta.planned_bytes);
+        for backend in meta.backends {
+            if !BACKEND_IDS.contains(&backend.as_str()) {
+                let method = meta.name.clone();
+                let error = ptero_runtime::Error::MissingBackend { method, backend };
+                diagnosis.report_error(Severity::Error, "backend", error);
+            }
+        }
+        if !meta.unknown_operators.is_empty() {
+            let error = ptero_runtime::Error::UnknownOperators {
+                method: meta.name,
+                operators: meta.unknown_operators,
+            };
+            diagnosis.report_error(Severity::Error, "operators", error);
+        }
+    }
+    let mut binaries = Vec::new();
+    for delegate in inspect::delegates(program) {
+        match inspect::describe_qnn(program, delegate) {
+            Some(Ok(description)) => binaries.push(description),
+            Some(Err(error)) => diagnosis.report_error(Severity::Error, "delegate", error),
+            None => {}
+        }
+    }
+    if !binaries.is_empty() {
+        npu::check(diagnosis, &binaries, target, sdk);
+    } else if diagnosis.is_ok() {
+        diagnosis.pass("the file runs on any CPU, and needs none of Qualcomm's libraries".into());
+    }
+    let io_bytes = Contract::detect(program).map_or(0, |contract| contract.io_bytes());
+    let available = match target {
+        Target::Remote(_) => None,
+        _ => std::fs::read_to_string("/proc/meminfo").ok(),
+    };
+    check_memory(
+        diagnosis,
+        inspect::delegate_bytes(program),
+        io_bytes.saturating_add(planned_bytes),
+        available.as_deref().and_then(available_memory),
+    );
+}
+
+fn check_checksums(diagnosis: &mut Diagnosis, program: &Program) {
+    match program.verify_checksums() {
+        Checksums::Good => diagnosis.pass("the file matches its checksums".into()),
+        Checksums::Absent => diagnosis.report(
+            Severity::Note,
+            "checksums",
+            "the file has no checksums, so damage to its weights cannot be seen",
+            "compare its hash with the one that its publisher gives",
+        ),
+        Checksums::Damaged(parts) => {
+            let parts: Vec<_> = parts.iter().take(4).map(ToString::to_string).collect();
+            diagnosis.report(
+                Severity::Error,
+                "checksums",
+                format!("the file is damaged in {}", parts.join(" and ")),
+                "download or copy it again",
+            );
+        }
+    }
+}
+
+fn check_tokenizer(
+    diagnosis: &mut Diagnosis,
+    program: &Program,
+    contract: &Contract,
+    options: &DoctorOptions,
+) {
+    match model::load_tokenizer(program, options.tokenizer.as_deref(), contract.vocab) {
+        Ok(Some(_)) => diagnosis.pass(format!(
+            "the tokenizer fits the vocabulary of {}",
+            contract.vocab
+        )),
+        Ok(None) => diagnosis.report_error(Severity::Note, "tokenizer", Error::NoTokenizer),
+        Err(error) => diagnosis.report_error(Severity::Error, "tokenizer", error),
+    }
+    let manifest = Manifest::of(program).ok().flatten();
+    let template = manifest.and_then(|manifest| manifest.chat_template);
+    if let Some(Err(error)) = template.map(ptero_tokenizer::ChatTemplate::new) {
+        diagnosis.report_error(Severity::Error, "template", error);
+    }
+}
+
+/// Linux's estimate of the memory to be had, swap included.
+fn available_memory(meminfo: &str) -> Option<u64> {
+    let field = |name: &str| {
+        let value = meminfo.lines().find_map(|line| line.strip_prefix(name))?;
+        value.split_whitespace().next()?.parse::<u64>().ok()
+    };
+    Some((field("MemAvailable:")? + field("SwapFree:").unwrap_or(0)) * 1024)
+}
+
+/// Mapped weights can be paged in and out, and Android frees memory on demand, so a shortage is
+/// certain only when the working memory alone does not fit.
+fn check_memory(diagnosis: &mut Diagnosis, weights: u64, working: u64, available: Option<u64>) {
+    let needed = weights.saturating_add(working);
+    let need = format!("the model needs about {} of memory", Size(needed));
+    let Some(available) = available else {
+        return diagnosis.pass(need);
+    };
+    let fact = format!("{need}, and {} is free", Size(available));
+    let mend = "close other programs, or export with a shorter --context or a 4-bit recipe";
+    if working > available {
+        diagnosis.report(Severity::Error, "memory", fact, mend);
+    } else if needed > available {
+        diagnosis.report(Severity::Warning, "memory", fact, mend);
+    } else {
+        diagnosis.pass(fact);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shortage_of_memory_is_an_error_only_when_it_is_certain() {
+        let available = available_memory("MemFree: 1 kB\nMemAvailable:  3 kB\nSwapFree: 1 kB\n");
+        assert_eq!(available, Some(4096));
+        let severity = |weights, working| {
+            let mut diagnosis = Diagnosis::default();
+            check_memory(&mut diagnosis, weights, working, available);
+            diagnosis.findings.first().map(|finding| finding.severity)
+        };
+        assert_eq!(severity(4000, 96), None);
+        assert_eq!(severity(4000, 97), Some(Severity::Warning));
+        assert_eq!(severity(0, 4097), Some(Severity::Error));
+    }
+}

@@ -1,0 +1,145 @@
+//! The checks of QNN binaries against a chip and against Qualcomm's libraries.
+
+use std::path::Path;
+
+use ptero_backend_qnn::{Description, Error, Sdk, SdkVersion, Soc};
+
+use super::{Diagnosis, Severity};
+use crate::BackendKind;
+use crate::inspect::Size;
+
+/// The machine that a file is checked for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Target {
+    Here,
+    /// This machine, just before the libraries are loaded. They have the last word on whether the
+    /// NPU opens, and the backend explains a refusal.
+    Loading,
+    Remote(Soc),
+}
+
+pub(super) fn check(
+    diagnosis: &mut Diagnosis,
+    binaries: &[Description],
+    target: Target,
+    sdk: Option<&Path>,
+) {
+    let remote = matches!(target, Target::Remote(_));
+    let emulated = !remote && BackendKind::QNN_HERE == BackendKind::Emulator;
+    let chip = match target {
+        Target::Remote(chip) => Some(chip),
+        _ if emulated => None,
+        _ => Soc::detect(),
+    };
+    if let Some(chip) = chip {
+        check_chip(diagnosis, binaries, chip);
+    } else if emulated {
+        diagnosis.pass("this is an x86 machine, so QNN runs on Qualcomm's emulator".into());
+        if binaries.iter().any(|binary| binary.spec.weight_sharing) && target == Target::Here {
+            diagnosis.report_error(Severity::Error, "emulator", Error::SharedWeightsOnEmulator);
+        }
+    } else {
+        let cause = "this machine's chip is no Snapdragon that ptero knows";
+        diagnosis.report(Severity::Note, "chip", cause, "name it with doctor --soc");
+    }
+    if binaries.iter().any(|binary| binary.spec.operator_packages) {
+        let error = Error::UnsupportedFile("custom QNN operator packages");
+        diagnosis.report_error(Severity::Error, "delegate", error);
+    }
+
+    let compiler = binaries.iter().filter_map(|it| it.sdk_version).max();
+    if let Target::Remote(chip) = target {
+        note_device_libraries(diagnosis, chip, compiler);
+    }
+    // The libraries on another device need not be the ones here, unless the user says so.
+    if remote && sdk.is_none() {
+        return;
+    }
+    let sdk = match Sdk::find(sdk) {
+        Ok(sdk) => sdk,
+        Err(error) => return diagnosis.report_error(Severity::Error, "libraries", error),
+    };
+    check_version(diagnosis, &sdk, compiler);
+    let chip = chip.or(binaries.first().map(|binary| binary.spec.soc));
+    if target == Target::Here && !emulated {
+        let Some(chip) = chip else {
+            let cause = "without a chip or a file, the Stub and Skel cannot be checked";
+            return diagnosis.report(Severity::Warning, "libraries", cause, "name a .pte file");
+        };
+        for obstacle in sdk.obstacles(chip.arch) {
+            diagnosis.report(Severity::Error, "libraries", obstacle.cause, obstacle.mend);
+        }
+    }
+}
+
+fn check_chip(diagnosis: &mut Diagnosis, binaries: &[Description], device: Soc) {
+    let (arch, vtcm) = (device.arch, device.vtcm_mb);
+    diagnosis.pass(format!("{device} has a {arch} NPU with {vtcm} MB of VTCM"));
+    for binary in binaries {
+        let (file, size) = (binary.spec.soc, Size(binary.binary_bytes));
+        match file.runs_on(&device) {
+            Ok(()) => diagnosis.pass(format!("code for {file} runs on {device}")),
+            Err(mismatch) => diagnosis.report(
+                Severity::Error,
+                "chip",
+                format!("the file was compiled for {file} and not for {device}: {mismatch}"),
+                format!("export it again with --soc {device}"),
+            ),
+        }
+        let shard = "export it again with more --shards";
+        if binary.binary_bytes > device.max_graph_bytes() {
+            let most = Size(device.max_graph_bytes());
+            let cause = format!("a context binary has {size}, and {device} loads at most {most}");
+            diagnosis.report(Severity::Error, "size", cause, shard);
+        } else if binary.binary_bytes > Soc::RISKY_MAPPING_BYTES {
+            let cause = format!("a context binary has {size}, which some devices fail to map");
+            let mend = format!("if loading fails with error 1002, {shard}");
+            diagnosis.report(Severity::Note, "size", cause, mend);
+        }
+    }
+    let sizes = binaries.iter().map(|binary| binary.binary_bytes);
+    let total = sizes.fold(0, u64::saturating_add);
+    if total > Soc::MAX_SESSION_BYTES {
+        let (total, most) = (Size(total), Size(Soc::MAX_SESSION_BYTES));
+        diagnosis.report(
+            Severity::Warning,
+            "size",
+            format!("the context binaries have {total}, and the NPU maps about {most}"),
+            "use a smaller model, or a 4-bit recipe",
+        );
+    }
+}
+
+fn note_device_libraries(diagnosis: &mut Diagnosis, chip: Soc, compiler: Option<SdkVersion>) {
+    let release = compiler.map(|version| format!(", {version} or later"));
+    let [htp, system, stub, skel] = Sdk::device_library_names(chip.arch);
+    diagnosis.report(
+        Severity::Note,
+        "libraries",
+        format!(
+            "the device needs {htp}, {system}, {stub} and {skel} from one QNN release{}",
+            release.unwrap_or_default()
+        ),
+        "`ptero deploy` copies them, and `ptero-run doctor` on the device checks them",
+    );
+}
+
+fn check_version(diagnosis: &mut Diagnosis, sdk: &Sdk, compiler: Option<SdkVersion>) {
+    let folder = sdk.library_dir().display();
+    match (sdk.version(), compiler) {
+        (Some(runtime), Some(file)) if !runtime.loads(file) => {
+            let error = Error::RuntimeTooOld { file, runtime };
+            diagnosis.report_error(Severity::Error, "runtime", error);
+        }
+        (Some(runtime), Some(file)) => diagnosis.pass(format!(
+            "QNN {runtime}, in {folder}, loads a file compiled with {file}"
+        )),
+        (Some(runtime), None) => diagnosis.pass(format!("QNN {runtime} is in {folder}")),
+        (None, _) => diagnosis.report(
+            Severity::Note,
+            "runtime",
+            "the release of Qualcomm's libraries cannot be read from their files",
+            "make sure that they are no older than the SDK that `inspect` shows",
+        ),
+    }
+}

@@ -1,0 +1,250 @@
+//! A model that takes and gives text.
+
+mod backend;
+mod chat;
+mod generate;
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use ptero_backend_qnn::Performance;
+use ptero_runtime::{Profiler, Program};
+use ptero_tokenizer::{ChatConfig, ChatOptions, ChatTemplate, Message, SpecialTokens, Tokenizer};
+
+use crate::decoder::Contract;
+use crate::doctor::{self, Diagnosis, Finding, Severity};
+use crate::{Decoder, Error, Manifest, inspect};
+pub(crate) use backend::BACKEND_IDS;
+pub use backend::BackendKind;
+pub use chat::Chat;
+pub use generate::{Answer, Generation, Stats, Stop, Token};
+
+/// Choices for [`Model::load`]. A file that ptero exported needs none of them.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LoadOptions {
+    /// A tokenizer file, in place of the one in the model's file.
+    pub tokenizer: Option<PathBuf>,
+    /// The chat template for a file that holds none. Without it, a file with no manifest gets the
+    /// template beside its tokenizer, or else the one that its special tokens imply.
+    pub chat_template: Option<ChatConfig>,
+    /// The threads of the CPU backend. The default is all cores.
+    pub threads: Option<NonZeroUsize>,
+    /// Where Qualcomm's libraries are, if not in the usual places.
+    pub qnn_sdk: Option<PathBuf>,
+    /// The NPU's clocks. The default is burst.
+    pub performance: Option<Performance>,
+    /// Whether the cache, inputs and outputs are in memory that the NPU shares. On by default.
+    pub shared_buffers: bool,
+    /// Records the time of every call.
+    pub profiler: Option<Profiler>,
+}
+
+impl Default for LoadOptions {
+    fn default() -> Self {
+        Self {
+            tokenizer: None,
+            chat_template: None,
+            threads: None,
+            qnn_sdk: None,
+            performance: None,
+            shared_buffers: true,
+            profiler: None,
+        }
+    }
+}
+
+/// What a model is to answer or continue.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Prompt<'a> {
+    /// A user's message, laid out by the chat template; a model with none continues the text.
+    /// Special-token text in it stays text.
+    User(&'a str),
+    /// A conversation, laid out by the chat template. Special-token text in it stays text.
+    Messages(&'a [Message]),
+    /// Text to continue, in which special tokens count as such. It gets the model's BOS token
+    /// unless it starts with it.
+    Raw(&'a str),
+    /// Token ids, used as they are. This needs no tokenizer.
+    Ids(&'a [u32]),
+}
+
+/// A language model with its tokenizer, chat template and cache.
+///
+/// For a QNN file, Qualcomm's library runs inside the calling process, and a damaged file can crash
+/// it. [`doctor`](crate::doctor) finds such damage in the files that ptero exported.
+#[derive(Debug)]
+pub struct Model {
+    decoder: Decoder,
+    backend: BackendKind,
+    manifest: Option<Manifest>,
+    tokenizer: Option<Tokenizer>,
+    template: Option<ChatTemplate>,
+    bos_id: Option<u32>,
+    stop_ids: Vec<u32>,
+    findings: Vec<Finding>,
+}
+
+impl Model {
+    /// Loads a `.pte` file with the default options.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::load(path, &LoadOptions::default())
+    }
+
+    /// Checks a `.pte` file against this machine, and loads it on the backend that it was made for.
+    pub fn load(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self, Error> {
+        let path = path.as_ref();
+        let program = inspect::open(path)?;
+        let manifest = Manifest::of(&program)?;
+        let backend = BackendKind::of(&program);
+        let twin = (manifest.as_ref())
+            .and_then(|manifest| Path::new(manifest.twin.as_ref()?).file_name())
+            .filter(|_| backend != BackendKind::Cpu)
+            .map(|name| path.with_file_name(name));
+        let point_to_twin = |cause: Error| match &twin {
+            Some(twin) => Error::TryTwin {
+                cause: Box::new(cause),
+                twin: twin.clone(),
+            },
+            None => cause,
+        };
+
+        let mut diagnosis = doctor::before_load(&program, options.qnn_sdk.as_deref());
+        if !diagnosis.is_ok() {
+            let mut findings = diagnosis.findings;
+            findings.retain(|finding| finding.severity == Severity::Error);
+            return Err(point_to_twin(Error::CannotRun { findings }));
+        }
+        backend.check_options(options, &mut diagnosis);
+        let vocab = Contract::detect(&program)?.vocab;
+        let tokenizer = load_tokenizer(&program, options.tokenizer.as_deref(), vocab)?;
+        let config = match (&manifest, &tokenizer) {
+            (Some(manifest), _) if manifest.chat_template.is_some() => {
+                manifest.chat_template.clone()
+            }
+            (_, Some(tokenizer)) if options.chat_template.is_some() => {
+                (options.chat_template.clone()).filter(|it| suits(it, tokenizer, &mut diagnosis))
+            }
+            (None, Some(tokenizer)) => find_template(tokenizer, options.tokenizer.as_deref())?,
+            _ => None,
+        };
+        // ExecuTorch's `get_bos_id` and `get_eos_id` are 1 and 2 for every model.
+        let bos_id = match &manifest {
+            Some(manifest) => manifest.bos_id,
+            None => tokenizer.as_ref().and_then(Tokenizer::bos_id),
+        };
+        let stop_ids = match (&manifest, &tokenizer) {
+            (Some(manifest), _) if !manifest.stop_ids.is_empty() => manifest.stop_ids.clone(),
+            (_, Some(tokenizer)) => {
+                let end = config.as_ref().and_then(|it| it.eos_token.as_deref());
+                let end = end.and_then(|text| tokenizer.token_to_id(text));
+                tokenizer.stop_ids().into_iter().chain(end).collect()
+            }
+            _ => Vec::new(),
+        };
+        Ok(Self {
+            template: config.map(ChatTemplate::new).transpose()?,
+            decoder: backend::load_decoder(&program, options).map_err(point_to_twin)?,
+            backend,
+            manifest,
+            tokenizer,
+            bos_id,
+            stop_ids,
+            findings: diagnosis.findings,
+        })
+    }
+
+    /// What runs the model.
+    pub fn backend(&self) -> BackendKind {
+        self.backend
+    }
+
+    /// The warnings and notes of the checks before loading.
+    pub fn findings(&self) -> &[Finding] {
+        &self.findings
+    }
+
+    /// The file's description of itself, if ptero exported it.
+    pub fn manifest(&self) -> Option<&Manifest> {
+        self.manifest.as_ref()
+    }
+
+    /// The tokenizer, if the file holds one or one was given.
+    pub fn tokenizer(&self) -> Option<&Tokenizer> {
+        self.tokenizer.as_ref()
+    }
+
+    /// The chat template, if the model has one.
+    pub fn chat_template(&self) -> Option<&ChatTemplate> {
+        self.template.as_ref()
+    }
+
+    /// The model at the level of ids and logits.
+    pub fn decoder(&self) -> &Decoder {
+        &self.decoder
+    }
+
+    /// The same, to feed or to reset.
+    pub fn decoder_mut(&mut self) -> &mut Decoder {
+        &mut self.decoder
+    }
+
+    /// The ids that the model is given for `prompt`.
+    pub fn encode(&self, prompt: Prompt<'_>, options: &ChatOptions) -> Result<Vec<u32>, Error> {
+        let tokenizer = || self.tokenizer.as_ref().ok_or(Error::NoTokenizer);
+        let plain = |text, special| {
+            let mut ids = tokenizer()?.encode(text, special)?;
+            if let Some(bos) = self.bos_id.filter(|bos| ids.first() != Some(bos)) {
+                ids.insert(0, bos);
+            }
+            Ok(ids)
+        };
+        match prompt {
+            Prompt::Ids(ids) => Ok(ids.to_vec()),
+            Prompt::Raw(text) => plain(text, SpecialTokens::Recognize),
+            Prompt::User(text) if self.template.is_none() => plain(text, SpecialTokens::AsText),
+            Prompt::User(text) => self.encode(Prompt::Messages(&[Message::user(text)]), options),
+            Prompt::Messages(messages) => {
+                let tokenizer = tokenizer()?;
+                let template = self.template.as_ref().ok_or(Error::NoChatTemplate)?;
+                Ok(tokenizer.encode_chat(template, messages, options)?)
+            }
+        }
+    }
+}
+
+/// The tokenizer at `path`, else the program's own, checked against the model's vocabulary.
+pub(crate) fn load_tokenizer(
+    program: &Program,
+    path: Option<&Path>,
+    vocab: usize,
+) -> Result<Option<Tokenizer>, Error> {
+    let tokenizer = match (path, program.named_data(Manifest::TOKENIZER_KEY)) {
+        (Some(path), _) => Tokenizer::from_file(path)?,
+        (None, Some(bytes)) => Tokenizer::from_bytes(&bytes)?,
+        (None, None) => return Ok(None),
+    };
+    tokenizer.check_fits(vocab)?;
+    Ok(Some(tokenizer))
+}
+
+fn find_template(tokenizer: &Tokenizer, path: Option<&Path>) -> Result<Option<ChatConfig>, Error> {
+    let path = path.and_then(|path| std::path::absolute(path).ok());
+    let beside = path.as_deref().and_then(Path::parent).map(ChatConfig::from_dir);
+    Ok((beside.transpose()?.flatten()).or_else(|| tokenizer.implied_chat_config()))
+}
+
+/// Another family's template would reach the model as ordinary text.
+fn suits(config: &ChatConfig, tokenizer: &Tokenizer, diagnosis: &mut Diagnosis) -> bool {
+    let missing = (config.eos_token.as_ref()).filter(|end| tokenizer.token_to_id(end).is_none());
+    if let Some(end) = missing {
+        diagnosis.report(
+            Severity::Warning,
+            "template",
+            format!("the chat template is not applied, as the tokenizer has no {end}"),
+            "name the template of this model's family",
+        );
+    }
+    missing.is_none()
+}
