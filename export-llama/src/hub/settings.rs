@@ -50,7 +50,7 @@ impl Hub {
                     .map_or_else(|_| path.clone(), |rest| home.join(rest)),
             )
         };
-        let seconds = |name, default| {
+        let seconds = |name, default: u64| {
             let stated = text(name).and_then(|seconds| seconds.parse().ok());
             Duration::from_secs(stated.unwrap_or(default).clamp(1, MAX_TIMEOUT_SECONDS))
         };

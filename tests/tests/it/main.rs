@@ -1,0 +1,1 @@
+//! End-to-end tests, most of them through the `ptero` and `ptero-run` binaries.
