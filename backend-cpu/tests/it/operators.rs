@@ -1,0 +1,179 @@
+//! Each operator, on random shapes and encodings.
+
+use ptero_exir::{BinaryOp, Element, NodeId, Op, PoolKind, UnaryOp, WeightFormat};
+use rand::Rng;
+use rand::seq::SliceRandom;
+
+use crate::sketch::{Sketch, spanning};
+use crate::twin::check;
+
+fn for_seeds(seeds: u64, build: impl Fn(&mut Sketch) -> Vec<NodeId>) {
+    for seed in 0..seeds {
+        let mut sketch = Sketch::new(seed);
+        let outputs = build(&mut sketch);
+        check(&sketch.finish(&outputs), &format!("seed {seed}"));
+    }
+}
+
+/// Checks one node, whose output has 8 or 16 bits.
+fn for_operator(seeds: u64, build: impl Fn(&mut Sketch) -> (Op, Vec<NodeId>)) {
+    for_seeds(seeds, |s| {
+        let ((op, inputs), bits) = (build(s), s.bits());
+        vec![s.apply(op, &inputs, bits)]
+    });
+}
+
+/// A format for weights whose last axis is `width`.
+fn format(s: &mut Sketch, width: usize) -> WeightFormat {
+    let sizes: Vec<usize> = (2..=width).filter(|&n| width.is_multiple_of(n)).collect();
+    match s.pick(&[0, 0, 4, 8, 16]) {
+        0 if !sizes.is_empty() => WeightFormat::Block {
+            size: s.pick(&sizes),
+        },
+        bits => WeightFormat::PerChannel { bits: bits.max(4) },
+    }
+}
+
+/// One to four axes, and now and then enough elements for several threads.
+fn shape(s: &mut Sketch) -> Vec<usize> {
+    let mut shape: Vec<usize> = (1..s.up_to(4)).map(|_| s.up_to(5)).collect();
+    let most = s.pick(&[3, 70, 70, 3000]);
+    shape.push(s.up_to(most));
+    shape
+}
+
+#[test]
+fn linear() {
+    for_seeds(120, |s| {
+        let (any, rows) = (s.up_to(100), s.up_to(40));
+        let width = s.pick(&[any, 32, 64, 96, 128, 576]);
+        let rows = s.pick(&[1, 1, 2, rows, rows]);
+        let x = s.any_input(&[1, rows, width]);
+        let project = |s: &mut Sketch| {
+            let (channels, format, bits) = (s.up_to(150), format(s, width), s.bits());
+            s.linear(x, channels, format, bits)
+        };
+        (0..s.up_to(4)).map(|_| project(s)).collect()
+    });
+}
+
+#[test]
+fn convolution() {
+    for_operator(40, |s| {
+        let (window, channels) = ([s.up_to(3), s.up_to(3)], s.up_to(16));
+        let image = [s.up_to(2), 2 + s.up_to(9), 2 + s.up_to(9), channels];
+        let weight = [s.up_to(40), window[0], window[1], channels];
+        let op = Op::Conv2d {
+            stride: [s.up_to(3), s.up_to(3)],
+            padding: window.map(|size| s.up_to(size) - 1),
+        };
+        let format = Element::Weight(format(s, channels));
+        (op, vec![s.any_input(&image), s.constant(format, &weight)])
+    });
+}
+
+#[test]
+fn pooling() {
+    for_seeds(20, |s| {
+        let image = [s.up_to(2), 2 + s.up_to(20), 2 + s.up_to(20), s.up_to(40)];
+        let (window, stride) = ([s.up_to(3), s.up_to(3)], [s.up_to(3), s.up_to(3)]);
+        let pool = |kind| Op::Pool {
+            kind,
+            window,
+            stride,
+        };
+        let (x, bits) = (s.any_input(&image), s.bits());
+        let average = s.apply(pool(PoolKind::Average), &[x], bits);
+        vec![average, s.moved(pool(PoolKind::Max), &[x])]
+    });
+}
+
+#[test]
+fn matmul() {
+    for_operator(60, |s| {
+        let (batch, groups, heads) = (s.up_to(2), s.up_to(3), s.up_to(3));
+        let (rows, depth, columns) = (s.up_to(20), s.up_to(90), s.up_to(150));
+        let skip = s.pick(&[0, 0, 1, 2]);
+        let a = s.any_input(&[batch, groups * heads, rows, depth][skip..]);
+        let b = s.any_input(&[batch, groups, depth, columns][skip..]);
+        (Op::MatMul, vec![a, b])
+    });
+}
+
+#[test]
+fn add_subtract_and_multiply_with_broadcasting() {
+    for_operator(90, |s| {
+        let shape = shape(s);
+        let mut operand = || {
+            let skip = s.up_to(shape.len()) - 1;
+            let sizes = shape[s.pick(&[0, skip])..].iter();
+            let sizes: Vec<_> = sizes.map(|&size| s.pick(&[1, size, size])).collect();
+            s.any_input(&sizes)
+        };
+        let inputs = vec![operand(), operand()];
+        let op = s.pick(&[BinaryOp::Add, BinaryOp::Sub, BinaryOp::Mul]);
+        (Op::Binary(op), inputs)
+    });
+}
+
+#[test]
+fn sigmoid_relu_and_softmax() {
+    for_operator(60, |s| {
+        let (shape, bits, range) = (shape(s), s.bits(), s.pick(&[1.0, 10.0, 300.0]));
+        let x = s.input(spanning(bits, -range, 0.7 * range), &shape);
+        let ops = [UnaryOp::Sigmoid, UnaryOp::Relu].map(Op::Unary);
+        let op = ops.get(s.up_to(3) - 1).cloned().unwrap_or(Op::Softmax);
+        (op, vec![x])
+    });
+}
+
+#[test]
+fn rms_norm() {
+    for_operator(30, |s| {
+        let (shape, element) = (shape(s), s.any_codes());
+        let gain = s.constant(element, &shape[shape.len() - 1..]);
+        let epsilon = s.pick(&[1e-6, 0.3]);
+        (Op::RmsNorm { epsilon }, vec![s.any_input(&shape), gain])
+    });
+}
+
+#[test]
+fn conversions_round_and_saturate() {
+    for_seeds(30, |s| {
+        let shape = shape(s);
+        let mut x = s.input(Element::F32, &shape);
+        for element in [s.any_codes(), s.any_codes(), Element::F32] {
+            x = s.apply_as(Op::Convert, &[x], element);
+        }
+        vec![x]
+    });
+}
+
+#[test]
+fn data_movement() {
+    for_seeds(60, |s| {
+        let (mut shape, element) = (shape(s), s.any_codes());
+        let x = s.input(element, &shape);
+        let axis = s.up_to(shape.len()) - 1;
+        let end = s.up_to(shape[axis]);
+        let start = s.rng.random_range(0..=end);
+        let slice = s.moved(Op::Slice { axis, start, end }, &[x]);
+        shape[axis] = s.up_to(4) - 1;
+        let other = s.input(element, &shape);
+        let joined = s.moved(Op::Concat { axis }, &[other, x, slice]);
+        let mut permutation: Vec<usize> = (0..shape.len()).collect();
+        permutation.shuffle(&mut s.rng);
+        let turned = s.transpose(joined, &permutation);
+        let len = s.ty(turned).element_count() as usize;
+        vec![s.reshape(turned, &[len])]
+    });
+}
+
+#[test]
+fn gather() {
+    for_seeds(10, |s| {
+        let (element, table, indices) = (s.any_codes(), [10, s.up_to(70)], [2, s.up_to(9)]);
+        let inputs = [s.constant(element, &table), s.input(Element::I32, &indices)];
+        vec![s.moved(Op::Gather, &inputs)]
+    });
+}
