@@ -50,7 +50,9 @@ pub use error::Error;
 pub use inspect::{DelegateInfo, Inspection, LanguageModelInfo, MethodInfo, QnnInfo, inspect};
 pub use logits::Logits;
 pub use manifest::{Manifest, ManifestError, Quality};
-pub use model::{Answer, BackendKind, Chat, Generation, LoadOptions, Model, Prompt, Stats, Stop, Token};
+pub use model::{
+    Answer, BackendKind, Chat, Generation, LoadOptions, Model, Prompt, Stats, Stop, Token,
+};
 pub use ptero_backend_qnn::{Performance, Soc};
 pub use ptero_runtime::Profiler;
 pub use ptero_tokenizer::{ChatConfig, ChatOptions, Message};

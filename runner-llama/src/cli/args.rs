@@ -88,7 +88,12 @@ pub(super) struct GenerationArgs {
     #[arg(long, value_name = "N")]
     max_new_tokens: Option<usize>,
     /// 0 always takes the best token; more gives more variety
-    #[arg(long, value_name = "T", default_value_t = 0.0, allow_negative_numbers = true)]
+    #[arg(
+        long,
+        value_name = "T",
+        default_value_t = 0.0,
+        allow_negative_numbers = true
+    )]
     temperature: f32,
     /// Draw from the K best tokens only; 0 keeps all
     #[arg(long, value_name = "K")]

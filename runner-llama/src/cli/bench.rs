@@ -95,5 +95,7 @@ fn run_once(model: &mut Model, prompt: usize, new: usize) -> Result<Stats, Failu
     };
     model.decoder_mut().reset();
     let ignore = |_: crate::Token<'_>| ControlFlow::Continue(());
-    Ok(model.generate(Prompt::Ids(&ids), &generation, ignore)?.stats)
+    Ok(model
+        .generate(Prompt::Ids(&ids), &generation, ignore)?
+        .stats)
 }

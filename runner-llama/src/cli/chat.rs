@@ -70,7 +70,10 @@ fn converse(
             }
             message => {
                 let (_interrupt, cancel) = Interrupt::catch();
-                let generation = &Generation { cancel, ..generation.clone() };
+                let generation = &Generation {
+                    cancel,
+                    ..generation.clone()
+                };
                 let mut stream = Stream::new(false);
                 let answer = chat.send(model, message, generation, |token| stream.push(token));
                 stream.finish()?;

@@ -10,7 +10,8 @@ use anstyle::{AnsiColor, Style};
 use super::{Failure, supervisor};
 use crate::{Finding, Severity, Token};
 
-pub(super) fn print(text: impl Display) -> Result<(), Failure> {
+/// Writes to stdout, with no line end added. A closed pipe is a quiet failure of status 0.
+pub fn print(text: impl Display) -> Result<(), Failure> {
     let mut stdout = io::stdout().lock();
     let written = write!(stdout, "{text}").and_then(|()| stdout.flush());
     written.map_err(|error| match error.kind() {
@@ -19,18 +20,25 @@ pub(super) fn print(text: impl Display) -> Result<(), Failure> {
     })
 }
 
-pub(super) fn print_json(value: &impl serde::Serialize) -> Result<(), Failure> {
+/// Writes one line of JSON to stdout.
+pub fn print_json(value: &impl serde::Serialize) -> Result<(), Failure> {
     let json = serde_json::to_string(value).map_err(Failure::failed)?;
     print(format_args!("{json}\n"))
 }
 
 /// A line on stderr, which loses its colours unless they are wanted there.
-pub(super) fn say(line: impl Display) {
+pub fn say(line: impl Display) {
     let _ = writeln!(anstream::stderr().lock(), "{line}");
 }
 
-pub(super) fn note(text: impl Display) {
+/// A line on stderr that starts with `note:`.
+pub fn note(text: impl Display) {
     labelled(Severity::Note, text);
+}
+
+/// A line on stderr that starts with `warning:`.
+pub fn warn(text: impl Display) {
+    labelled(Severity::Warning, text);
 }
 
 pub(super) fn finding(finding: &Finding) {
@@ -90,7 +98,7 @@ impl Stream {
 }
 
 /// Refuses early an output that is a folder or lies in none.
-pub(super) fn check_writable(path: &Path) -> Result<(), Failure> {
+pub fn check_writable(path: &Path) -> Result<(), Failure> {
     let folder = path.parent().filter(|it| !it.as_os_str().is_empty());
     let problem = if path.is_dir() {
         "it is a folder"
@@ -104,7 +112,7 @@ pub(super) fn check_writable(path: &Path) -> Result<(), Failure> {
 }
 
 /// Writes a file whole or not at all.
-pub(super) fn write_file(path: &Path, bytes: &[u8]) -> Result<(), Failure> {
+pub fn write_file(path: &Path, bytes: &[u8]) -> Result<(), Failure> {
     // Renaming would replace a link, or a device such as /dev/null.
     let written = if path.symlink_metadata().is_ok_and(|it| !it.is_file()) {
         std::fs::write(path, bytes)

@@ -19,20 +19,20 @@
 mod args;
 mod bench;
 mod chat;
-mod console;
+pub mod console;
 mod explain;
+mod failure;
 mod profile;
 mod prompt_file;
 mod run;
 pub mod supervisor;
 mod upstream;
 
-use std::fmt::Display;
 use std::process::ExitCode;
 
 use clap::{Args, Subcommand};
 
-use crate::{Error, Severity};
+pub use failure::{Failure, conclude};
 pub use upstream::UpstreamFlags;
 
 /// The commands that run or explain a `.pte` file.
@@ -86,47 +86,9 @@ impl Completions {
     }
 }
 
-/// The end of a `--help`, naming whichever binary is running.
-fn example(arguments: &str) -> String {
+/// The end of a `--help`: `arguments` after the name of whichever binary is running.
+pub fn example(arguments: &str) -> String {
     let invoked = std::path::PathBuf::from(std::env::args_os().next().unwrap_or_default());
     let binary = invoked.file_name().unwrap_or_default().display();
     format!("Example:\n  {binary} {arguments}")
-}
-
-/// Why a command ends early, with its exit status.
-#[derive(Debug)]
-enum Failure {
-    Message(u8, String),
-    /// There is nothing to add, or nobody left to read it.
-    Quiet(u8),
-}
-
-impl Failure {
-    fn failed(message: impl Display) -> Self {
-        Self::Message(1, message.to_string())
-    }
-
-    fn usage(message: impl Display) -> Self {
-        Self::Message(2, message.to_string())
-    }
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        match error {
-            Error::Setting(message) => Self::usage(message),
-            other => Self::failed(other),
-        }
-    }
-}
-
-fn conclude(outcome: Result<(), Failure>) -> ExitCode {
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(Failure::Quiet(status)) => status.into(),
-        Err(Failure::Message(status, message)) => {
-            console::labelled(Severity::Error, message);
-            status.into()
-        }
-    }
 }

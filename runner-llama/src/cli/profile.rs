@@ -61,7 +61,10 @@ fn table(events: &[Event]) -> String {
             };
             let total = time.as_secs_f64() * 1e3;
             let mean = total / f64::from(*calls);
-            let _ = write!(table, "\n{calls:>8} {total:>12.3} {mean:>12.3}  {indent}{name}");
+            let _ = write!(
+                table,
+                "\n{calls:>8} {total:>12.3} {mean:>12.3}  {indent}{name}"
+            );
         }
     }
     table

@@ -18,14 +18,19 @@ pub(super) fn read_bytes(path: &Path) -> Result<Vec<u8>, Failure> {
     };
     match len.map_err(|error| unreadable(path, error))? as u64 {
         0..=MAX_BYTES => Ok(bytes),
-        _ => Err(unreadable(path, "it is over 16 MiB, which no context holds")),
+        _ => Err(unreadable(
+            path,
+            "it is over 16 MiB, which no context holds",
+        )),
     }
 }
 
 /// The text, with Unix line ends and without the one that editors put last.
 pub(super) fn read_text(path: &Path) -> Result<String, Failure> {
     let not_text = || unreadable(path, "it is not UTF-8 or UTF-16 text; save it as UTF-8");
-    let mut text = decode(&read_bytes(path)?).ok_or_else(not_text)?.replace("\r\n", "\n");
+    let mut text = decode(&read_bytes(path)?)
+        .ok_or_else(not_text)?
+        .replace("\r\n", "\n");
     if text.ends_with('\n') {
         text.pop();
     }

@@ -19,7 +19,13 @@ pub struct Run {
     /// The model, a .pte file
     file: PathBuf,
     /// The user's message
-    #[arg(short, long, value_name = "TEXT", group = "input", allow_hyphen_values = true)]
+    #[arg(
+        short,
+        long,
+        value_name = "TEXT",
+        group = "input",
+        allow_hyphen_values = true
+    )]
     prompt: Option<String>,
     /// Read the message from a UTF-8 or UTF-16 file, or from stdin for -
     #[arg(long, value_name = "FILE", group = "input")]

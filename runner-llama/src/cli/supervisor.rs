@@ -195,7 +195,9 @@ fn be_parent(child: UnixStream, pid: libc::pid_t) -> io::Result<ExitCode> {
     for record in BufReader::new(&child).split(0).map_while(Result::ok) {
         match record.split_first() {
             Some((&STEP, text)) => step = String::from_utf8_lossy(text).into_owned(),
-            Some((&LIBRARY_CALL, text)) => library_call = String::from_utf8_lossy(text).into_owned(),
+            Some((&LIBRARY_CALL, text)) => {
+                library_call = String::from_utf8_lossy(text).into_owned()
+            }
             Some((&TEMPORARY, path)) => temporaries.push(OsStr::from_bytes(path).into()),
             Some((&FINISHED, _)) => (finished, step) = (true, "shutting down".into()),
             _ => {}

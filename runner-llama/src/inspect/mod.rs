@@ -235,7 +235,10 @@ impl LanguageModelInfo {
         let first = contract.signatures().next();
         let cache = first.and_then(|signature| signature.cache);
         let mask_rank = first.map(|it| it.mask_rank).filter(|&rank| rank > 0);
-        let cache_lens = contract.caches.iter().map(|it| it.bytes(contract.max_slots()));
+        let cache_lens = contract
+            .caches
+            .iter()
+            .map(|it| it.bytes(contract.max_slots()));
         Self {
             mode: match (&contract.decode, &contract.prefill) {
                 _ if mask_rank.is_none() => "stateful",

@@ -74,7 +74,11 @@ fn write_language_model(f: &mut Formatter<'_>, model: &LanguageModelInfo) -> fmt
     let prefill = prefill.unwrap_or_default();
     let summary = format!("{mode}, context {context}{prefill}, vocabulary {vocab_size}");
     row(f, "Mode", summary)?;
-    let split = if model.cache_per_head { "head" } else { "layer" };
+    let split = if model.cache_per_head {
+        "head"
+    } else {
+        "layer"
+    };
     let size = Size(model.cache_bytes);
     let cache = (model.cache_bits).map(|bits| format!("{bits} bits, per {split}, {size}"));
     optional_row(f, "KV cache", cache)?;
@@ -97,7 +101,11 @@ fn write_manifest(f: &mut Formatter<'_>, manifest: &Manifest) -> fmt::Result {
     let quality = manifest.quality;
     let against_float = agreement(quality.kl, quality.top1, "against the float model");
     optional_row(f, "Quality", against_float)?;
-    let emulated = agreement(quality.emulator_kl, quality.emulator_top1, "against the twin");
+    let emulated = agreement(
+        quality.emulator_kl,
+        quality.emulator_top1,
+        "against the twin",
+    );
     optional_row(f, "Emulator", emulated)?;
     optional_row(f, "Built for", manifest.emulator.then_some("the emulator"))?;
     optional_row(f, "CPU twin", manifest.twin.as_ref())

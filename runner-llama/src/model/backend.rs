@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use ptero_backend_cpu::CpuBackend;
 use ptero_backend_qnn::QnnBackend;
 use ptero_runtime::{Backend, Program};
 
@@ -9,7 +10,8 @@ use super::LoadOptions;
 use crate::doctor::{Diagnosis, Severity};
 use crate::{Decoder, Error, inspect};
 
-pub(crate) const BACKEND_IDS: [&str; 2] = [ptero_backend_qnn::BACKEND_ID, "CPUID"];
+pub(crate) const BACKEND_IDS: [&str; 2] =
+    [ptero_backend_qnn::BACKEND_ID, ptero_backend_cpu::BACKEND_ID];
 
 /// What runs a model. The file alone decides it: a run never falls back to another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
@@ -45,9 +47,18 @@ impl BackendKind {
     /// Reports the options that this backend has no use for.
     pub(super) fn check_options(self, options: &LoadOptions, diagnosis: &mut Diagnosis) {
         let unused = [
-            ("the thread count", options.threads.is_some() && self != Self::Cpu),
-            ("the performance mode", options.performance.is_some() && self != Self::Npu),
-            ("the QNN SDK", options.qnn_sdk.is_some() && self == Self::Cpu),
+            (
+                "the thread count",
+                options.threads.is_some() && self != Self::Cpu,
+            ),
+            (
+                "the performance mode",
+                options.performance.is_some() && self != Self::Npu,
+            ),
+            (
+                "the QNN SDK",
+                options.qnn_sdk.is_some() && self == Self::Cpu,
+            ),
         ];
         for (option, _) in unused.into_iter().filter(|&(_, unused)| unused) {
             let cause = format!("{option} has no effect on the backend `{self}`");
@@ -73,6 +84,15 @@ pub(super) fn load_decoder(program: &Program, options: &LoadOptions) -> Result<D
     if let Some(sdk) = &options.qnn_sdk {
         qnn = qnn.with_sdk(sdk);
     }
-    let backends: [&dyn Backend; 1] = [&qnn];
+    // A file for the NPU alone starts no threads.
+    let cpu = inspect::delegates(program).any(|it| it.id == ptero_backend_cpu::BACKEND_ID);
+    let threads = options.threads.map(usize::from);
+    let cpu =
+        cpu.then(|| CpuBackend::new(ptero_backend_cpu::Options::default().with_threads(threads)));
+    let cpu = cpu
+        .transpose()
+        .map_err(|error| Error::Setting(error.to_string()))?;
+    let mut backends: Vec<&dyn Backend> = vec![&qnn];
+    backends.extend(cpu.iter().map(|cpu| cpu as &dyn Backend));
     Decoder::load_profiled(program, &backends, options.profiler.clone())
 }

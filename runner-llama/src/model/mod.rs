@@ -231,7 +231,10 @@ pub(crate) fn load_tokenizer(
 
 fn find_template(tokenizer: &Tokenizer, path: Option<&Path>) -> Result<Option<ChatConfig>, Error> {
     let path = path.and_then(|path| std::path::absolute(path).ok());
-    let beside = path.as_deref().and_then(Path::parent).map(ChatConfig::from_dir);
+    let beside = path
+        .as_deref()
+        .and_then(Path::parent)
+        .map(ChatConfig::from_dir);
     Ok((beside.transpose()?.flatten()).or_else(|| tokenizer.implied_chat_config()))
 }
 

@@ -111,7 +111,11 @@ impl UpstreamFlags {
             &self.performance_output_path,
             &self.dump_logits_path,
         ];
-        let texts = [&self.decoder_model_version, &self.system_prompt, &self.kv_updater];
+        let texts = [
+            &self.decoder_model_version,
+            &self.system_prompt,
+            &self.kv_updater,
+        ];
         let numbers = [self.num_iters, self.ngram, self.window, self.gcap];
         paths.iter().any(|it| it.is_some())
             || texts.iter().any(|it| it.is_some())
@@ -134,11 +138,15 @@ impl UpstreamFlags {
                 "--data_paths is not supported; export the model with its weights in the .pte file",
             ),
             (
-                self.method_name.as_ref().is_some_and(|name| name != "forward"),
+                self.method_name
+                    .as_ref()
+                    .is_some_and(|name| name != "forward"),
                 "--method_name is not supported; leave it out, as the methods are found in the file",
             ),
             (
-                self.prompt.is_empty() && self.prompt_file.is_none() && self.tokenized_prompt.is_none(),
+                self.prompt.is_empty()
+                    && self.prompt_file.is_none()
+                    && self.tokenized_prompt.is_none(),
                 "there is no prompt; give --prompt, --prompt_file or --tokenized_prompt",
             ),
         ];
@@ -147,7 +155,9 @@ impl UpstreamFlags {
         }
         let lookahead = [self.ngram, self.window, self.gcap].map(|it| it.unwrap_or(0));
         if self.eval_mode == Some(2) || lookahead != [0; 3] {
-            note("--eval_mode 2, --ngram, --window and --gcap have no effect: there is no lookahead");
+            note(
+                "--eval_mode 2, --ngram, --window and --gcap have no effect: there is no lookahead",
+            );
         }
         if given(&self.kv_updater) {
             note("--kv_updater has no effect: the cache always uses the smart mask");

@@ -31,10 +31,20 @@ impl UpstreamFlags {
         self.check()?;
         let qnn = self.is_qnn_runner();
         let or = |path: &Option<PathBuf>, default: &str| path.clone().unwrap_or(default.into());
-        let model_path = or(&self.model_path, if qnn { "kv_llama_qnn.pte" } else { "llama2.pte" });
+        let model_path = or(
+            &self.model_path,
+            if qnn {
+                "kv_llama_qnn.pte"
+            } else {
+                "llama2.pte"
+            },
+        );
         let text_path = or(&self.output_path, "outputs.txt");
         let speed_path = or(&self.performance_output_path, "inference_speed.txt");
-        for path in [&text_path, &speed_path].into_iter().chain(&self.dump_logits_path) {
+        for path in [&text_path, &speed_path]
+            .into_iter()
+            .chain(&self.dump_logits_path)
+        {
             if qnn {
                 console::check_writable(path)?;
             }
@@ -56,7 +66,11 @@ impl UpstreamFlags {
             if self.warmup == Some(true) {
                 let ids = blank.clone().ask(model, &turns[0])?;
                 let generation = self.limited(&generation, ids.len())?;
-                model.generate(Prompt::Ids(&ids), &generation, |_| ControlFlow::Continue(()))?;
+                model.generate(
+                    Prompt::Ids(&ids),
+                    &generation,
+                    |_| ControlFlow::Continue(()),
+                )?;
             }
             let (mut text, mut speed) = (String::new(), 0.0);
             for _ in 0..self.num_iters.unwrap_or(1) {
@@ -113,7 +127,10 @@ impl UpstreamFlags {
     }
 
     fn load_options(&self, model_path: &Path) -> Result<LoadOptions, Failure> {
-        let template = self.decoder_model_version.as_deref().map(ChatConfig::builtin);
+        let template = self
+            .decoder_model_version
+            .as_deref()
+            .map(ChatConfig::builtin);
         let default_tokenizer = || {
             let program = crate::inspect::open(model_path).ok()?;
             let lacks_one = program.named_data(crate::Manifest::TOKENIZER_KEY).is_none();

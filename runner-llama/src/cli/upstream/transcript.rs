@@ -20,7 +20,9 @@ impl Turn {
         if let Some(path) = &flags.tokenized_prompt {
             let bytes = prompt_file::read_bytes(path)?;
             let (words, rest) = bytes.as_chunks();
-            let ids = words.iter().map(|&it| u64::from_le_bytes(it).try_into().ok());
+            let ids = words
+                .iter()
+                .map(|&it| u64::from_le_bytes(it).try_into().ok());
             let ids = ids.collect::<Option<_>>().filter(|_| rest.is_empty());
             let malformed = format!("{} is not a list of 64-bit token ids", path.display());
             return Ok(vec![Self::Ids(ids.ok_or(Failure::failed(malformed))?)]);
@@ -54,8 +56,11 @@ impl Transcript {
             let ids = (tokenizer.encode(text, SpecialTokens::Recognize)).map_err(Error::from)?;
             let formatted = ids.first().is_some_and(|&id| tokenizer.is_special(id));
             let version = flags.decoder_model_version.as_deref();
-            let passes_through = version.is_some_and(|it| matches!(ChatConfig::builtin(it), Ok(None)));
-            let own_template = model.manifest().is_some_and(|it| it.chat_template.is_some());
+            let passes_through =
+                version.is_some_and(|it| matches!(ChatConfig::builtin(it), Ok(None)));
+            let own_template = model
+                .manifest()
+                .is_some_and(|it| it.chat_template.is_some());
             let has_template = model.chat_template().is_some() && (own_template || !passes_through);
             templated = has_template && !formatted;
             if has_template && formatted {
