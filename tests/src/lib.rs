@@ -1,1 +1,22 @@
-//! End-to-end tests that cross ptero's crates, and what they need to find their inputs.
+//! What ptero's tests share: tiny models, a local hub, and a sandbox in which to run the binaries.
+//!
+//! ```
+//! use ptero_tests::{Family, Sandbox, TinyModel};
+//!
+//! let (sandbox, model) = (Sandbox::new(), TinyModel::new(Family::Qwen3));
+//! model.write_hugging_face(&sandbox.path("model"));
+//! assert!(sandbox.path("model/model.safetensors").is_file());
+//! // What any faithful export of it must answer.
+//! assert_eq!(model.continuation(&[1, 2, 3], 8).len(), 8);
+//! ```
+
+mod binaries;
+mod hub;
+pub mod inputs;
+mod model;
+mod sandbox;
+
+pub use binaries::Binary;
+pub use hub::{Fault, LocalHub, Request};
+pub use model::{Dtype, Family, TinyModel, Weight, Weights, write_safetensors, write_torch};
+pub use sandbox::{Outcome, Run, Sandbox};

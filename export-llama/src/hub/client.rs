@@ -260,8 +260,13 @@ fn bearer(token: &str) -> Result<HeaderValue, Error> {
 /// Trusts what the system does, or what `SSL_CERT_FILE` and `SSL_CERT_DIR` name.
 fn system_tls() -> TlsConfig {
     let roots = rustls_native_certs::load_native_certs().certs;
+    #[allow(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but aws-lc is a large C build"
+    )]
+    let provider = rustls::crypto::ring::default_provider();
     TlsConfig::builder()
-        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
+        .unversioned_rustls_crypto_provider(Arc::new(provider))
         .root_certs(RootCerts::from(
             roots
                 .iter()
