@@ -1,0 +1,238 @@
+//! The flags of `executorch.examples.models.llama.export_llama`.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use serde_json::{Map, Value};
+use sha2::{Digest, Sha256};
+
+use super::flags::{Table, Upstream};
+use super::models;
+use super::translation::{
+    NO_ATTENTION_SINK, NO_DATA_SETS, NO_TRAINING, RECIPE_DECIDES, Refusal, Translation,
+};
+
+const DEFAULT_MODEL: &str = "llama3";
+const DEFAULT_CONTEXT: u32 = 128;
+const EXAMPLE: &str = "Example:
+  ptero compat export_llama --model qwen3-0_6b -kv --qnn --pt2e_quantize qnn_16a4w --soc_model SM8650";
+
+/// Export with the flags of ExecuTorch's export_llama
+#[derive(clap::Args, Debug)]
+#[command(rename_all = "snake_case", after_help = EXAMPLE)]
+pub(super) struct Flags {
+    /// ExecuTorch's name for the model, such as llama3_2 or qwen3_0_6b
+    #[arg(long, value_name = "NAME")]
+    model: Option<String>,
+    /// The weights [default: those of --model, from the hub]
+    #[arg(short, long, value_name = "FILE")]
+    checkpoint: Option<String>,
+    /// params.json [default: beside the weights]
+    #[arg(short, long, value_name = "FILE")]
+    params: Option<String>,
+    /// The tokenizer [default: beside the weights]
+    #[arg(short, long, value_name = "FILE")]
+    tokenizer_path: Option<String>,
+    /// Export for Qualcomm's NPU; required
+    #[arg(long)]
+    qnn: bool,
+    /// The chip [default: SM8650]
+    #[arg(long, value_name = "SOC")]
+    soc_model: Option<String>,
+    /// qnn_16a4w, qnn_16a8w, qnn_16a16w or qnn_8a8w [default: none, which is fp16]
+    #[arg(long, value_name = "RECIPE")]
+    pt2e_quantize: Option<String>,
+    /// The number of shards [default: as the chip needs]
+    #[arg(long, value_name = "N")]
+    num_sharding: Option<u32>,
+    /// The context, unless --max_context_length is larger [default: 128]
+    #[arg(long, value_name = "N")]
+    max_seq_length: Option<u32>,
+    /// The context
+    #[arg(long, value_name = "N")]
+    max_context_length: Option<u32>,
+    /// Text to calibrate on, beside the built-in text
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    calibration_data: Option<String>,
+    /// JSON with get_bos_id and get_eos_ids
+    #[arg(short, long, value_name = "JSON")]
+    metadata: Option<String>,
+    /// The file to write, or its name without .pte [default: the value of --model]
+    #[arg(short = 'n', long, value_name = "NAME")]
+    output_name: Option<String>,
+    /// The folder to write in, unless --output_name ends in .pte
+    #[arg(short, long = "output-dir", value_name = "DIR")]
+    output_dir: Option<PathBuf>,
+    /// Only changes the default name: the float model always runs in fp32
+    #[arg(short, long = "dtype-override", value_name = "TYPE", default_value = "fp32", value_parser = ["fp32", "fp16", "bf16"])]
+    dtype_override: String,
+    /// Always on; also -kv
+    #[arg(long)]
+    use_kv_cache: bool,
+    /// Always on
+    #[arg(long)]
+    disable_dynamic_shape: bool,
+    /// Show the log of Qualcomm's library
+    #[arg(short, long)]
+    verbose: bool,
+}
+
+impl Upstream for Flags {
+    const NAME: &str = "ptero compat export_llama";
+    const WITHOUT_EFFECT: Table = &[
+        (
+            "--calibration_tasks --calibration_limit --calibration_seq_length",
+            NO_DATA_SETS,
+        ),
+        (
+            "--embedding-quantize/-E --group_size/-G --quantize_kv_cache",
+            RECIPE_DECIDES,
+        ),
+        ("--optimized_rotation_path", "ptero makes its own rotations"),
+        (
+            "--use_qnn_sha --use_sdpa_with_kv_cache --expand_rope_table",
+            "ptero chooses the form of attention for the NPU",
+        ),
+        (
+            "--generate_full_logits",
+            "the file always gives every position's logits",
+        ),
+        (
+            "--profile_memory --profile_path/-prof --generate_etrecord",
+            "the export's report has the time of each stage, and `ptero run --profile` that of a run",
+        ),
+    ];
+    const REFUSED: Table = &[
+        (
+            "--xnnpack/-X --xnnpack-extended-ops --vulkan/-V --coreml --mps --mlx --openvino --vgf \
+             --samsung --quantization_mode/-qmode",
+            "it is for another backend than Qualcomm's NPU; for the CPU, use `ptero export --backend cpu`",
+        ),
+        (
+            "--use_spin_quant/-sq --use_qat/-qat --preq_mode --preq_group_size --preq_embedding_quantize",
+            NO_TRAINING,
+        ),
+        (
+            "--use_lora/-lora --adapter_checkpoint --adapter_config",
+            "merge the adapter into the weights first",
+        ),
+        ("--use_attention_sink", NO_ATTENTION_SINK),
+        (
+            "--input_prune_map --output_prune_map --local_global_attention --so_library/-s",
+            "ptero exports the model as its checkpoint defines it",
+        ),
+        (
+            "--export_only",
+            "there is no torch program; `ptero export --dump-ir` writes the graph",
+        ),
+    ];
+
+    fn translate(self, translation: &mut Translation) -> anyhow::Result<PathBuf> {
+        if !self.qnn {
+            let reason = "--qnn is missing; add it, or for the CPU use `ptero export --backend cpu`";
+            return Err(Refusal(reason.into()).into());
+        }
+        let output = self.output();
+        translation.model(models::resolve("--model", self.model.as_deref(), self.checkpoint)?);
+        translation.optional("--params", self.params);
+        translation.optional("--tokenizer", self.tokenizer_path);
+        translation.soc(self.soc_model);
+        translation.option("--recipe", recipe(self.pt2e_quantize.as_deref())?);
+        translation.option("--mode", "kv");
+        let context = self.max_context_length.max(self.max_seq_length);
+        translation.option("--context", context.unwrap_or(DEFAULT_CONTEXT));
+        translation.shards(self.num_sharding);
+        if let Some(metadata) = &self.metadata {
+            apply_metadata(metadata, translation)?;
+        }
+        if let Some(text) = self.calibration_data {
+            if text.contains(r"\n") {
+                translation.note(r"each \n in --calibration_data is taken for a line break");
+            }
+            let file = keep_in_cache(&text.replace(r"\n", "\n"))?;
+            translation.option("--calibration", file.display());
+        }
+        if self.dtype_override != "fp32" {
+            translation.without_effect(&["--dtype-override"], "the float model runs in fp32");
+        }
+        if !(self.use_kv_cache && self.disable_dynamic_shape) {
+            translation.note("the file always has a KV cache and static shapes");
+        }
+        translation.switch("--verbose", self.verbose);
+        Ok(output)
+    }
+}
+
+impl Flags {
+    fn output(&self) -> PathBuf {
+        let model = self.model.as_deref().unwrap_or(DEFAULT_MODEL);
+        let name = match &self.output_name {
+            Some(name) if name.ends_with(".pte") => return name.into(),
+            Some(name) => format!("{name}.pte"),
+            None if self.dtype_override == "fp16" => format!("{model}_h.pte"),
+            None => format!("{model}.pte"),
+        };
+        self.output_dir.as_deref().unwrap_or(Path::new("")).join(name)
+    }
+}
+
+fn recipe(quantizer: Option<&str>) -> Result<&str, Refusal> {
+    match quantizer {
+        None => Ok("fp16"),
+        Some(name @ ("qnn_16a4w" | "qnn_16a8w" | "qnn_16a16w" | "qnn_8a8w")) => {
+            Ok(name.trim_start_matches("qnn_"))
+        }
+        Some(other) => Err(Refusal(format!(
+            "--pt2e_quantize {other} is not supported; use qnn_16a4w, qnn_16a8w, qnn_16a16w or qnn_8a8w"
+        ))),
+    }
+}
+
+fn apply_metadata(json: &str, translation: &mut Translation) -> Result<(), Refusal> {
+    let entries: Map<String, Value> = serde_json::from_str(json).map_err(|error| {
+        Refusal(format!(
+            r#"--metadata is not a JSON object ({error}); write it as '{{"get_bos_id":1, "get_eos_ids":[2]}}'"#
+        ))
+    })?;
+    let mut stop_ids = Vec::new();
+    for (key, value) in &entries {
+        let id = |value: &Value| {
+            let id = value.as_u64().and_then(|id| u32::try_from(id).ok());
+            id.map(|id| id.to_string())
+                .ok_or_else(|| Refusal(format!("--metadata: {key} has {value}, which is no token id")))
+        };
+        match (key.as_str(), value) {
+            ("get_bos_id", _) => translation.option("--bos-id", id(value)?),
+            ("get_eos_ids" | "get_eos_id", Value::Array(ids)) => {
+                stop_ids.extend(ids.iter().map(id).collect::<Result<Vec<_>, _>>()?);
+            }
+            ("get_eos_ids" | "get_eos_id", _) => stop_ids.push(id(value)?),
+            _ => translation.without_effect(
+                &[&format!("{key} in --metadata")],
+                "the file's other metadata comes from the model",
+            ),
+        }
+    }
+    translation.optional("--stop-ids", Some(stop_ids.join(",")).filter(|ids| !ids.is_empty()));
+    Ok(())
+}
+
+/// `ptero export` takes a file, which must outlast this process for the printed command to work.
+fn keep_in_cache(text: &str) -> anyhow::Result<PathBuf> {
+    let cache = ptero_backend_qnn::cache_dir().context("there is no home folder; set PTERO_CACHE")?;
+    let folder = cache.join("calibration");
+    let path = folder.join(format!("{:.16x}.txt", Sha256::digest(text)));
+    let write = || -> std::io::Result<()> {
+        std::fs::create_dir_all(&folder)?;
+        let mut aside = tempfile::NamedTempFile::new_in(&folder)?;
+        aside.write_all(text.as_bytes())?;
+        aside.persist(&path)?;
+        Ok(())
+    };
+    write().with_context(|| {
+        let folder = folder.display();
+        format!("cannot save --calibration_data in {folder} (PTERO_CACHE moves that folder)")
+    })?;
+    Ok(path)
+}

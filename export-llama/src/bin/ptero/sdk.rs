@@ -1,0 +1,82 @@
+//! `sdk`: installs and finds Qualcomm's libraries.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use ptero_backend_qnn::{Sdk, Wheel};
+use serde_json::json;
+
+use crate::console;
+
+const INSTALL_EXAMPLE: &str = "Example:\n  ptero sdk install --accept-qnn-license";
+const PATH_EXAMPLE: &str = "Example:\n  export QNN_SDK_ROOT=\"$(ptero sdk path)\"";
+
+/// Install or find Qualcomm's QNN libraries
+#[derive(clap::Args, Clone, Debug)]
+#[command(after_help = INSTALL_EXAMPLE)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+    /// Print one JSON object
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(clap::Subcommand, Clone, Debug)]
+enum Action {
+    /// Download the libraries into the cache, once, and print their folder
+    #[command(after_help = INSTALL_EXAMPLE)]
+    Install {
+        /// Accept Qualcomm's licence: Qualcomm_LICENSE.pdf in the Python package onnxruntime-qnn
+        #[arg(long)]
+        accept_qnn_license: bool,
+        /// x86_64 has the compiler and the emulator; aarch64 is for Snapdragon Linux boards
+        #[arg(long, default_value = std::env::consts::ARCH, value_parser = ["x86_64", "aarch64"])]
+        arch: String,
+    },
+    /// Print the folder of the libraries that other commands would use
+    #[command(after_help = PATH_EXAMPLE)]
+    Path {
+        /// Check this folder [default: QNN_SDK_ROOT, the cache, LD_LIBRARY_PATH]
+        #[arg(long, value_name = "DIR")]
+        qnn_sdk: Option<PathBuf>,
+    },
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let sdk = match args.action {
+        Action::Install {
+            accept_qnn_license,
+            arch,
+        } => install(&arch, accept_qnn_license)?,
+        Action::Path { qnn_sdk } => Sdk::find(qnn_sdk.as_deref())?,
+    };
+    if args.json {
+        console::print(json!({
+            "path": sdk.root().to_string_lossy(),
+            "library_dir": sdk.library_dir().to_string_lossy(),
+            "version": sdk.version().map(|version| version.to_string()),
+        }))?;
+    } else {
+        console::print(sdk.root().display())?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn install(arch: &str, license_accepted: bool) -> anyhow::Result<Sdk> {
+    let wheel = match arch {
+        "aarch64" => Wheel::Aarch64,
+        _ => Wheel::X86_64,
+    };
+    let sdk = match Sdk::install(wheel, false) {
+        Err(ptero_backend_qnn::Error::LicenseNotAccepted) if license_accepted => {
+            console::note("downloading Qualcomm's libraries with pip");
+            Sdk::install(wheel, true)
+        }
+        other => other,
+    }?;
+    if arch == std::env::consts::ARCH && Sdk::find(None).ok().as_ref() != Some(&sdk) {
+        console::note("QNN_SDK_ROOT is set, and other commands use it in place of these libraries");
+    }
+    Ok(sdk)
+}

@@ -1,0 +1,62 @@
+//! `tokenize`: the ids of a text.
+
+use std::io::Read;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, ensure};
+use ptero_tokenizer::{SpecialTokens, Tokenizer};
+use serde_json::json;
+
+use crate::console;
+
+const MAX_INPUT_BYTES: u64 = 256 << 20;
+const EXAMPLE: &str = "Example:
+  printf 'Hello, world' | ptero tokenize --tokenizer tokenizer.json";
+
+/// Print the token ids of the text on stdin, with no BOS added
+#[derive(clap::Args, Clone, Debug)]
+#[command(after_help = EXAMPLE)]
+pub struct Args {
+    /// A tokenizer.json, a tiktoken or SentencePiece tokenizer.model, or a tokenizer.bin
+    #[arg(long, value_name = "FILE")]
+    tokenizer: PathBuf,
+    /// Read special-token text, such as <|im_end|>, as that token
+    #[arg(long)]
+    raw: bool,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let tokenizer = Tokenizer::from_file(&args.tokenizer)?;
+    let special = match args.raw {
+        true => SpecialTokens::Recognize,
+        false => SpecialTokens::AsText,
+    };
+    let ids = tokenizer.encode(&read_stdin()?, special)?;
+    if args.json {
+        console::print(json!({ "token_ids": ids }))?;
+    } else {
+        // The form that `run --prompt-ids` takes.
+        console::print(ids.iter().map(u32::to_string).collect::<Vec<_>>().join(","))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Every character counts here, so line ends and byte order marks stay as they are.
+fn read_stdin() -> anyhow::Result<String> {
+    let mut bytes = Vec::new();
+    let mut stdin = std::io::stdin().take(MAX_INPUT_BYTES + 1);
+    let length = stdin.read_to_end(&mut bytes).context("cannot read stdin")?;
+    ensure!(
+        length as u64 <= MAX_INPUT_BYTES,
+        "stdin has more than {} MiB; split the text",
+        MAX_INPUT_BYTES >> 20
+    );
+    String::from_utf8(bytes).map_err(|error| {
+        let offset = error.utf8_error().valid_up_to();
+        anyhow::anyhow!("stdin is not UTF-8 at byte {offset}; convert it, as with `iconv -t UTF-8`")
+    })
+}
