@@ -39,6 +39,12 @@ pub struct Encoding {
 }
 
 impl Encoding {
+    /// Whether a code has 16 bits.
+    #[inline(always)]
+    pub fn is_wide(self) -> bool {
+        self.max > u8::MAX.into()
+    }
+
     /// The distance of `code` from the zero point.
     #[inline(always)]
     pub fn steps(self, code: u16) -> f32 {
@@ -55,6 +61,12 @@ impl Encoding {
         let code = if code > INTEGERS { code } else { INTEGERS };
         let code = if code < highest { code } else { highest };
         code.to_bits() as u16
+    }
+
+    /// Rounds down for 16-bit codes, as some of the NPU's operators do, and else to the nearest.
+    #[inline(always)]
+    pub fn round_down_if_wide(self, steps: f32) -> u16 {
+        self.round(if self.is_wide() { steps.floor() } else { steps })
     }
 
     /// Like [`round`](Self::round), in double precision.

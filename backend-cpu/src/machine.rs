@@ -149,7 +149,10 @@ fn run_step<'a>(
             linear.run(context, codes(0), weights, outputs, span(linear.rows));
         }
         Kernel::Attention(attention) => {
-            let run = match (attention.scores.is_wide(), attention.mixing.is_wide()) {
+            let run = match (
+                attention.scores.right.is_wide(),
+                attention.mixing.right.is_wide(),
+            ) {
                 (false, false) => attend::<u8, u8>,
                 (false, true) => attend::<u8, u16>,
                 (true, false) => attend::<u16, u8>,
@@ -163,7 +166,7 @@ fn run_step<'a>(
                 span(attention.tokens),
             );
         }
-        Kernel::MatMul(matmul) if matmul.factors.is_wide() => {
+        Kernel::MatMul(matmul) if matmul.factors.right.is_wide() => {
             matmul.run(context, codes(0), codes(1), cast_slice_mut(out));
         }
         Kernel::MatMul(matmul) => matmul.run(context, codes(0), operand(1), cast_slice_mut(out)),

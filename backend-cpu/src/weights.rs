@@ -4,6 +4,9 @@
 //! their block multipliers padded to a line, and then the lines of [`crate::simd::dot`].
 //! A 16-bit weight has two byte panels there, of `high` and `low` in `256 * high + low + 128`.
 
+#[cfg(any(test, feature = "export"))]
+use std::array::from_fn;
+
 use serde::{Deserialize, Serialize};
 
 use crate::simd::dot::{DEPTH_STEP, LINE, NibblePanel, PANEL};
@@ -75,46 +78,45 @@ impl Layout {
         }
     }
 
-    /// Packs up to 16 channels into one panel.
+    /// Packs up to 16 channels into `panel`.
     #[cfg(any(test, feature = "export"))]
-    pub fn pack<'a, T: Copy + Into<i32> + 'a>(
+    pub fn pack<'a, T: Copy + Default + Into<i32> + 'a>(
         &self,
         channels: impl Iterator<Item = Channel<'a, T>>,
-    ) -> Vec<u8> {
-        let mut panel = vec![0; self.stride];
+        panel: &mut [u8],
+    ) {
+        panel.fill(0);
         let (header, lines) = panel.split_at_mut(self.header);
+        let lines: &mut [[[u8; 4]; PANEL]] = bytemuck::cast_slice_mut(lines);
         for (column, channel) in channels.enumerate() {
-            let values = channel.values.iter().map(|&value| value.into());
-            let values = values.chain(std::iter::repeat(0)).take(self.depth);
-            let byte = |input: usize| input / 4 * LINE + column * 4 + input % 4;
-            let mut sum = 0;
-            match self.packing {
+            let total = |values: &[T]| values.iter().map(|&value| value.into()).sum::<i32>();
+            let sum = match self.packing {
                 Packing::Nibbles { block } => {
-                    let mut values = values.enumerate();
-                    for index in 0..self.depth.div_ceil(block) {
+                    channel.for_each_step(|step, values| {
+                        let nibble = |i: usize| (values[i] + 8) as u8;
+                        lines[step][column] = from_fn(|i| nibble(i) | nibble(i + 4) << 4);
+                    });
+                    let blocks = channel.values.chunks(block).enumerate();
+                    blocks.fold(0, |sum, (index, values)| {
                         let multiplier = channel.multipliers.get(index).copied().unwrap_or(1);
                         header[SUMS_AND_SCALES + index * PANEL + column] = multiplier;
-                        for (input, value) in values.by_ref().take(block) {
-                            let nibble = ((value + 8) as u8) << (input & 4);
-                            lines[input / 8 * LINE + byte(input % 4)] |= nibble;
-                            sum += value * i32::from(multiplier);
-                        }
-                    }
+                        sum + total(values) * i32::from(multiplier)
+                    })
                 }
-                Packing::Bytes => values.enumerate().for_each(|(input, value)| {
-                    lines[byte(input)] = value as u8;
-                    sum += value;
-                }),
-                Packing::Words => values.enumerate().for_each(|(input, value)| {
-                    lines[byte(input)] = (value >> 8) as u8;
-                    lines[self.depth * PANEL + byte(input)] = value as u8 ^ 0x80;
-                    sum += value - 128;
-                }),
-            }
+                Packing::Bytes => {
+                    channel.write_plane(lines, column, |value| value as u8);
+                    total(channel.values)
+                }
+                Packing::Words => {
+                    let (high, low) = lines.split_at_mut(lines.len() / 2);
+                    channel.write_plane(high, column, |value| (value >> 8) as u8);
+                    channel.write_plane(low, column, |value| value as u8 ^ 0x80);
+                    total(channel.values) - 128 * self.depth as i32
+                }
+            };
             header[4 * column..][..4].copy_from_slice(&sum.to_le_bytes());
             header[LINE + 4 * column..][..4].copy_from_slice(&channel.scale.to_le_bytes());
         }
-        panel
     }
 }
 
@@ -125,4 +127,26 @@ pub struct Channel<'a, T> {
     /// One for each block, or none.
     pub multipliers: &'a [u8],
     pub scale: f32,
+}
+
+#[cfg(any(test, feature = "export"))]
+impl<T: Copy + Default + Into<i32>> Channel<'_, T> {
+    /// Visits each eight values, the last padded with zeros.
+    fn for_each_step(&self, mut visit: impl FnMut(usize, [i32; DEPTH_STEP])) {
+        let (steps, rest) = self.values.as_chunks::<DEPTH_STEP>();
+        for (step, values) in steps.iter().enumerate() {
+            visit(step, from_fn(|i| values[i].into()));
+        }
+        if !rest.is_empty() {
+            let padded = from_fn(|i| rest.get(i).copied().unwrap_or_default().into());
+            visit(steps.len(), padded);
+        }
+    }
+
+    fn write_plane(&self, lines: &mut [[[u8; 4]; PANEL]], column: usize, byte: impl Fn(i32) -> u8) {
+        self.for_each_step(|step, values| {
+            lines[2 * step][column] = from_fn(|i| byte(values[i]));
+            lines[2 * step + 1][column] = from_fn(|i| byte(values[i + 4]));
+        });
+    }
 }

@@ -81,7 +81,7 @@ fn write_weight(file: &mut impl Write, layout: Layout, weight: &QuantizedWeight)
     }
 }
 
-fn write_panels<T: Copy + Into<i32>>(
+fn write_panels<T: Copy + Default + Into<i32>>(
     file: &mut impl Write,
     layout: Layout,
     values: &[T],
@@ -96,6 +96,9 @@ fn write_panels<T: Copy + Into<i32>>(
         multipliers: &weight.block_multipliers[channel * blocks..][..blocks],
         scale: weight.channel_scales[channel],
     });
-    (0..layout.panels())
-        .try_for_each(|_| file.write_all(&layout.pack(channels.by_ref().take(PANEL))))
+    let mut panel = vec![0; layout.stride];
+    (0..layout.panels()).try_for_each(|_| {
+        layout.pack(channels.by_ref().take(PANEL), &mut panel);
+        file.write_all(&panel)
+    })
 }

@@ -93,7 +93,7 @@ impl Element {
     pub fn size(self) -> usize {
         match self {
             Element::F32 | Element::I32 => 4,
-            Element::Code(encoding) if encoding.max > u8::MAX.into() => 2,
+            Element::Code(encoding) if encoding.is_wide() => 2,
             Element::Code(_) | Element::Weight(_) => 1,
         }
     }

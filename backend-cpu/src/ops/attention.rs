@@ -3,7 +3,7 @@
 //! Keys and values come in two parts, the cache and the new tokens, which are never joined. Slots
 //! whose mask code is zero are *hidden*, and those outside each part's visible range are skipped.
 //! That is exact if even the highest score, once masked, has an exponential of zero: the slot then
-//! adds nothing to the softmax's sum, and its probability is the zero point. Each row checks this
+//! adds nothing to the softmax's sum, and its probability is code zero. Each row checks this
 //! against its own maximum, and where it fails all slots are computed.
 
 use std::ops::Range;
@@ -14,7 +14,7 @@ use super::rowwise::Softmax;
 use super::{Context, Local, Needs};
 use crate::code::Code;
 use crate::pool::Grid;
-use crate::simd::dot::{PANEL, TILE_ROWS};
+use crate::simd::dot::{DEPTH_STEP, PANEL, TILE_ROWS};
 use crate::simd::{Cpu, Strided, lanes};
 
 /// Rows that a thread takes at a time.
@@ -72,7 +72,11 @@ impl Attention {
             partial,
             second_start,
             keys: Operand::new(self.scores, self.key_width, columns),
-            values: Operand::new(self.mixing, columns, self.value_width),
+            values: Operand::new(
+                self.mixing,
+                columns.next_multiple_of(DEPTH_STEP),
+                self.value_width,
+            ),
         }
     }
 
@@ -106,7 +110,7 @@ impl Attention {
         let View { keys, values, .. } = self.full_view();
         let own = Needs {
             codes: (TILE_ROWS + 1) * values.depth * size_of::<u16>(),
-            ..self.softmax.needs()
+            ..Needs::default()
         };
         own.max(keys.needs(0)).max(values.needs(1))
     }
@@ -236,10 +240,7 @@ impl Attention {
         {
             offsets[row] = self.scores.copy_and_stage(cpu, query, staged);
         }
-        let (codes, masked) = local
-            .codes
-            .get_mut((count + 1) * stride)
-            .split_at_mut(count * stride);
+        let scratch = local.codes.get_mut((count + 1) * stride);
         let (queries, product) = ((&*staged, &offsets[..count]), &mut local.product);
         view.keys.multiply(
             cpu,
@@ -247,32 +248,36 @@ impl Attention {
             queries,
             product,
             second_columns.end,
-            (codes, stride),
+            (&mut scratch[stride..], stride),
         );
 
-        let masked = &mut masked[..first + second];
-        let exponentials = local.exponentials.get_mut(masked.len());
-        for (row, codes) in codes.chunks_exact_mut(stride).enumerate() {
+        // Each row's probabilities take the place of the scores of the row before.
+        for (row, offset) in offsets[..count].iter_mut().enumerate() {
+            let (codes, scores) = scratch[row * stride..].split_at_mut(stride);
+            let (cached, new) = codes.split_at_mut(view.second_start);
+            let ((cached, gap), (new, rest)) =
+                (cached.split_at_mut(first), new.split_at_mut(second));
+            self.masking.apply(cpu, scores, mask_part(row, 0), cached);
             self.masking
-                .apply(cpu, codes, mask_part(row, 0), &mut masked[..first]);
-            self.masking.apply(
-                cpu,
-                &codes[view.second_start..],
-                mask_part(row, 1),
-                &mut masked[first..],
-            );
-            let max = lanes::max(cpu, masked);
+                .apply(cpu, &scores[view.second_start..], mask_part(row, 1), new);
+            gap.fill(0);
+            rest.fill(0);
+            let max = lanes::max(cpu, &codes[..second_columns.end]);
             if view.partial && !self.softmax.is_negligible(highest_hidden, max) {
                 return false;
             }
-            self.softmax.apply(cpu, masked, max, exponentials, codes);
-            codes.copy_within(first..first + second, view.second_start);
-            codes[first..view.second_start].fill(self.softmax.to.zero);
-            codes[second_columns.end..].fill(self.softmax.to.zero);
-            offsets[row] = self.mixing.stage(cpu, codes);
+            self.softmax.apply(
+                cpu,
+                &mut codes[..second_columns.end],
+                first..view.second_start,
+                max,
+            );
+            *offset = self.mixing.offset(cpu, codes);
+            cpu.stage(codes);
         }
+        let codes = &scratch[..count * stride];
         let (weights, out) = (
-            (&*codes, &offsets[..count]),
+            (codes, &offsets[..count]),
             (&mut *rows.out, self.value_width),
         );
         view.values.multiply(

@@ -4,22 +4,23 @@ use std::ops::Range;
 
 use super::product::{row_steps, stage_row};
 use super::{Context, GRAIN, Local, Needs};
-use crate::code::Encoding;
+use crate::code::{Encoding, to_f32};
 use crate::pool::{Block, Grid};
+use crate::simd::Cpu;
 use crate::simd::dot::{
     BytePanels, DEPTH_STEP, LINE, PANEL, PREFETCH_DISTANCE, TILE_COLUMNS, TILE_ROWS, prefetch,
 };
-use crate::simd::{Cpu, lanes};
+use crate::simd::finish::Scaling;
 use crate::weights::{Layout, Packing};
 
 /// The most weights that one [`Linear`] applies.
 pub const MAX_PROJECTIONS: usize = 3;
 
-/// One weight, and the encoding of its product.
+/// One weight, and the scaling of its product.
 #[derive(Clone, Copy, Debug)]
 pub struct Projection {
-    pub layout: Layout,
-    pub to: Encoding,
+    layout: Layout,
+    scaling: Scaling,
 }
 
 /// Several projections of one input, which stage it once and share one parallel step.
@@ -35,7 +36,6 @@ pub struct Linear {
 #[derive(Clone, Copy)]
 struct Staged<'a> {
     cpu: Cpu,
-    from: Encoding,
     codes: &'a [u16],
     /// What 16-bit weights need of each row; see [`super::product`].
     offsets: &'a [f64],
@@ -101,7 +101,6 @@ impl Linear {
         });
         let staged = Staged {
             cpu,
-            from: self.from,
             codes,
             offsets,
         };
@@ -133,6 +132,16 @@ impl Linear {
 }
 
 impl Projection {
+    pub fn new(layout: Layout, from: Encoding, to: Encoding) -> Self {
+        let scaling = Scaling {
+            zero: from.zero,
+            coarse: from.is_wide() && layout.packing != Packing::Words,
+            factor: to_f32(to.per_step(from.scale)),
+            to,
+        };
+        Self { layout, scaling }
+    }
+
     /// Computes `block` from the panels at the start of `weights`.
     fn run(&self, staged: Staged, weights: &[u8], mut block: Block<u16>, local: &mut Local) {
         let (
@@ -149,14 +158,10 @@ impl Projection {
         let (own, following) = weights.split_at(count * stride);
         let codes = &staged.codes[rows.start * depth..rows.end * depth];
 
-        let zero = f64::from(staged.from.zero) - f64::from(cpu.bias());
-        let factor = self.to.per_step(staged.from.scale);
         let terms = &mut local.terms;
-        for (slot, panel) in own.chunks_exact(stride).enumerate() {
+        for (panel, terms) in own.chunks_exact(stride).zip(&mut *terms) {
             let (sums, scales) = Layout::sums_and_scales(panel);
-            let offsets = &mut terms.offsets.as_chunks_mut().0[slot];
-            let factors = &mut terms.factors.as_chunks_mut().0[slot];
-            lanes::weight_terms(cpu, sums, scales, zero, factor, offsets, factors);
+            self.scaling.terms(cpu, sums, scales, terms);
         }
 
         let mut panels = BytePanels {
@@ -185,7 +190,8 @@ impl Projection {
                     prefetch(&gap[..header.min(gap.len())]);
                     cpu.dot_nibbles(codes, panel, sums, slot);
                 }
-                return lanes::finish(cpu, sums, terms, 0.0, self.to, block.row(rows.start));
+                let out = block.row(rows.start);
+                return self.scaling.finish(cpu, (sums, None), terms, 0.0, out);
             }
             let expanded = local.panels[0].get_mut(count * depth * PANEL);
             for (panel, bytes) in nibbles.zip(expanded.chunks_exact_mut(depth * PANEL)) {
@@ -212,9 +218,9 @@ impl Projection {
             local.product.compute(cpu, tile, panels, low_plane);
             for row in first..rows.end.min(first + TILE_ROWS) {
                 let offset = low_plane.map_or(0.0, |_| staged.offsets[row]);
-                local
-                    .product
-                    .finish(cpu, row - first, terms, offset, self.to, block.row(row));
+                let sums = local.product.row(row - first);
+                self.scaling
+                    .finish(cpu, sums, terms, offset, block.row(row));
             }
         }
     }

@@ -18,7 +18,8 @@ use crate::Error;
 use crate::aligned::Aligned;
 use crate::pool::{Crew, Grid};
 use crate::simd::Cpu;
-use crate::simd::lanes::ColumnTerms;
+use crate::simd::dot::TILE_PANELS;
+use crate::simd::finish::Terms;
 use product::Product;
 
 /// Elements of light work that are worth handing to another thread.
@@ -58,7 +59,6 @@ pub struct Needs {
     pub panels: [usize; 2],
     pub staged: usize,
     pub codes: usize,
-    pub exponentials: usize,
 }
 
 impl Needs {
@@ -68,19 +68,12 @@ impl Needs {
             panels: [0, 1].map(|i| self.panels[i].max(other.panels[i])),
             staged: self.staged.max(other.staged),
             codes: self.codes.max(other.codes),
-            exponentials: self.exponentials.max(other.exponentials),
         }
     }
 
     /// The bytes that one thread needs.
     pub fn local(&self) -> u64 {
-        let parts = [
-            self.panels[0],
-            self.panels[1],
-            self.staged,
-            self.codes,
-            self.exponentials,
-        ];
+        let parts = [self.panels[0], self.panels[1], self.staged, self.codes];
         parts
             .iter()
             .fold(0, |sum, &bytes| sum.saturating_add(bytes as u64))
@@ -95,9 +88,8 @@ pub struct Local {
     packed: Option<usize>,
     staged: Aligned,
     codes: Aligned,
-    exponentials: Aligned,
     product: Product,
-    terms: ColumnTerms,
+    terms: [Terms; TILE_PANELS],
 }
 
 impl Local {
@@ -110,9 +102,8 @@ impl Local {
             packed: None,
             staged: Aligned::new(needs.staged)?,
             codes: Aligned::new(needs.codes)?,
-            exponentials: Aligned::new(needs.exponentials)?,
             product: Product::ZERO,
-            terms: ColumnTerms::ZERO,
+            terms: bytemuck::Zeroable::zeroed(),
         })
     }
 }

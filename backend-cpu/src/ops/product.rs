@@ -1,33 +1,30 @@
 //! The steps that all matrix products share.
 //!
-//! With `b` a panel's value, `b0` its zero point and `a0` the row's, the wanted sum is
-//! `Σ(a - a0)(b - b0) = Σ(a - bias) b - (a0 - bias) Σb - b0 Σ(a - a0)`: the kernels' dot product,
-//! less an offset for the column and one for the row. All three are exact.
+//! Where the columns have a zero point `b0` of their own, each sum also loses `b0 Σ(a - a0)`: the
+//! row's *offset*.
 
 use std::ops::Range;
 
 use super::Needs;
 use crate::aligned::Aligned;
-use crate::code::{Code, Encoding};
-use crate::simd::dot::{BytePanels, DEPTH_STEP, PANEL, Sums, TILE_COLUMNS, TILE_ROWS, Tile};
-use crate::simd::lanes::{self, ColumnTerms};
-use crate::simd::{Cpu, Strided};
+use crate::code::{Code, Encoding, to_f32};
+use crate::simd::dot::{
+    BytePanels, DEPTH_STEP, PANEL, Sums, TILE_COLUMNS, TILE_PANELS, TILE_ROWS, Tile,
+};
+use crate::simd::finish::{Scaling, Terms};
+use crate::simd::{Cpu, Strided, lanes};
 
 /// `Σ(a - a0)` over a row that is not yet staged.
 pub fn row_steps(cpu: Cpu, row: &[u16], zero: u16) -> f64 {
     f64::from(lanes::sum(cpu, row)) - row.len() as f64 * f64::from(zero)
 }
 
-/// Stages `row`, padded with its zero point to the length of `staged`.
-pub fn stage_row(cpu: Cpu, row: &[u16], zero: u16, staged: &mut [u16]) {
-    pad(row, zero, staged);
-    cpu.stage(staged);
-}
-
-fn pad(row: &[u16], zero: u16, padded: &mut [u16]) {
-    let (codes, padding) = padded.split_at_mut(row.len());
+/// Stages `row`, padded with `padding` to the length of `staged`.
+pub fn stage_row(cpu: Cpu, row: &[u16], padding: u16, staged: &mut [u16]) {
+    let (codes, rest) = staged.split_at_mut(row.len());
     codes.copy_from_slice(row);
-    padding.fill(zero);
+    rest.fill(padding);
+    cpu.stage(staged);
 }
 
 /// The dot products of some rows with up to [`TILE_COLUMNS`] columns of 8 or 16 bits.
@@ -61,34 +58,18 @@ impl Product {
         }
     }
 
-    fn total(&self, row: usize, column: usize) -> f64 {
-        match self.high[row].total(column) {
-            high if self.wide => high * 256.0 + self.low[row].total(column),
+    /// For a row of ones, whose sums are small.
+    fn total(&self, row: usize, column: usize) -> i32 {
+        let total = |sums: &Sums| (sums.high[column] << 8).wrapping_add(sums.low[column]);
+        match total(&self.high[row]) {
+            high if self.wide => (high << 8).wrapping_add(total(&self.low[row])),
             total => total,
         }
     }
 
-    pub fn finish(
-        &self,
-        cpu: Cpu,
-        row: usize,
-        terms: &ColumnTerms,
-        row_offset: f64,
-        to: Encoding,
-        out: &mut [u16],
-    ) {
-        if self.wide {
-            lanes::finish_wide(
-                cpu,
-                [&self.high[row], &self.low[row]],
-                terms,
-                row_offset,
-                to,
-                out,
-            );
-        } else {
-            lanes::finish(cpu, &self.high[row], terms, row_offset, to, out);
-        }
+    /// A row's sums, as [`Scaling::finish`] takes them.
+    pub fn row(&self, row: usize) -> (&Sums, Option<&Sums>) {
+        (&self.high[row], self.wide.then(|| &self.low[row]))
     }
 }
 
@@ -101,33 +82,44 @@ pub struct Factors {
 }
 
 impl Factors {
-    pub fn is_wide(&self) -> bool {
-        self.right.max > u8::MAX.into()
+    /// The zero point of the columns' values, which are their codes less 128 in each byte.
+    fn column_zero(&self) -> i32 {
+        i32::from(self.right.zero) - if self.right.is_wide() { 0x8080 } else { 0x80 }
     }
 
-    /// Pads and stages a row of the left operand, and returns its offset.
-    pub fn copy_and_stage(&self, cpu: Cpu, row: &[u16], staged: &mut [u16]) -> f64 {
-        pad(row, self.left.zero, staged);
-        self.stage(cpu, staged)
+    fn scaling(&self) -> Scaling {
+        let Factors { left, right, to } = *self;
+        Scaling {
+            zero: left.zero,
+            coarse: left.is_wide() && !right.is_wide() && self.column_zero() == 0,
+            factor: to_f32(to.per_step(f64::from(left.scale) * f64::from(right.scale))),
+            to,
+        }
     }
 
-    /// Stages a padded row of the left operand in place, and returns its offset.
-    pub fn stage(&self, cpu: Cpu, row: &mut [u16]) -> f64 {
-        let middle = if self.is_wide() { 0x8080 } else { 0x80 };
-        let offset = match i32::from(self.right.zero) - middle {
+    /// The offset of a row of the left operand that is not yet staged.
+    pub fn offset(&self, cpu: Cpu, row: &[u16]) -> f64 {
+        match self.column_zero() {
             0 => 0.0,
             zero => f64::from(zero) * row_steps(cpu, row, self.left.zero),
-        };
-        cpu.stage(row);
-        offset
+        }
+    }
+
+    /// Stages a row of the left operand, padded so that it ignores the panels' own padding, and
+    /// returns its offset.
+    pub fn copy_and_stage(&self, cpu: Cpu, row: &[u16], staged: &mut [u16]) -> f64 {
+        stage_row(cpu, row, cpu.bias(), staged);
+        self.offset(cpu, row)
     }
 }
 
-/// A right operand that is an activation, laid out in scratch memory: each 64 columns' terms, then
+/// A right operand that is an activation, laid out in scratch memory: each panel's terms, then
 /// the panels, then for 16 bits the panels of the low bytes.
 #[derive(Clone, Copy, Debug)]
 pub struct Operand {
-    pub factors: Factors,
+    scaling: Scaling,
+    wide: bool,
+    rows: usize,
     /// Rows, padded to [`DEPTH_STEP`].
     pub depth: usize,
     panels: usize,
@@ -136,7 +128,9 @@ pub struct Operand {
 impl Operand {
     pub fn new(factors: Factors, rows: usize, columns: usize) -> Self {
         Operand {
-            factors,
+            scaling: factors.scaling(),
+            wide: factors.right.is_wide(),
+            rows,
             depth: rows.max(1).next_multiple_of(DEPTH_STEP),
             panels: columns.div_ceil(PANEL),
         }
@@ -153,7 +147,7 @@ impl Operand {
     }
 
     fn terms_bytes(&self) -> usize {
-        (self.panels * PANEL).div_ceil(TILE_COLUMNS) * size_of::<ColumnTerms>()
+        self.panels * size_of::<Terms>()
     }
 
     fn stride(&self) -> usize {
@@ -161,7 +155,7 @@ impl Operand {
     }
 
     fn low_plane(&self) -> Option<usize> {
-        self.factors.is_wide().then(|| self.panels * self.stride())
+        self.wide.then(|| self.panels * self.stride())
     }
 
     fn bytes(&self) -> usize {
@@ -197,8 +191,7 @@ impl Operand {
         }
     }
 
-    /// Works out the columns' terms, once all values are in place. What was not placed is
-    /// arbitrary, which does no harm where the rows hold their zero point.
+    /// Works out the columns' terms, once all values are in place.
     pub fn seal(
         &self,
         cpu: Cpu,
@@ -206,27 +199,27 @@ impl Operand {
         staged: &mut Aligned,
         product: &mut Product,
     ) {
-        let Factors { left, right, to } = self.factors;
-        let factor = to.per_step(f64::from(left.scale) * f64::from(right.scale));
-        let zeros = staged.get_mut(self.depth);
-        stage_row(cpu, &[], left.zero, zeros);
+        let ones = self.scaling.needs_sums(cpu).then(|| {
+            let ones = staged.get_mut(self.depth);
+            ones.fill(cpu.bias());
+            ones[..self.rows].fill(cpu.bias() + 1);
+            cpu.stage(ones);
+            &*ones
+        });
         let (terms, panels) = memory
             .get_mut::<u8>(self.bytes())
             .split_at_mut(self.terms_bytes());
-        let terms: &mut [ColumnTerms] = bytemuck::cast_slice_mut(terms);
+        let terms = bytemuck::cast_slice_mut(terms).chunks_mut(TILE_PANELS);
         for (columns, terms) in tiles(self.panels * PANEL).zip(terms) {
-            terms.factors.fill(factor);
-            if left.zero == cpu.bias() {
-                terms.offsets.fill(0.0);
-                continue;
+            let mut sums = [0; TILE_COLUMNS];
+            if let Some(ones) = ones {
+                let panels = self.tile_panels(panels, columns);
+                product.compute(cpu, ones, panels, self.low_plane());
+                sums = std::array::from_fn(|column| product.total(0, column));
             }
-            product.compute(
-                cpu,
-                zeros,
-                self.tile_panels(panels, columns),
-                self.low_plane(),
-            );
-            terms.offsets = std::array::from_fn(|column| product.total(0, column));
+            for (sums, terms) in sums.as_chunks().0.iter().zip(terms) {
+                self.scaling.terms(cpu, sums, &[1.0; PANEL], terms);
+            }
         }
     }
 
@@ -242,7 +235,7 @@ impl Operand {
         (out, stride): (&mut [u16], usize),
     ) {
         let (terms, panels) = memory.get::<u8>(self.bytes()).split_at(self.terms_bytes());
-        let terms: &[ColumnTerms] = bytemuck::cast_slice(terms);
+        let terms = bytemuck::cast_slice(terms).chunks(TILE_PANELS);
         for (columns, terms) in tiles(columns).zip(terms) {
             product.compute(
                 cpu,
@@ -252,7 +245,8 @@ impl Operand {
             );
             for (row, &offset) in offsets.iter().enumerate() {
                 let out = &mut out[row * stride..][columns.clone()];
-                product.finish(cpu, row, terms, offset, self.factors.to, out);
+                self.scaling
+                    .finish(cpu, product.row(row), terms, offset, out);
             }
         }
     }

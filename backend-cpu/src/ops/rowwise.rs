@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Context, Needs};
+use super::Context;
 use crate::code::{Encoding, to_f32};
 use crate::simd::{Cpu, lanes};
 
@@ -32,7 +32,7 @@ impl RmsNorm {
             for (row, out) in rows.zip(out.chunks_exact_mut(self.width)) {
                 let squares = lanes::sum_of_squares(cpu, row, self.from[0].zero);
                 let rms = (squares as f64 * per_square + f64::from(self.epsilon)).sqrt();
-                lanes::multiply(
+                lanes::multiply_down(
                     cpu,
                     row,
                     gain,
@@ -47,7 +47,7 @@ impl RmsNorm {
 }
 
 /// Its exponentials are integers, so their sum does not depend on order, and leaving out those
-/// that round to zero changes nothing.
+/// that are zero changes nothing.
 #[derive(Clone, Copy, Debug)]
 pub struct Softmax {
     width: usize,
@@ -66,32 +66,27 @@ impl Softmax {
         }
     }
 
-    pub fn needs(&self) -> Needs {
-        Needs {
-            exponentials: self.width * size_of::<i32>(),
-            ..Needs::default()
-        }
-    }
-
     /// Whether every code up to `code` has an exponential of zero in a row whose largest is `max`.
     pub fn is_negligible(&self, code: u16, max: u16) -> bool {
         f32::from(max.saturating_sub(code)) * self.halvings >= lanes::NEGLIGIBLE_HALVINGS
     }
 
-    /// Normalizes `row`, whose largest code is `max`. `scratch` is as long as the row.
-    pub fn apply(&self, cpu: Cpu, row: &[u16], max: u16, scratch: &mut [i32], out: &mut [u16]) {
-        let sum = lanes::exponentials(cpu, row, max, self.halvings, scratch);
+    /// Normalizes `row`, whose largest code is `max`. The codes in `gap` take no part.
+    pub fn apply(&self, cpu: Cpu, row: &mut [u16], gap: Range<usize>, max: u16) {
+        let parts = row.chunks_mut(1 << 16);
+        let sums = parts.map(|part| u64::from(lanes::exponentials(cpu, part, max, self.halvings)));
+        let sum = sums.sum::<u64>() - row[gap.clone()].iter().map(|&e| u64::from(e)).sum::<u64>();
+        row[gap].fill(0);
         let factor = to_f32(self.to.per_step(1.0 / sum as f64));
-        lanes::scale(cpu, scratch, factor, self.to, out);
+        lanes::normalize(cpu, row, factor, self.to);
     }
 
     pub fn run(&self, context: &mut Context, input: &[u16], out: &mut [u16], span: Range<usize>) {
         let cpu = context.cpu;
-        context.pieces(out, span, self.width, |first, out, local| {
-            let scratch = local.exponentials.get_mut(self.width);
-            let rows = input[first..].chunks_exact(self.width);
-            for (row, out) in rows.zip(out.chunks_exact_mut(self.width)) {
-                self.apply(cpu, row, lanes::max(cpu, row), scratch, out);
+        context.pieces(out, span, self.width, |first, out, _| {
+            out.copy_from_slice(&input[first..][..out.len()]);
+            for row in out.chunks_exact_mut(self.width) {
+                self.apply(cpu, row, 0..0, lanes::max(cpu, row));
             }
         });
     }

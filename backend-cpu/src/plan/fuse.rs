@@ -95,7 +95,9 @@ fn attention<'a>(
         && (mask.len(), mask.width()) == (tokens * slots, slots)
         && mask.shape.ends_with(&[tokens, slots])
         && keys.shape[..rank - 2] == values.shape[..rank - 2]
-        && keys.len() > 0;
+        && keys.len() > 0
+        // Only then do slots with no weight add nothing to a coarse sum.
+        && weights.encoding().zero == 0;
     if !fits {
         return None;
     }

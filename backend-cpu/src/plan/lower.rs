@@ -139,14 +139,13 @@ impl Lowering<'_> {
     fn project(&mut self, input: Tensor, group: &[usize]) {
         let nodes = self.nodes;
         let (first, weight) = (&nodes[group[0]], |id: usize| nodes[id].inputs[1]);
-        let projection = |&id: &usize| Projection {
-            layout: nodes[weight(id)].layout(),
-            to: nodes[id].encoding(),
-        };
+        let from = nodes[first.inputs[0]].encoding();
+        let projection =
+            |&id: &usize| Projection::new(nodes[weight(id)].layout(), from, nodes[id].encoding());
         let kernel = Kernel::Linear(Linear {
             rows: first.len() / first.width(),
             width: nodes[first.inputs[1]].len() / first.width(),
-            from: nodes[first.inputs[0]].encoding(),
+            from,
             projections: group.iter().map(projection).collect(),
         });
         let weights = group.iter().map(|&id| self.results[weight(id)]);

@@ -70,7 +70,6 @@ impl Kernel {
             Kernel::Linear(linear) => linear.needs(),
             Kernel::Attention(attention) => attention.needs(),
             Kernel::MatMul(matmul) => matmul.needs(),
-            Kernel::Softmax(softmax) => softmax.needs(),
             _ => Needs::default(),
         }
     }

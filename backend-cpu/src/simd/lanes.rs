@@ -2,7 +2,6 @@
 //!
 //! They use only exactly specified float operations in a fixed order, and sum only integers.
 
-use super::dot::{Sums, TILE_COLUMNS};
 use super::isa::vectorized;
 use crate::code::{Code, Encoding};
 
@@ -13,25 +12,10 @@ pub struct Term<F> {
     pub factor: F,
 }
 
-/// What turns a column's dot product into steps of the output: `(total - offset) * factor`.
-#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
-#[repr(C)]
-pub struct ColumnTerms {
-    pub offsets: [f64; TILE_COLUMNS],
-    pub factors: [f64; TILE_COLUMNS],
-}
-
-impl ColumnTerms {
-    pub const ZERO: ColumnTerms = ColumnTerms {
-        offsets: [0.0; TILE_COLUMNS],
-        factors: [0.0; TILE_COLUMNS],
-    };
-}
-
-/// Softmax's exponentials are integers, in units of two to the minus this.
-const EXPONENTIAL_BITS: u32 = 30;
-/// An exponential this many halvings below the largest rounds to zero.
-pub const NEGLIGIBLE_HALVINGS: f32 = 32.0;
+/// Softmax's exponentials are truncated to units of two to the minus this, as on the NPU.
+const EXPONENTIAL_BITS: u32 = 15;
+/// An exponential this many halvings below the largest is zero.
+pub const NEGLIGIBLE_HALVINGS: f32 = 15.5;
 
 /// `2^x * 2^shift` for `x` in `-100..=100`, to a few units in the last place.
 #[inline(always)]
@@ -59,43 +43,6 @@ fn exp2(x: f32, shift: u32) -> f32 {
 #[inline(always)]
 fn at_most(x: f32, limit: f32) -> f32 {
     if x < limit { x } else { limit }
-}
-
-vectorized! {
-    /// Rounds a row of dot products, from each of which `row_offset` is also subtracted.
-    pub fn finish(sums: &Sums, terms: &ColumnTerms, row_offset: f64, to: Encoding, out: &mut [u16]) {
-        let code = |i: usize| {
-            to.round_f64((sums.total(i) - terms.offsets[i] - row_offset) * terms.factors[i])
-        };
-        for (i, out) in out.iter_mut().take(TILE_COLUMNS).enumerate() {
-            *out = code(i);
-        }
-    }
-}
-
-vectorized! {
-    /// Like [`finish`], for columns of 16 bits, whose high and low bytes were multiplied apart.
-    pub fn finish_wide(
-        sums: [&Sums; 2], terms: &ColumnTerms, row_offset: f64, to: Encoding, out: &mut [u16],
-    ) {
-        for (i, out) in out.iter_mut().take(TILE_COLUMNS).enumerate() {
-            let total = sums[0].total(i) * 256.0 + sums[1].total(i);
-            *out = to.round_f64((total - terms.offsets[i] - row_offset) * terms.factors[i]);
-        }
-    }
-}
-
-vectorized! {
-    /// Fills in a panel's terms from its columns' sums and scales.
-    pub fn weight_terms(
-        sums: &[i32; 16], scales: &[f32; 16], zero: f64, factor: f64,
-        offsets: &mut [f64; 16], factors: &mut [f64; 16],
-    ) {
-        for i in 0..16 {
-            offsets[i] = f64::from(sums[i]) * zero;
-            factors[i] = f64::from(scales[i]) * factor;
-        }
-    }
 }
 
 vectorized! {
@@ -152,6 +99,17 @@ vectorized! {
 }
 
 vectorized! {
+    /// Like [`multiply`], and rounds as the NPU's norm does.
+    pub fn multiply_down(
+        a: &[u16], b: &[u16], from: [Encoding; 2], factor: f32, to: Encoding, out: &mut [u16],
+    ) {
+        for ((out, &a), &b) in out.iter_mut().zip(a).zip(b) {
+            *out = to.round_down_if_wide(from[0].steps(a) * from[1].steps(b) * factor);
+        }
+    }
+}
+
+vectorized! {
     /// Changes the encoding, after raising each code to at least `floor`.
     pub fn requantize<A: Code, B: Code>(
         codes: &[A], floor: u16, from: Term<f32>, to: Encoding, out: &mut [B],
@@ -181,32 +139,37 @@ vectorized! {
 vectorized! {
     /// `from.factor` is the input's scale over `ln(2)`, and `one` is 1.0 in steps of the output.
     pub fn sigmoid(codes: &[u16], from: Term<f32>, one: f32, to: Encoding, out: &mut [u16]) {
+        // The NPU's 16-bit result is one code low.
+        let shortfall = f32::from(to.is_wide());
         for (out, &code) in out.iter_mut().zip(codes) {
             let x = at_most(-at_most(from.encoding.steps(code) * from.factor, 100.0), 100.0);
-            *out = to.round(one / (1.0 + exp2(x, 0)));
+            *out = to.round(one / (1.0 + exp2(x, 0)) - shortfall);
         }
     }
 }
 
 vectorized! {
-    /// Softmax's numerators and their sum, where a step below `max` is worth `halvings`.
-    pub fn exponentials(codes: &[u16], max: u16, halvings: f32, out: &mut [i32]) -> u64 {
-        let mut sum = 0_u64;
-        for (out, &code) in out.iter_mut().zip(codes) {
-            let below = f32::from(max.wrapping_sub(code)) * halvings.abs();
+    /// Turns at most 65,536 codes into softmax's numerators, and returns their sum. A step below
+    /// `max` is worth `halvings`.
+    pub fn exponentials(codes: &mut [u16], max: u16, halvings: f32) -> u32 {
+        let mut sum = 0_u32;
+        for code in codes {
+            let below = f32::from(max.wrapping_sub(*code)) * halvings.abs();
             let power = exp2(-at_most(below, NEGLIGIBLE_HALVINGS), EXPONENTIAL_BITS);
-            // SAFETY: the exponent is in -32..=0, even if `below` is NaN, so `power` is at most 2^30.
-            *out = unsafe { (power + 0.5).to_int_unchecked() };
-            sum = sum.wrapping_add((*out as u32).into());
+            // SAFETY: the exponent is in -16..=0, even if `below` is NaN, so `power` is at most 2^15.
+            let whole: i32 = unsafe { power.to_int_unchecked() };
+            *code = whole as u16;
+            sum = sum.wrapping_add(whole as u32);
         }
         sum
     }
 }
 
 vectorized! {
-    pub fn scale(values: &[i32], factor: f32, to: Encoding, out: &mut [u16]) {
-        for (out, &value) in out.iter_mut().zip(values) {
-            *out = to.round(value as f32 * factor);
+    /// Turns softmax's numerators into codes.
+    pub fn normalize(values: &mut [u16], factor: f32, to: Encoding) {
+        for value in values {
+            *value = to.round_down_if_wide(f32::from(*value) * factor);
         }
     }
 }

@@ -7,6 +7,7 @@ mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
 pub mod dot;
+pub mod finish;
 mod interleave;
 mod isa;
 pub mod lanes;

@@ -25,6 +25,8 @@ pub struct Decoder {
     pub weights: WeightFormat,
     pub bits: u8,
     pub cache_bits: u8,
+    /// Whether the cache's zero point is in the middle, as the NPU wants.
+    pub centered: bool,
     pub tokens: usize,
     pub cache: usize,
     /// The slots of the cache that the mask shows.
@@ -42,6 +44,7 @@ impl Default for Decoder {
             weights: RECIPES[0].0,
             bits: 16,
             cache_bits: 8,
+            centered: true,
             tokens: 1,
             cache: 90,
             visible: 0..37,
@@ -55,12 +58,13 @@ impl Default for Decoder {
 
 impl Decoder {
     pub fn build(&self, seed: u64) -> Case {
-        let s = &mut Sketch::new(seed);
+        let mut sketch = Sketch::new(seed);
+        let s = &mut sketch;
         let width = self.heads * self.head_width;
         let tokens = s.input(Element::I32, &[1, self.tokens]);
         let mask = s.given(self.mask());
         let unit = spanning(self.bits, -1.0, 1.0);
-        let turns = [(); 2].map(|()| s.input(unit, &[self.tokens, self.head_width / 2]));
+        let turns = [(); 2].map(|()| s.input(unit, &[1, self.tokens, self.head_width]));
         let table = s.constant(unit, &[10, width]);
         let mut x = s.moved(Op::Gather, &[table, tokens]);
         let mut outputs = Vec::new();
@@ -78,7 +82,7 @@ impl Decoder {
         }
         let normed = self.norm(s, x);
         outputs.insert(0, s.linear(normed, 200, self.weights, self.bits));
-        std::mem::replace(s, Sketch::new(0)).finish(&outputs)
+        sketch.finish(&outputs)
     }
 
     fn mask(&self) -> Tensor {
@@ -90,7 +94,7 @@ impl Decoder {
             .map(|i| self.hidden * f32::from(!shown(i / slots, i % slots)))
             .collect();
         let element = spanning(self.bits, self.hidden, 0.0);
-        Tensor::from_real(TensorType::new(element, [1, self.tokens, slots]), values).unwrap()
+        Tensor::from_real(TensorType::new(element, [1, 1, self.tokens, slots]), values).unwrap()
     }
 
     fn norm(&self, s: &mut Sketch, x: NodeId) -> NodeId {
@@ -106,15 +110,13 @@ impl Decoder {
 
     fn rotate(&self, s: &mut Sketch, x: NodeId, [cos, sin]: [NodeId; 2]) -> NodeId {
         let (axis, half) = (3, self.head_width / 2);
-        let [a, b] = [0, half].map(|start| {
+        let halves = [half, 0].map(|start| {
             let end = start + half;
             s.moved(Op::Slice { axis, start, end }, &[x])
         });
-        let [ac, bs, as_, bc] =
-            [[a, cos], [b, sin], [a, sin], [b, cos]].map(|pair| s.apply(MUL, &pair, self.bits));
-        let first = s.apply(Op::Binary(BinaryOp::Sub), &[ac, bs], self.bits);
-        let second = s.apply_as(ADD, &[as_, bc], s.ty(first).element);
-        s.moved(Op::Concat { axis }, &[first, second])
+        let swapped = s.moved(Op::Concat { axis }, &halves);
+        let terms = [[x, cos], [swapped, sin]].map(|pair| s.apply(MUL, &pair, self.bits));
+        s.apply(ADD, &terms, self.bits)
     }
 
     /// Joins new keys or values to their cache.
@@ -138,7 +140,10 @@ impl Decoder {
     ) -> NodeId {
         let [q, k, v] = [self.heads, self.groups, self.groups].map(|n| self.split_heads(s, x, n));
         let [q, k] = [q, k].map(|x| self.rotate(s, x, turns));
-        let [k, v] = [k, v].map(|x| s.apply(Op::Convert, &[x], self.cache_bits));
+        let [k, v] = [k, v].map(|x| match self.centered {
+            true => s.centered(x, self.cache_bits),
+            false => s.apply(Op::Convert, &[x], self.cache_bits),
+        });
         let k = s.transpose(k, &[0, 1, 3, 2]);
         outputs.extend([k, v]);
         let (keys, values) = (self.remember(s, k, 3), self.remember(s, v, 2));

@@ -96,7 +96,9 @@ fn matmul() {
         let skip = s.pick(&[0, 0, 1, 2]);
         let a = s.any_input(&[batch, groups * heads, rows, depth][skip..]);
         let b = s.any_input(&[batch, groups, depth, columns][skip..]);
-        (Op::MatMul, vec![a, b])
+        let bits = s.bits();
+        let centered = s.centered(b, bits);
+        (Op::MatMul, vec![a, s.pick(&[b, centered])])
     });
 }
 

@@ -133,6 +133,15 @@ impl Sketch {
         self.typed(op, inputs, ty)
     }
 
+    /// Converts `x` to codes whose zero point is in the middle.
+    pub fn centered(&mut self, x: NodeId, bits: u8) -> NodeId {
+        let real = self.values[x.index()].to_real();
+        let largest = real.iter().fold(0.0, |largest, x| x.abs().max(largest));
+        let half = f32::from(1_u16 << (bits - 1));
+        let element = spanning(bits, -largest, largest * (half - 1.0) / half);
+        self.apply_as(Op::Convert, &[x], element)
+    }
+
     pub fn apply_as(&mut self, op: Op, inputs: &[NodeId], element: Element) -> NodeId {
         let name = format!("n{}", self.values.len());
         let id = self.builder.apply_as(&name, op, inputs, element).unwrap();

@@ -5,7 +5,9 @@ use std::slice;
 
 use bytemuck::{cast_slice, pod_collect_to_vec};
 use ptero_backend_cpu::{CpuBackend, CpuTarget, Isa, Options};
-use ptero_exir::{Builder, Data, Element, Graph, NodeId, Op, Tensor, evaluate, lower};
+use ptero_exir::{
+    Builder, Data, Element, Graph, Node, NodeId, Op, Tensor, TensorType, UnaryOp, evaluate, lower,
+};
 use ptero_runtime::{Buffer, Hints, Method, Program};
 
 use crate::sketch::Case;
@@ -90,9 +92,33 @@ pub fn exposed(graph: &Graph) -> Graph {
     builder.finish(&outputs).unwrap()
 }
 
-/// The codes by which an operator may differ from the executor, which computes in `f32`.
-fn tolerance(op: &Op) -> i32 {
-    i32::from(!op.moves_data())
+/// The codes by which an operator may differ from the executor, which rounds once, to the nearest.
+/// The backend loses what the NPU loses.
+fn tolerance(node: &Node, operands: &[&Tensor]) -> i32 {
+    let scale = |ty: &TensorType| ty.element.encoding().map_or(1.0, |it| it.scale);
+    let is_wide = |ty: &TensorType| ty.element.byte_size() == 2;
+    let lost = match node.op {
+        Op::Linear | Op::Conv2d { .. } | Op::MatMul
+            if is_wide(operands[0].ty()) && !is_wide(operands[1].ty()) =>
+        {
+            let column_scale = match operands[1].data() {
+                Data::Weight(weight) => weight.channel_scales.iter().copied().fold(0.0, f32::max),
+                _ => scale(operands[1].ty()),
+            };
+            // Up to 255 units of the sum, and 128 of the zero point's term.
+            383.0 * scale(operands[0].ty()) * column_scale
+        }
+        Op::Softmax => {
+            // Each exponential loses up to 2^-15 of the largest, and so does their sum.
+            let width = node.ty.shape[node.ty.shape.len() - 1];
+            let largest = evaluate(node, operands).unwrap().into_real();
+            let largest = largest.into_iter().fold(0.0, f32::max) + scale(&node.ty);
+            largest * (1.0 + width as f32 * largest) / 32768.0
+        }
+        Op::Unary(UnaryOp::Sigmoid) if is_wide(&node.ty) => return 2,
+        _ => return i32::from(!node.op.moves_data()),
+    };
+    1 + (lost / scale(&node.ty)).ceil() as i32
 }
 
 fn distance(a: &Tensor, b: &Tensor) -> i32 {
@@ -120,9 +146,10 @@ pub fn check(case: &Case, label: &str) {
     for (id, node) in graph.nodes().filter(|(_, node)| node.op != Op::Input) {
         let operands: Vec<_> = node.inputs.iter().map(|input| &values[input]).collect();
         let expected = evaluate(node, &operands).unwrap();
+        let tolerance = tolerance(node, &operands);
         let distance = distance(values.entry(id).or_insert(expected.clone()), &expected);
         assert!(
-            distance <= tolerance(&node.op),
+            distance <= tolerance,
             "{label}: {} is {distance} codes off in\n{graph}",
             node.name
         );

@@ -1,0 +1,124 @@
+//! Turns dot products into output codes.
+//!
+//! With `a` a row's codes, `a0` their zero point and `b` a column's values, the kernels give
+//! `Σ(a - bias) b`, and `Σ(a - a0) b` is wanted. The difference depends only on the column.
+//!
+//! The NPU does not reach that sum exactly when `a` has 16 bits and `b` at most 8. It counts in
+//! units of 256, and has `⌊Σab / 256⌋ + ⌊(128 - a0 Σb) / 256⌋`. That is the *coarse* sum.
+
+use super::Cpu;
+use super::dot::{PANEL, Sums, TILE_PANELS};
+use super::isa::vectorized;
+use crate::code::Encoding;
+
+/// How one product's sums become codes.
+#[derive(Clone, Copy, Debug)]
+pub struct Scaling {
+    /// The zero point of the rows.
+    pub zero: u16,
+    pub coarse: bool,
+    /// Output steps for one unit of the sum, before each column's own scale.
+    pub factor: f32,
+    pub to: Encoding,
+}
+
+/// What [`Scaling`] needs of a panel's columns.
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C, align(64))]
+pub struct Terms {
+    /// What to add to the low and the high parts of the sums.
+    offsets: [[i32; PANEL]; 2],
+    factors: [f32; PANEL],
+    sums: [i32; PANEL],
+}
+
+impl Scaling {
+    /// Whether [`terms`](Self::terms) depends on the columns' sums.
+    pub fn needs_sums(&self, cpu: Cpu) -> bool {
+        self.zero != cpu.bias() || !self.zero.is_multiple_of(256)
+    }
+
+    /// The terms of columns with these sums and scales.
+    pub fn terms(&self, cpu: Cpu, sums: &[i32; PANEL], scales: &[f32; PANEL], out: &mut Terms) {
+        terms(cpu, self, cpu.bias(), sums, scales, out);
+    }
+
+    /// Rounds a row of sums. For columns of 16 bits, `low` has the sums with their low bytes.
+    /// `row_offset` is subtracted from each; a coarse sum has neither.
+    #[inline]
+    pub fn finish(
+        &self,
+        cpu: Cpu,
+        (sums, low): (&Sums, Option<&Sums>),
+        terms: &[Terms],
+        row_offset: f64,
+        out: &mut [u16],
+    ) {
+        if self.coarse {
+            finish_coarse(cpu, sums, terms, self.to, out);
+        } else {
+            let zero = f64::from(self.zero) - f64::from(cpu.bias());
+            finish_exact(cpu, sums, low, terms, [zero, row_offset], self.to, out);
+        }
+    }
+}
+
+vectorized! {
+    fn terms(
+        scaling: &Scaling, bias: u16, sums: &[i32; PANEL], scales: &[f32; PANEL], out: &mut Terms,
+    ) {
+        let [bias, zero] = [bias, scaling.zero].map(|code| code.to_le_bytes().map(i32::from));
+        let factor = scaling.factor * if scaling.coarse { 256.0 } else { 1.0 };
+        for (i, &sum) in sums.iter().enumerate() {
+            let carry = 128_i32.wrapping_sub(sum.wrapping_mul(zero[0])) >> 8;
+            out.offsets[0][i] = sum.wrapping_mul(bias[0]);
+            out.offsets[1][i] = sum.wrapping_mul(bias[1] - zero[1]).wrapping_add(carry);
+            out.factors[i] = scales[i] * factor;
+        }
+        out.sums = *sums;
+    }
+}
+
+/// Fills `out` with `code(column, terms, column in the panel)`, in whole vectors.
+#[inline(always)]
+fn by_panels(terms: &[Terms], out: &mut [u16], code: impl Fn(usize, &Terms, usize) -> u16) {
+    for (panel, (out, terms)) in out
+        .chunks_mut(PANEL)
+        .zip(terms)
+        .take(TILE_PANELS)
+        .enumerate()
+    {
+        let mut codes = [0; PANEL];
+        for (column, out) in codes.iter_mut().enumerate() {
+            *out = code(panel * PANEL + column, terms, column);
+        }
+        match out.as_mut_array() {
+            Some(out) => *out = codes,
+            None => out.copy_from_slice(&codes[..out.len()]),
+        }
+    }
+}
+
+vectorized! {
+    fn finish_coarse(sums: &Sums, terms: &[Terms], to: Encoding, out: &mut [u16]) {
+        by_panels(terms, out, #[inline(always)] |at, terms, i| {
+            let low = sums.low[at].wrapping_add(terms.offsets[0][i]);
+            let high = sums.high[at].wrapping_add(terms.offsets[1][i]);
+            to.round(high.wrapping_add(low >> 8) as f32 * terms.factors[i])
+        });
+    }
+}
+
+vectorized! {
+    fn finish_exact(
+        sums: &Sums, low: Option<&Sums>, terms: &[Terms], offsets: [f64; 2], to: Encoding,
+        out: &mut [u16],
+    ) {
+        let (weight, low) = low.map_or((1.0, &Sums::ZERO), |low| (256.0, low));
+        by_panels(terms, out, #[inline(always)] |at, terms, i| {
+            let total = sums.total(at) * weight + low.total(at);
+            let total = total - offsets[0] * f64::from(terms.sums[i]) - offsets[1];
+            to.round_f64(total * f64::from(terms.factors[i]))
+        });
+    }
+}
