@@ -58,6 +58,8 @@ fn converse(
     if interactive {
         note(HELP);
     }
+    // A terminal signals the supervisor too, whose copy can arrive after the answer has stopped.
+    let _late_interrupt = interactive.then(Interrupt::catch);
     while let Some(line) = input.next_line()? {
         match line.trim_start_matches('\u{FEFF}').trim() {
             "" => {}

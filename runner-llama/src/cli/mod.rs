@@ -22,6 +22,7 @@ mod chat;
 pub mod console;
 mod explain;
 mod failure;
+mod library_call;
 mod profile;
 mod prompt_file;
 mod run;

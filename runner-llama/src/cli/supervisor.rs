@@ -16,14 +16,13 @@ use std::process::{ExitCode, ExitStatus};
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
+use super::library_call::LibraryCall;
 use crate::Cancel;
 
 const STOP_SIGNALS: [c_int; 3] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP];
 
 // A record is one of these tags, then its text, then a zero byte.
 const STEP: u8 = b'S';
-/// The call into Qualcomm's library that is under way; empty once it has returned.
-const LIBRARY_CALL: u8 = b'L';
 const TEMPORARY: u8 = b'T';
 const FINISHED: u8 = b'F';
 
@@ -45,14 +44,14 @@ struct Link {
 /// A crash or a panic gives one message and status 1. Ctrl-C, `SIGTERM` and `SIGHUP` give one
 /// message and 128 plus the signal's number. The child ends when the parent does.
 pub fn supervise(work: impl FnOnce() -> ExitCode) -> ExitCode {
-    let forked = UnixStream::pair().and_then(|ends| Ok((fork()?, ends)));
-    let outcome = forked.and_then(|(pid, (parent_end, child_end))| {
+    let forked = UnixStream::pair().and_then(|ends| Ok((LibraryCall::shared()?, fork()?, ends)));
+    let outcome = forked.and_then(|(call, pid, (parent_end, child_end))| {
         if pid == 0 {
             drop(parent_end);
-            be_child(child_end, work)
+            be_child(child_end, call, work)
         } else {
             drop(child_end);
-            be_parent(parent_end, pid)
+            be_parent(parent_end, call, pid)
         }
     });
     outcome.unwrap_or_else(|error| {
@@ -155,7 +154,11 @@ fn handle(signal: c_int, handler: extern "C" fn(c_int)) -> libc::sighandler_t {
     unsafe { libc::signal(signal, handler as libc::sighandler_t) }
 }
 
-fn be_child(parent: UnixStream, work: impl FnOnce() -> ExitCode) -> io::Result<ExitCode> {
+fn be_child(
+    parent: UnixStream,
+    call: &'static LibraryCall,
+    work: impl FnOnce() -> ExitCode,
+) -> io::Result<ExitCode> {
     // SAFETY: ignoring a signal has no precondition. A file size limit is now a write error.
     unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
     let mut watched = parent.try_clone()?;
@@ -171,12 +174,7 @@ fn be_child(parent: UnixStream, work: impl FnOnce() -> ExitCode) -> io::Result<E
         // SAFETY: `_exit` runs no destructor, so other threads cannot see a half-ended process.
         unsafe { libc::_exit(1) }
     })?;
-    ptero_backend_qnn::diagnostics::observe_steps(|call| {
-        if let Some(link) = link().as_mut() {
-            let call = call.map(ToString::to_string).unwrap_or_default();
-            link.send(LIBRARY_CALL, call.as_bytes());
-        }
-    });
+    ptero_backend_qnn::diagnostics::observe_steps(|step| call.set(step));
     let status = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| {
         say("error: this is a bug in ptero; please report it with the lines above");
         ExitCode::FAILURE
@@ -187,17 +185,13 @@ fn be_child(parent: UnixStream, work: impl FnOnce() -> ExitCode) -> io::Result<E
     Ok(status)
 }
 
-fn be_parent(child: UnixStream, pid: libc::pid_t) -> io::Result<ExitCode> {
+fn be_parent(child: UnixStream, call: &LibraryCall, pid: libc::pid_t) -> io::Result<ExitCode> {
     let mut step = String::from("starting");
     let mut temporaries = Vec::new();
-    let mut library_call = String::new();
     let mut finished = false;
     for record in BufReader::new(&child).split(0).map_while(Result::ok) {
         match record.split_first() {
             Some((&STEP, text)) => step = String::from_utf8_lossy(text).into_owned(),
-            Some((&LIBRARY_CALL, text)) => {
-                library_call = String::from_utf8_lossy(text).into_owned()
-            }
             Some((&TEMPORARY, path)) => temporaries.push(OsStr::from_bytes(path).into()),
             Some((&FINISHED, _)) => (finished, step) = (true, "shutting down".into()),
             _ => {}
@@ -213,7 +207,7 @@ fn be_parent(child: UnixStream, pid: libc::pid_t) -> io::Result<ExitCode> {
             ExitCode::from(128 + signal as u8)
         }
         _ => {
-            let crash = describe_crash(status, &step, &library_call);
+            let crash = describe_crash(status, &step, &call.get());
             say(&format!("error: {crash}"));
             ExitCode::FAILURE
         }

@@ -225,7 +225,9 @@ fn read(
                 .is_some_and(|it| it.scalar_type == ScalarType::F32);
             // Before ExecuTorch 1.4 every file declares f32, and only its metadata says otherwise.
             let kv_bits = positive(program, "get_kv_io_bit_width");
-            let quantized = kv_bits.map_or(rest[0].shape.len() == 3, |bits| bits != 32);
+            // The oldest have none of that, but a mask and caches of rank 3.
+            let is_old = (rest.iter().take(1).chain(new)).any(|it| it.shape.len() == 3);
+            let quantized = kv_bits.map_or(is_old, |bits| bits != 32);
             signature.misdeclared = float_cache && quantized && !types_known;
             read_static(rest, new, kv_bits, &mut signature)?
         }

@@ -28,7 +28,7 @@ pub struct UpstreamFlags {
     /// The most tokens, the prompt included [default: 128]
     #[arg(long, value_name = "N", help_heading = SHARED, allow_negative_numbers = true)]
     pub(super) seq_len: Option<i64>,
-    /// [default: 0.8 for llama_main, 0 for qnn_llama_runner]
+    /// 0 always takes the best token [default: 0.8 for llama_main, 0 for qnn_llama_runner]
     #[arg(long, value_name = "T", help_heading = SHARED, allow_negative_numbers = true)]
     pub(super) temperature: Option<f32>,
     /// Show the log of Qualcomm's library

@@ -1,0 +1,185 @@
+//! The run loop, on every form of the static contract.
+
+use ptero_runner_llama::{Decoder, Error};
+use ptero_runtime::Program;
+use ptero_runtime::ScalarType::{F16, F32, I64, U8, U16};
+use ptero_runtime::schema::{ProgramBuilder, Value};
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use crate::support::digest::{Digest, POISON, expected_logits};
+use crate::support::layout::Layout;
+use crate::support::{SMALL, assert_contains};
+
+fn load(layout: Layout) -> (Decoder, Digest) {
+    let backend = Digest::new(layout);
+    (
+        Decoder::load(&layout.program(), &[&backend]).unwrap(),
+        backend,
+    )
+}
+
+/// Feeds, rewinds and resets at random, and checks every logit.
+fn exercise(layout: Layout, seed: u64) {
+    let mut rng = ChaCha8Rng::seed_from_u64(seed);
+    let (mut decoder, _) = load(layout);
+    assert_eq!(decoder.context_len(), layout.context);
+    let mut tokens = Vec::new();
+    for _ in 0..12 {
+        if tokens.len() == layout.context || rng.random_bool(0.2) {
+            tokens.truncate(rng.random_range(0..tokens.len().max(1)));
+            decoder.rewind(tokens.len());
+        }
+        let (start, room) = (tokens.len(), layout.context - tokens.len());
+        let count = [1, rng.random_range(1..=room), room][rng.random_range(0..3)];
+        tokens.extend((0..count).map(|_| rng.random_range(0..POISON)));
+        let expected = expected_logits(&layout, &tokens);
+        decoder.set_decode_only(rng.random_bool(0.1));
+        if rng.random() {
+            let logits = decoder.feed(&tokens[start..]).unwrap().to_vec();
+            assert_eq!(Some(&logits), expected.last(), "{layout:?}");
+        } else {
+            let mut all = Vec::new();
+            let fed = decoder.feed_each(&tokens[start..], |index, logits| {
+                all.insert(index, logits.to_vec())
+            });
+            fed.unwrap();
+            assert_eq!(all, expected[start..], "{layout:?}");
+        }
+        assert_eq!(decoder.tokens(), tokens);
+    }
+}
+
+#[test]
+fn each_trait_of_the_contract_is_read_apart_from_the_others() {
+    for bits in 0..32 {
+        let [per_head, wide, flat_mask, declares_f32, old_name] =
+            [0, 1, 2, 3, 4].map(|bit| bits >> bit & 1 == 1);
+        let layout = Layout {
+            per_head,
+            cache: if wide { U16 } else { U8 },
+            mask_rank: if flat_mask { 3 } else { 4 },
+            declares_f32,
+            decode: Some(if old_name { "forward" } else { "kv_forward" }),
+            ..SMALL
+        };
+        exercise(layout, bits);
+    }
+}
+
+#[test]
+fn every_mode_and_type_gives_the_logits_of_the_whole_sequence() {
+    let layouts = [
+        Layout {
+            prefill: None,
+            ..SMALL
+        },
+        Layout {
+            decode: None,
+            ..SMALL
+        },
+        Layout {
+            prefill: Some(SMALL.context),
+            ..SMALL
+        },
+        Layout {
+            prefill: Some(SMALL.context),
+            decode: None,
+            ..SMALL
+        },
+        Layout {
+            prefill: Some(SMALL.context - 1),
+            ..SMALL
+        },
+        Layout {
+            window: Some(5),
+            ..SMALL
+        },
+        Layout {
+            tokens: I64,
+            ..SMALL
+        },
+        Layout {
+            activations: U8,
+            ..SMALL
+        },
+        Layout {
+            activations: F16,
+            cache: F16,
+            ..SMALL
+        },
+        Layout {
+            activations: F32,
+            cache: F32,
+            ..SMALL
+        },
+    ];
+    for layout in layouts {
+        (0..3).for_each(|seed| exercise(layout, seed));
+    }
+}
+
+#[test]
+fn a_prompt_asks_for_one_row_of_logits() {
+    let (mut decoder, backend) = load(SMALL);
+    decoder.feed(&[1; 15]).unwrap();
+    assert_eq!(
+        backend.take_calls(),
+        [(6, 6, 0..0), (6, 6, 0..0), (6, 3, 2..3)]
+    );
+    // The prefill method's cache has 14 slots, so the rest goes through decode steps.
+    decoder.feed(&[1; 2]).unwrap();
+    assert_eq!(backend.take_calls(), [(1, 1, 0..0), (1, 1, 0..1)]);
+}
+
+#[test]
+fn a_failure_leaves_the_cache_usable() {
+    let (mut decoder, backend) = load(SMALL);
+    decoder.feed(&[1, 2, 3]).unwrap();
+    backend.take_calls();
+    assert!(matches!(decoder.feed(&[]), Err(Error::EmptyPrompt)));
+    assert!(matches!(
+        decoder.feed(&[1, 8]),
+        Err(Error::UnknownToken { id: 8, vocab: 8 })
+    ));
+    assert!(matches!(
+        decoder.feed(&[1; 18]),
+        Err(Error::ContextExceeded {
+            tokens: 21,
+            context: 20
+        })
+    ));
+    assert_eq!(backend.take_calls(), []);
+    let error = decoder.feed(&[4, POISON]).unwrap_err().to_string();
+    assert_contains(&error, &["prefill_forward", "the token is poisoned"]);
+
+    let logits = decoder.feed(&[4]).unwrap().to_vec();
+    assert_eq!(logits, expected_logits(&SMALL, &[1, 2, 3, 4])[3]);
+}
+
+#[test]
+fn a_signature_with_any_size_changed_is_refused() {
+    let program = SMALL.program();
+    for plan in program.methods().iter().filter(|plan| !plan.is_metadata()) {
+        for &index in plan.inputs.iter().chain(&plan.outputs) {
+            let rank = plan.tensor(index).unwrap().shape.len();
+            for (axis, size) in (0..rank).flat_map(|axis| [0, 5, 1 << 30].map(|size| (axis, size)))
+            {
+                let mut plan = plan.clone();
+                let Value::Tensor(tensor) = &mut plan.values[index] else {
+                    unreachable!()
+                };
+                tensor.shape[axis] = size;
+                let bytes = ProgramBuilder::from_program(&program)
+                    .add_method(plan)
+                    .to_vec();
+                let changed = Program::from_bytes(bytes.unwrap()).unwrap();
+                let loaded = Decoder::load(&changed, &[&Digest::new(SMALL)]);
+                assert!(
+                    matches!(loaded, Err(Error::Contract { .. })),
+                    "value {index}, axis {axis}, size {size}"
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! Small programs, and ways to run `ptero-run` on them.
+
+pub mod digest;
+pub mod idle;
+pub mod layout;
+pub mod sandbox;
+pub mod toy;
+
+use std::path::PathBuf;
+
+use layout::Layout;
+use ptero_backend_qnn::{BACKEND_ID, SPEC_KEY, Spec};
+use ptero_runtime::schema::{CompileSpec, ProgramBuilder};
+
+pub const SMALL: Layout = Layout {
+    layers: 2,
+    heads: 2,
+    head_size: 3,
+    vocab: 8,
+    context: 20,
+    prefill: Some(6),
+    ..Layout::QWEN3
+};
+
+pub fn required_path(variable: &str) -> PathBuf {
+    let path = std::env::var_os(variable);
+    path.unwrap_or_else(|| panic!("set {variable}")).into()
+}
+
+/// A QNN program whose context binary has a header and the compiler's build id, and no graph.
+pub fn hollow_qnn_program(spec: &Spec, sdk_version: &str) -> ProgramBuilder {
+    let build_id = format!("\0v{sdk_version}.250724175447_124859\0");
+    let mut binary = vec![0; 40];
+    (binary[3], binary[7], binary[16]) = (2, 3, build_id.len() as u8);
+    binary.extend(build_id.bytes());
+    qnn_program(spec, binary)
+}
+
+pub fn qnn_program(spec: &Spec, blob: Vec<u8>) -> ProgramBuilder {
+    let (key, value) = (SPEC_KEY.into(), spec.to_bytes());
+    SMALL.builder(BACKEND_ID, blob, vec![CompileSpec { key, value }])
+}
+
+#[track_caller]
+pub fn assert_contains(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "`{part}` is not in:\n{text}");
+    }
+}

@@ -1,0 +1,125 @@
+//! A chat model that needs no backend: a table gives each token's successor.
+//!
+//! Its tokens are the 256 bytes and two special ones. After a line end, and so after its chat
+//! template, it says [`ANSWER`] and stops. After a digit it counts for ever.
+
+use std::path::{Path, PathBuf};
+
+use ptero_runner_llama::{ChatConfig, Manifest};
+use ptero_runtime::schema::{
+    ExecutionPlan, Instruction, Operator, ProgramBuilder, ScalarType, Storage, Tensor,
+};
+use serde_json::json;
+
+/// No byte comes twice, and the last letter takes two tokens.
+pub const ANSWER: &str = "Ok, café";
+pub const START: u32 = 256;
+pub const END: u32 = 257;
+const VOCAB: usize = 258;
+const TEMPLATE: &str = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n\
+    {% endfor %}<|im_start|>assistant\n{% if enable_thinking %}{{ '?\n' }}{% endif %}";
+
+pub struct Toy {
+    pub context: usize,
+    /// Answers by counting, and never stops.
+    pub endless: bool,
+    /// Whether the file holds its manifest and tokenizer, as ptero's files do.
+    pub described: bool,
+}
+
+impl Default for Toy {
+    fn default() -> Self {
+        Self {
+            context: 256,
+            endless: false,
+            described: true,
+        }
+    }
+}
+
+impl Toy {
+    fn successors(&self) -> Vec<usize> {
+        let mut next = vec![END as usize; VOCAB];
+        let answer = format!("\n{}", if self.endless { "0" } else { ANSWER });
+        for chain in [answer.as_str(), "01234567890"] {
+            for pair in chain.as_bytes().windows(2) {
+                next[usize::from(pair[0])] = pair[1].into();
+            }
+        }
+        next
+    }
+
+    pub fn manifest() -> Manifest {
+        let mut manifest = Manifest::new("toy", VOCAB as u32);
+        manifest.chat_template = Some(ChatConfig::new(TEMPLATE));
+        manifest.stop_ids = vec![END];
+        manifest
+    }
+
+    pub fn builder(&self) -> ProgramBuilder {
+        let mut table = vec![0_f32; VOCAB * VOCAB];
+        for (token, next) in self.successors().into_iter().enumerate() {
+            table[token * VOCAB + next] = 8.0;
+        }
+        let mut builder = ProgramBuilder::new();
+        let table: Vec<u8> = table.into_iter().flat_map(f32::to_le_bytes).collect();
+        let table = Storage::Constant(builder.add_data(table));
+
+        let mut plan = ExecutionPlan::new("forward");
+        let table = plan.add_value(Tensor::new(ScalarType::F32, [VOCAB, VOCAB], table));
+        let token = plan.add_value(Tensor::new(ScalarType::I64, [1, 1], Storage::Unplanned));
+        let position = plan.add_value(Tensor::new(ScalarType::I64, [1], Storage::Unplanned));
+        let logits = plan.add_value(Tensor::new(
+            ScalarType::F32,
+            [1, 1, VOCAB],
+            Storage::Unplanned,
+        ));
+        let (padding, no) = (plan.add_value(-1_i64), plan.add_value(false));
+        (plan.inputs, plan.outputs) = (vec![token, position], vec![logits]);
+        plan.operators.push(Operator::new("aten::embedding", "out"));
+        let args = vec![table, token, padding, no, no, logits, logits];
+        plan.instructions
+            .push(Instruction::KernelCall { operator: 0, args });
+
+        builder.add_method(plan);
+        builder.add_metadata("get_max_seq_len", [self.context as i64]);
+        if self.described {
+            builder.add_named_data(Manifest::KEY, Self::manifest().to_bytes());
+            builder.add_named_data(Manifest::TOKENIZER_KEY, Self::tokenizer());
+        }
+        builder
+    }
+
+    /// Writes `toy.pte` into `folder`.
+    pub fn write(&self, folder: &Path) -> PathBuf {
+        let path = folder.join("toy.pte");
+        std::fs::write(&path, self.builder().to_vec().unwrap()).unwrap();
+        path
+    }
+
+    pub fn tokenizer() -> String {
+        byte_tokenizer(&["<|im_start|>", "<|im_end|>"])
+    }
+}
+
+/// A `tokenizer.json` in which each byte is its own id, and `special` follow from 256 on.
+pub fn byte_tokenizer(special: &[&str]) -> String {
+    let mut substitutes = '\u{100}'..;
+    let symbol = |byte: u8| match byte {
+        b'!'..=b'~' | 0xA1..=0xAC | 0xAE.. => char::from(byte),
+        _ => substitutes.next().unwrap(),
+    };
+    let vocab: serde_json::Map<_, _> = ((0..=255).map(symbol).enumerate())
+        .map(|(id, symbol)| (symbol.into(), id.into()))
+        .collect();
+    let added: Vec<_> = (special.iter().zip(START..))
+        .map(|(content, id)| json!({"id": id, "content": content, "special": true}))
+        .collect();
+    json!({
+        "added_tokens": added,
+        "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false},
+        "decoder": {"type": "ByteLevel"},
+        "model": {"type": "BPE", "vocab": vocab, "merges": []},
+    })
+    .to_string()
+}
