@@ -57,21 +57,22 @@ impl WeightFormat {
         }
     }
 
-    /// The smallest and the largest code. Four bits use all sixteen codes; wider formats leave
-    /// out the most negative one.
+    /// The smallest and the largest code. Four bits use all sixteen codes. Wider formats are
+    /// symmetric, and 16 bits end where two signed bytes do.
     pub fn code_range(self) -> (i32, i32) {
         match self.code_bits() {
             4 => (-8, 7),
             8 => (-127, 127),
-            _ => (-32767, 32767),
+            _ => (-0x7f7f, 0x7f7f),
         }
     }
 
-    /// Bits for one weight of a row with `columns` inputs, scales included.
+    /// Bits for one weight of a row with `columns` inputs, scales included. A block's multiplier
+    /// counts as the whole byte that stores it.
     pub fn bits_per_weight(self, columns: usize) -> f64 {
         let multipliers = match self {
             Self::PerChannel { .. } => 0.0,
-            Self::Block { size } => 4.0 / size as f64,
+            Self::Block { size } => 8.0 / size as f64,
         };
         f64::from(self.code_bits()) + multipliers + 32.0 / columns as f64
     }

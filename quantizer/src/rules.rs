@@ -67,6 +67,12 @@ pub trait Rules: Sync {
         GenericRules::operand_rule(op, index, width)
     }
 
+    /// The root mean square error of a `Linear`'s integer sum, in units of the input's scale times
+    /// the weight's, on hardware that drops low bits.
+    fn sum_error(&self, _width: Width) -> f32 {
+        0.0
+    }
+
     /// The encoding of `op`'s output, where the backend fixes it.
     fn fixed_output(&self, op: &Op, width: Width) -> Option<Encoding> {
         let is_probability = matches!(op, Op::Softmax | Op::Unary(UnaryOp::Sigmoid));

@@ -18,6 +18,11 @@ impl Rules for HtpRules {
         check_weights(self.0, format, width).is_ok()
     }
 
+    // Measured on the emulator: with 16-bit inputs, a sum loses its low byte.
+    fn sum_error(&self, width: Width) -> f32 {
+        if width == Width::U16 { 165.0 } else { 0.0 }
+    }
+
     fn operand(&self, op: &Op, index: usize, width: Width) -> OperandRule {
         match (op, index) {
             (Op::MatMul, 1) => {

@@ -91,6 +91,9 @@ impl ModelSource {
     pub fn open(&self, progress: Progress) -> Result<Checkpoint, Error> {
         let path = find_weights(&self.place, self.weights.as_deref(), progress)?;
         let tensors = shards::list_tensors(&self.place, &path, progress)?;
+        if let Place::Hub(repo) = &self.place {
+            repo.keep_for_offline_use()?;
+        }
         Checkpoint::assemble(&self.config, &path, tensors)
     }
 

@@ -146,11 +146,19 @@ impl Repo {
                 }
             },
         };
-        // The ref moves only once its new snapshot has something in it.
-        if !is_hex(id.revision(), 40) {
-            cache.save_ref(id.revision(), commit)?;
+        if cache.commit_of(id.revision()).is_none() {
+            self.keep_for_offline_use()?;
         }
         Ok(Some(path))
+    }
+
+    /// Makes this commit the one that serves when the hub is out of reach. Call it once every file
+    /// is here: until then an earlier commit, which may be whole, keeps that place.
+    pub fn keep_for_offline_use(&self) -> Result<(), Error> {
+        if is_hex(self.id.revision(), 40) {
+            return Ok(());
+        }
+        self.cache.save_ref(self.id.revision(), &self.commit)
     }
 }
 

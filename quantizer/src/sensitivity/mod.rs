@@ -18,7 +18,7 @@ use crate::annotate::annotate;
 use crate::matrix::rows_of;
 use crate::solver::{Hessian, solve};
 use crate::sweep::{Sweep, Values};
-use crate::{Config, Error, Monitor, Override, Rules};
+use crate::{Config, Error, MinMaxObserver, Monitor, Observer, Override, Rules, Width};
 use budget::{Candidate, Weight};
 use gradient::Gradients;
 
@@ -115,7 +115,9 @@ pub fn choose_formats(
         for (id, node) in sweep.nodes(stretch).rev() {
             if let Some(probe) = probes.remove(&id) {
                 let weight = node.inputs[1];
-                let candidates = probe.price(&constants[&weight], &open[&weight]);
+                let steps = config.activations.max_code() as f32 / config.headroom;
+                let noise = rules.sum_error(config.activations) / steps;
+                let candidates = probe.price(&constants[&weight], &open[&weight], noise);
                 weights.push(Weight {
                     node: node.name.clone(),
                     count: graph[weight].ty.element_count(),
@@ -159,6 +161,7 @@ fn label_gradient(logits: &Tensor, random: &mut impl Rng) -> Vec<f32> {
 struct Probe {
     inputs: Hessian,
     outputs: Array1<f32>,
+    extremes: MinMaxObserver,
     rows: usize,
 }
 
@@ -167,6 +170,7 @@ impl Probe {
         Self {
             inputs: Hessian::new(columns),
             outputs: Array1::zeros(channels),
+            extremes: MinMaxObserver::default(),
             rows: 0,
         }
     }
@@ -179,19 +183,24 @@ impl Probe {
             .insert_axis(Axis(1));
         self.inputs.add((&inputs * &row_sizes).view());
         self.outputs += &squares.sum_axis(Axis(0));
+        self.extremes.observe(inputs.as_slice().unwrap_or_default());
         self.rows += inputs.nrows();
     }
 
-    /// Rounds a sample of the weight's rows in each format.
-    fn price(self, weight: &Tensor, formats: &[WeightFormat]) -> Vec<Candidate> {
+    /// Rounds a sample of the weight's rows in each format. `noise` is the backend's error in a
+    /// sum, in units of the input's range times the weight's scale.
+    fn price(self, weight: &Tensor, formats: &[WeightFormat], noise: f32) -> Vec<Candidate> {
         const SAMPLED_ROWS: usize = 128;
         let (real, columns) = (weight.to_real(), weight.shape()[1]);
         let stride = self.outputs.len().div_ceil(SAMPLED_ROWS).max(1);
         let (rows, shares) = (rows_of(&real, columns), self.outputs.slice(s![..;stride]));
         let curvature = self.inputs.factor();
+        let (low, high) = self.extremes.range(Width::U16, false).unwrap_or_default();
+        let noise = (noise * (high - low)).powi(2) * self.outputs.sum();
         let price = |&format: &WeightFormat| {
-            let losses =
-                Array1::from(solve(rows.slice(s![..;stride, ..]), None, &curvature, format).losses);
+            let solved = solve(rows.slice(s![..;stride, ..]), None, &curvature, format);
+            let each = solved.losses.iter().zip(solved.scales());
+            let losses = Array1::from_iter(each.map(|(loss, scale)| loss + noise * scale * scale));
             let loss = if shares.sum() > 0.0 {
                 losses.dot(&shares) / shares.sum()
             } else {

@@ -29,6 +29,10 @@ pub(crate) struct Solved {
 }
 
 impl Solved {
+    pub fn scales(&self) -> &[f32] {
+        &self.weight.channel_scales
+    }
+
     pub fn into_tensor(self, shape: &[usize]) -> Result<Tensor, ptero_exir::Error> {
         Tensor::new(
             TensorType::new(Element::Weight(self.format), shape),

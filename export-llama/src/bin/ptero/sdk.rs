@@ -52,13 +52,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Action::Path { qnn_sdk } => Sdk::find(qnn_sdk.as_deref())?,
     };
     if args.json {
-        console::print(json!({
+        console::print_json(&json!({
             "path": sdk.root().to_string_lossy(),
             "library_dir": sdk.library_dir().to_string_lossy(),
             "version": sdk.version().map(|version| version.to_string()),
         }))?;
     } else {
-        console::print(sdk.root().display())?;
+        console::print(format_args!("{}\n", sdk.root().display()))?;
     }
     Ok(ExitCode::SUCCESS)
 }

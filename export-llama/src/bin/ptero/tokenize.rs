@@ -37,10 +37,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let ids = tokenizer.encode(&read_stdin()?, special)?;
     if args.json {
-        console::print(json!({ "token_ids": ids }))?;
+        console::print_json(&json!({ "token_ids": ids }))?;
     } else {
         // The form that `run --prompt-ids` takes.
-        console::print(ids.iter().map(u32::to_string).collect::<Vec<_>>().join(","))?;
+        console::print(ids.iter().map(u32::to_string).collect::<Vec<_>>().join(",") + "\n")?;
     }
     Ok(ExitCode::SUCCESS)
 }

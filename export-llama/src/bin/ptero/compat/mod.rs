@@ -86,8 +86,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
         Err(error) => {
             let Refusal(reason) = error.downcast()?;
-            console::error(reason);
-            Ok(ExitCode::from(2))
+            Err(ptero_runner_llama::cli::Failure::usage(reason).into())
         }
     })
 }
@@ -110,8 +109,8 @@ fn execute<U: Upstream>(words: Words) -> anyhow::Result<ExitCode> {
     notes.iter().for_each(console::note);
     let line = format!("ptero export {}", translation::shell_line(&words));
     match (native.json, native.dry_run) {
-        (false, _) => console::print(line)?,
-        (true, true) => console::print(json!({"command": line, "arguments": words}))?,
+        (false, _) => console::print(line + "\n")?,
+        (true, true) => console::print_json(&json!({"command": line, "arguments": words}))?,
         (true, false) => console::note(format_args!("running {line}")),
     }
     if native.dry_run {

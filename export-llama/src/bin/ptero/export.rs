@@ -1,0 +1,178 @@
+//! `ptero export`
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use ptero_export_llama::checkpoint::SourceOptions;
+use ptero_export_llama::{Backend, Error, Export, ExportOptions, Mode, Recipe, Report, Soc};
+use ptero_runner_llama::cli::{Failure, console, example};
+
+use crate::progress::Progress;
+
+/// Quantize a model, compile it for a chip, and measure what it lost
+#[derive(clap::Args)]
+#[command(after_help = example("export HuggingFaceTB/SmolLM2-135M-Instruct --soc SM8650 --accept-qnn-license"))]
+pub struct Args {
+    /// A Hugging Face id, a folder, or a checkpoint file
+    model: PathBuf,
+    /// The chip, such as SM8650, or `auto` to ask the attached phone
+    #[arg(long, value_name = "NAME")]
+    soc: Option<String>,
+    /// The program; X.cpu.pte and X.report.* go beside it [default: <model>-<soc>.pte]
+    #[arg(short, long, value_name = "X.pte")]
+    output: Option<PathBuf>,
+    /// 16a4w, 16a8w, 16a16w, 8a8w, fp16, or a file from `ptero recipe`
+    #[arg(long, default_value = Recipe::NAMES[0])]
+    recipe: String,
+    /// Which methods the file has
+    #[arg(long, value_enum, default_value = "hybrid")]
+    mode: Mode,
+    /// The most tokens of prompt and answer [default: 1024]
+    #[arg(long, value_name = "N")]
+    context: Option<usize>,
+    /// The tokens in one prefill call [default: 32]
+    #[arg(long, value_name = "N")]
+    prefill: Option<usize>,
+    /// The number of context binaries [default: the fewest that the chip takes]
+    #[arg(long, value_name = "N")]
+    shards: Option<usize>,
+    /// Plain text or JSONL conversations to calibrate on; may be repeated
+    #[arg(long, value_name = "FILE")]
+    calibration: Vec<PathBuf>,
+    /// Reject an export whose KL from the float model is higher
+    #[arg(long, value_name = "X", default_value_t = ExportOptions::DEFAULT_MAX_KL)]
+    max_kl: f64,
+    /// Make a file that the x86 emulator can load; in hybrid mode it is twice as large
+    #[arg(long)]
+    emulator: bool,
+    /// What runs the file
+    #[arg(long, value_enum, default_value = "qnn")]
+    backend: Backend,
+    /// Seeds the rotations and the model's own calibration text
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+    #[command(flatten)]
+    source: SourceArgs,
+    /// The token before a plain prompt [default: the tokenizer's]
+    #[arg(long, value_name = "ID")]
+    bos_id: Option<u32>,
+    /// Tokens that end an answer, besides the model's own
+    #[arg(long, value_name = "ID,ID", value_delimiter = ',')]
+    stop_ids: Vec<u32>,
+    /// Qualcomm's SDK [default: QNN_SDK_ROOT, else the installed one]
+    #[arg(long, value_name = "DIR")]
+    qnn_sdk: Option<PathBuf>,
+    /// Accept Qualcomm's licence, so that its libraries may be downloaded
+    #[arg(long)]
+    accept_qnn_license: bool,
+    /// Neither read nor keep quantized weights in the user's cache
+    #[arg(long)]
+    no_cache: bool,
+    /// Write the graph's text after each pass to this folder
+    #[arg(long, value_name = "DIR")]
+    dump_ir: Option<PathBuf>,
+    /// Print the report as one JSON object
+    #[arg(long)]
+    json: bool,
+    /// Show the log of Qualcomm's library
+    #[arg(short, long)]
+    verbose: bool,
+}
+
+/// Files to use in place of a model's own.
+#[derive(clap::Args)]
+pub struct SourceArgs {
+    /// The model's config.json or params.json, if it is not beside the weights
+    #[arg(long, value_name = "FILE")]
+    params: Option<PathBuf>,
+    /// The model's tokenizer, if it is not beside the weights
+    #[arg(long, value_name = "FILE")]
+    tokenizer: Option<PathBuf>,
+}
+
+impl From<SourceArgs> for SourceOptions {
+    fn from(args: SourceArgs) -> Self {
+        let mut options = Self::default();
+        (options.config, options.tokenizer) = (args.params, args.tokenizer);
+        options
+    }
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let (model, json) = (args.model.clone(), args.json);
+    let options = options(args)?;
+    let progress = Progress::new();
+    let listener = |event: ptero_export_llama::Event<'_>| progress.show(event);
+    let outcome = Export::plan(model, options, &listener).and_then(Export::run);
+    drop(progress);
+    let show = |report: &Report| {
+        if json {
+            console::print_json(report)
+        } else {
+            console::print(report)
+        }
+    };
+    match outcome {
+        Ok(report) => {
+            show(&report)?;
+            console::say(format_args!(
+                "done in {:.0} s",
+                report.stages.values().sum::<f64>()
+            ));
+            Ok(ExitCode::SUCCESS)
+        }
+        Err(Error::Rejected(report)) => {
+            // The gate's status matters more than a closed pipe.
+            let _ = show(&report);
+            Err(Error::Rejected(report).into())
+        }
+        Err(other) => Err(other.into()),
+    }
+}
+
+fn options(args: Args) -> anyhow::Result<ExportOptions> {
+    let mut options = ExportOptions::for_cpu();
+    options.soc = match args.soc.as_deref() {
+        Some("auto") => Some(crate::deploy::attached_soc()?),
+        Some(name) => Some(Soc::named(name).map_err(Failure::usage)?),
+        None if args.backend == Backend::Cpu => None,
+        None => {
+            return Err(Failure::usage(
+                "--soc is needed and has no default, as a file for one chip may not load on another; \
+                 name the chip (such as --soc SM8650), or give --soc auto with the phone attached",
+            )
+            .into());
+        }
+    };
+    options.backend = args.backend;
+    options.output = args.output;
+    options.recipe = crate::recipe::find(&args.recipe)?;
+    options.mode = args.mode;
+    options.context = args.context;
+    options.prefill = args.prefill;
+    options.shards = args.shards;
+    options.calibration = args.calibration;
+    options.max_kl = args.max_kl;
+    options.emulator = args.emulator;
+    options.seed = args.seed;
+    options.source = args.source.into();
+    options.bos_id = args.bos_id;
+    options.stop_ids = args.stop_ids;
+    options.qnn_sdk = args.qnn_sdk;
+    options.accept_qnn_license = args.accept_qnn_license;
+    options.cache = options.cache.filter(|_| !args.no_cache);
+    options.dump_ir = args.dump_ir;
+    options.worker = Some(vec![own_program()?.into(), crate::WORKER.into()]);
+    options.verbose = args.verbose;
+    Ok(options)
+}
+
+/// This very program, even if an update replaces its file during a long export.
+fn own_program() -> std::io::Result<PathBuf> {
+    let running = PathBuf::from("/proc/self/exe");
+    if running.exists() {
+        Ok(running)
+    } else {
+        std::env::current_exe()
+    }
+}

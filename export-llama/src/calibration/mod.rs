@@ -1,0 +1,200 @@
+//! The tokens that an export calibrates on.
+
+mod continuation;
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+use crate::language::Language;
+use crate::text::{self, Sample};
+use crate::window::{self, Window};
+pub(crate) use continuation::{Continuations, continue_texts};
+
+/// What a model is calibrated on.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Calibration {
+    texts: Vec<Vec<u32>>,
+    /// Beginnings for the model to continue itself.
+    prompts: Vec<Vec<u32>>,
+    /// The most tokens to use.
+    limit: usize,
+    #[serde(skip)]
+    user_tokens: usize,
+}
+
+/// Where the calibration tokens came from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct CalibrationSummary {
+    /// All tokens.
+    pub tokens: usize,
+    /// Those that the user supplied.
+    pub supplied: usize,
+    /// Those that the model wrote itself.
+    pub generated: usize,
+}
+
+impl Calibration {
+    /// Exactly these texts, with nothing added however short they are.
+    pub fn from_tokens(texts: Vec<Vec<u32>>) -> Self {
+        let limit = texts.iter().map(Vec::len).sum();
+        Self {
+            texts,
+            prompts: Vec::new(),
+            limit,
+            user_tokens: limit,
+        }
+    }
+
+    /// About `limit` tokens: those of `files` first, then built-in ones. What the user should know
+    /// goes to `note` and `warn`.
+    pub(crate) fn gather(
+        language: &Language,
+        files: &[PathBuf],
+        limit: usize,
+        mut note: impl FnMut(String),
+        mut warn: impl FnMut(String),
+    ) -> Result<Self, Error> {
+        let mut found = Self {
+            limit,
+            ..Self::from_tokens(Vec::new())
+        };
+        if !files.is_empty() {
+            let samples = files.iter().map(|file| text::read_samples(file));
+            let samples = samples.collect::<Result<Vec<_>, _>>()?.concat();
+            let names: Vec<_> = files
+                .iter()
+                .map(|file| file.display().to_string())
+                .collect();
+            let name = names.join(" + ");
+            let foreign = foreign_tokens(language, &samples);
+            if !foreign.is_empty() {
+                warn(format!(
+                    "{name} holds {}, which look like another model's special tokens and are plain \
+                     text to this one; give conversations as JSONL messages instead",
+                    foreign.join(", ")
+                ));
+            }
+            let has_more = found.fill(language, &samples)?;
+            found.user_tokens = found.len().min(limit);
+            if has_more || found.len() > limit {
+                note(format!(
+                    "calibration uses the first {limit} tokens of {name}; a recipe file can raise \
+                     calibration_tokens"
+                ));
+            } else if found.len() < limit {
+                note(format!(
+                    "{name} has {} tokens, so the built-in text tops it up to {limit}",
+                    found.len()
+                ));
+            }
+        }
+        if found.len() < limit {
+            found.fill(language, &text::builtin_samples())?;
+            let prompts = text::builtin_prompts()
+                .into_iter()
+                .map(|it| language.ask(it));
+            found.prompts = prompts.collect::<Result<_, _>>()?;
+        }
+        Ok(found)
+    }
+
+    /// Adds samples up to the limit, and says whether any were left over.
+    fn fill(&mut self, language: &Language, samples: &[Sample]) -> Result<bool, Error> {
+        let mut length = self.len();
+        for sample in samples {
+            if length >= self.limit {
+                return Ok(true);
+            }
+            let ids = language.encode(sample)?;
+            length += ids.len();
+            self.texts.push(ids);
+        }
+        Ok(false)
+    }
+
+    fn len(&self) -> usize {
+        self.texts.iter().map(Vec::len).sum()
+    }
+
+    pub(crate) fn check(&self, vocabulary: usize) -> Result<(), Error> {
+        match self.texts.iter().flatten().max() {
+            None => Err(Error::Option("the calibration text has no tokens".into())),
+            Some(&id) if id as usize >= vocabulary => Err(Error::Option(format!(
+                "the calibration text has the token {id}, but the model has only {vocabulary}"
+            ))),
+            Some(_) => Ok(()),
+        }
+    }
+
+    /// What the model should continue: questions and beginnings of texts in turn, as many as fit
+    /// into `tokens` once each has grown by `growth`.
+    pub(crate) fn beginnings(&self, tokens: usize, growth: usize) -> Vec<Vec<u32>> {
+        const OPENING: usize = 16;
+        let openings = self
+            .texts
+            .iter()
+            .rev()
+            .map(|text| &text[..text.len().min(OPENING)]);
+        let mut room = tokens.min(self.limit - self.user_tokens);
+        let both = self
+            .prompts
+            .iter()
+            .zip(openings)
+            .flat_map(|(a, b)| [a.as_slice(), b]);
+        both.filter(|text| !text.is_empty())
+            .map_while(|text| {
+                room = room.checked_sub(text.len() + growth)?;
+                Some(text.to_vec())
+            })
+            .collect()
+    }
+
+    /// Windows of one length, at positions that cover the context.
+    pub(crate) fn windows(
+        &self,
+        generated: &Continuations,
+        context: usize,
+        bos: Option<u32>,
+    ) -> (Vec<Window>, CalibrationSummary) {
+        const LONGEST: usize = 512;
+        let own_tokens: usize = generated.texts.iter().map(Vec::len).sum();
+        let total = self.limit.min(self.len() + own_tokens);
+        let length = LONGEST.min(context).min(total);
+
+        // The model's own texts take the place of the last built-in ones.
+        let mut room = total - own_tokens;
+        let written = self.texts.iter().map(|text| {
+            let kept = &text[..text.len().min(room)];
+            room -= kept.len();
+            kept
+        });
+        let texts = written.chain(generated.texts.iter().map(Vec::as_slice));
+        let mut windows = window::pack(texts, length, total / length, bos);
+        // RoPE turns slow channels by position, so ranges must be seen all over the context.
+        let places = context.div_ceil(length).min(windows.len()).max(2);
+        for (index, window) in windows.iter_mut().enumerate() {
+            window.first_position = (context - length) * (index % places) / (places - 1);
+        }
+        let tokens = windows.len() * length;
+        let summary = CalibrationSummary {
+            tokens,
+            supplied: self.user_tokens.min(tokens),
+            generated: generated.new_tokens,
+        };
+        (windows, summary)
+    }
+}
+
+fn foreign_tokens<'a>(language: &Language, samples: &'a [Sample]) -> Vec<&'a str> {
+    const SHOWN: usize = 4;
+    let texts = samples.iter().flat_map(Sample::texts);
+    let mut seen = std::collections::HashSet::new();
+    texts
+        .flat_map(text::special_token_lookalikes)
+        .filter(|&token| seen.insert(token) && language.tokenizer.token_to_id(token).is_none())
+        .take(SHOWN)
+        .collect()
+}

@@ -1,0 +1,129 @@
+//! Finished quantizations, kept so that a second export only compiles.
+//!
+//! An entry is a folder named after a hash of all that decides its weights. It is made under
+//! another name and renamed, so one that exists is whole.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use ptero_exir::store;
+
+use super::quantize::{Quantized, Summary};
+use crate::Error;
+
+const SUMMARY_FILE: &str = "summary.json";
+/// Beyond this size, the entries that were used longest ago go.
+const MAX_BYTES: u64 = 10_000_000_000;
+/// An entry that was used more recently may belong to an export that is still running.
+const IN_USE: Duration = Duration::from_secs(6 * 3600);
+
+/// The entry at `folder`. One that is damaged is removed.
+pub(super) fn find(folder: &Path) -> Option<Quantized> {
+    let found = folder.exists().then(|| open(folder).ok())?;
+    let is_whole = |it: &Quantized| {
+        let mut constants = it.graph.nodes().filter_map(|(_, node)| node.constant());
+        constants.all(|constant| constant.load().is_ok())
+    };
+    let found = found.filter(is_whole);
+    // Failing at either only costs room or time later.
+    let _ = match found {
+        Some(_) => File::open(folder).and_then(|it| it.set_modified(SystemTime::now())),
+        None => fs::remove_dir_all(folder),
+    };
+    found
+}
+
+/// Completes the entry whose weights are in `aside`, and moves it to `folder`.
+pub(super) fn keep(quantized: &Quantized, aside: &Path, folder: &Path) -> Result<Quantized, Error> {
+    store::save_graphs(aside, std::slice::from_ref(&quantized.graph))?;
+    let (path, summary) = (
+        aside.join(SUMMARY_FILE),
+        serde_json::to_vec(&quantized.summary),
+    );
+    fs::write(&path, summary.expect("plain data")).map_err(Error::io("write", &path))?;
+    // Another export may have finished the same entry first.
+    let renamed = fs::rename(aside, folder)
+        .or_else(|error| if folder.exists() { Ok(()) } else { Err(error) });
+    renamed.map_err(Error::io("write", folder))?;
+    open(folder)
+}
+
+fn open(folder: &Path) -> Result<Quantized, Error> {
+    let path = folder.join(SUMMARY_FILE);
+    let read = fs::read(&path).and_then(|json| Ok(serde_json::from_slice::<Summary>(&json)?));
+    let summary = read.map_err(Error::io("read", &path))?;
+    let graph = store::load_graphs(folder)?.pop();
+    let graph =
+        graph.ok_or_else(|| Error::io("read", folder)(std::io::ErrorKind::InvalidData.into()))?;
+    Ok(Quantized {
+        graph,
+        summary,
+        cached: false,
+    })
+}
+
+/// Removes old entries, and what killed exports left behind, until the rest is small enough.
+pub(super) fn prune(cache: &Path) {
+    let list = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();
+    let describe = |path: PathBuf| {
+        let idle = path
+            .metadata()
+            .and_then(|it| it.modified())
+            .ok()?
+            .elapsed()
+            .ok()?;
+        let bytes: u64 = list(&path)
+            .flat_map(|file| file.metadata())
+            .map(|it| it.len())
+            .sum();
+        Some((idle, bytes, path))
+    };
+    let is_partial = |path: &Path| path.extension().is_some_and(|it| it == "partial");
+    let folders = list(cache).map(|entry| entry.path());
+    let ours = folders.filter(|path| is_partial(path) || path.join(SUMMARY_FILE).is_file());
+    let mut entries: Vec<_> = ours.filter_map(describe).collect();
+    entries.sort();
+    let mut total = 0;
+    for (idle, bytes, path) in entries {
+        total += bytes;
+        if idle > IN_USE && (total > MAX_BYTES || is_partial(&path)) {
+            let _ = fs::remove_dir_all(path);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pruning_spares_recent_entries_and_strangers() {
+        let cache = tempfile::tempdir().unwrap();
+        let entries = [
+            ("new", 0, 6),
+            ("busy", 1, 6),
+            ("old", 9, 1),
+            (".a.partial", 9, 0),
+            ("mine", 9, 20),
+        ];
+        for (name, hours, gigabytes) in entries {
+            let folder = cache.path().join(name);
+            fs::create_dir(&folder).unwrap();
+            let file = if name == "mine" {
+                "notes"
+            } else {
+                SUMMARY_FILE
+            };
+            File::create(folder.join(file))
+                .unwrap()
+                .set_len(gigabytes * 1_000_000_000)
+                .unwrap();
+            let used = SystemTime::now() - Duration::from_secs(hours * 3600 + 1);
+            File::open(&folder).unwrap().set_modified(used).unwrap();
+        }
+        prune(cache.path());
+        let left = entries.map(|(name, ..)| cache.path().join(name).exists());
+        assert_eq!(left, [true, true, false, false, true]);
+    }
+}

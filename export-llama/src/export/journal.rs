@@ -1,0 +1,135 @@
+//! Times the stages, estimates the time left, and remembers what the user was told.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use crate::{Error, Event, Listener};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Stage {
+    Read,
+    Trial,
+    Continue,
+    Equalize,
+    Sensitivity,
+    Solve,
+    Locate,
+    Twin,
+    Verdict,
+    Compile,
+    Emulate,
+    Write,
+}
+
+impl Stage {
+    /// The key in the report, and the words for the user.
+    fn names(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Read => ("read", "reading the model"),
+            Self::Trial => ("trial", "compiling one layer as a trial"),
+            Self::Continue => ("continue", "letting the model write calibration text"),
+            Self::Equalize => ("equalize", "rotating and equalizing"),
+            Self::Sensitivity => ("sensitivity", "choosing each weight's format"),
+            Self::Solve => ("calibrate", "calibrating and solving the weights"),
+            Self::Locate => ("layer_errors", "measuring each layer's error"),
+            Self::Twin => ("twin", "packing the twin"),
+            Self::Verdict => ("verdict", "comparing the twin with the float model"),
+            Self::Compile => ("compile", "compiling for the NPU"),
+            Self::Emulate => ("emulator", "checking on Qualcomm's emulator"),
+            Self::Write => ("write", "writing the files"),
+        }
+    }
+}
+
+pub(super) struct Journal<'a> {
+    pub listener: Listener<'a>,
+    state: RefCell<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The seconds that each stage takes on the machine of `docs/performance.md`.
+    expected: BTreeMap<Stage, f64>,
+    spent: BTreeMap<Stage, f64>,
+    current: Option<(Stage, Instant)>,
+    warnings: Vec<String>,
+}
+
+impl<'a> Journal<'a> {
+    pub fn new(listener: Listener<'a>) -> Self {
+        Self {
+            listener,
+            state: RefCell::default(),
+        }
+    }
+
+    pub fn expect(&self, stages: impl IntoIterator<Item = (Stage, f64)>) {
+        self.state.borrow_mut().expected.extend(stages);
+    }
+
+    pub fn run<T>(
+        &self,
+        stage: Stage,
+        work: impl FnOnce() -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let start = Instant::now();
+        self.state.borrow_mut().current = Some((stage, start));
+        (self.listener)(Event::Stage(stage.names().1));
+        self.progress(0.0);
+        let result = work();
+        *self.state.borrow_mut().spent.entry(stage).or_default() += start.elapsed().as_secs_f64();
+        result
+    }
+
+    /// Reports the share of the current stage that is done.
+    pub fn progress(&self, share: f64) {
+        /// Seconds for which this machine is taken to be as fast as the reference.
+        const PRIOR: f64 = 5.0;
+        let state = self.state.borrow();
+        let Some((current, start)) = state.current.filter(|_| !state.expected.is_empty()) else {
+            return;
+        };
+        let (mut behind, mut ahead, mut spent) = (0.0, 0.0, start.elapsed().as_secs_f64());
+        for (&stage, &seconds) in &state.expected {
+            if stage == current {
+                (behind, ahead) = (behind + seconds * share, ahead + seconds * (1.0 - share));
+            } else if stage > current {
+                ahead += seconds;
+            } else if let Some(taken) = state.spent.get(&stage) {
+                (behind, spent) = (behind + seconds, spent + taken);
+            }
+        }
+        let left = ahead * (spent + PRIOR) / (behind + PRIOR);
+        (self.listener)(Event::Progress {
+            done: behind / (behind + ahead).max(f64::MIN_POSITIVE),
+            left: Duration::try_from_secs_f64(left).unwrap_or_default(),
+        });
+    }
+
+    pub fn note(&self, text: impl AsRef<str>) {
+        (self.listener)(Event::Note(text.as_ref()));
+    }
+
+    pub fn warn(&self, text: String) {
+        (self.listener)(Event::Warning(&text));
+        self.state.borrow_mut().warnings.push(text);
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        self.state.borrow().warnings.clone()
+    }
+
+    pub fn seconds(&self) -> BTreeMap<String, f64> {
+        let rounded = |(stage, seconds): (&Stage, &f64)| {
+            (stage.names().0.into(), (seconds * 1e3).round() / 1e3)
+        };
+        self.state.borrow().spent.iter().map(rounded).collect()
+    }
+}
+
+impl ptero_quantizer::Monitor for &Journal<'_> {
+    fn progress(&mut self, done: f64) {
+        Journal::progress(self, done);
+    }
+}

@@ -1,0 +1,271 @@
+//! What a user may choose, and the choices once they have been checked against the model.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use ptero_backend_qnn::Soc;
+use serde::{Deserialize, Serialize};
+
+use crate::checkpoint::{ModelConfig, SourceOptions};
+use crate::decoder::Shape;
+use crate::{Error, Recipe};
+
+pub(super) const PREFILL_METHOD: &str = "prefill_forward";
+pub(super) const DECODE_METHOD: &str = "kv_forward";
+
+/// What runs the exported file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Backend {
+    /// Qualcomm's NPU, with a twin for the CPU beside it
+    Qnn,
+    /// The CPU alone, which needs no SDK
+    Cpu,
+}
+
+/// Which methods a file has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Mode {
+    /// One method for the prompt and one for each new token
+    Hybrid,
+    /// One method, which reads the prompt token by token too
+    Kv,
+}
+
+/// The choices for an [`Export`](super::Export).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ExportOptions {
+    /// What runs the file.
+    pub backend: Backend,
+    /// The chip. For the CPU it is optional, and only shapes the recipe.
+    pub soc: Option<Soc>,
+    /// The program's path. The default is `<model>-<chip>.pte` in the current folder.
+    pub output: Option<PathBuf>,
+    /// How to quantize.
+    pub recipe: Recipe,
+    /// Which methods to make.
+    pub mode: Mode,
+    /// The most tokens of prompt and answer. The default is 1024, or the model's limit if less.
+    pub context: Option<usize>,
+    /// The tokens in one prefill call. The default is 32, or half a short context.
+    pub prefill: Option<usize>,
+    /// The number of context binaries. The default is the fewest that the chip takes.
+    pub shards: Option<usize>,
+    /// Text files to calibrate on, before the built-in text.
+    pub calibration: Vec<PathBuf>,
+    /// The KL divergence from the float model above which the export is rejected.
+    pub max_kl: f64,
+    /// Makes a file that the x86 emulator can load: its methods do not share their weights.
+    pub emulator: bool,
+    /// Seeds the rotations and the model's own calibration text.
+    pub seed: u64,
+    /// Where the model's files are.
+    pub source: SourceOptions,
+    /// The token before a plain prompt, in place of the tokenizer's.
+    pub bos_id: Option<u32>,
+    /// Tokens that end an answer, besides the model's own.
+    pub stop_ids: Vec<u32>,
+    /// Qualcomm's SDK, if it is not in the usual places.
+    pub qnn_sdk: Option<PathBuf>,
+    /// Allows Qualcomm's libraries to be downloaded if none are found.
+    pub accept_qnn_license: bool,
+    /// Where finished quantizations are kept for later exports. `None` keeps nothing.
+    pub cache: Option<PathBuf>,
+    /// A folder for the graph's text after each pass.
+    pub dump_ir: Option<PathBuf>,
+    /// A program and its arguments that call [`serve_as_worker`](crate::serve_as_worker). With it,
+    /// Qualcomm's library runs in child processes, so a crash is an error and its memory returns.
+    pub worker: Option<Vec<OsString>>,
+    /// Lets the log of Qualcomm's library through to stderr.
+    pub verbose: bool,
+}
+
+impl ExportOptions {
+    /// The default of [`max_kl`](Self::max_kl).
+    pub const DEFAULT_MAX_KL: f64 = 0.25;
+
+    /// The defaults for the NPU of `soc`.
+    pub fn for_npu(soc: Soc) -> Self {
+        Self {
+            backend: Backend::Qnn,
+            soc: Some(soc),
+            ..Self::for_cpu()
+        }
+    }
+
+    /// The defaults for the CPU alone.
+    pub fn for_cpu() -> Self {
+        Self {
+            backend: Backend::Cpu,
+            soc: None,
+            output: None,
+            recipe: Recipe::default(),
+            mode: Mode::Hybrid,
+            context: None,
+            prefill: None,
+            shards: None,
+            calibration: Vec::new(),
+            max_kl: Self::DEFAULT_MAX_KL,
+            emulator: false,
+            seed: 0,
+            source: SourceOptions::default(),
+            bos_id: None,
+            stop_ids: Vec::new(),
+            qnn_sdk: None,
+            accept_qnn_license: false,
+            cache: ptero_backend_qnn::cache_dir().map(|folder| folder.join("quantized")),
+            dump_ir: None,
+            worker: None,
+            verbose: false,
+        }
+    }
+
+    /// Refuses what is wrong for any model.
+    pub(super) fn check(&self) -> Result<(), Error> {
+        let for_cpu = self.backend == Backend::Cpu;
+        let problem = if !for_cpu && self.soc.is_none() {
+            "the NPU needs a chip; name it with --soc"
+        } else if for_cpu && self.recipe.quantize().is_none() {
+            "fp16 runs only on the NPU; give --backend cpu another --recipe"
+        } else if self.max_kl.is_nan() || self.max_kl < 0.0 {
+            "--max-kl must be zero or more"
+        } else if self.shards == Some(0) {
+            "--shards must be at least 1"
+        } else {
+            return Ok(());
+        };
+        Err(Error::Option(problem.into()))
+    }
+
+    /// A sentence for each option that this export has no use for.
+    pub(super) fn without_effect(&self) -> impl Iterator<Item = String> {
+        let (for_cpu, cpu) = (self.backend == Backend::Cpu, "--backend cpu");
+        let is_float = self.recipe.quantize().is_none();
+        [
+            (for_cpu && self.shards.is_some(), "--shards", cpu),
+            (for_cpu && self.emulator, "--emulator", cpu),
+            (for_cpu && self.qnn_sdk.is_some(), "--qnn-sdk", cpu),
+            (
+                self.mode == Mode::Kv && self.prefill.is_some(),
+                "--prefill",
+                "--mode kv",
+            ),
+            (
+                is_float && !self.calibration.is_empty(),
+                "--calibration",
+                "fp16",
+            ),
+            (is_float && self.seed != 0, "--seed", "fp16"),
+        ]
+        .into_iter()
+        .filter(|&(unused, ..)| unused)
+        .map(|(_, option, cause)| format!("{option} has no effect with {cause}"))
+    }
+}
+
+/// The sizes of a file's methods.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Lengths {
+    pub context: usize,
+    /// `None` in kv mode.
+    pub prefill: Option<usize>,
+}
+
+impl Lengths {
+    const MAX_CONTEXT: usize = 1 << 17;
+    const MAX_PREFILL: usize = 4096;
+
+    pub fn of(options: &ExportOptions, model: &ModelConfig) -> Result<Self, Error> {
+        let longest = model
+            .max_positions
+            .unwrap_or(usize::MAX)
+            .min(Self::MAX_CONTEXT);
+        let context = options.context.unwrap_or(longest.min(1024));
+        if !(4..=longest).contains(&context) {
+            return Err(Error::Option(format!(
+                "--context is {context}, but must be from 4 to {longest} for this model"
+            )));
+        }
+        let prefill = options.prefill.unwrap_or((context / 2).min(32));
+        let widest = Self::MAX_PREFILL.min(context - 1);
+        let prefill = Some(prefill).filter(|_| options.mode == Mode::Hybrid);
+        if let Some(tokens) = prefill.filter(|tokens| !(2..=widest).contains(tokens)) {
+            return Err(Error::Option(format!(
+                "--prefill is {tokens}, but must be from 2 to {widest} with a context of {context}; \
+                 --mode kv has no prefill"
+            )));
+        }
+        Ok(Self { context, prefill })
+    }
+
+    /// The same with a prefill method of the length that suits the CPU.
+    pub fn for_cpu(self) -> Self {
+        let fast = (self.context / 4).clamp(2, 128);
+        Self {
+            prefill: Some(self.prefill.map_or(fast, |tokens| tokens.max(fast))),
+            ..self
+        }
+    }
+
+    pub fn methods(self) -> Vec<(&'static str, Shape)> {
+        let prefill = self.prefill.map(|tokens| (PREFILL_METHOD, tokens));
+        let both = [(DECODE_METHOD, 1)].into_iter().chain(prefill);
+        both.map(|(name, tokens)| (name, Shape::within(self.context, tokens)))
+            .collect()
+    }
+}
+
+/// The files of one export.
+#[derive(Clone, Debug)]
+pub(super) struct Paths {
+    pub program: PathBuf,
+}
+
+impl Paths {
+    pub fn of(options: &ExportOptions, model: &str) -> Result<Self, Error> {
+        let target = match (options.backend, options.soc) {
+            (Backend::Qnn, Some(soc)) => soc.name,
+            _ => "cpu",
+        };
+        let program = options
+            .output
+            .clone()
+            .unwrap_or_else(|| format!("{model}-{target}.pte").into());
+        if program.file_name().is_none() || program.as_os_str().as_encoded_bytes().ends_with(b"/") {
+            let problem = format!(
+                "-o is `{}`, but must name a file, such as model.pte",
+                program.display()
+            );
+            return Err(Error::Option(problem));
+        }
+        Ok(Self { program })
+    }
+
+    pub fn twin(&self) -> PathBuf {
+        self.ending_in(".cpu.pte")
+    }
+
+    /// The JSON and the HTML report. Those of a rejected export leave an earlier export's alone.
+    pub fn reports(&self, accepted: bool) -> [PathBuf; 2] {
+        let kind = if accepted { "" } else { ".rejected" };
+        ["json", "html"].map(|format| self.ending_in(&format!("{kind}.report.{format}")))
+    }
+
+    fn ending_in(&self, ending: &str) -> PathBuf {
+        let is_pte = self.program.extension().is_some_and(|it| it == "pte");
+        let stem = if is_pte {
+            Path::file_stem
+        } else {
+            Path::file_name
+        };
+        let mut name = stem(&self.program).unwrap_or_default().to_owned();
+        name.push(ending);
+        self.program.with_file_name(name)
+    }
+}

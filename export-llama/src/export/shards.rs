@@ -1,0 +1,119 @@
+//! Where to cut a model into context binaries.
+
+use std::ops::Range;
+
+use ptero_backend_qnn::Soc;
+
+use crate::{Error, size_text};
+
+/// Binaries are a little larger than their weights.
+const OVERHEAD: f64 = 1.1;
+
+/// The indices of the parts after which to cut, for `wanted` shards or else the fewest that `soc`
+/// takes. `parts` holds the bytes of each, and a context holds them `copies` times.
+pub(super) fn choose_cuts(
+    parts: &[u64],
+    copies: u64,
+    soc: Soc,
+    wanted: Option<usize>,
+) -> Result<Vec<usize>, Error> {
+    let limit = soc.max_graph_bytes().min(Soc::MAX_CONTEXT_BYTES / copies);
+    let fits =
+        |count: &usize| largest(parts, &balance(parts, *count)) as f64 * OVERHEAD <= limit as f64;
+    let fewest = (1..=parts.len()).find(fits).ok_or_else(|| {
+        Error::Mismatch(format!(
+            "one part of this model takes {}, more than the {} that {soc} loads at once; use a \
+             recipe with fewer bits",
+            size_text(parts.iter().copied().max().unwrap_or(0)),
+            size_text(limit)
+        ))
+    })?;
+    match wanted.unwrap_or(fewest) {
+        count if (fewest..=parts.len()).contains(&count) => Ok(balance(parts, count)),
+        count => Err(Error::Option(format!(
+            "--shards is {count}, but this model takes from {fewest} to {} on {soc}",
+            parts.len()
+        ))),
+    }
+}
+
+/// Cuts for exactly `count` shards, of which the largest is as small as can be.
+fn balance(parts: &[u64], count: usize) -> Vec<usize> {
+    let fill = |capacity: u64| {
+        let (mut cuts, mut held) = (Vec::new(), parts[0]);
+        for (index, &bytes) in parts.iter().enumerate().skip(1) {
+            let each_needs_its_own = parts.len() - index + cuts.len() < count;
+            if held + bytes > capacity || each_needs_its_own {
+                cuts.push(index - 1);
+                held = 0;
+            }
+            held += bytes;
+        }
+        cuts
+    };
+    let (mut low, mut high) = (parts.iter().copied().max().unwrap_or(0), parts.iter().sum());
+    while low < high {
+        let middle = u64::midpoint(low, high);
+        if fill(middle).len() < count {
+            high = middle
+        } else {
+            low = middle + 1
+        }
+    }
+    fill(low)
+}
+
+fn largest(parts: &[u64], cuts: &[usize]) -> u64 {
+    let bytes = |range: Range<usize>| parts[range].iter().sum();
+    let starts = [0].into_iter().chain(cuts.iter().map(|cut| cut + 1));
+    let ends = cuts.iter().map(|cut| cut + 1).chain([parts.len()]);
+    starts
+        .zip(ends)
+        .map(|(start, end)| bytes(start..end))
+        .max()
+        .unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{Rng, SeedableRng};
+
+    use super::*;
+
+    #[test]
+    fn any_count_is_met_exactly_and_no_other_cuts_are_better() {
+        let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(1);
+        for _ in 0..200 {
+            let parts: Vec<u64> = (0..random.random_range(1..9))
+                .map(|_| random.random_range(1..50))
+                .collect();
+            let gaps = parts.len() - 1;
+            for choice in 0_u32..1 << gaps {
+                let other: Vec<usize> = (0..gaps).filter(|gap| choice >> gap & 1 == 1).collect();
+                let cuts = balance(&parts, other.len() + 1);
+                assert_eq!(cuts.len(), other.len());
+                assert!(largest(&parts, &cuts) <= largest(&parts, &other));
+            }
+        }
+    }
+
+    #[test]
+    fn the_chip_decides_the_fewest_shards() {
+        let parts = [300_000_000; 8];
+        let count = |soc, copies, wanted| {
+            choose_cuts(&parts, copies, Soc::named(soc).unwrap(), wanted).map(|cuts| cuts.len() + 1)
+        };
+        assert_eq!(count("SM8650", 1, None).unwrap(), 1);
+        assert_eq!(count("SM8650", 2, None).unwrap(), 2);
+        assert_eq!(count("SA8295", 1, None).unwrap(), 2);
+        assert_eq!(count("SA8295", 1, Some(5)).unwrap(), 5);
+        for wanted in [1, 9] {
+            assert!(
+                count("SA8295", 1, Some(wanted))
+                    .unwrap_err()
+                    .to_string()
+                    .contains("from 2 to 8")
+            );
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! What a model's configuration says about the cost of exporting it.
+
+use std::path::Path;
+
+use super::options::Lengths;
+use crate::checkpoint::ModelConfig;
+use crate::{Error, Recipe};
+
+/// Counts of weights, and the bytes that a recipe gives them.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Size {
+    layers: usize,
+    /// The weights of one layer's attention, of its MLP, and of the head or the embedding table.
+    attention: f64,
+    mlp: f64,
+    table: f64,
+    /// The bits of a projection's weight, of the head's and of the table's.
+    bits: [f64; 3],
+    /// The widest value that calibration keeps for each token.
+    widest: f64,
+    vocabulary: f64,
+    /// The elements that one token adds to the cache.
+    cache_entries: f64,
+}
+
+impl Size {
+    pub fn of(model: &ModelConfig, recipe: &Recipe) -> Self {
+        let dim = model.dim as f64;
+        Self {
+            layers: model.layers,
+            attention: dim * (2 * (model.heads + model.kv_heads) * model.head_dim) as f64,
+            mlp: dim * 3.0 * model.hidden_dim as f64,
+            table: dim * model.vocab_size as f64,
+            bits: recipe.quantize().map_or([16.0; 3], |it| it.expected_bits()),
+            widest: model.hidden_dim.max(model.dim) as f64,
+            vocabulary: model.vocab_size as f64,
+            cache_entries: (2 * model.layers * model.kv_heads * model.head_dim) as f64,
+        }
+    }
+
+    /// The weights that each token is multiplied with.
+    pub fn weights(&self) -> f64 {
+        self.layers as f64 * (self.attention + self.mlp) + self.table
+    }
+
+    /// As many of something as `work` buys, if each costs one pass over the weights.
+    pub fn affordable(&self, work: f64, least: usize, most: usize) -> usize {
+        ((work / self.weights()) as usize).clamp(least, most.max(least))
+    }
+
+    /// The tokens whose float cache fits into `bytes`.
+    pub fn cached_tokens_in(&self, bytes: f64) -> usize {
+        (bytes / (4.0 * self.cache_entries)) as usize
+    }
+
+    /// The compiled bytes of the embedding, of each attention and MLP in turn, and of the head.
+    pub fn parts(&self) -> Vec<u64> {
+        let [projection, head, table] = self.bits.map(|bits| bits / 8.0);
+        let layers = [self.attention * projection, self.mlp * projection].repeat(self.layers);
+        let parts = [&[self.table * table], &layers[..], &[self.table * head]].concat();
+        parts.into_iter().map(|bytes| bytes as u64).collect()
+    }
+
+    /// One copy of the weights in a program.
+    pub fn program_bytes(&self) -> u64 {
+        self.parts().iter().sum()
+    }
+
+    /// The weights as they are stored between the stages, where a code takes whole bytes.
+    pub fn stored_bytes(&self, recipe: &Recipe) -> u64 {
+        let bytes = recipe
+            .quantize()
+            .map_or(4.0, |_| (self.bits[0] / 8.0).max(1.1));
+        ((self.weights() + self.table) * bytes) as u64
+    }
+
+    /// The most memory that quantizing and judging take.
+    pub fn quantizer_memory(&self, calibration_tokens: usize) -> u64 {
+        let head = 2.3 * self.table + 1024.0 * self.vocabulary;
+        let layer = 2.0 * self.mlp + 3.0 * self.widest * self.widest;
+        let streams = 3.0 * calibration_tokens as f64 * self.widest;
+        (2e8 + 4.0 * (head.max(layer) + streams)) as u64
+    }
+
+    /// The most memory that Qualcomm's compiler takes for one of `shards`.
+    pub fn compiler_memory(&self, lengths: Lengths, shards: usize) -> u64 {
+        let weights = ((self.weights() + self.table) / shards as f64).max(self.table);
+        let bytes = if lengths.prefill.is_some() { 4.5 } else { 3.5 };
+        (3e8 + weights * bytes) as u64
+    }
+}
+
+/// Refuses a folder whose disk has less than `needed` bytes free.
+pub(super) fn check_disk(folder: &Path, needed: u64, mend: &'static str) -> Result<(), Error> {
+    // Some file systems report no blocks at all; a write then finds out.
+    let disk = rustix::fs::statvfs(folder)
+        .ok()
+        .filter(|disk| disk.f_blocks > 0);
+    match disk.map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize)) {
+        Some(free) if free < needed => Err(Error::DiskSpace {
+            folder: folder.to_owned(),
+            needed,
+            free,
+            mend,
+        }),
+        _ => Ok(()),
+    }
+}
+
+/// The memory that the system can give without swapping, where it says so.
+pub(super) fn available_memory() -> Option<u64> {
+    kilobytes_in("/proc/meminfo", "MemAvailable:")
+}
+
+/// The most memory that this process has held, where the system says so.
+pub(super) fn peak_memory() -> Option<u64> {
+    kilobytes_in("/proc/self/status", "VmHWM:")
+}
+
+fn kilobytes_in(file: &str, key: &str) -> Option<u64> {
+    let text = std::fs::read_to_string(file).ok()?;
+    let value = text.lines().find_map(|line| line.strip_prefix(key))?;
+    value
+        .trim()
+        .strip_suffix(" kB")?
+        .parse::<u64>()
+        .ok()?
+        .checked_mul(1024)
+}
