@@ -4,16 +4,15 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use ptero_backend_qnn::{Sdk, Wheel};
+use ptero_runner_llama::cli::{console, example};
 use serde_json::json;
 
-use crate::console;
-
-const INSTALL_EXAMPLE: &str = "Example:\n  ptero sdk install --accept-qnn-license";
+const INSTALL_EXAMPLE: &str = "sdk install --accept-qnn-license";
 const PATH_EXAMPLE: &str = "Example:\n  export QNN_SDK_ROOT=\"$(ptero sdk path)\"";
 
 /// Install or find Qualcomm's QNN libraries
 #[derive(clap::Args, Clone, Debug)]
-#[command(after_help = INSTALL_EXAMPLE)]
+#[command(after_help = example(INSTALL_EXAMPLE))]
 pub struct Args {
     #[command(subcommand)]
     action: Action,
@@ -25,7 +24,7 @@ pub struct Args {
 #[derive(clap::Subcommand, Clone, Debug)]
 enum Action {
     /// Download the libraries into the cache, once, and print their folder
-    #[command(after_help = INSTALL_EXAMPLE)]
+    #[command(after_help = example(INSTALL_EXAMPLE))]
     Install {
         /// Accept Qualcomm's licence: Qualcomm_LICENSE.pdf in the Python package onnxruntime-qnn
         #[arg(long)]

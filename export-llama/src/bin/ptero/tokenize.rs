@@ -5,18 +5,15 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
+use ptero_runner_llama::cli::{console, example};
 use ptero_tokenizer::{SpecialTokens, Tokenizer};
 use serde_json::json;
 
-use crate::console;
-
 const MAX_INPUT_BYTES: u64 = 256 << 20;
-const EXAMPLE: &str = "Example:
-  printf 'Hello, world' | ptero tokenize --tokenizer tokenizer.json";
 
 /// Print the token ids of the text on stdin, with no BOS added
 #[derive(clap::Args, Clone, Debug)]
-#[command(after_help = EXAMPLE)]
+#[command(after_help = example("tokenize --tokenizer tokenizer.json < prompt.txt"))]
 pub struct Args {
     /// A tokenizer.json, a tiktoken or SentencePiece tokenizer.model, or a tokenizer.bin
     #[arg(long, value_name = "FILE")]

@@ -4,23 +4,23 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use ptero_runner_llama::cli::{Failure, example};
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
 use super::flags::{Table, Upstream};
 use super::models;
 use super::translation::{
-    NO_ATTENTION_SINK, NO_DATA_SETS, NO_TRAINING, RECIPE_DECIDES, Refusal, Translation,
+    NO_ATTENTION_SINK, NO_DATA_SETS, NO_TRAINING, RECIPE_DECIDES, Translation,
 };
 
 const DEFAULT_MODEL: &str = "llama3";
 const DEFAULT_CONTEXT: u32 = 128;
-const EXAMPLE: &str = "Example:
-  ptero compat export_llama --model qwen3-0_6b -kv --qnn --pt2e_quantize qnn_16a4w --soc_model SM8650";
+const EXAMPLE: &str = "compat export_llama --model qwen3-0_6b -kv --qnn --pt2e_quantize qnn_16a4w --soc_model SM8650";
 
 /// Export with the flags of ExecuTorch's export_llama
 #[derive(clap::Args, Debug)]
-#[command(rename_all = "snake_case", after_help = EXAMPLE)]
+#[command(rename_all = "snake_case", after_help = example(EXAMPLE))]
 pub(super) struct Flags {
     /// ExecuTorch's name for the model, such as llama3_2 or qwen3_0_6b
     #[arg(long, value_name = "NAME")]
@@ -131,7 +131,7 @@ impl Upstream for Flags {
     fn translate(self, translation: &mut Translation) -> anyhow::Result<PathBuf> {
         if !self.qnn {
             let reason = "--qnn is missing; add it, or for the CPU use `ptero export --backend cpu`";
-            return Err(Refusal(reason.into()).into());
+            return Err(Failure::usage(reason).into());
         }
         let output = self.output();
         translation.model(models::resolve("--model", self.model.as_deref(), self.checkpoint)?);
@@ -177,21 +177,21 @@ impl Flags {
     }
 }
 
-fn recipe(quantizer: Option<&str>) -> Result<&str, Refusal> {
+fn recipe(quantizer: Option<&str>) -> Result<&str, Failure> {
     match quantizer {
         None => Ok("fp16"),
         Some(name @ ("qnn_16a4w" | "qnn_16a8w" | "qnn_16a16w" | "qnn_8a8w")) => {
             Ok(name.trim_start_matches("qnn_"))
         }
-        Some(other) => Err(Refusal(format!(
+        Some(other) => Err(Failure::usage(format!(
             "--pt2e_quantize {other} is not supported; use qnn_16a4w, qnn_16a8w, qnn_16a16w or qnn_8a8w"
         ))),
     }
 }
 
-fn apply_metadata(json: &str, translation: &mut Translation) -> Result<(), Refusal> {
+fn apply_metadata(json: &str, translation: &mut Translation) -> Result<(), Failure> {
     let entries: Map<String, Value> = serde_json::from_str(json).map_err(|error| {
-        Refusal(format!(
+        Failure::usage(format!(
             r#"--metadata is not a JSON object ({error}); write it as '{{"get_bos_id":1, "get_eos_ids":[2]}}'"#
         ))
     })?;
@@ -200,7 +200,7 @@ fn apply_metadata(json: &str, translation: &mut Translation) -> Result<(), Refus
         let id = |value: &Value| {
             let id = value.as_u64().and_then(|id| u32::try_from(id).ok());
             id.map(|id| id.to_string())
-                .ok_or_else(|| Refusal(format!("--metadata: {key} has {value}, which is no token id")))
+                .ok_or_else(|| Failure::usage(format!("--metadata: {key} has {value}, which is no token id")))
         };
         match (key.as_str(), value) {
             ("get_bos_id", _) => translation.option("--bos-id", id(value)?),

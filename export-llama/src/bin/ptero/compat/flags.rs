@@ -4,9 +4,10 @@ use std::path::PathBuf;
 
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, Args, Command, FromArgMatches};
+use ptero_runner_llama::cli::Failure;
 
 use super::Native;
-use super::translation::{Refusal, Translation};
+use super::translation::Translation;
 
 /// One of ExecuTorch's exporters. Its fields are the flags that ptero honours.
 pub(super) trait Upstream: Args {
@@ -72,7 +73,7 @@ pub(super) fn parse<U: Upstream>(
     let matches = command.try_get_matches_from(words.into_iter().map(lengthen))?;
     let is_given = |flag: &Listed| matches.value_source(flag.long) == Some(ValueSource::CommandLine);
     if let Some(Listed { long, remark, .. }) = listed(U::REFUSED).find(is_given) {
-        return Err(Refusal(format!("{long} is not supported: {remark}")).into());
+        return Err(Failure::usage(format!("{long} is not supported: {remark}")).into());
     }
     let given: Vec<_> = listed(U::WITHOUT_EFFECT).filter(is_given).collect();
     for group in given.chunk_by(|a, b| a.remark == b.remark) {

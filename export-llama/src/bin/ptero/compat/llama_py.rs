@@ -2,19 +2,20 @@
 
 use std::path::{Path, PathBuf};
 
+use ptero_runner_llama::cli::{Failure, example};
+
 use super::flags::{Table, Upstream};
 use super::models;
 use super::translation::{
-    NO_ATTENTION_SINK, NO_DATA_SETS, NO_TRAINING, RECIPE_DECIDES, Refusal, Translation, shell_line,
+    NO_ATTENTION_SINK, NO_DATA_SETS, NO_TRAINING, RECIPE_DECIDES, Translation, shell_line,
 };
 
 const DEFAULT_PREFILL: u32 = 32;
-const EXAMPLE: &str = "Example:
-  ptero compat llama.py --decoder_model smollm2_135m --soc_model SM8650 --model_mode hybrid --compile_only";
+const EXAMPLE: &str = "compat llama.py --decoder_model smollm2_135m --soc_model SM8650 --model_mode hybrid --compile_only";
 
 /// Export with the flags of ExecuTorch's llama.py
 #[derive(clap::Args, Debug)]
-#[command(rename_all = "snake_case", after_help = EXAMPLE)]
+#[command(rename_all = "snake_case", after_help = example(EXAMPLE))]
 pub(super) struct Flags {
     /// ExecuTorch's name for the model, such as llama3_2-1b_instruct or qwen3-0_6b
     #[arg(long, value_name = "NAME", visible_alias = "llama_model")]
@@ -138,11 +139,11 @@ impl Upstream for Flags {
         let mode = self.model_mode.as_str();
         if !matches!(mode, "hybrid" | "kv") {
             let reason = format!("--model_mode {mode} is not supported; use hybrid or kv");
-            return Err(Refusal(reason).into());
+            return Err(Failure::usage(reason).into());
         }
         if self.backend != "htp" {
             let reason = format!("--backend {} is not supported, only htp", self.backend);
-            return Err(Refusal(reason).into());
+            return Err(Failure::usage(reason).into());
         }
         let output = self.artifact.join(format!("{mode}_llama_qnn.pte"));
         self.explain_running(&output, translation);

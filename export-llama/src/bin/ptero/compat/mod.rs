@@ -11,21 +11,21 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::{Args as _, FromArgMatches};
+use ptero_runner_llama::cli::{console, example};
 use serde_json::json;
 
 use self::flags::Upstream;
-use self::translation::{Refusal, Translation};
-use crate::{console, export};
+use self::translation::Translation;
+use crate::export;
 
-const EXAMPLE: &str = "Example:
-  ptero compat export_llama -c consolidated.00.pth -p params.json -kv --qnn --pt2e_quantize qnn_16a4w";
+const EXAMPLE: &str = "compat export_llama -c consolidated.00.pth -p params.json -kv --qnn --pt2e_quantize qnn_16a4w";
 const RUNNERS: &str = "the file is for ptero-run, which also takes llama_main's flags, and for \
                        ExecuTorch's qnn_llama_runner; ExecuTorch's llama_main cannot run it, as it \
                        has no `forward` method";
 
 /// Export with the flags of ExecuTorch's exporters
 #[derive(clap::Args, Clone, Debug)]
-#[command(after_help = EXAMPLE)]
+#[command(after_help = example(EXAMPLE))]
 pub struct Args {
     #[command(subcommand)]
     exporter: Exporter,
@@ -79,15 +79,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Exporter::ExportLlama(words) => execute::<export_llama::Flags>(words),
         Exporter::LlamaPy(words) => execute::<llama_py::Flags>(words),
     };
-    outcome.or_else(|error| match error.downcast::<clap::Error>() {
-        Ok(usage) => {
-            _ = usage.print();
-            Ok(ExitCode::from(usage.exit_code() as u8))
-        }
-        Err(error) => {
-            let Refusal(reason) = error.downcast()?;
-            Err(ptero_runner_llama::cli::Failure::usage(reason).into())
-        }
+    outcome.or_else(|error| {
+        // Help comes this way too.
+        let usage: clap::Error = error.downcast()?;
+        _ = usage.print();
+        Ok(ExitCode::from(usage.exit_code() as u8))
     })
 }
 

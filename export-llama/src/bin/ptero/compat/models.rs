@@ -1,6 +1,6 @@
 //! What ExecuTorch calls its models.
 
-use super::translation::Refusal;
+use ptero_runner_llama::cli::Failure;
 
 /// Each name, with the model's id on the hub if the name stands for one model.
 const MODELS: [(&str, Option<&str>); 19] = [
@@ -33,21 +33,21 @@ pub(super) fn resolve(
     flag: &str,
     name: Option<&str>,
     checkpoint: Option<String>,
-) -> Result<String, Refusal> {
+) -> Result<String, Failure> {
     let Some(name) = name else {
         return checkpoint
-            .ok_or_else(|| Refusal(format!("there is no model; give --checkpoint or {flag}")));
+            .ok_or_else(|| Failure::usage(format!("there is no model; give --checkpoint or {flag}")));
     };
     // Releases and exporters differ in where they write a dash.
     let spelled = name.to_lowercase().replace(['-', '.'], "_");
     let Some((_, id)) = MODELS.iter().find(|(known, _)| *known == spelled) else {
         let known = MODELS.map(|(known, _)| known).join(", ");
-        return Err(Refusal(format!(
+        return Err(Failure::usage(format!(
             "{flag} {name} is not supported; ptero exports {known}"
         )));
     };
     checkpoint.or(id.map(String::from)).ok_or_else(|| {
-        Refusal(format!(
+        Failure::usage(format!(
             "{flag} {name} names no weights; give them with --checkpoint"
         ))
     })

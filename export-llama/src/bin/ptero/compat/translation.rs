@@ -11,11 +11,6 @@ pub(super) const NO_ATTENTION_SINK: &str =
     "the context is fixed; `ptero chat` drops the oldest turns when it fills";
 const DEFAULT_SOC: &str = "SM8650";
 
-/// A flag that cannot be honoured.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub(super) struct Refusal(pub String);
-
 /// The arguments of `ptero export`, and what the user must know of how they came about.
 #[derive(Debug, Default)]
 pub(super) struct Translation {

@@ -1,0 +1,234 @@
+//! The hub's client, against a server of the tests' own.
+
+use std::cell::RefCell;
+use std::fs;
+use std::path::PathBuf;
+
+use ptero_export_llama::checkpoint::{Error, ModelSource, SourceOptions};
+use ptero_export_llama::hub::{Hub, RepoId};
+use ptero_tests::{Family, Fault, LocalHub, Request, Run, Sandbox, TinyModel, inputs};
+use serde_json::json;
+
+use crate::support::{assert_fails, edit, quiet, try_values, values};
+
+const ID: &str = "maker/tiny-1.5";
+
+struct Setup {
+    server: LocalHub,
+    sandbox: Sandbox,
+    commit: String,
+}
+
+impl Setup {
+    fn new() -> Self {
+        let (server, sandbox) = (LocalHub::start(), Sandbox::new());
+        TinyModel::new(Family::Qwen3).layers(1).write_hugging_face(&sandbox.path("model"));
+        let commit = server.publish(ID, &sandbox.path("model"));
+        Self { server, sandbox, commit }
+    }
+
+    fn options(&self, variables: &[(&str, &str)]) -> SourceOptions {
+        let mut options = SourceOptions::default();
+        options.hub = Hub::from_variables(|name| match variables.iter().find(|it| it.0 == name) {
+            Some((_, value)) => Some(value.into()),
+            None if name == "HF_ENDPOINT" => Some(self.server.endpoint().into()),
+            None => (name == "HOME").then(|| self.sandbox.home().into()),
+        });
+        options
+    }
+
+    fn fetch(&self, id: &str, variables: &[(&str, &str)]) -> Result<Vec<Vec<f32>>, Error> {
+        let source = ModelSource::resolve(id, &self.options(variables), &quiet)?;
+        Ok(try_values(&source.open(&quiet)?).unwrap())
+    }
+
+    #[track_caller]
+    fn assert_fetches(&self, variables: &[(&str, &str)]) {
+        assert!(self.fetch(ID, variables).unwrap() == values(&self.sandbox.path("model")));
+    }
+
+    fn downloads_of_weights(&self) -> Vec<Request> {
+        let mut requests = self.server.take_requests();
+        requests.retain(|it| it.path.starts_with("/storage/"));
+        requests
+    }
+
+    fn unfinished_blobs(&self) -> Vec<PathBuf> {
+        let blobs = ".cache/huggingface/hub/models--maker--tiny-1.5/blobs";
+        let entries = self.sandbox.home().join(blobs).read_dir().unwrap();
+        let paths = entries.map(|entry| entry.unwrap().path());
+        paths.filter(|path| path.extension().is_some()).collect()
+    }
+}
+
+#[test]
+fn a_model_is_downloaded_once_and_then_works_offline() {
+    let setup = Setup::new();
+    let offline = [("HF_HUB_OFFLINE", "1")];
+    assert_fails(setup.fetch(ID, &offline), &[ID, "HF_HUB_OFFLINE"]);
+    assert!(setup.server.take_requests().is_empty());
+
+    setup.assert_fetches(&[]);
+    assert_eq!(setup.downloads_of_weights().len(), 1);
+    setup.assert_fetches(&[]);
+    assert_eq!(setup.server.take_requests().len(), 1, "only the commit is asked for");
+    setup.assert_fetches(&offline);
+    assert!(setup.server.take_requests().is_empty());
+}
+
+#[test]
+fn progress_counts_up_to_the_size() {
+    let (setup, heard) = (Setup::new(), RefCell::new(Vec::new()));
+    let source = ModelSource::resolve(ID, &setup.options(&[]), &quiet).unwrap();
+    assert_eq!(source.name(), "tiny-1.5");
+    source.open(&|_, done, total| heard.borrow_mut().push((done, total))).unwrap();
+    let size = setup.sandbox.read("model/model.safetensors").len() as u64;
+    let heard = heard.into_inner();
+    assert!(heard.is_sorted() && heard[0] == (0, size) && heard.ends_with(&[(size, size)]));
+}
+
+#[test]
+fn an_unsupported_model_is_refused_before_its_weights_are_fetched() {
+    let setup = Setup::new();
+    edit(&setup.sandbox.path("model/config.json"), &json!({"hidden_act": "gelu"}));
+    setup.server.publish(ID, &setup.sandbox.path("model"));
+    assert_fails(setup.fetch(ID, &[]), &["gelu"]);
+    assert!(setup.downloads_of_weights().is_empty());
+}
+
+#[test]
+fn the_newest_commit_is_used_unless_one_is_named() {
+    let setup = Setup::new();
+    let old = setup.fetch(ID, &[]).unwrap();
+    let newer = TinyModel::new(Family::Qwen3).layers(1).seed(1);
+    newer.write_hugging_face(&setup.sandbox.path("model"));
+    setup.server.publish(ID, &setup.sandbox.path("model"));
+    setup.assert_fetches(&[]);
+    assert!(setup.fetch(&format!("{ID}@{}", setup.commit), &[]).unwrap() == old);
+    setup.assert_fetches(&[("HF_HUB_OFFLINE", "1")]);
+    assert_fails(setup.fetch(&format!("{ID}@v2"), &[]), &["no branch, tag or commit `v2`"]);
+}
+
+#[test]
+fn a_failed_update_leaves_the_earlier_commit_for_offline_use() {
+    let setup = Setup::new();
+    let old = setup.fetch(ID, &[]).unwrap();
+    let newer = TinyModel::new(Family::Qwen3).layers(1).seed(1);
+    newer.write_hugging_face(&setup.sandbox.path("model"));
+    setup.server.publish(ID, &setup.sandbox.path("model"));
+    setup.server.inject([Fault::Corrupt]);
+    assert_fails(setup.fetch(ID, &[]), &["damaged"]);
+    assert!(setup.fetch(ID, &[("HF_HUB_OFFLINE", "1")]).unwrap() == old);
+}
+
+#[test]
+fn a_missing_model_is_named() {
+    let setup = Setup::new();
+    assert_fails(setup.fetch("maker/tinny", &[]), &["maker/tinny", "spelling"]);
+    setup.server.take_requests();
+    for path in ["tiny", "a/b/c", "../tiny", "./tiny", "folder/consolidated.00.pth"] {
+        assert_fails(setup.fetch(path, &[]), &[path, "no file or folder"]);
+    }
+    assert!(setup.server.take_requests().is_empty());
+    assert!(!setup.sandbox.home().join(".cache").exists());
+}
+
+#[test]
+fn a_gated_model_needs_the_token_which_only_the_hub_sees() {
+    let setup = Setup::new();
+    setup.server.gate(ID, "right");
+    assert_fails(setup.fetch(ID, &[]), &["gated", "accept its terms", "set HF_TOKEN"]);
+    assert_fails(setup.fetch(ID, &[("HF_TOKEN", "wrong")]), &["gated", "is valid"]);
+    assert_fails(setup.fetch(ID, &[("HF_TOKEN", "a\nb")]), &["HF_TOKEN anew"]);
+
+    setup.assert_fetches(&[("HF_TOKEN", "right")]);
+    assert_eq!(setup.downloads_of_weights()[0].token, None);
+    assert!(!format!("{:?}", setup.options(&[("HF_TOKEN", "right")])).contains("right"));
+
+    fs::create_dir(setup.sandbox.path("hf")).unwrap();
+    setup.sandbox.write("hf/token", "right\r\n");
+    setup.assert_fetches(&[("HF_HOME", setup.sandbox.path("hf").to_str().unwrap())]);
+    assert!(setup.sandbox.path("hf/hub/models--maker--tiny-1.5/refs/main").is_file());
+}
+
+#[test]
+fn a_cut_download_resumes_within_a_run_and_in_the_next() {
+    let setup = Setup::new();
+    setup.server.inject([Fault::CutAfter(1000), Fault::CutAfter(500)]);
+    setup.server.inject([Fault::Status(503); 3]);
+    assert_fails(setup.fetch(ID, &[]), &["model.safetensors", "503", "resumes"]);
+    assert_eq!(setup.unfinished_blobs().len(), 1);
+    setup.assert_fetches(&[]);
+    let offsets: Vec<_> = setup.downloads_of_weights().iter().map(|it| it.offset).collect();
+    assert_eq!(offsets, [0, 1000, 1500, 1500, 1500, 1500]);
+    assert!(setup.unfinished_blobs().is_empty());
+}
+
+#[test]
+fn a_server_that_ignores_ranges_still_gives_the_file() {
+    let setup = Setup::new();
+    setup.server.inject([Fault::CutAfter(1000), Fault::IgnoreRange]);
+    setup.assert_fetches(&[]);
+}
+
+#[test]
+fn a_damaged_download_is_discarded() {
+    let setup = Setup::new();
+    setup.server.inject([Fault::CutAfter(9000), Fault::Corrupt]);
+    assert_fails(setup.fetch(ID, &[]), &["damaged", "SHA-256"]);
+    assert!(setup.unfinished_blobs().is_empty());
+    setup.assert_fetches(&[]);
+}
+
+#[test]
+fn two_exports_share_one_download() {
+    let setup = Setup::new();
+    std::thread::scope(|scope| {
+        scope.spawn(|| setup.assert_fetches(&[]));
+        scope.spawn(|| setup.assert_fetches(&[]));
+    });
+    assert_eq!(setup.downloads_of_weights().len(), 1);
+}
+
+#[test]
+fn the_cache_serves_when_the_hub_is_silent() {
+    let setup = Setup::new();
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let endpoint = format!("http://{}", silent.local_addr().unwrap());
+    let mut options = setup.options(&[("HF_ENDPOINT", &endpoint)]);
+    options.hub.lookup_timeout = std::time::Duration::from_millis(50);
+    let resolve = || ModelSource::resolve(ID, &options, &quiet);
+    assert_fails(resolve(), &[&endpoint, "did not answer"]);
+
+    setup.assert_fetches(&[]);
+    let source = resolve().unwrap();
+    assert!(source.offline_reason().unwrap().contains("out of reach"));
+    source.open(&quiet).unwrap();
+}
+
+#[test]
+fn bad_settings_are_named() {
+    let setup = Setup::new();
+    assert_fails(setup.fetch(ID, &[("HF_ENDPOINT", "no address")]), &["HF_ENDPOINT must be"]);
+    let file = setup.sandbox.path("model/config.json");
+    assert_fails(setup.fetch(ID, &[("HF_HOME", file.to_str().unwrap())]), &["cannot write", "HF_HOME"]);
+    for id in ["a/..", "a/b@../c", "a/b@", "a--b/c", "/b", "a/b c"] {
+        assert_eq!(RepoId::parse(id), None, "{id}");
+    }
+}
+
+#[test]
+#[ignore = "needs PTERO_TEST_PYTHON"]
+fn the_cache_is_shared_with_huggingface_hub() {
+    let (setup, theirs) = (Setup::new(), "maker/theirs");
+    setup.server.publish(theirs, &setup.sandbox.path("model"));
+    setup.assert_fetches(&[]);
+    let mut python = setup.sandbox.command(inputs::python());
+    python.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/oracle/hub_cache.py"));
+    let outcome = python.args([ID, theirs]).envs(setup.server.variables()).succeeds();
+
+    let weights = fs::read(outcome.stdout.trim()).unwrap();
+    assert!(weights == setup.sandbox.read("model/model.safetensors"));
+    let fetched = setup.fetch(theirs, &[("HF_HUB_OFFLINE", "1")]).unwrap();
+    assert!(fetched == values(&setup.sandbox.path("model")));
+}

@@ -1,0 +1,9 @@
+//! Tests of the library. Those that run the binaries are in the `tests` crate.
+
+mod checkpoint;
+mod gate;
+mod guides;
+mod hub;
+mod support;
+mod text;
+mod transformers;

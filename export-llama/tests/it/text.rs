@@ -1,0 +1,132 @@
+//! Calibration files and the built-in text.
+
+use std::collections::HashSet;
+use std::fs;
+
+use ptero_export_llama::text::{self, Error, Sample};
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use crate::support::{as_people_save, assert_fails};
+
+const CHAT: &str = r#"{"messages":[{"role":"user","content":"Hé?"},{"role":"assistant","content":"是 😀"}]}"#;
+
+fn read(name: &str, content: impl AsRef<[u8]>) -> Result<Vec<Sample>, Error> {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join(name), content).unwrap();
+    text::read_samples(&folder.path().join(name))
+}
+
+fn chat() -> Sample {
+    let turns = [("user", "Hé?"), ("assistant", "是 😀")];
+    Sample::Conversation(turns.map(|(role, text)| (role.into(), text.into())).into())
+}
+
+#[test]
+fn files_are_read_as_people_save_them() {
+    for prose in ["Café 😀\n\nsecond line\n", "全是中文的一行字\n第二行\n", "Только кириллица\n"] {
+        for saved in as_people_save(prose) {
+            assert_eq!(read("a.txt", saved).unwrap(), [Sample::Text(prose.into())]);
+        }
+    }
+    for saved in as_people_save(&format!("\n{CHAT}\n \n\u{FEFF}{CHAT}\n\n")) {
+        for name in ["a.jsonl", "A.JSON", "a.txt"] {
+            assert_eq!(read(name, &saved).unwrap(), [chat(), chat()]);
+        }
+    }
+    assert_eq!(read("a.txt", " \n\n").unwrap(), []);
+}
+
+#[test]
+fn the_usual_forms_of_a_conversation_agree() {
+    for form in [
+        &format!("[\n{CHAT}\n]"),
+        r#"[{"role":"user","content":"Hé?"},{"role":"assistant","content":"是 😀"}]"#,
+        r#"{"conversations":[{"from":"human","value":"Hé?"},{"from":"gpt","value":"是 😀"}]}"#,
+        r#"{"prompt":"Hé?","completion":"是 😀"}"#,
+        r#"{"instruction":"Hé?","input":"","output":"是 😀"}"#,
+        r#"{"messages":[{"role":"User","content":[{"type":"text","text":"Hé?"}]},{"role":"model","content":"是 😀"}]}"#,
+    ] {
+        assert_eq!(read("a.json", form).unwrap(), [chat()], "{form}");
+    }
+    let texts = ["a", "b"].map(|it| Sample::Text(it.into()));
+    assert_eq!(read("a.jsonl", "\"a\"\n{\"text\":\"b\"}").unwrap(), texts);
+}
+
+#[test]
+fn prose_that_begins_like_json_stays_prose() {
+    for prose in ["\"Hello,\" she said.", "1984 is a novel.", "[1] A note.", "{x} is a set."] {
+        assert_eq!(read("a.txt", prose).unwrap(), [Sample::Text(prose.into())]);
+    }
+}
+
+#[test]
+fn a_bad_sample_is_named_by_its_line() {
+    for (line, expected) in [
+        (r#"{"text": "open""#, "not valid JSON"),
+        (r#"{'text': 'a'}"#, "not valid JSON"),
+        (r#"{"question": "a"}"#, r#""messages""#),
+        (r#"{"messages":[{"role":"narrator","content":"a"}]}"#, "narrator"),
+        (r#"{"messages":[{"role":"user"}]}"#, r#"message 1: "content""#),
+    ] {
+        let file = format!("{CHAT}\n\n{line}\n{CHAT}\n");
+        assert_fails(read("a.jsonl", file), &["a.jsonl, line 3", expected]);
+    }
+}
+
+#[test]
+fn other_encodings_are_refused() {
+    for (bytes, expected) in [
+        (&b"one\ncaf\xE9"[..], "line 2 has the byte 0xE9"),
+        (b"\xFF\xFE\0\0a\0\0\0", "UTF-32"),
+        (b"\xFF\xFEa\0b", "half a character"),
+        (b"PK\x03\x04 and more", "binary data"),
+    ] {
+        assert_fails(read("a.txt", bytes), &["a.txt", expected, "save it as UTF-8"]);
+    }
+}
+
+#[test]
+fn a_mutated_file_gives_samples_or_an_error_that_names_it() {
+    let mut rng = ChaCha8Rng::seed_from_u64(7);
+    let files = as_people_save(&format!("{CHAT}\n[{CHAT}]\n\"a\"\n"));
+    let mut refused = 0;
+    for mut bytes in files.iter().cycle().take(1500).cloned() {
+        let at = rng.random_range(0..bytes.len());
+        match rng.random_range(0..3) {
+            0 => bytes.truncate(at),
+            1 => bytes[at] = rng.random(),
+            _ => bytes.insert(at, b"{}[]\",:\n\\\0"[rng.random_range(0..10)]),
+        }
+        if let Err(error) = read("a.jsonl", bytes) {
+            assert!(error.to_string().contains("a.jsonl"), "{error}");
+            refused += 1;
+        }
+    }
+    assert!(refused > 750, "{refused}");
+}
+
+#[test]
+fn special_tokens_of_any_model_are_found_once() {
+    let text = "<|eot_id|>a <| b |> [INST] x[1] <s><|eot_id|><｜User｜> a<b";
+    let expected = ["<|eot_id|>", "[INST]", "<s>", "<｜User｜>"];
+    assert_eq!(text::special_token_lookalikes(text), expected);
+}
+
+#[test]
+fn the_verdicts_text_is_not_in_the_calibration_text() {
+    let (calibration, held_out) = (text::builtin_samples(), text::held_out_samples());
+    let lines = |samples: &[Sample]| -> HashSet<String> {
+        let lines = samples.iter().flat_map(Sample::texts).flat_map(str::lines);
+        lines.filter(|line| line.len() > 30).map(String::from).collect()
+    };
+    assert!(lines(&calibration).is_disjoint(&lines(&held_out)));
+    for samples in [&calibration[..8], &held_out] {
+        assert!(samples.iter().any(|it| matches!(it, Sample::Text(_))));
+        assert!(samples.iter().any(|it| matches!(it, Sample::Conversation(_))));
+    }
+    let texts = calibration.iter().chain(&held_out).flat_map(Sample::texts);
+    for text in texts.chain(text::builtin_prompts()) {
+        assert!(!text.trim().is_empty() && text::special_token_lookalikes(text).is_empty(), "{text}");
+    }
+}
