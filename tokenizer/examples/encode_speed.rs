@@ -2,7 +2,7 @@
 //!
 //! `cargo run --release -p ptero-tokenizer --example encode_speed -- TOKENIZER_FILE TEXT_FILE`
 //!
-//! `tests/oracle/encode_speed.py` does the same with Python's `tokenizers`.
+//! `cargo xtask bench tokenizer` runs it beside the `tokenizers` library.
 
 use std::error::Error;
 use std::hint::black_box;

@@ -11,7 +11,14 @@ use crate::bad_programs::try_mutants;
 use crate::required_path;
 
 /// Operators that the exporter turns into others or drops here; the other modules test them.
-const NOT_EXPORTED: &[&str] = &[];
+const NOT_EXPORTED: &[&str] = &[
+    "executorch_prim::ge.Scalar",
+    "executorch_prim::gt.Scalar",
+    "executorch_prim::le.Scalar",
+    "executorch_prim::lt.Scalar",
+    "executorch_prim::mul.Scalar",
+    "llama::fallback.out",
+];
 
 /// The files `PREFIX.0`, `PREFIX.1` and so on.
 fn read_numbered(folder: &Path, prefix: &str) -> Vec<Vec<u8>> {

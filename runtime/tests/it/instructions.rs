@@ -96,6 +96,17 @@ fn integer_comparisons_give_what_rust_gives() {
 }
 
 #[test]
+fn integers_are_multiplied() {
+    let program = program(|plan, _| {
+        let [a, b, product] = [-6_i64, 7, 0].map(|int| plan.add_value(int));
+        plan.outputs = vec![product];
+        kernel(plan, "executorch_prim::mul.Scalar", &[a, b, product]);
+    });
+    let outputs = Method::load(&program, "forward", &[]).unwrap().run(&[]);
+    assert_eq!(outputs.unwrap()[0].as_slice::<i64>().unwrap(), [-42]);
+}
+
+#[test]
 fn a_token_outside_the_table_is_an_error() {
     let program = program(|plan, data| {
         let table = plan.add_value(Tensor::new(U8, [2, 2], Storage::Constant(data)));

@@ -47,6 +47,7 @@ def copies(x: Tensor, row: Tensor) -> Outputs:
         x[:, :, -3:100:2],
         x.unsqueeze(1),
         row.squeeze(0),
+        aten.squeeze_copy.dim(row, 0),
         row.expand(2, 3, 4),
         x.clone(),
         aten.alias_copy(x),
@@ -235,7 +236,11 @@ def raw(tensor: Tensor) -> bytes:
 
 def record(folder: Path, name: str, case: Case) -> None:
     exported = torch.export.export(case.module, case.calls[0], strict=False)
-    options = EdgeCompileConfig(_check_ir_validity=False, _skip_dim_order=not case.dim_order)
+    options = EdgeCompileConfig(
+        preserve_ops=[aten.select_scatter.default, aten.squeeze_copy.dim],
+        _check_ir_validity=False,
+        _skip_dim_order=not case.dim_order,
+    )
     edge = to_edge(exported, compile_config=options)
     path = folder / f"{name}.pte"
     path.write_bytes(edge.to_executorch(ExecutorchBackendConfig(**case.config)).buffer)

@@ -58,9 +58,11 @@ impl Adb {
 
 /// The first adb that starts, from `PATH` or an Android SDK, and the devices that it lists.
 fn list_devices() -> Result<(PathBuf, String)> {
-    let sdks = ["ANDROID_HOME", "ANDROID_SDK_ROOT"].map(|name| env::var_os(name).map(PathBuf::from));
+    let sdks =
+        ["ANDROID_HOME", "ANDROID_SDK_ROOT"].map(|name| env::var_os(name).map(PathBuf::from));
     let studio = ["Android/Sdk", "Library/Android/sdk"].map(|sdk| Some(env::home_dir()?.join(sdk)));
-    let in_sdks = (sdks.into_iter().chain(studio).flatten()).map(|sdk| sdk.join("platform-tools/adb"));
+    let in_sdks =
+        (sdks.into_iter().chain(studio).flatten()).map(|sdk| sdk.join("platform-tools/adb"));
     for program in ["adb".into()].into_iter().chain(in_sdks) {
         match read(Command::new(&program).arg("devices")) {
             Ok(listing) => return Ok((program, listing)),
@@ -68,7 +70,9 @@ fn list_devices() -> Result<(PathBuf, String)> {
             Err(error) => return Err(error).context("adb cannot list the devices"),
         }
     }
-    bail!("there is no adb; install Android's platform tools (on Debian and Ubuntu, the package adb)")
+    bail!(
+        "there is no adb; install Android's platform tools (on Debian and Ubuntu, the package adb)"
+    )
 }
 
 fn is_missing(error: &anyhow::Error) -> bool {
@@ -84,7 +88,10 @@ fn read(command: &mut Command) -> Result<String> {
     }
     // adb reports a failed push on stdout.
     let lines = stderr.lines().chain(stdout.lines());
-    let lines = lines.map(|line| line.trim_start_matches("adb: ").trim_start_matches("error: "));
+    let lines = lines.map(|line| {
+        line.trim_start_matches("adb: ")
+            .trim_start_matches("error: ")
+    });
     match lines.collect::<Vec<_>>().join(" ").trim() {
         "" => Err(anyhow!("adb ended with {}", output.status)),
         said => Err(anyhow!("{said}")),
@@ -93,7 +100,10 @@ fn read(command: &mut Command) -> Result<String> {
 
 /// Picks a serial from the output of `adb devices`.
 fn choose<'a>(listing: &'a str, wanted: Option<&str>) -> Result<&'a str> {
-    let devices: Vec<_> = listing.lines().filter_map(|it| it.split_once('\t')).collect();
+    let devices: Vec<_> = listing
+        .lines()
+        .filter_map(|it| it.split_once('\t'))
+        .collect();
     ensure!(
         !devices.is_empty(),
         "no device is attached; plug one in, and turn on USB debugging in its developer options"

@@ -32,7 +32,10 @@ impl Device {
     }
 
     pub fn soc(&self) -> Result<Soc> {
-        match (self.names.iter().find_map(|it| Soc::named(it).ok()), self.names.first()) {
+        match (
+            self.names.iter().find_map(|it| Soc::named(it).ok()),
+            self.names.first(),
+        ) {
             (Some(soc), _) => Ok(soc),
             (None, Some(name)) => bail!(
                 "the device's chip is {name}, which is no Snapdragon that ptero knows; name one \

@@ -88,15 +88,21 @@ pub fn run(args: Args) -> Result<ExitCode> {
             items.push(Item::in_folder(&library, "lib")?);
         }
     } else {
-        console::note("this file runs on the device's CPU, so none of Qualcomm's libraries go with it");
+        console::note(
+            "this file runs on the device's CPU, so none of Qualcomm's libraries go with it",
+        );
         check_file(&args.file, &options)?;
     }
 
     // The runner goes first, so that a wrong one is found out before gigabytes follow it.
     let folder = quote(&args.device_dir);
     transfer(&adb, &args.device_dir, &[runner])?;
-    adb.shell(&format!("cd {folder} && chmod 755 {RUNNER} && ./{RUNNER} --version"))
-        .map_err(|error| anyhow::anyhow!("the runner does not start on the device ({error}); {HOW_TO_BUILD}"))?;
+    adb.shell(&format!(
+        "cd {folder} && chmod 755 {RUNNER} && ./{RUNNER} --version"
+    ))
+    .map_err(|error| {
+        anyhow::anyhow!("the runner does not start on the device ({error}); {HOW_TO_BUILD}")
+    })?;
     transfer(&adb, &args.device_dir, &items)?;
     adb.stream(&command)
 }
@@ -116,7 +122,12 @@ fn check_file(file: &Path, options: &DoctorOptions) -> Result<()> {
 }
 
 /// The four libraries for the device's NPU, if they are new enough for the file.
-fn libraries(model: &Inspection, soc: Soc, os: DeviceOs, sdk: Option<&Path>) -> Result<[PathBuf; 4]> {
+fn libraries(
+    model: &Inspection,
+    soc: Soc,
+    os: DeviceOs,
+    sdk: Option<&Path>,
+) -> Result<[PathBuf; 4]> {
     let sdk = match Sdk::find(sdk) {
         Err(ptero_backend_qnn::Error::SdkNotFound { .. }) if os == DeviceOs::Android => bail!(
             "there are no QNN libraries for Android; they come only with the full Qualcomm AI Runtime \
@@ -127,7 +138,10 @@ fn libraries(model: &Inspection, soc: Soc, os: DeviceOs, sdk: Option<&Path>) -> 
     };
     let libraries = sdk.device_libraries(soc.arch, os)?;
     let runtime = SdkVersion::of_library(&libraries[0]).or_else(|| sdk.version());
-    match (runtime, model.sdk_version.as_deref().and_then(SdkVersion::parse)) {
+    match (
+        runtime,
+        model.sdk_version.as_deref().and_then(SdkVersion::parse),
+    ) {
         (Some(runtime), Some(file)) => ensure!(
             runtime.loads(file),
             "the file was compiled with QNN {file}, and the device's libraries in {} are {runtime}, \
@@ -146,7 +160,9 @@ fn run_command(args: &Args, inputs: &[Item]) -> String {
     let has_own_prompt = args.run_options.iter().any(|it| it.starts_with("--prompt"));
     let prompt = (args.prompt.as_deref()).or((!has_own_prompt).then_some(DEFAULT_PROMPT));
     words.extend(prompt.map(|text| format!("--prompt={text}")));
-    let words: Vec<_> = (words.iter().chain(&args.run_options)).map(|it| quote(it)).collect();
+    let words: Vec<_> = (words.iter().chain(&args.run_options))
+        .map(|it| quote(it))
+        .collect();
     let libraries = quote(&format!("{}/lib", args.device_dir));
     format!(
         "cd {} && export LD_LIBRARY_PATH={libraries}\"${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}\" \

@@ -66,7 +66,11 @@ pub fn transfer(adb: &Adb, folder: &str, items: &[Item]) -> Result<()> {
         );
     }
     for (item, remote) in changed {
-        console::note(format_args!("pushing {} ({})", item.name, megabytes(item.len)));
+        console::note(format_args!(
+            "pushing {} ({})",
+            item.name,
+            megabytes(item.len)
+        ));
         adb.push(&item.local, &remote).map_err(|error| {
             // Half a file is of no use, and may be what fills the disk.
             let _ = adb.shell(&format!("rm -f {}", quote(&remote)));
@@ -83,7 +87,9 @@ pub fn transfer(adb: &Adb, folder: &str, items: &[Item]) -> Result<()> {
 fn free_bytes(adb: &Adb, folder: &str) -> Result<Option<u64>> {
     let quoted = quote(folder);
     let table = adb
-        .shell(&format!("mkdir -p {quoted} && {{ df -Pk {quoted} || true; }}"))
+        .shell(&format!(
+            "mkdir -p {quoted} && {{ df -Pk {quoted} || true; }}"
+        ))
         .with_context(|| format!("cannot create {folder} on the device"))?;
     let available = (table.lines().nth(1)).and_then(|row| row.split_whitespace().nth(3));
     Ok(available.and_then(|it| it.parse::<u64>().ok()?.checked_mul(1024)))

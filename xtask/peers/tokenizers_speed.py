@@ -6,14 +6,14 @@ import sys
 import timeit
 from pathlib import Path
 
-from tokenizers import Tokenizer  # type: ignore[import-untyped, unused-ignore]
+from tokenizers import Tokenizer
 
 RUNS = 5
 
 
 def main() -> None:
     if len(sys.argv) != 3:
-        sys.exit("usage: encode_speed.py TOKENIZER_JSON TEXT_FILE")
+        sys.exit("usage: tokenizers_speed.py TOKENIZER_JSON TEXT_FILE")
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
     file, data = sys.argv[1], Path(sys.argv[2]).read_bytes()
     text = data.decode()

@@ -1,0 +1,68 @@
+//! Runs `ptero export`, and measures it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use serde_json::Value;
+use xshell::{Shell, cmd};
+
+use super::measure::{Cost, measure};
+use crate::inputs::License;
+use crate::workspace::{binaries, shell, work_dir};
+
+pub struct Exporter {
+    pub sh: Shell,
+    pub ptero: PathBuf,
+    license: License,
+}
+
+pub struct Export {
+    pub cost: Cost,
+    pub report: Value,
+    /// With `--backend cpu`, the twin.
+    pub file: PathBuf,
+}
+
+impl Exporter {
+    pub fn new(license: License) -> Result<Self> {
+        let sh = shell()?;
+        let ptero = binaries(&sh)?.join("ptero");
+        Ok(Self { sh, ptero, license })
+    }
+
+    pub fn sdk(&self) -> Result<PathBuf> {
+        self.license.sdk(&self.sh, &self.ptero)
+    }
+
+    /// Exports from an empty cache into `target/xtask/bench`, where the files stay.
+    pub fn export(&self, model: &Path, options: &str) -> Result<Export> {
+        let (sh, ptero) = (&self.sh, &self.ptero);
+        let folder = sh.create_dir(work_dir().join("bench"))?;
+        let name = model.file_name().unwrap_or_default().display();
+        let stem = format!("{name}{}", options.replace("--", "_").replace(' ', ""));
+        let (file, cache) = (folder.join(format!("{stem}.pte")), folder.join("cache"));
+        let mut export = cmd!(sh, "{ptero} export {model} -o {file}").args(options.split(' '));
+        if options.contains("--soc") {
+            export = export.env("QNN_SDK_ROOT", self.sdk()?);
+        }
+        let mut export = std::process::Command::from(export.env("PTERO_CACHE", &cache));
+        // Our stdout is the table.
+        export.stdout(std::io::stderr());
+        sh.remove_path(&cache)?;
+        let cost = measure(export)?;
+        sh.remove_path(&cache)?;
+        let report =
+            serde_json::from_slice(&fs::read(folder.join(format!("{stem}.report.json")))?)?;
+        Ok(Export { cost, report, file })
+    }
+}
+
+impl Export {
+    /// The time spent in Qualcomm's compiler.
+    pub fn compiler_seconds(&self) -> f64 {
+        let stages = self.report["stages"].as_object().into_iter().flatten();
+        let compiling = stages.filter(|(name, _)| name.to_lowercase().contains("compil"));
+        compiling.filter_map(|(_, seconds)| seconds.as_f64()).sum()
+    }
+}

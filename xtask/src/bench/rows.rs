@@ -1,0 +1,298 @@
+//! What each row measures.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+use xshell::{Cmd, cmd};
+
+use super::export::{Export, Exporter};
+use super::llama_cpp::LlamaCpp;
+use super::measure::Cost;
+use super::{Args, executorch, number};
+use crate::inputs::{self, SMALL_MODEL};
+use crate::workspace::{root, work_dir};
+
+pub const LARGE_MODEL: &str = "SmolLM2-1.7B-Instruct";
+const DEFAULT_EXPORT: &str = "--soc SM8650 --context 256";
+
+#[derive(clap::ValueEnum, Clone, Copy, PartialEq)]
+pub enum Row {
+    /// Export 16a8w in kv mode, against ExecuTorch
+    ExportKv,
+    /// Export 16a4w in hybrid mode, against ExecuTorch's 8-bit hybrid
+    ExportHybrid,
+    /// The compiler's count of DDR bytes for one decode call, against ExecuTorch's file
+    Ddr,
+    /// Prefill and decode of the 16a4w twin, against llama.cpp's Q4_0
+    Twin,
+    /// The same for 16a8w and Q8_0
+    #[value(name = "twin-8bit")]
+    Twin8Bit,
+    /// The same for 16a4w and SmolLM2-1.7B
+    TwinLarge,
+    /// Decode at the end of contexts of 512 and 4096, against llama.cpp
+    Context,
+    /// The runner's own work for each token
+    Runner,
+    /// Encoding text on one thread, against `tokenizers`
+    Tokenizer,
+    /// The time and memory of an export, for three sizes of model
+    Scaling,
+}
+
+impl Row {
+    pub fn needs_sdk(self) -> bool {
+        matches!(
+            self,
+            Self::ExportKv | Self::ExportHybrid | Self::Ddr | Self::Scaling
+        )
+    }
+}
+
+/// A run of the benchmarks. Rows share the exports that take minutes.
+pub struct Bench<'a> {
+    args: &'a Args,
+    exporter: Exporter,
+    default_export: Option<Export>,
+    executorch_kv: Option<executorch::Export>,
+}
+
+impl<'a> Bench<'a> {
+    pub fn new(args: &'a Args) -> Result<Self> {
+        Ok(Self {
+            args,
+            exporter: Exporter::new(args.license)?,
+            default_export: None,
+            executorch_kv: None,
+        })
+    }
+
+    pub fn run(&mut self, row: Row) -> Result<()> {
+        match row {
+            Row::ExportKv => {
+                let options = format!("{DEFAULT_EXPORT} --recipe 16a8w --mode kv");
+                let ours = self
+                    .exporter
+                    .export(&inputs::model(SMALL_MODEL)?, &options)?;
+                print_export("Export 16a8w, kv", &ours, self.executorch_kv()?);
+            }
+            Row::ExportHybrid => {
+                let peer = self.executorch("hybrid")?;
+                print_export("Export 16a4w, hybrid", self.default_export()?, peer);
+            }
+            Row::Ddr => {
+                let ours = number(&self.default_export()?.report, "/ddr_read_bytes/kv_forward")?;
+                let peer = self
+                    .executorch_kv()?
+                    .map(|it| it.ddr_read_bytes.context("its log has no count"));
+                let peer = peer
+                    .transpose()?
+                    .map(|bytes| (executorch::NAME, bytes / 1e6));
+                print("DDR reads of one decode call", "MB", ours / 1e6, peer);
+            }
+            Row::Twin => self.twin(SMALL_MODEL, "16a4w", "Q4_0")?,
+            Row::Twin8Bit => self.twin(SMALL_MODEL, "16a8w", "Q8_0")?,
+            Row::TwinLarge => self.twin(LARGE_MODEL, "16a4w", "Q4_0")?,
+            Row::Context => self.context()?,
+            Row::Runner => self.runner()?,
+            Row::Tokenizer => self.tokenizer()?,
+            Row::Scaling => {
+                print_export(SMALL_MODEL, self.default_export()?, None);
+                for name in ["SmolLM2-360M-Instruct", LARGE_MODEL] {
+                    let ours = self
+                        .exporter
+                        .export(&inputs::model(name)?, DEFAULT_EXPORT)?;
+                    print_export(name, &ours, None);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn default_export(&mut self) -> Result<&Export> {
+        let export = match self.default_export.take() {
+            Some(export) => export,
+            None => (self.exporter).export(&inputs::model(SMALL_MODEL)?, DEFAULT_EXPORT)?,
+        };
+        Ok(self.default_export.insert(export))
+    }
+
+    fn executorch_kv(&mut self) -> Result<Option<executorch::Export>> {
+        if self.executorch_kv.is_none() {
+            self.executorch_kv = self.executorch("kv")?;
+        }
+        Ok(self.executorch_kv)
+    }
+
+    fn executorch(&self, mode: &str) -> Result<Option<executorch::Export>> {
+        let python = self.args.executorch_python.as_deref();
+        self.peer(|| executorch::export(python, &self.exporter.sdk()?, mode))
+    }
+
+    fn llama_cpp(&self, model: &Path, format: &str) -> Result<Option<LlamaCpp>> {
+        self.peer(|| LlamaCpp::new(self.args.llama_cpp.as_deref(), model, format))
+    }
+
+    fn peer<T>(&self, run: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
+        (!self.args.no_peers).then(run).transpose()
+    }
+
+    fn twin(&self, name: &str, recipe: &str, format: &str) -> Result<()> {
+        let model = inputs::model(name)?;
+        let file = match &self.args.twin {
+            Some(file) => std::path::absolute(file)?,
+            None => self.export_twin(&model, recipe, 1024)?,
+        };
+        let peer = self.llama_cpp(&model, format)?;
+        // Like llama-bench, each starts from an empty cache.
+        for (stage, prompt, new, options) in [
+            ("prefill", 512, 1, "-p 512 -n 0"),
+            ("decode", 1, 128, "-p 0 -n 128"),
+        ] {
+            let ours = self.speed(&file, stage, prompt, new)?;
+            let what = format!("Twin {stage}, {name}, {recipe}");
+            self.print_speed(&what, ours, peer.as_ref(), format, options)?;
+        }
+        Ok(())
+    }
+
+    fn context(&self) -> Result<()> {
+        let model = inputs::model(SMALL_MODEL)?;
+        let peer = self.llama_cpp(&model, "Q4_0")?;
+        for context in [512, 4096] {
+            let (file, depth) = (self.export_twin(&model, "16a4w", context)?, context - 128);
+            let ours = self.speed(&file, "decode", depth, 128)?;
+            let what = format!("Twin decode, the last 128 tokens of {context}");
+            self.print_speed(
+                &what,
+                ours,
+                peer.as_ref(),
+                "Q4_0",
+                &format!("-p 0 -n 128 -d {depth}"),
+            )?;
+        }
+        Ok(())
+    }
+
+    fn export_twin(&self, model: &Path, recipe: &str, context: usize) -> Result<PathBuf> {
+        let options = format!("--backend cpu --recipe {recipe} --context {context}");
+        Ok(self.exporter.export(model, &options)?.file)
+    }
+
+    fn speed(&self, file: &Path, stage: &str, prompt: usize, new: usize) -> Result<f64> {
+        let Exporter { sh, ptero, .. } = &self.exporter;
+        let threads = self.args.threads;
+        let options =
+            format!("--prompt-tokens {prompt} --new-tokens {new} --threads {threads} --repeat 5");
+        let report = json(cmd!(sh, "{ptero} bench {file} --json").args(options.split(' ')))?;
+        number(&report, &format!("/{stage}_tokens_per_s"))
+    }
+
+    fn print_speed(
+        &self,
+        what: &str,
+        ours: f64,
+        peer: Option<&LlamaCpp>,
+        format: &str,
+        options: &str,
+    ) -> Result<()> {
+        let options = format!("{options} -t {}", self.args.threads);
+        let speed = peer.map(|peer| peer.tokens_per_s(&options)).transpose()?;
+        let name = format!("llama.cpp {format}");
+        print(what, "tokens/s", ours, speed.map(|speed| (&*name, speed)));
+        Ok(())
+    }
+
+    fn runner(&self) -> Result<()> {
+        let bench = cmd!(
+            self.exporter.sh,
+            "cargo bench --locked -p ptero-runner-llama --bench token"
+        );
+        let report = bench
+            .args(["--", "--output-format=bencher", "^token/"])
+            .read()?;
+        // Each line is like `test token/NAME ... bench: 1,234 ns/iter (+/- 5)`.
+        let lines: Vec<_> = (report.lines())
+            .filter_map(|line| line.strip_prefix("test token/")?.split_once(" ... bench:"))
+            .collect();
+        ensure!(!lines.is_empty(), "no result in {report}");
+        for (name, result) in lines {
+            let nanoseconds = result.split_whitespace().next().unwrap_or_default();
+            let nanoseconds: f64 = nanoseconds.replace(',', "").parse()?;
+            print(
+                &format!("The runner's own work for a token, {name}"),
+                "µs",
+                nanoseconds / 1e3,
+                None,
+            );
+        }
+        Ok(())
+    }
+
+    /// On the built-in calibration text, which has prose, code and several scripts.
+    fn tokenizer(&self) -> Result<()> {
+        let sh = &self.exporter.sh;
+        let mut text = String::new();
+        for file in sh.read_dir(root().join("export-llama/corpus"))? {
+            text += &sh.read_file(file)?;
+        }
+        let files = [
+            inputs::model(SMALL_MODEL)?.join("tokenizer.json"),
+            work_dir().join("bench/text.txt"),
+        ];
+        sh.write_file(&files[1], text)?;
+        let example = cmd!(
+            sh,
+            "cargo run --locked --release -p ptero-tokenizer --example encode_speed"
+        );
+        let ours = json(example.args(&files))?;
+        let speed =
+            |report| anyhow::Ok(number(report, "/bytes")? / number(report, "/seconds")? / 1e6);
+        let peer = self.peer(|| {
+            let python = inputs::python()?;
+            json(cmd!(sh, "{python} xtask/peers/tokenizers_speed.py").args(&files))
+        })?;
+        let agrees = peer
+            .as_ref()
+            .is_none_or(|peer| peer["tokens"] == ours["tokens"]);
+        ensure!(agrees, "the two give different numbers of tokens");
+        let peer = peer.as_ref().map(speed).transpose()?;
+        print(
+            "Encoding text",
+            "MB/s",
+            speed(&ours)?,
+            peer.map(|it| ("`tokenizers`", it)),
+        );
+        Ok(())
+    }
+}
+
+fn json(command: Cmd) -> Result<Value> {
+    Ok(serde_json::from_str(&command.read()?)?)
+}
+
+fn print_export(what: &str, ours: &Export, peer: Option<executorch::Export>) {
+    let line = |aspect: &str, unit: &str, of: fn(Cost) -> f64| {
+        let peer = peer.map(|peer| (executorch::NAME, of(peer.cost)));
+        print(&format!("{what}: {aspect}"), unit, of(ours.cost), peer);
+    };
+    line("time", "s", |cost| cost.seconds);
+    line("CPU time", "s", |cost| cost.cpu_seconds);
+    line("peak memory", "GiB", |cost| cost.peak_gib);
+    print(
+        &format!("{what}: in Qualcomm's compiler"),
+        "s",
+        ours.compiler_seconds(),
+        None,
+    );
+}
+
+fn print(what: &str, unit: &str, ours: f64, peer: Option<(&str, f64)>) {
+    let show = |value: f64| format!("{value:.*} {unit}", if value < 100.0 { 2 } else { 0 });
+    let peer = peer.map_or_else(
+        || "| |".into(),
+        |(name, theirs)| format!("{name} | {} | {:.2}", show(theirs), ours / theirs),
+    );
+    println!("| {what} | {} | {peer} |", show(ours));
+}

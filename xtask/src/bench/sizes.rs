@@ -1,0 +1,113 @@
+//! `cargo xtask bench-size`: exports of models at their full size.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::ValueEnum;
+
+use super::export::Exporter;
+use super::random_model::{self, LLAMA_1B, LLAMA_3B, QWEN3};
+use super::rows::LARGE_MODEL;
+use super::{measure, number};
+use crate::inputs::{self, License};
+use crate::workspace::all_of;
+
+#[derive(clap::Args)]
+pub struct SizeArgs {
+    /// What to export [default: all four]
+    #[arg(value_enum)]
+    models: Vec<Model>,
+    #[command(flatten)]
+    license: License,
+    /// Only write the models, and print their folders
+    #[arg(long)]
+    write_only: bool,
+    /// The number of shards [default: automatic, and 4 for the 3B model]
+    #[arg(long, value_name = "N")]
+    shards: Option<usize>,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy)]
+enum Model {
+    /// Random weights in the shape of Qwen3-0.6B, for SM8650
+    #[value(name = "qwen3-0.6b")]
+    Qwen3,
+    /// Random weights in the shape of Llama 3.2 1B, for SM8550
+    #[value(name = "llama3.2-1b")]
+    Llama1B,
+    /// The real SmolLM2-1.7B-Instruct, for SM8750
+    #[value(name = "smollm2-1.7b")]
+    SmolLm2,
+    /// Random weights in the shape of Llama 3.2 3B, for SA8295
+    #[value(name = "llama3.2-3b")]
+    Llama3B,
+}
+
+impl Model {
+    fn folder(self) -> Result<PathBuf> {
+        match self {
+            Self::Qwen3 => random_model::folder(&QWEN3),
+            Self::Llama1B => random_model::folder(&LLAMA_1B),
+            Self::SmolLm2 => inputs::model(LARGE_MODEL),
+            Self::Llama3B => random_model::folder(&LLAMA_3B),
+        }
+    }
+
+    fn target(self) -> (&'static str, Option<usize>) {
+        match self {
+            Self::Qwen3 => ("SM8650", None),
+            Self::Llama1B => ("SM8550", None),
+            Self::SmolLm2 => ("SM8750", None),
+            Self::Llama3B => ("SA8295", Some(4)),
+        }
+    }
+}
+
+pub fn sizes(args: &SizeArgs) -> Result<()> {
+    let models = match &args.models[..] {
+        [] => Model::value_variants(),
+        models => models,
+    };
+    if args.write_only {
+        return all_of(
+            models
+                .iter()
+                .map(|it| it.folder().map(|it| println!("{}", it.display()))),
+        );
+    }
+    args.license.check()?;
+    let exporter = Exporter::new(args.license)?;
+    println!("{}; 16a4w, hybrid, context 1024\n", measure::machine());
+    println!("| Model | SoC | Peak memory | Time | Of that, Qualcomm's compiler | File | KL |");
+    println!("|---|---|---|---|---|---|---|");
+    all_of(
+        models
+            .iter()
+            .map(|&model| row(&exporter, model, args.shards)),
+    )
+}
+
+fn row(exporter: &Exporter, model: Model, shards: Option<usize>) -> Result<()> {
+    let (folder, (soc, usual_shards)) = (model.folder()?, model.target());
+    let mut options = format!("--soc {soc} --context 1024");
+    options.extend(
+        shards
+            .or(usual_shards)
+            .map(|count| format!(" --shards {count}")),
+    );
+    if !matches!(model, Model::SmolLm2) {
+        // Random weights have no quality to keep.
+        options += " --max-kl 1000";
+    }
+    let export = exporter.export(&folder, &options)?;
+    println!(
+        "| {} | {soc} | {:.1} GiB | {:.1} min | {:.1} min | {} MB | {:.3} |",
+        folder.file_name().unwrap_or_default().display(),
+        export.cost.peak_gib,
+        export.cost.seconds / 60.0,
+        export.compiler_seconds() / 60.0,
+        export.file.metadata()?.len() / 1_000_000,
+        number(&export.report, "/kl")?,
+    );
+    Ok(())
+}

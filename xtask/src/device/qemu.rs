@@ -1,0 +1,90 @@
+//! `cargo xtask test-device`: all that can be checked of the device builds without a device.
+
+use anyhow::{Result, ensure};
+use xshell::cmd;
+
+use super::cross::{Cross, Target, Toolchain};
+use crate::inputs::License;
+use crate::test::{QEMU_TESTS, cargo_test, use_binaries};
+use crate::workspace::{all_of, binaries, is_installed, path_variable, shell, step};
+
+const QEMU: &str = "qemu-aarch64";
+/// Where Debian and Ubuntu put aarch64's C library.
+const SYSROOT: &str = "/usr/aarch64-linux-gnu";
+
+/// QEMU's names for three generations of CPU, and the kernels that each must get.
+const CPUS: [(&str, &str); 3] = [
+    ("cortex-a53", "neon"),
+    ("cortex-a76", "neon-dot"),
+    ("max", "neon-i8mm"),
+];
+
+#[derive(clap::Args)]
+pub struct TestArgs {
+    #[command(flatten)]
+    license: License,
+    #[command(flatten)]
+    toolchain: Toolchain,
+    /// Run only this part [default: both]
+    #[arg(long, value_enum)]
+    only: Option<Part>,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, PartialEq)]
+enum Part {
+    /// Compile for Android, build for Linux, and test the kernels; needs no host build and no SDK
+    Builds,
+    /// Run exported files with the aarch64 runner and Qualcomm's aarch64 libraries
+    Models,
+}
+
+pub fn test(args: &TestArgs) -> Result<()> {
+    ensure!(
+        is_installed(QEMU),
+        "there is no {QEMU}; on Debian and Ubuntu, install qemu-user, gcc-aarch64-linux-gnu, \
+         libc6-dev-arm64-cross and libstdc++6-arm64-cross"
+    );
+    let sysroot = path_variable("QEMU_LD_PREFIX").unwrap_or(SYSROOT.into());
+    let linux = Cross::new(Target::Linux, &args.toolchain)?;
+    let models = args.only != Some(Part::Builds);
+    ensure!(
+        !models || args.license.flag().is_some(),
+        "this downloads Qualcomm's aarch64 libraries; pass --accept-qnn-license, or --only builds"
+    );
+    let runner = linux.build_runner()?;
+
+    if args.only != Some(Part::Models) {
+        Cross::new(Target::Android, &args.toolchain)?.compile()?;
+        all_of(CPUS.map(|(cpu, isa)| {
+            let test = (linux.linking("test")?)
+                .args([
+                    "-p",
+                    "ptero-backend-cpu",
+                    "--lib",
+                    "--",
+                    "--include-ignored",
+                ])
+                .env(linux.variable("RUNNER"), QEMU)
+                .env("QEMU_LD_PREFIX", &sysroot)
+                .envs([("QEMU_CPU", cpu), ("PTERO_TEST_ISA", isa)]);
+            step(&format!("test the {isa} kernels"), || test.run())
+        }))?;
+    }
+    if models {
+        let sh = &shell()?;
+        let folder = binaries(sh)?;
+        use_binaries(sh, &folder, args.license)?;
+        let ptero = folder.join("ptero");
+        let install = cmd!(
+            sh,
+            "{ptero} sdk install --accept-qnn-license --arch aarch64"
+        );
+        let test = cargo_test(sh)
+            .args(["--tests", "--quiet", "--", "--include-ignored", QEMU_TESTS])
+            .env("PTERO_TEST_AARCH64_SDK", install.read()?)
+            .env("PTERO_TEST_AARCH64_RUNNER", runner)
+            .env("QEMU_LD_PREFIX", sysroot);
+        step("run models under QEMU", || test.run())?;
+    }
+    Ok(())
+}

@@ -1,0 +1,137 @@
+//! Installs what tests and benchmarks need from outside the repository, once.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use xshell::{Shell, cmd};
+
+use crate::workspace::{path_variable, root, shell, step, work_dir};
+
+pub const SMALL_MODEL: &str = "SmolLM2-135M-Instruct";
+
+/// The user's word on Qualcomm's licence.
+#[derive(clap::Args, Clone, Copy)]
+pub struct License {
+    /// Accept the licence of Qualcomm's libraries, so that they can be downloaded
+    #[arg(long)]
+    accept_qnn_license: bool,
+}
+
+impl License {
+    pub fn flag(self) -> Option<&'static str> {
+        self.accept_qnn_license.then_some("--accept-qnn-license")
+    }
+
+    /// Fails before any long work if there will be no SDK.
+    pub fn check(self) -> Result<()> {
+        ensure!(
+            self.accept_qnn_license || path_variable("QNN_SDK_ROOT").is_some(),
+            "this needs Qualcomm's libraries; pass --accept-qnn-license to have them downloaded, or set QNN_SDK_ROOT"
+        );
+        Ok(())
+    }
+
+    /// `QNN_SDK_ROOT`, or else the SDK that `ptero` installs.
+    pub fn sdk(self, sh: &Shell, ptero: &Path) -> Result<PathBuf> {
+        if let Some(sdk) = path_variable("QNN_SDK_ROOT") {
+            return Ok(sdk);
+        }
+        let flag = self.flag();
+        let install = cmd!(sh, "{ptero} sdk install {flag...}");
+        Ok(step("install Qualcomm's libraries", || install.read())?.into())
+    }
+}
+
+/// `PTERO_TEST_PYTHON`, or else a Python with the packages of `xtask/requirements.txt`.
+pub fn python() -> Result<PathBuf> {
+    path_variable("PTERO_TEST_PYTHON")
+        .map_or_else(|| environment("oracles", "requirements.txt"), Ok)
+}
+
+/// The Python of a virtual environment that has the packages of a file in `xtask`.
+pub fn environment(name: &str, requirements: &str) -> Result<PathBuf> {
+    let requirements = root().join("xtask").join(requirements);
+    let folder = work_dir().join(format!("python-{name}"));
+    let python = folder.join("bin/python");
+    once(&folder, &fs::read_to_string(&requirements)?, |sh| {
+        cmd!(sh, "python3 -m venv {folder}")
+            .run()
+            .context("this needs Python 3.11 or later with its venv module")?;
+        cmd!(
+            sh,
+            "{python} -m pip install --quiet --disable-pip-version-check uv"
+        )
+        .run()?;
+        let options = ["--quiet", "--native-tls", "--python"];
+        Ok(cmd!(
+            sh,
+            "{python} -m uv pip install {options...} {python} -r {requirements}"
+        )
+        .run()?)
+    })?;
+    Ok(python)
+}
+
+/// A SmolLM2 model from the hub. If `PTERO_TEST_MODEL` or a folder beside it has that name, that.
+pub fn model(name: &str) -> Result<PathBuf> {
+    let given = path_variable("PTERO_TEST_MODEL").map(|model| match name {
+        SMALL_MODEL => model,
+        _ => model.with_file_name(name),
+    });
+    if let Some(folder) = given.filter(|folder| folder.is_dir()) {
+        return Ok(folder);
+    }
+    const DOWNLOAD: &str = "import sys, huggingface_hub as hub; hub.snapshot_download(sys.argv[1], \
+        local_dir=sys.argv[2], allow_patterns=['config.json', 'generation_config.json', \
+        'special_tokens_map.json', 'tokenizer*.json', 'model*.safetensors*'])";
+    let (python, folder) = (python()?, work_dir().join(name));
+    once(&folder, "", |sh| {
+        let download = cmd!(sh, "{python} -c {DOWNLOAD} HuggingFaceTB/{name} {folder}");
+        Ok(download.env("HF_HUB_DISABLE_PROGRESS_BARS", "1").run()?)
+    })?;
+    Ok(folder)
+}
+
+/// `PTERO_TEST_DATA`, or else `shared/data` beside the repository, if it is there.
+pub fn shared_data() -> Option<PathBuf> {
+    let beside = root().with_file_name("shared").join("data");
+    path_variable("PTERO_TEST_DATA").or(beside.is_dir().then_some(beside))
+}
+
+/// Has `make` fill `folder`, unless it has done so for this `version`. Other processes wait.
+pub fn once(folder: &Path, version: &str, make: impl FnOnce(&Shell) -> Result<()>) -> Result<()> {
+    fs::create_dir_all(folder)?;
+    let lock = File::create(folder.with_added_extension("lock"))?;
+    lock.lock()?;
+    let stamp = folder.join(".complete");
+    if fs::read_to_string(&stamp).is_ok_and(|made| made == version) {
+        return Ok(());
+    }
+    fs::remove_dir_all(folder)?;
+    fs::create_dir(folder)?;
+    let name = folder.file_name().unwrap_or_default().display();
+    step(&format!("set up {name}"), || make(&shell()?))?;
+    Ok(fs::write(stamp, version)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_folder_is_made_again_only_if_it_is_unfinished_or_stale() {
+        let parent = tempfile::tempdir().unwrap();
+        let (folder, mut calls) = (parent.path().join("model-1.7B"), 0);
+        let mut make = |version, succeeds: bool| {
+            let _ = once(&folder, version, |_| {
+                calls += 1;
+                File::create_new(folder.join("file")).unwrap();
+                succeeds.then_some(()).context("interrupted")
+            });
+            calls
+        };
+        let counts = [("1", false), ("1", true), ("1", true), ("2", true)].map(|(v, s)| make(v, s));
+        assert_eq!(counts, [1, 2, 2, 3]);
+    }
+}
