@@ -80,6 +80,7 @@ impl Machine {
         };
         for step in &self.steps {
             let start = log.is_some().then(Instant::now);
+            context.crew.upcoming = &setting.constants[step.upcoming.clone()];
             // The slots that the step writes leave the list, so that the others can be read.
             let mut written: [Aligned; MAX_PROJECTIONS] = Default::default();
             swap_outputs(step, &mut self.slots, &mut written);

@@ -8,6 +8,7 @@ mod check;
 
 use serde::{Deserialize, Serialize};
 
+#[cfg(feature = "export")]
 pub use check::check_node;
 
 use crate::code::Encoding;
@@ -99,7 +100,7 @@ impl Element {
     }
 }
 
-/// These are for nodes that [`check_node`] has accepted.
+/// These are for nodes that [`check::check_node`] has accepted.
 impl Node {
     pub fn len(&self) -> usize {
         self.shape.iter().product()

@@ -15,10 +15,14 @@ use super::{Context, Local, Needs};
 use crate::code::Code;
 use crate::pool::Grid;
 use crate::simd::dot::{DEPTH_STEP, PANEL, TILE_ROWS};
+use crate::simd::prefetch::prefetch;
 use crate::simd::{Cpu, Strided, lanes};
 
 /// Rows that a thread takes at a time.
 const BLOCK_ROWS: usize = 4 * TILE_ROWS;
+
+/// Fewer products than this take less time than handing them to other threads.
+const SHARED_WORK: usize = 64 << 10;
 
 /// Shapes are those of one group: the query heads that share a head of keys and values.
 #[derive(Debug)]
@@ -142,7 +146,9 @@ impl Attention {
             0..out.len() / line_len,
             wanted.start * width..wanted.end * width,
         );
-        let grid = Grid::window(out, line_len, lines, wanted, [1, BLOCK_ROWS * width]);
+        let work = views[0].values.depth * out.len();
+        let height = if work < SHARED_WORK { lines.len() } else { 1 };
+        let grid = Grid::window(out, line_len, lines, wanted, [height, BLOCK_ROWS * width]);
         context
             .locals
             .iter_mut()
@@ -150,26 +156,29 @@ impl Attention {
         context
             .crew
             .run([grid], context.locals, |mut block, local| {
-                let (line, group) = (block.rows.start, block.rows.start / lines_per_group);
-                let first_row = line * line_rows + block.columns.start / width;
-                let tiles = block.row(line).chunks_mut(TILE_ROWS * width);
-                for (row, out) in (first_row..).step_by(TILE_ROWS).zip(tiles) {
-                    let count = out.len() / width;
-                    let masks: [_; TILE_ROWS] =
-                        std::array::from_fn(|i| mask_row((row + i) % self.tokens));
-                    let mut rows = Rows {
-                        queries: &inputs.queries[row * self.key_width..][..count * self.key_width],
-                        masks: &masks[..count],
-                        out,
-                    };
-                    // Once a group has needed all slots, its other rows use them too.
-                    let first_view = usize::from(local.packed == Some(2 * group + 1));
-                    for (index, view) in views.iter().enumerate().skip(first_view) {
-                        if local.packed.replace(2 * group + index) != Some(2 * group + index) {
-                            self.pack(cpu, inputs, group, view, local);
-                        }
-                        if self.attend(cpu, &mut rows, view, highest_hidden[0], local) {
-                            break;
+                for line in block.rows.clone() {
+                    let group = line / lines_per_group;
+                    let first_row = line * line_rows + block.columns.start / width;
+                    let tiles = block.row(line).chunks_mut(TILE_ROWS * width);
+                    for (row, out) in (first_row..).step_by(TILE_ROWS).zip(tiles) {
+                        let count = out.len() / width;
+                        let masks: [_; TILE_ROWS] =
+                            std::array::from_fn(|i| mask_row((row + i) % self.tokens));
+                        let mut rows = Rows {
+                            queries: &inputs.queries[row * self.key_width..]
+                                [..count * self.key_width],
+                            masks: &masks[..count],
+                            out,
+                        };
+                        // Once a group has needed all slots, its other rows use them too.
+                        let first_view = usize::from(local.packed == Some(2 * group + 1));
+                        for (index, view) in views.iter().enumerate().skip(first_view) {
+                            if local.packed.replace(2 * group + index) != Some(2 * group + index) {
+                                self.pack(cpu, inputs, group, view, local);
+                            }
+                            if self.attend(cpu, &mut rows, view, highest_hidden[0], local) {
+                                break;
+                            }
                         }
                     }
                 }
@@ -199,6 +208,10 @@ impl Attention {
                 rows: range.len(),
                 columns: self.value_width,
             };
+            if part == 0 {
+                // The cache comes from main memory, in more streams than the CPU follows by itself.
+                (0..keys.rows).for_each(|row| prefetch(&keys.codes[row * slots..][..keys.columns]));
+            }
             view.keys.place(cpu, keys, [0, start], key_memory);
             view.values.place(cpu, values, [start, 0], value_memory);
         }

@@ -7,14 +7,18 @@ use super::{Context, GRAIN, Local, Needs};
 use crate::code::{Encoding, to_f32};
 use crate::pool::{Block, Grid};
 use crate::simd::Cpu;
-use crate::simd::dot::{
-    BytePanels, DEPTH_STEP, LINE, PANEL, PREFETCH_DISTANCE, TILE_COLUMNS, TILE_ROWS, prefetch,
-};
+use crate::simd::dot::{BytePanels, DEPTH_STEP, LINE, PANEL, TILE_COLUMNS, TILE_PANELS, TILE_ROWS};
 use crate::simd::finish::Scaling;
+use crate::simd::prefetch::{PREFETCH_DISTANCE, prefetch, prefetch_to_write};
 use crate::weights::{Layout, Packing};
 
 /// The most weights that one [`Linear`] applies.
 pub const MAX_PROJECTIONS: usize = 3;
+
+/// The weights that a thread takes at a time for a single row: about a microsecond of reading.
+const STREAMED_BYTES: usize = 32 << 10;
+/// The fewest rows for which it pays that each thread reads all the weights.
+const BAND_ROWS: usize = 30;
 
 /// One weight, and the scaling of its product.
 #[derive(Clone, Copy, Debug)]
@@ -90,10 +94,7 @@ impl Linear {
             }
         }
 
-        let block = [
-            rows.len(),
-            self.block_width(rows.len(), context.crew.threads()),
-        ];
+        let block = self.block(rows.len(), context.crew.threads());
         let mut projections = self.projections.iter();
         let grids = outputs.map(|out| match projections.next() {
             Some(projection) => Grid::new(out, projection.layout.channels, rows.clone(), block),
@@ -111,23 +112,26 @@ impl Linear {
         });
     }
 
-    /// Wide blocks use the registers best, unless they leave a thread waiting for the last one.
-    fn block_width(&self, rows: usize, threads: usize) -> usize {
+    /// The rows and columns that a thread takes at a time.
+    fn block(&self, rows: usize, threads: usize) -> [usize; 2] {
         if rows == 1 {
-            return 2 * PANEL;
+            let panels = STREAMED_BYTES / self.projections[0].layout.stride;
+            return [1, PANEL * panels.clamp(1, TILE_PANELS)];
         }
-        let cost = |panels: usize| {
+        // With rows of its own, a thread finds them in its cache from one operator to the next.
+        if rows >= threads * BAND_ROWS {
+            return [rows.div_ceil(threads), TILE_COLUMNS];
+        }
+        // Wide blocks use the registers best, unless they leave a thread waiting for the last one.
+        let cost = |&panels: &usize| {
             let blocks = self
                 .projections
                 .iter()
                 .map(|p| p.layout.panels().div_ceil(panels));
             blocks.sum::<usize>().div_ceil(threads) * (8 * panels + 1)
         };
-        PANEL
-            * [4, 3, 2]
-                .into_iter()
-                .min_by_key(|&panels| cost(panels))
-                .unwrap_or(1)
+        let panels = (2..=TILE_PANELS).rev().min_by_key(cost);
+        [rows, PANEL * panels.unwrap_or(1)]
     }
 }
 
@@ -172,6 +176,7 @@ impl Projection {
             streamed: rows.len() == 1,
         };
         if panels.streamed {
+            prefetch_to_write(block.row(rows.start));
             // The kernels prefetch only ahead of lines, which leaves a gap for each header.
             for panel in following.chunks_exact(stride).take(count) {
                 prefetch(&panel[..header]);
@@ -215,8 +220,12 @@ impl Projection {
             .zip(codes.chunks(TILE_ROWS * depth))
         {
             prefetch(following.next().unwrap_or(&[]));
+            let tile_rows = first..rows.end.min(first + TILE_ROWS);
+            tile_rows
+                .clone()
+                .for_each(|row| prefetch_to_write(block.row(row)));
             local.product.compute(cpu, tile, panels, low_plane);
-            for row in first..rows.end.min(first + TILE_ROWS) {
+            for row in tile_rows {
                 let offset = low_plane.map_or(0.0, |_| staged.offsets[row]);
                 let sums = local.product.row(row - first);
                 self.scaling

@@ -85,6 +85,7 @@ impl Lowering<'_> {
             inputs,
             outputs,
             rows,
+            upcoming: 0..0,
         });
     }
 

@@ -88,3 +88,21 @@ fn take(free: &mut BTreeMap<usize, Vec<usize>>, size: usize) -> Option<usize> {
     }
     slot
 }
+
+/// Tells each step where the weights of the next product with a single row lie.
+pub fn find_upcoming_weights(steps: &mut [Step]) {
+    let mut upcoming = 0..0;
+    for step in steps.iter_mut().rev() {
+        step.upcoming = upcoming.clone();
+        if matches!(&step.kernel, Kernel::Linear(linear) if linear.rows == 1) {
+            let weights = step.inputs[1..]
+                .iter()
+                .filter_map(|weight| match weight.place {
+                    Place::Constant { offset } => Some(offset..offset + weight.bytes),
+                    _ => None,
+                });
+            let hull = weights.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
+            upcoming = hull.unwrap_or_default();
+        }
+    }
+}

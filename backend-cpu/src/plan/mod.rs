@@ -5,6 +5,8 @@ mod lower;
 mod memory;
 mod rows;
 
+use std::ops::Range;
+
 pub use rows::Rows;
 
 use crate::net::Net;
@@ -109,6 +111,8 @@ pub struct Step {
     pub inputs: Vec<Tensor>,
     pub outputs: Vec<Tensor>,
     pub rows: Rows,
+    /// Where among the constants the next step that streams its weights has them.
+    pub upcoming: Range<usize>,
 }
 
 #[derive(Debug)]
@@ -125,6 +129,7 @@ impl Plan {
         let (mut steps, tensors) = lower::lower(net, logits);
         memory::write_outputs_directly(&mut steps, tensors);
         let slots = memory::share_slots(&mut steps, tensors);
+        memory::find_upcoming_weights(&mut steps);
         let needs = steps.iter().fold(Needs::default(), |needs, step| {
             needs.max(step.kernel.needs())
         });

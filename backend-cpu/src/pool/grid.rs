@@ -13,7 +13,7 @@ pub struct Grid<'a, T> {
     columns: Range<usize>,
     block: [usize; 2],
     across: usize,
-    blocks: usize,
+    down: usize,
     borrow: PhantomData<&'a mut [T]>,
 }
 
@@ -46,7 +46,7 @@ impl<'a, T> Grid<'a, T> {
         Grid {
             data: data.as_mut_ptr(),
             row_len,
-            blocks: across * rows.len().div_ceil(block[0]),
+            down: rows.len().div_ceil(block[0]),
             rows,
             columns,
             block,
@@ -56,16 +56,16 @@ impl<'a, T> Grid<'a, T> {
     }
 
     /// # Safety
-    /// `index` is below `self.blocks`, and no other block of that index is alive.
-    unsafe fn block(&self, grid: usize, index: usize) -> Block<'_, T> {
+    /// `band` and `column` are below `down` and `across`, and no other block there is alive.
+    unsafe fn block(&self, grid: usize, band: usize, column: usize) -> Block<'_, T> {
         let part = |whole: &Range<usize>, index: usize, size: usize| {
             let start = whole.start + index * size;
             start..whole.end.min(start.saturating_add(size))
         };
         let bounds = Bounds {
             grid,
-            rows: part(&self.rows, index / self.across, self.block[0]),
-            columns: part(&self.columns, index % self.across, self.block[1]),
+            rows: part(&self.rows, band, self.block[0]),
+            columns: part(&self.columns, column, self.block[1]),
         };
         Block { of: self, bounds }
     }
@@ -110,8 +110,15 @@ struct PerThread<S>(*mut S);
 // SAFETY: each thread reaches only its own value.
 unsafe impl<S: Send> Sync for PerThread<S> {}
 
+impl<S> PerThread<S> {
+    fn get(&self, thread: usize) -> *mut S {
+        self.0.wrapping_add(thread)
+    }
+}
+
 impl Crew<'_> {
     /// Calls `work` on every block of `grids`, with the calling thread's element of `locals`.
+    /// The grids that are not empty have equally many blocks from top to bottom.
     pub fn run<T: Send, S: Send, const N: usize>(
         &mut self,
         grids: [Grid<T>; N],
@@ -119,17 +126,28 @@ impl Crew<'_> {
         work: impl Fn(Block<T>, &mut S) + Sync,
     ) {
         assert_eq!(locals.len(), self.threads());
-        let locals = &PerThread(locals.as_mut_ptr());
-        let tasks = grids.iter().map(|grid| grid.blocks).sum();
-        self.for_each_task(tasks, &|mut task, thread| {
-            let mut grid = 0;
-            while task >= grids[grid].blocks {
-                task -= grids[grid].blocks;
+        let locals = PerThread(locals.as_mut_ptr());
+        let down = grids[0].down;
+        assert!(
+            grids
+                .iter()
+                .all(|grid| grid.down == down || grid.across == 0)
+        );
+        let across: usize = grids.iter().map(|grid| grid.across).sum();
+        self.for_each_task(down * across, &move |task, thread| {
+            // Tasks go through all grids side by side, so a thread's share is a band of rows.
+            let (band, mut column, mut grid) = (task / across, task % across, 0);
+            while column >= grids[grid].across {
+                column -= grids[grid].across;
                 grid += 1;
             }
             // SAFETY: each task runs once, and a thread runs one task at a time.
-            let (block, local) =
-                unsafe { (grids[grid].block(grid, task), &mut *locals.0.add(thread)) };
+            let (block, local) = unsafe {
+                (
+                    grids[grid].block(grid, band, column),
+                    &mut *locals.get(thread),
+                )
+            };
             work(block, local);
         });
     }

@@ -18,11 +18,16 @@ use std::time::{Duration, Instant};
 pub use grid::{Block, Grid};
 
 use crate::Error;
+use crate::simd::dot::LINE;
+use crate::simd::prefetch::prefetch_line;
 
 /// How long a waiting thread spins before it starts to offer its core to others.
 const SPIN: Duration = Duration::from_micros(50);
 /// How long it then goes on offering it before it sleeps.
 const STAY_AWAKE: Duration = Duration::from_millis(2);
+
+/// The most that an idle worker prefetches: half of a typical second-level cache.
+const LOOKAHEAD: usize = 512 << 10;
 
 // The gate counts the workers inside a job in its low bits, and the jobs in its high bits.
 const INSIDE: u64 = (1 << 16) - 1;
@@ -41,6 +46,8 @@ struct Alone<T>(T);
 struct Door {
     gate: AtomicU64,
     job: AtomicPtr<()>,
+    /// The start of what a later job will read, and the length of each thread's share of it.
+    upcoming: (AtomicPtr<u8>, AtomicUsize),
 }
 
 #[derive(Default)]
@@ -84,10 +91,23 @@ impl Shared {
     }
 
     fn work(&self, thread: usize) {
-        let Door { gate, job } = &self.door.0;
-        let mut seen = 0;
+        let Door {
+            gate,
+            job,
+            upcoming,
+        } = &self.door.0;
+        let (mut seen, mut ahead) = (0, std::ptr::null()..std::ptr::null());
         loop {
-            self.wait(|| gate.load(SeqCst) / NEXT_JOB != seen);
+            let is_called = || gate.load(SeqCst) / NEXT_JOB != seen;
+            // The caller is busy with small operators, and memory would stand idle.
+            while !ahead.is_empty() && !is_called() {
+                for _ in 0..8 {
+                    prefetch_line(ahead.start);
+                    ahead.start = ahead.start.wrapping_add(LINE);
+                }
+                std::hint::spin_loop();
+            }
+            self.wait(is_called);
             if self.stop.load(SeqCst) {
                 return;
             }
@@ -96,6 +116,13 @@ impl Shared {
             });
             let (Ok(state) | Err(state)) = entry;
             seen = state / NEXT_JOB;
+            let share = upcoming.1.load(Relaxed);
+            let start = upcoming
+                .0
+                .load(Relaxed)
+                .cast_const()
+                .wrapping_add(thread * share);
+            ahead = start..start.wrapping_add(share.min(LOOKAHEAD));
             if entry.is_ok() {
                 // SAFETY: the job was stored before the gate opened, and `Crew::broadcast` keeps it
                 // alive until every worker inside has left.
@@ -150,6 +177,7 @@ impl Pool {
     pub fn crew(&self) -> Crew<'_> {
         Crew {
             shared: &self.shared,
+            upcoming: &[],
             taken: self.taken.lock().unwrap_or_else(PoisonError::into_inner),
         }
     }
@@ -170,6 +198,8 @@ impl Drop for Pool {
 /// The sole use of a [`Pool`].
 pub struct Crew<'a> {
     shared: &'a Shared,
+    /// What a later job will read in equal shares. Workers prefetch theirs while they wait.
+    pub upcoming: &'a [u8],
     taken: MutexGuard<'a, Vec<Alone<AtomicUsize>>>,
 }
 
@@ -209,6 +239,12 @@ impl Crew<'_> {
         let shared = self.shared;
         let door = &shared.door.0;
         door.job.store((&raw const job).cast_mut().cast(), Relaxed);
+        door.upcoming
+            .0
+            .store(self.upcoming.as_ptr().cast_mut(), Relaxed);
+        door.upcoming
+            .1
+            .store(self.upcoming.len() / self.threads(), Relaxed);
         door.gate.fetch_add(NEXT_JOB | OPEN, SeqCst);
         shared.wake();
         let result = catch_unwind(AssertUnwindSafe(|| job(0)));
@@ -238,7 +274,7 @@ mod tests {
                 }
                 let grids = [
                     Grid::new(&mut a, 10, 1..6, [2, 3]),
-                    Grid::flat(&mut b, 0..5, 2),
+                    Grid::new(&mut b, 1, 0..5, [2, 1]),
                 ];
                 pool.crew().run(grids, &mut visits, |mut block, visits| {
                     for row in block.rows.clone() {

@@ -4,10 +4,8 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use super::dot::{
-    BytePanels, DEPTH_STEP, LINE, NibblePanel, PANEL, PREFETCH_DISTANCE, Tile, WIDE_RUN,
-    prefetch_line,
-};
+use super::dot::{BytePanels, DEPTH_STEP, LINE, NibblePanel, PANEL, Tile, WIDE_RUN};
+use super::prefetch::{PREFETCH_DISTANCE, prefetch_line};
 
 #[target_feature(enable = "avx2")]
 pub fn stage(steps: &mut [[u16; DEPTH_STEP]], order: &[u8; 16], bias: u16) {

@@ -4,10 +4,8 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use super::dot::{
-    BytePanels, DEPTH_STEP, LINE, NibblePanel, PANEL, PREFETCH_DISTANCE, TILE_COLUMNS, Tile,
-    prefetch_line,
-};
+use super::dot::{BytePanels, DEPTH_STEP, LINE, NibblePanel, PANEL, TILE_COLUMNS, Tile};
+use super::prefetch::{PREFETCH_DISTANCE, prefetch_line};
 
 /// # Safety
 /// `rows` holds `R` rows, and `panels` passed the checks of `Cpu::dot_bytes`.

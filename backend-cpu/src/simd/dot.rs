@@ -81,9 +81,6 @@ impl<'a> NibblePanel<'a> {
     }
 }
 
-/// How far ahead of a stream of weights the kernels prefetch.
-pub const PREFETCH_DISTANCE: usize = 4096;
-
 /// Byte orders for eight staged codes: their low bytes, then their high bytes.
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 pub(super) const PLANES: [u8; 16] = [0, 2, 4, 6, 8, 10, 12, 14, 1, 3, 5, 7, 9, 11, 13, 15];
@@ -200,27 +197,4 @@ impl Cpu {
             }
         }
     }
-}
-
-/// Asks for a line to be brought into the second-level cache. Any address will do.
-#[inline(always)]
-pub fn prefetch_line(address: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch never faults, and SSE is part of x86-64.
-    unsafe {
-        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T1>(address.cast());
-    }
-    #[cfg(target_arch = "aarch64")]
-    // SAFETY: a prefetch never faults and changes nothing that a program can see.
-    unsafe {
-        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
-    }
-    let _ = address;
-}
-
-/// Asks for `bytes` to be brought into the second-level cache.
-#[inline]
-pub fn prefetch(bytes: &[u8]) {
-    bytes.chunks(LINE).for_each(|l| prefetch_line(l.as_ptr()));
 }

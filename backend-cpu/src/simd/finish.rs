@@ -79,29 +79,29 @@ vectorized! {
     }
 }
 
-/// Fills `out` with `code(column, terms, column in the panel)`, in whole vectors.
+/// Fills `out` with `code(panel, its terms, column in the panel)`, in whole vectors.
 #[inline(always)]
 fn by_panels(terms: &[Terms], out: &mut [u16], code: impl Fn(usize, &Terms, usize) -> u16) {
-    for (panel, (out, terms)) in out
-        .chunks_mut(PANEL)
-        .zip(terms)
-        .take(TILE_PANELS)
-        .enumerate()
-    {
-        let mut codes = [0; PANEL];
-        for (column, out) in codes.iter_mut().enumerate() {
-            *out = code(panel * PANEL + column, terms, column);
+    let (whole, rest) = out.as_chunks_mut::<PANEL>();
+    assert!(whole.len() <= TILE_PANELS);
+    for (panel, (out, terms)) in whole.iter_mut().zip(terms).enumerate() {
+        for (column, out) in out.iter_mut().enumerate() {
+            *out = code(panel % TILE_PANELS, terms, column);
         }
-        match out.as_mut_array() {
-            Some(out) => *out = codes,
-            None => out.copy_from_slice(&codes[..out.len()]),
-        }
+    }
+    for (column, out) in rest.iter_mut().enumerate() {
+        *out = code(
+            whole.len() % TILE_PANELS,
+            &terms[whole.len()],
+            column % PANEL,
+        );
     }
 }
 
 vectorized! {
     fn finish_coarse(sums: &Sums, terms: &[Terms], to: Encoding, out: &mut [u16]) {
-        by_panels(terms, out, #[inline(always)] |at, terms, i| {
+        by_panels(terms, out, #[inline(always)] |panel, terms, i| {
+            let at = panel * PANEL + i;
             let low = sums.low[at].wrapping_add(terms.offsets[0][i]);
             let high = sums.high[at].wrapping_add(terms.offsets[1][i]);
             to.round(high.wrapping_add(low >> 8) as f32 * terms.factors[i])
@@ -115,7 +115,8 @@ vectorized! {
         out: &mut [u16],
     ) {
         let (weight, low) = low.map_or((1.0, &Sums::ZERO), |low| (256.0, low));
-        by_panels(terms, out, #[inline(always)] |at, terms, i| {
+        by_panels(terms, out, #[inline(always)] |panel, terms, i| {
+            let at = panel * PANEL + i;
             let total = sums.total(at) * weight + low.total(at);
             let total = total - offsets[0] * f64::from(terms.sums[i]) - offsets[1];
             to.round_f64(total * f64::from(terms.factors[i]))

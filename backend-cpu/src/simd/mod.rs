@@ -13,6 +13,7 @@ mod isa;
 pub mod lanes;
 #[cfg(target_arch = "aarch64")]
 mod neon;
+pub mod prefetch;
 mod scalar;
 #[cfg(test)]
 mod tests;

@@ -7,10 +7,8 @@ use std::arch::asm;
 
 use bytemuck::cast;
 
-use super::dot::{
-    BytePanels, DEPTH_STEP, LINE, NibblePanel, PANEL, PREFETCH_DISTANCE, Tile, WIDE_RUN,
-    prefetch_line,
-};
+use super::dot::{BytePanels, DEPTH_STEP, LINE, NibblePanel, PANEL, Tile, WIDE_RUN};
+use super::prefetch::{PREFETCH_DISTANCE, prefetch_line};
 
 /// A register holds a quarter of a line: four columns.
 const QUARTERS: usize = 4;

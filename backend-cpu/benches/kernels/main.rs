@@ -1,0 +1,10 @@
+//! Speed of the kernels with each instruction set, on one thread, at a small decoder's sizes.
+
+#[cfg(target_arch = "x86_64")]
+mod benches;
+
+fn main() {
+    // Criterion compiles C, so it is left out of cross builds.
+    #[cfg(target_arch = "x86_64")]
+    benches::run();
+}
