@@ -15,6 +15,7 @@ use crate::ops::{Context, Local, copy};
 use crate::plan::{Kernel, Place, Plan, Step};
 use crate::pool::Pool;
 use crate::simd::Cpu;
+use crate::simd::prefetch::{PREFETCH_DISTANCE, prefetch};
 
 /// The most working memory of one delegate with one thread.
 const MAX_WORKING_BYTES: u64 = 4 << 30;
@@ -78,9 +79,10 @@ impl Machine {
             shared: &mut self.shared,
             locals: &mut self.locals,
         };
-        for step in &self.steps {
+        for (index, step) in self.steps.iter().enumerate() {
+            prefetch_steps(&self.steps[index..], setting.constants);
             let start = log.is_some().then(Instant::now);
-            context.crew.upcoming = &setting.constants[step.upcoming.clone()];
+            context.crew.upcoming = step.upcoming.clone().map(|range| &setting.constants[range]);
             // The slots that the step writes leave the list, so that the others can be read.
             let mut written: [Aligned; MAX_PROJECTIONS] = Default::default();
             swap_outputs(step, &mut self.slots, &mut written);
@@ -111,6 +113,20 @@ impl Machine {
             }
         }
         Ok(())
+    }
+}
+
+/// The weights have pushed the plan out of the caches since the last call.
+fn prefetch_steps(steps: &[Step], constants: &[u8]) {
+    prefetch(&steps[steps.len().min(7) - 1..][..1]);
+    if let Some(step) = steps.get(4) {
+        prefetch(&step.inputs);
+        prefetch(&step.outputs);
+    }
+    for input in steps.get(2).into_iter().flat_map(|step| &step.inputs) {
+        if let (Place::Constant { offset }, ..=PREFETCH_DISTANCE) = (input.place, input.bytes) {
+            prefetch(&constants[offset..][..input.bytes]);
+        }
     }
 }
 

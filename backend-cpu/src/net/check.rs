@@ -82,13 +82,18 @@ fn check_type(node: &Node) -> Verdict {
             "its encoding is not valid",
         ),
         Element::Weight(packing) => {
-            let whole_lines = match packing {
-                Packing::Nibbles { block } => block > 0 && block.is_multiple_of(DEPTH_STEP),
+            let whole_blocks = match packing {
+                Packing::Nibbles { block } => {
+                    let inputs: usize = node.shape.iter().skip(1).product();
+                    block > 0
+                        && block.is_multiple_of(DEPTH_STEP)
+                        && inputs.next_multiple_of(DEPTH_STEP).is_multiple_of(block)
+                }
                 Packing::Bytes | Packing::Words => true,
             };
             let is_matrix = node.shape.len() >= 2 && node.len() > 0;
             require(
-                whole_lines && is_matrix && matches!(node.op, Op::Constant { .. }),
+                whole_blocks && is_matrix && matches!(node.op, Op::Constant { .. }),
                 "it is no valid weight",
             )
         }

@@ -8,8 +8,8 @@ use crate::code::{Encoding, to_f32};
 use crate::pool::{Block, Grid};
 use crate::simd::Cpu;
 use crate::simd::dot::{BytePanels, DEPTH_STEP, LINE, PANEL, TILE_COLUMNS, TILE_PANELS, TILE_ROWS};
-use crate::simd::finish::Scaling;
-use crate::simd::prefetch::{PREFETCH_DISTANCE, prefetch, prefetch_to_write};
+use crate::simd::finish::{Scaling, Terms};
+use crate::simd::prefetch::{PREFETCH_DISTANCE, prefetch, prefetch_line, prefetch_to_write};
 use crate::weights::{Layout, Packing};
 
 /// The most weights that one [`Linear`] applies.
@@ -105,18 +105,24 @@ impl Linear {
             codes,
             offsets,
         };
-        context.crew.run(grids, context.locals, |block, local| {
-            let layout = &self.projections[block.grid].layout;
-            let panels = &weights[block.grid][block.columns.start / PANEL * layout.stride..];
-            self.projections[block.grid].run(staged, panels, block, local);
-        });
+        context
+            .crew
+            .run(grids, context.locals, move |block, local| {
+                let projection = &self.projections[block.grid];
+                let panels =
+                    &weights[block.grid][block.columns.start / PANEL * projection.layout.stride..];
+                match block.rows.len() {
+                    1 => projection.stream(staged, panels, block, local),
+                    _ => projection.run(staged, panels, block, local),
+                }
+            });
     }
 
     /// The rows and columns that a thread takes at a time.
     fn block(&self, rows: usize, threads: usize) -> [usize; 2] {
         if rows == 1 {
             let panels = STREAMED_BYTES / self.projections[0].layout.stride;
-            return [1, PANEL * panels.clamp(1, TILE_PANELS)];
+            return [1, PANEL * panels.max(1)];
         }
         // With rows of its own, a thread finds them in its cache from one operator to the next.
         if rows >= threads * BAND_ROWS {
@@ -146,90 +152,99 @@ impl Projection {
         Self { layout, scaling }
     }
 
-    /// Computes `block` from the panels at the start of `weights`.
+    /// For 16-bit weights, how far behind a panel's high bytes its low bytes lie.
+    fn low_plane(&self) -> Option<usize> {
+        (self.layout.packing == Packing::Words).then_some(self.layout.depth * PANEL)
+    }
+
+    fn byte_panels<'a>(&self, panels: &'a [u8], count: usize, streamed: bool) -> BytePanels<'a> {
+        BytePanels {
+            lines: &panels[self.layout.header..],
+            stride: self.layout.stride,
+            count,
+            depth: self.layout.depth,
+            streamed,
+        }
+    }
+
+    fn terms(&self, cpu: Cpu, panel: &[u8], terms: &mut Terms) {
+        let (sums, scales) = Layout::sums_and_scales(panel);
+        self.scaling.terms(cpu, sums, scales, terms);
+    }
+
+    /// Computes a block of one row from the panels at the start of `weights`. Memory sets the pace.
+    fn stream(&self, staged: Staged, weights: &[u8], mut block: Block<u16>, local: &mut Local) {
+        let (cpu, layout, row) = (staged.cpu, &self.layout, block.rows.start);
+        let codes = &staged.codes[row * layout.depth..][..layout.depth];
+        let out = block.row(row);
+        let own = &weights[..out.len().div_ceil(PANEL) * layout.stride];
+        prefetch_to_write(out);
+        if local.stream_end != own.as_ptr().addr() {
+            prefetch(&own[..PREFETCH_DISTANCE.min(own.len())]);
+        }
+        local.stream_end = own.as_ptr_range().end.addr();
+
+        let (product, terms) = (&mut local.product, &mut local.terms[..1]);
+        let offset = self.low_plane().map_or(0.0, |_| staged.offsets[row]);
+        for (index, out) in out.chunks_mut(PANEL).enumerate() {
+            let panel = &own[index * layout.stride..];
+            // The kernels prefetch only ahead of lines, which would leave a gap for each header.
+            for at in (0..layout.header).step_by(LINE) {
+                prefetch_line(panel.as_ptr().wrapping_add(at + PREFETCH_DISTANCE));
+            }
+            self.terms(cpu, panel, &mut terms[0]);
+            let sums = if let Packing::Nibbles { block } = layout.packing {
+                cpu.dot_nibbles(codes, layout.nibbles(panel, block), &mut product.high[0], 0);
+                (&product.high[0], None)
+            } else {
+                product.compute(
+                    cpu,
+                    codes,
+                    self.byte_panels(panel, 1, true),
+                    self.low_plane(),
+                );
+                product.row(0)
+            };
+            self.scaling.finish(cpu, sums, terms, offset, out);
+        }
+    }
+
+    /// Computes a block of several rows from the panels at the start of `weights`.
     fn run(&self, staged: Staged, weights: &[u8], mut block: Block<u16>, local: &mut Local) {
-        let (
-            cpu,
-            Layout {
-                depth,
-                stride,
-                header,
-                packing,
-                ..
-            },
-        ) = (staged.cpu, self.layout);
+        let (cpu, Layout { depth, stride, .. }) = (staged.cpu, self.layout);
         let (rows, count) = (block.rows.clone(), block.columns.len().div_ceil(PANEL));
         let (own, following) = weights.split_at(count * stride);
-        let codes = &staged.codes[rows.start * depth..rows.end * depth];
-
-        let terms = &mut local.terms;
-        for (panel, terms) in own.chunks_exact(stride).zip(&mut *terms) {
-            let (sums, scales) = Layout::sums_and_scales(panel);
-            self.scaling.terms(cpu, sums, scales, terms);
+        for (panel, terms) in own.chunks_exact(stride).zip(&mut local.terms) {
+            self.terms(cpu, panel, terms);
         }
-
-        let mut panels = BytePanels {
-            lines: &own[header..],
-            stride,
-            count,
-            depth,
-            streamed: rows.len() == 1,
-        };
-        if panels.streamed {
-            prefetch_to_write(block.row(rows.start));
-            // The kernels prefetch only ahead of lines, which leaves a gap for each header.
-            for panel in following.chunks_exact(stride).take(count) {
-                prefetch(&panel[..header]);
-            }
-        }
-        if let Packing::Nibbles { block: size } = packing {
-            let nibbles = own
-                .chunks_exact(stride)
-                .map(|panel| self.layout.nibbles(panel, size));
-            if panels.streamed {
-                let sums = &mut local.product.high[0];
-                for (slot, panel) in nibbles.enumerate() {
-                    let gap = weights
-                        .get(slot * stride + PREFETCH_DISTANCE..)
-                        .unwrap_or(&[]);
-                    prefetch(&gap[..header.min(gap.len())]);
-                    cpu.dot_nibbles(codes, panel, sums, slot);
-                }
-                let out = block.row(rows.start);
-                return self.scaling.finish(cpu, (sums, None), terms, 0.0, out);
-            }
+        let mut panels = self.byte_panels(own, count, false);
+        if let Packing::Nibbles { block } = self.layout.packing {
             let expanded = local.panels[0].get_mut(count * depth * PANEL);
-            for (panel, bytes) in nibbles.zip(expanded.chunks_exact_mut(depth * PANEL)) {
-                cpu.expand(panel, bytes);
+            for (panel, bytes) in own
+                .chunks_exact(stride)
+                .zip(expanded.chunks_exact_mut(depth * PANEL))
+            {
+                cpu.expand(self.layout.nibbles(panel, block), bytes);
             }
             (panels.lines, panels.stride) = (expanded, depth * PANEL);
         }
 
         // The next block's weights arrive from memory, a part with each tile, while this one runs.
-        let following = &following[..if panels.streamed {
-            0
-        } else {
-            following.len().min(own.len())
-        }];
+        let following = &following[..following.len().min(own.len())];
         let part = following.len().div_ceil(rows.len().div_ceil(TILE_ROWS));
         let mut following = following.chunks(part.max(1).next_multiple_of(LINE));
-        let low_plane = (packing == Packing::Words).then_some(depth * PANEL);
-        for (first, tile) in rows
-            .clone()
-            .step_by(TILE_ROWS)
-            .zip(codes.chunks(TILE_ROWS * depth))
-        {
+        for first in rows.clone().step_by(TILE_ROWS) {
+            let tile = first..rows.end.min(first + TILE_ROWS);
             prefetch(following.next().unwrap_or(&[]));
-            let tile_rows = first..rows.end.min(first + TILE_ROWS);
-            tile_rows
-                .clone()
+            tile.clone()
                 .for_each(|row| prefetch_to_write(block.row(row)));
-            local.product.compute(cpu, tile, panels, low_plane);
-            for row in tile_rows {
-                let offset = low_plane.map_or(0.0, |_| staged.offsets[row]);
+            let codes = &staged.codes[tile.start * depth..tile.end * depth];
+            local.product.compute(cpu, codes, panels, self.low_plane());
+            for row in tile {
+                let offset = self.low_plane().map_or(0.0, |_| staged.offsets[row]);
                 let sums = local.product.row(row - first);
                 self.scaling
-                    .finish(cpu, sums, terms, offset, block.row(row));
+                    .finish(cpu, sums, &local.terms, offset, block.row(row));
             }
         }
     }

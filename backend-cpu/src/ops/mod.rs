@@ -86,6 +86,8 @@ pub struct Local {
     panels: [Aligned; 2],
     /// What the running operator has left in `panels`.
     packed: Option<usize>,
+    /// The address at which this thread last stopped reading weights.
+    stream_end: usize,
     staged: Aligned,
     codes: Aligned,
     product: Product,
@@ -100,6 +102,7 @@ impl Local {
                 Aligned::new(needs.panels[1])?,
             ],
             packed: None,
+            stream_end: 0,
             staged: Aligned::new(needs.staged)?,
             codes: Aligned::new(needs.codes)?,
             product: Product::ZERO,

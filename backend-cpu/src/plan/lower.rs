@@ -85,7 +85,7 @@ impl Lowering<'_> {
             inputs,
             outputs,
             rows,
-            upcoming: 0..0,
+            upcoming: Default::default(),
         });
     }
 
@@ -170,7 +170,12 @@ impl Lowering<'_> {
                 .map(|part| part.map_or(Tensor::EMPTY, |id| self.results[id])),
         );
         let rows = self.rows[id].along(self.nodes[id].shape.len() - 2);
-        self.arithmetic(Kernel::Attention(fused.kernel), inputs, &[id], rows);
+        self.arithmetic(
+            Kernel::Attention(Box::new(fused.kernel)),
+            inputs,
+            &[id],
+            rows,
+        );
     }
 
     fn node(&mut self, id: usize) {

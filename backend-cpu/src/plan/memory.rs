@@ -1,8 +1,10 @@
 //! Decides where intermediate tensors live. On the way in, each has a slot of its own.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use super::{Kernel, Place, Step, Tensor};
+use crate::pool::JOBS_AHEAD;
 
 fn slots(tensors: &[Tensor]) -> impl Iterator<Item = usize> {
     tensors.iter().filter_map(|tensor| match tensor.place {
@@ -89,9 +91,9 @@ fn take(free: &mut BTreeMap<usize, Vec<usize>>, size: usize) -> Option<usize> {
     slot
 }
 
-/// Tells each step where the weights of the next product with a single row lie.
+/// Tells each step where the weights of the next products with a single row lie.
 pub fn find_upcoming_weights(steps: &mut [Step]) {
-    let mut upcoming = 0..0;
+    let mut upcoming: [Range<usize>; JOBS_AHEAD] = Default::default();
     for step in steps.iter_mut().rev() {
         step.upcoming = upcoming.clone();
         if matches!(&step.kernel, Kernel::Linear(linear) if linear.rows == 1) {
@@ -102,7 +104,8 @@ pub fn find_upcoming_weights(steps: &mut [Step]) {
                     _ => None,
                 });
             let hull = weights.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
-            upcoming = hull.unwrap_or_default();
+            upcoming.rotate_right(1);
+            upcoming[0] = hull.unwrap_or_default();
         }
     }
 }

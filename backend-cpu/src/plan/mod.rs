@@ -17,6 +17,7 @@ use crate::ops::linear::Linear;
 use crate::ops::matmul::MatMul;
 use crate::ops::rowwise::{RmsNorm, Softmax};
 use crate::ops::window::Windows;
+use crate::pool::JOBS_AHEAD;
 use crate::{code::Encoding, ops::Needs};
 
 /// A prepared operator.
@@ -24,7 +25,7 @@ use crate::{code::Encoding, ops::Needs};
 pub enum Kernel {
     Linear(Linear),
     /// Reads queries, mask, the keys' two parts and the values' two parts.
-    Attention(Attention),
+    Attention(Box<Attention>),
     MatMul(MatMul),
     Binary(Binary),
     Sigmoid(Sigmoid),
@@ -111,8 +112,8 @@ pub struct Step {
     pub inputs: Vec<Tensor>,
     pub outputs: Vec<Tensor>,
     pub rows: Rows,
-    /// Where among the constants the next step that streams its weights has them.
-    pub upcoming: Range<usize>,
+    /// Where among the constants the next steps that stream their weights have them.
+    pub upcoming: [Range<usize>; JOBS_AHEAD],
 }
 
 #[derive(Debug)]

@@ -7,6 +7,7 @@
 #![allow(unsafe_code)]
 
 mod grid;
+mod lookahead;
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
@@ -16,23 +17,22 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 pub use grid::{Block, Grid};
+pub use lookahead::JOBS_AHEAD;
 
 use crate::Error;
-use crate::simd::dot::LINE;
-use crate::simd::prefetch::prefetch_line;
+use lookahead::{Announcement, Lookahead};
 
 /// How long a waiting thread spins before it starts to offer its core to others.
 const SPIN: Duration = Duration::from_micros(50);
 /// How long it then goes on offering it before it sleeps.
 const STAY_AWAKE: Duration = Duration::from_millis(2);
 
-/// The most that an idle worker prefetches: half of a typical second-level cache.
-const LOOKAHEAD: usize = 512 << 10;
-
 // The gate counts the workers inside a job in its low bits, and the jobs in its high bits.
 const INSIDE: u64 = (1 << 16) - 1;
 const OPEN: u64 = 1 << 16;
 const NEXT_JOB: u64 = 1 << 17;
+
+const FROM_END: u64 = 1 << 32;
 
 type Job<'a> = &'a (dyn Fn(usize) + Sync);
 
@@ -46,8 +46,7 @@ struct Alone<T>(T);
 struct Door {
     gate: AtomicU64,
     job: AtomicPtr<()>,
-    /// The start of what a later job will read, and the length of each thread's share of it.
-    upcoming: (AtomicPtr<u8>, AtomicUsize),
+    upcoming: Announcement,
 }
 
 #[derive(Default)]
@@ -96,15 +95,10 @@ impl Shared {
             job,
             upcoming,
         } = &self.door.0;
-        let (mut seen, mut ahead) = (0, std::ptr::null()..std::ptr::null());
+        let (mut seen, mut ahead) = (0, Lookahead::default());
         loop {
             let is_called = || gate.load(SeqCst) / NEXT_JOB != seen;
-            // The caller is busy with small operators, and memory would stand idle.
-            while !ahead.is_empty() && !is_called() {
-                for _ in 0..8 {
-                    prefetch_line(ahead.start);
-                    ahead.start = ahead.start.wrapping_add(LINE);
-                }
+            while !is_called() && ahead.advance() {
                 std::hint::spin_loop();
             }
             self.wait(is_called);
@@ -116,13 +110,7 @@ impl Shared {
             });
             let (Ok(state) | Err(state)) = entry;
             seen = state / NEXT_JOB;
-            let share = upcoming.1.load(Relaxed);
-            let start = upcoming
-                .0
-                .load(Relaxed)
-                .cast_const()
-                .wrapping_add(thread * share);
-            ahead = start..start.wrapping_add(share.min(LOOKAHEAD));
+            ahead.follow(upcoming, thread);
             if entry.is_ok() {
                 // SAFETY: the job was stored before the gate opened, and `Crew::broadcast` keeps it
                 // alive until every worker inside has left.
@@ -143,8 +131,9 @@ impl Shared {
 pub struct Pool {
     shared: Arc<Shared>,
     workers: Vec<JoinHandle<()>>,
-    /// For each thread, how many tasks of its share are taken. Locked by the one caller at work.
-    taken: Mutex<Vec<Alone<AtomicUsize>>>,
+    /// For each thread, the tasks taken from the start of its share, and above [`FROM_END`] those
+    /// taken from its end. Locked by the one caller at work.
+    taken: Mutex<Vec<Alone<AtomicU64>>>,
 }
 
 impl Pool {
@@ -177,7 +166,7 @@ impl Pool {
     pub fn crew(&self) -> Crew<'_> {
         Crew {
             shared: &self.shared,
-            upcoming: &[],
+            upcoming: Default::default(),
             taken: self.taken.lock().unwrap_or_else(PoisonError::into_inner),
         }
     }
@@ -198,9 +187,9 @@ impl Drop for Pool {
 /// The sole use of a [`Pool`].
 pub struct Crew<'a> {
     shared: &'a Shared,
-    /// What a later job will read in equal shares. Workers prefetch theirs while they wait.
-    pub upcoming: &'a [u8],
-    taken: MutexGuard<'a, Vec<Alone<AtomicUsize>>>,
+    /// What the next jobs will read in equal shares. Workers prefetch theirs while they wait.
+    pub upcoming: [&'a [u8]; JOBS_AHEAD],
+    taken: MutexGuard<'a, Vec<Alone<AtomicU64>>>,
 }
 
 impl Crew<'_> {
@@ -211,10 +200,10 @@ impl Crew<'_> {
     /// Calls `work(task, thread)` once for each task in `0..tasks`.
     ///
     /// Each thread starts on its own consecutive share, which keeps its reads sequential, and then
-    /// helps with the others'.
+    /// helps with the others', from their ends.
     fn for_each_task(&mut self, tasks: usize, work: &(dyn Fn(usize, usize) + Sync)) {
         let threads = self.threads();
-        if tasks <= 1 || threads == 1 {
+        if tasks <= 1 || threads == 1 || tasks > i32::MAX as usize {
             return (0..tasks).for_each(|task| work(task, 0));
         }
         let taken = self.taken.as_slice();
@@ -223,12 +212,21 @@ impl Crew<'_> {
             for owner in (thread..threads).chain(0..thread) {
                 let start = (tasks * owner).div_ceil(threads);
                 let end = (tasks * (owner + 1)).div_ceil(threads);
+                let step = if owner == thread { 1 } else { FROM_END };
                 loop {
-                    let task = start + taken[owner].0.fetch_add(1, Relaxed);
-                    if task >= end {
+                    let taken = taken[owner].0.fetch_add(step, Relaxed);
+                    let (first, last) = ((taken % FROM_END) as usize, (taken / FROM_END) as usize);
+                    if start + first + last >= end {
                         break;
                     }
-                    work(task, thread);
+                    work(
+                        if owner == thread {
+                            start + first
+                        } else {
+                            end - 1 - last
+                        },
+                        thread,
+                    );
                 }
             }
         });
@@ -239,12 +237,7 @@ impl Crew<'_> {
         let shared = self.shared;
         let door = &shared.door.0;
         door.job.store((&raw const job).cast_mut().cast(), Relaxed);
-        door.upcoming
-            .0
-            .store(self.upcoming.as_ptr().cast_mut(), Relaxed);
-        door.upcoming
-            .1
-            .store(self.upcoming.len() / self.threads(), Relaxed);
+        door.upcoming.set(self.upcoming, self.threads());
         door.gate.fetch_add(NEXT_JOB | OPEN, SeqCst);
         shared.wake();
         let result = catch_unwind(AssertUnwindSafe(|| job(0)));

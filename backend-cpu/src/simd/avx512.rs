@@ -4,7 +4,7 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use super::dot::{BytePanels, DEPTH_STEP, LINE, NibblePanel, PANEL, TILE_COLUMNS, Tile};
+use super::dot::{BytePanels, DEPTH_STEP, LINE, NibblePanel, PANEL, Sums, TILE_COLUMNS, Tile};
 use super::prefetch::{PREFETCH_DISTANCE, prefetch_line};
 
 /// # Safety
@@ -14,6 +14,7 @@ pub unsafe fn dot_bytes<const R: usize>(rows: &[u16], panels: BytePanels, tile: 
     // SAFETY: the caller's promise, and `C` is the number of panels.
     unsafe {
         match panels.count {
+            _ if R == 1 && panels.streamed => dot_stream(rows, panels, &mut tile[0]),
             1 => dot_tile::<R, 1>(rows, panels, tile),
             2 => dot_tile::<R, 2>(rows, panels, tile),
             3 => dot_tile::<R, 3>(rows, panels, tile),
@@ -35,15 +36,11 @@ unsafe fn dot_tile<const R: usize, const C: usize>(
     let mut high = low;
     let (mut codes, mut lines) = (rows.as_ptr().cast::<i32>(), panels.lines.as_ptr());
     let row_stride = panels.depth / 2;
-    let ahead = C * panels.stride;
     for _ in 0..panels.depth / DEPTH_STEP {
         for half in 0..2 {
             let mut values = [_mm512_setzero_si512(); C];
             for c in 0..C {
                 let line = lines.wrapping_add(c * panels.stride + half * LINE);
-                if R == 1 && panels.streamed {
-                    prefetch_line(line.wrapping_add(ahead));
-                }
                 // SAFETY: each of the `C` panels has two lines for each step.
                 values[c] = unsafe { _mm512_loadu_si512(line.cast()) };
             }
@@ -65,6 +62,54 @@ unsafe fn dot_tile<const R: usize, const C: usize>(
             tile[r].low.as_chunks_mut::<PANEL>().0[c] = cast(low[r][c]);
             tile[r].high.as_chunks_mut::<PANEL>().0[c] = cast(high[r][c]);
         }
+    }
+}
+
+/// Sums for one row and one panel: for each plane, one for each half of a step.
+#[derive(Clone, Copy)]
+struct RowSums([__m512i; 4]);
+
+impl RowSums {
+    #[inline]
+    #[target_feature(enable = "avx512f")]
+    fn zero() -> Self {
+        Self([_mm512_setzero_si512(); 4])
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx512f,avx512vnni")]
+    fn step(&mut self, codes: &[u16; DEPTH_STEP], values: [__m512i; 2]) {
+        let words: [i32; 4] = cast(*codes);
+        for (i, sum) in self.0.iter_mut().enumerate() {
+            *sum = _mm512_dpbusd_epi32(*sum, _mm512_set1_epi32(words[i]), values[i % 2]);
+        }
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx512f")]
+    fn planes(self) -> ([i32; PANEL], [i32; PANEL]) {
+        let [a, b, c, d] = self.0;
+        (cast(_mm512_add_epi32(a, b)), cast(_mm512_add_epi32(c, d)))
+    }
+}
+
+/// Reads one panel after the other, as memory delivers a single stream fastest.
+#[target_feature(enable = "avx512f,avx512bw,avx512vnni")]
+fn dot_stream(row: &[u16], panels: BytePanels, out: &mut Sums) {
+    for panel in 0..panels.count {
+        let mut sums = RowSums::zero();
+        let steps = panels.lines[panel * panels.stride..]
+            .as_chunks::<{ 2 * LINE }>()
+            .0;
+        for (codes, lines) in row.as_chunks().0.iter().zip(steps) {
+            prefetch_line(lines.as_ptr().wrapping_add(PREFETCH_DISTANCE));
+            prefetch_line(lines.as_ptr().wrapping_add(PREFETCH_DISTANCE + LINE));
+            sums.step(codes, cast(*lines));
+        }
+        (
+            out.low.as_chunks_mut().0[panel],
+            out.high.as_chunks_mut().0[panel],
+        ) = sums.planes();
     }
 }
 
@@ -109,32 +154,43 @@ impl Expander {
     }
 }
 
-/// # Safety
-/// `row` has eight codes for each line of `panel`.
 #[target_feature(enable = "avx512f,avx512bw,avx512vnni")]
-pub unsafe fn dot_nibbles(
+pub fn dot_nibbles(
     row: &[u16],
     panel: NibblePanel,
     low: &mut [i32; PANEL],
     high: &mut [i32; PANEL],
 ) {
-    let mut sums = [_mm512_setzero_si512(); 4];
-    let mut codes = row.as_ptr().cast::<i32>();
-    for (multipliers, lines) in panel.blocks() {
+    let sums = match panel.lines_per_block {
+        2 => dot_blocks::<2>(row, panel),
+        4 => dot_blocks::<4>(row, panel),
+        _ => dot_blocks::<0>(row, panel),
+    };
+    (*low, *high) = sums.planes();
+}
+
+/// `LINES` is the lines in a block, for an unrolled loop, or zero.
+#[inline]
+#[target_feature(enable = "avx512f,avx512bw,avx512vnni")]
+fn dot_blocks<const LINES: usize>(row: &[u16], panel: NibblePanel) -> RowSums {
+    let size = if LINES > 0 {
+        LINES
+    } else {
+        panel.lines_per_block
+    };
+    let blocks = panel
+        .lines
+        .chunks_exact(size)
+        .zip(row.as_chunks().0.chunks_exact(size));
+    let mut sums = RowSums::zero();
+    for (multipliers, (lines, codes)) in panel.multipliers.iter().zip(blocks) {
         let expander = Expander::new(multipliers);
-        for line in lines {
+        for (line, codes) in lines.iter().zip(codes) {
             prefetch_line(line.as_ptr().wrapping_add(PREFETCH_DISTANCE));
-            let values = expander.expand(line);
-            for (i, sum) in sums.iter_mut().enumerate() {
-                // SAFETY: the row has four words for each line.
-                let word = unsafe { codes.add(i).read_unaligned() };
-                *sum = _mm512_dpbusd_epi32(*sum, _mm512_set1_epi32(word), values[i % 2]);
-            }
-            codes = codes.wrapping_add(4);
+            sums.step(codes, expander.expand(line));
         }
     }
-    *low = cast(_mm512_add_epi32(sums[0], sums[1]));
-    *high = cast(_mm512_add_epi32(sums[2], sums[3]));
+    sums
 }
 
 #[target_feature(enable = "avx512f,avx512bw")]

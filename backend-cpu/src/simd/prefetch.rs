@@ -3,7 +3,7 @@
 use super::dot::LINE;
 
 /// How far ahead of a stream of weights the kernels prefetch.
-pub const PREFETCH_DISTANCE: usize = 4096;
+pub const PREFETCH_DISTANCE: usize = 8192;
 
 macro_rules! hint {
     ($address:expr, $x86:literal, $arm:literal) => {{
