@@ -1,1 +1,33 @@
-//! The C interface of ptero's language model runner.
+//! `libptero.so`: the C interface of ptero's language model runner.
+//!
+//! `include/ptero.h` is generated from this crate, and `examples/chat.c` uses it. Rust programs
+//! use [`ptero_runner_llama`] instead.
+//!
+//! A call that fails returns a [`PteroStatus`], and leaves its message for [`ptero_last_error`].
+//! No panic leaves the library.
+//!
+//! ```
+//! use std::ffi::CStr;
+//! use ptero::{PteroStatus, ptero_last_error, ptero_load};
+//!
+//! let mut model = std::ptr::null_mut();
+//! // SAFETY: the path is a C string, and `model` can be written.
+//! let status = unsafe { ptero_load(c"absent.pte".as_ptr(), std::ptr::null(), &mut model) };
+//! assert_eq!(status, PteroStatus::Failed);
+//! // SAFETY: the message is a C string until the next call fails.
+//! let message = unsafe { CStr::from_ptr(ptero_last_error()) };
+//! assert!(message.to_string_lossy().contains("absent.pte"));
+//! ```
+
+#![allow(unsafe_code)]
+
+mod model;
+mod options;
+mod status;
+
+pub use model::{
+    PteroAnswer, PteroModel, PteroStop, PteroTokenCallback, ptero_backend, ptero_cancel,
+    ptero_free, ptero_generate, ptero_load, ptero_reset,
+};
+pub use options::{PteroGenerateOptions, PteroLoadOptions};
+pub use status::{PteroStatus, ptero_last_error};

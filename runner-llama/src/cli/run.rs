@@ -114,12 +114,16 @@ pub(super) fn summarize(model: &Model, answer: &Answer) {
         ));
     }
     let (stats, dim) = (answer.stats, anstyle::Style::new().dimmed());
+    let speed = |rate: f64| match rate > 0.0 {
+        true => format!(" at {rate:.1} tokens/s"),
+        false => String::new(),
+    };
     console::say(format_args!(
-        "{dim}[{}: {} prompt tokens at {:.1} tokens/s, {} new at {:.1} tokens/s]{dim:#}",
+        "{dim}[{}: {} prompt tokens{}, {} new{}]{dim:#}",
         model.backend(),
         stats.prompt_tokens - stats.reused_tokens,
-        stats.prefill_tokens_per_s(),
+        speed(stats.prefill_tokens_per_s()),
         answer.token_ids.len(),
-        stats.decode_tokens_per_s(),
+        speed(stats.decode_tokens_per_s()),
     ));
 }

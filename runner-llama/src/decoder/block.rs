@@ -40,6 +40,27 @@ impl Block {
         Ok(Self { buffer, parts })
     }
 
+    /// Asks for huge pages. A new key writes to every page of its cache, far more of them than the
+    /// TLB holds otherwise.
+    #[allow(unsafe_code)]
+    pub fn with_huge_pages(mut self) -> Self {
+        const HUGE_PAGE: usize = 2 << 20;
+        let start = self.buffer.as_ptr().align_offset(HUGE_PAGE);
+        let aligned = self.buffer.get_mut(start..).unwrap_or_default();
+        let (pages, _) = aligned.as_chunks_mut::<HUGE_PAGE>();
+        // SAFETY: the range is within the buffer, and this advice changes no content. A system
+        // that refuses it only runs slower.
+        #[cfg(any(target_os = "linux", target_os = "android"))]
+        unsafe {
+            libc::madvise(
+                pages.as_mut_ptr().cast(),
+                size_of_val(pages),
+                libc::MADV_HUGEPAGE,
+            )
+        };
+        self
+    }
+
     pub fn part(&self, index: usize) -> &[u8] {
         &self.buffer[self.parts[index].clone()]
     }

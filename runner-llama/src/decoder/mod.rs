@@ -93,7 +93,7 @@ impl Decoder {
         let cache_lens = contract.caches.iter().map(|cache| cache.bytes(max_slots));
         Ok(Self {
             stages,
-            cache: Block::new(backend, cache_lens)?,
+            cache: Block::new(backend, cache_lens)?.with_huge_pages(),
             slots: max_slots,
             max_slots,
             tokens: Vec::with_capacity(contract.context),

@@ -88,9 +88,15 @@ fn check_program(diagnosis: &mut Diagnosis, program: &Program, target: Target, s
         }
     }
     let mut binaries = Vec::new();
+    let delegating = (program.methods().iter()).filter(|plan| !plan.delegates.is_empty());
+    let has_several_graphs = delegating.count() > 1;
     for delegate in inspect::delegates(program) {
         match inspect::describe_qnn(program, delegate) {
-            Some(Ok(description)) => binaries.push(description),
+            Some(Ok(mut description)) => {
+                // ExecuTorch asks for sharing even where there is nothing to share with.
+                description.spec.weight_sharing &= has_several_graphs;
+                binaries.push(description);
+            }
             Some(Err(error)) => diagnosis.report_error(Severity::Error, "delegate", error),
             None => {}
         }

@@ -35,7 +35,8 @@ pub(super) fn check(
         check_chip(diagnosis, binaries, chip);
     } else if emulated {
         diagnosis.pass("this is an x86 machine, so QNN runs on Qualcomm's emulator".into());
-        if binaries.iter().any(|binary| binary.spec.weight_sharing) && target == Target::Here {
+        // The emulator refuses a small binary of this kind, and crashes on a real model's.
+        if binaries.iter().any(|binary| binary.spec.weight_sharing) {
             diagnosis.report_error(Severity::Error, "emulator", Error::SharedWeightsOnEmulator);
         }
     } else {

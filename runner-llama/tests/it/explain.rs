@@ -121,7 +121,7 @@ fn older_libraries_are_refused_before_they_are_loaded() {
 
 #[test]
 #[cfg(target_arch = "x86_64")]
-fn doctor_knows_that_the_emulator_loads_no_shared_weights() {
+fn shared_weights_never_reach_the_emulator() {
     let (sandbox, mut spec) = (Sandbox::new(), spec("SM8650"));
     spec.weight_sharing = true;
     sandbox.write_program("m.pte", &hollow_qnn_program(&spec, "2.37.0"));
@@ -131,6 +131,9 @@ fn doctor_knows_that_the_emulator_loads_no_shared_weights() {
         &["emulator:", "--emulator"],
     );
     assert_eq!(errors(&sandbox, "m.pte --soc SM8650"), "");
+    sandbox
+        .run("run m.pte --prompt-ids 1 --qnn-sdk sdk")
+        .fails(1, &["share their weights", "twin"]);
 }
 
 #[test]

@@ -1,7 +1,9 @@
 //! Files that ExecuTorch wrote.
 
 use std::path::PathBuf;
+use std::process::Command;
 
+use ptero_backend_qnn::Sdk;
 use ptero_runtime::Program;
 use serde_json::{Value, json};
 
@@ -203,4 +205,56 @@ fn a_program_that_is_no_language_model_is_described_and_refused() {
     sandbox
         .run("run m.pte --prompt-ids 1")
         .fails(1, &["not called like a language model"]);
+}
+
+#[test]
+#[ignore = "needs PTERO_TEST_DATA, PTERO_TEST_PYTHON and QNN_SDK_ROOT"]
+fn files_of_export_llama_give_the_logits_of_upstreams_runtime() {
+    let (sandbox, sdk) = (Sandbox::with_sdk(), Sdk::find(None).unwrap());
+    let oracle = Command::new(required_path("PTERO_TEST_PYTHON"))
+        .arg(concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/tests/oracle/export_llama_qnn.py"
+        ))
+        .args([&data("checkpoints"), sandbox.path()])
+        .current_dir(sandbox.path())
+        .env("LD_LIBRARY_PATH", sdk.library_dir())
+        .output()
+        .unwrap();
+    assert!(
+        oracle.status.success(),
+        "{}",
+        String::from_utf8_lossy(&oracle.stderr)
+    );
+    let read = |name: String| std::fs::read(sandbox.path().join(name)).unwrap();
+
+    for (case, shards) in [("whole", 1), ("sharded", 2)] {
+        let report = sandbox.run(&format!("inspect {case}.pte --json")).json();
+        assert_eq!(report["language_model"]["mode"], "stateful");
+        assert_eq!(
+            report["methods"][0]["delegates"].as_array().unwrap().len(),
+            shards
+        );
+
+        let (ids, logits) = (read(format!("{case}.ids")), read(format!("{case}.logits")));
+        let rows: Vec<_> = logits.chunks(512 * 4).collect();
+        assert_ne!(
+            rows[1], rows[2],
+            "the cache must matter: these follow the same token"
+        );
+        sandbox.write("prompt.ids", &ids[..5 * 8]);
+        // The dump comes from a second pass, so it also shows that a reset clears the cache.
+        let flags = "--tokenized_prompt prompt.ids --seq_len 32 --dump_logits_path ours.logits";
+        sandbox
+            .run(&format!("--model_path {case}.pte {flags}"))
+            .succeeds();
+        let ids: Vec<_> = ids
+            .as_chunks()
+            .0
+            .iter()
+            .map(|&id| u64::from_le_bytes(id) as u32)
+            .collect();
+        assert_eq!(sandbox.read("outputs.txt"), commas(&ids), "{case}");
+        assert!(read("ours.logits".into()) == logits, "{case}");
+    }
 }

@@ -1,0 +1,94 @@
+//! Compiles C programs against `ptero.h` and `libptero.so`, and runs them.
+
+#[path = "../../../runner-llama/tests/it/support/toy.rs"]
+mod toy;
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+
+use toy::{ANSWER, Toy};
+
+fn in_crate(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+fn succeed(command: &mut Command) -> Output {
+    let output = command.output().unwrap();
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    output
+}
+
+/// The command that runs `source` on the toy model.
+fn compile(source: &str, folder: &Path) -> Command {
+    // Cargo leaves the library beside the test.
+    let libraries = std::env::current_exe().unwrap().with_file_name("");
+    let program = folder.join("program");
+    succeed(
+        Command::new("cc")
+            .args([
+                "-std=c99",
+                "-Wall",
+                "-Wextra",
+                "-Wpedantic",
+                "-Werror",
+                "-pthread",
+                "-I",
+            ])
+            .args([
+                in_crate("include"),
+                in_crate(source),
+                libraries.join("libptero.so"),
+            ])
+            .arg("-o")
+            .arg(&program),
+    );
+    let mut command = Command::new(program);
+    command
+        .env("LD_LIBRARY_PATH", libraries)
+        .arg(Toy::default().write(folder));
+    command
+}
+
+#[test]
+fn the_example_holds_a_conversation() {
+    let folder = tempfile::tempdir().unwrap();
+    let output = succeed(compile("examples/chat.c", folder.path()).args(["Hi", "Hi"]));
+    assert_eq!(
+        String::from_utf8(output.stdout).unwrap(),
+        format!("{ANSWER}\n").repeat(2)
+    );
+    assert!(
+        String::from_utf8(output.stderr)
+            .unwrap()
+            .contains("[cpu: 53 prompt tokens, 9 new")
+    );
+}
+
+#[test]
+fn the_library_keeps_the_headers_promises() {
+    let folder = tempfile::tempdir().unwrap();
+    succeed(&mut compile("tests/it/contract.c", folder.path()));
+}
+
+#[test]
+fn the_header_is_current() {
+    let config = cbindgen::Config::from_file(in_crate("cbindgen.toml")).unwrap();
+    let builder = cbindgen::Builder::new()
+        .with_config(config)
+        .with_src(in_crate("src/lib.rs"));
+    let mut generated = Vec::new();
+    builder.generate().unwrap().write(&mut generated);
+    let path = in_crate("include/ptero.h");
+    if std::env::var_os("PTERO_BLESS").is_some() {
+        std::fs::write(&path, &generated).unwrap();
+    }
+    let is_current = std::fs::read(path).unwrap() == generated;
+    assert!(
+        is_current,
+        "run `PTERO_BLESS=1 cargo test -p ptero-runner-c`"
+    );
+}
