@@ -47,7 +47,7 @@ mod verify;
 pub use builder::Builder;
 pub use constant::Constant;
 pub use error::Error;
-pub use execute::{Observer, evaluate, execute, execute_batch, execute_observed};
+pub use execute::{Observer, evaluate, evaluate_with, execute, execute_batch, execute_observed};
 pub use graph::{Graph, Node, NodeId};
 pub use lower::{
     DelegateMethod, Partitioned, Partitioner, Preprocess, Preprocessed, Shard, Support, Target,

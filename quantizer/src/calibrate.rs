@@ -6,10 +6,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use ndarray::Array2;
+use ptero_exir::linalg::Precision;
 use ptero_exir::{BinaryOp, NodeId, Op, Tensor};
 
 use crate::annotate::weight_of;
-use crate::matrix::{add_product, rows_of};
+use crate::matrix::{add_estimate, estimate, rows_of};
 use crate::solver::{Curvature, Hessian, solve};
 use crate::sweep::{Sweep, Values, check_finite};
 use crate::{Error, Monitor, Prepared, Solver};
@@ -34,7 +35,7 @@ impl Prepared<'_> {
         if batches.is_empty() {
             return Ok(());
         }
-        let sweep = Sweep::new(self.graph);
+        let sweep = Sweep::new(self.graph, Precision::Fast);
         let quantized = sweep.start(batches)?;
         let corrects = self.solver == Solver::Corrective && self.weights.is_empty();
         let mut streams = Streams {
@@ -154,7 +155,7 @@ impl Prepared<'_> {
                     };
                 let pull = drift.as_ref().map(|drift| {
                     move |rows: Range<usize>| {
-                        crate::matrix::product(original.slice(ndarray::s![rows, ..]), drift.view())
+                        estimate(original.slice(ndarray::s![rows, ..]), drift.view())
                     }
                 });
                 solve(
@@ -199,7 +200,7 @@ impl Streams {
             hessian.add(seen);
             if let Some(drift) = &mut drift {
                 let missing = &rows_of(&self.float[batch][&input].to_real(), columns) - &seen;
-                add_product(drift.view_mut(), missing.t(), seen);
+                add_estimate(drift.view_mut(), missing.t(), seen);
             }
         }
         (hessian.factor(), drift)
@@ -225,7 +226,7 @@ impl Streams {
             let stream = rows_of(&stream, channels);
             let mut lacking = &stream - &rows_of(&values[&residual].to_real(), channels);
             let missing = &rows_of(&float[&input].to_real(), columns) - &seen;
-            add_product(lacking.view_mut(), missing.view(), weight.t());
+            add_estimate(lacking.view_mut(), missing.view(), weight.t());
 
             let typical_gain =
                 weight.iter().step_by(97).map(|w| w * w).sum::<f32>() * 97.0 / columns as f32;
@@ -240,7 +241,7 @@ impl Streams {
                 error /= size;
             }
             hessian.add(seen.view());
-            add_product(pull.view_mut(), lacking.t(), seen.view());
+            add_estimate(pull.view_mut(), lacking.t(), seen.view());
         }
         (hessian.factor(), pull)
     }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ptero_exir::linalg::Precision;
 use ptero_exir::{Element, Graph, Tensor};
 
 use crate::Error;
@@ -19,7 +20,10 @@ pub fn error_by_part(
     batch: &[Tensor],
     probes: &[String],
 ) -> Result<Vec<Option<f64>>, Error> {
-    let (exact_sweep, rounded_sweep) = (Sweep::new(float), Sweep::new(quantized));
+    let (exact_sweep, rounded_sweep) = (
+        Sweep::new(float, Precision::Full),
+        Sweep::new(quantized, Precision::Full),
+    );
     let mut exact = exact_sweep.start(&[batch.to_vec()])?;
     let encode = |(tensor, &id): (&Tensor, _)| match (&quantized[id].ty, tensor.ty().element) {
         (_, Element::I32) => Ok(tensor.clone()),

@@ -8,6 +8,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use ptero_exir::linalg::Precision;
 use ptero_exir::{BinaryOp, Constant, Graph, NodeId, Op, Tensor};
 
 use crate::attention::{behind_cache, find_attention};
@@ -47,7 +48,7 @@ pub fn equalize(
         );
     }
 
-    let sweep = Sweep::new(graph);
+    let sweep = Sweep::new(graph, Precision::Fast);
     let mut streams = sweep.start(batches)?;
     let last_needed = statistics
         .keys()

@@ -1,7 +1,7 @@
 //! Flat buffers seen as matrices, and the few products that the solvers need.
 
-use ndarray::{ArrayView2, ArrayViewMut2, s};
-use ptero_exir::linalg::{self, Update};
+use ndarray::{Array2, ArrayView2, ArrayViewMut2, s};
+use ptero_exir::linalg::{self, Precision, Update};
 
 pub(crate) use ptero_exir::linalg::product;
 
@@ -16,7 +16,19 @@ pub(crate) fn rows_of_mut(values: &mut [f32], width: usize) -> ArrayViewMut2<'_,
 
 /// `out += a · b`
 pub(crate) fn add_product(out: ArrayViewMut2<f32>, a: ArrayView2<f32>, b: ArrayView2<f32>) {
-    linalg::gemm(out, a, b, 1.0, Update::Accumulate);
+    Precision::Full.gemm(out, a, b, 1.0, Update::Accumulate);
+}
+
+/// `out += a · b`, precisely enough for statistics.
+pub(crate) fn add_estimate(out: ArrayViewMut2<f32>, a: ArrayView2<f32>, b: ArrayView2<f32>) {
+    Precision::Fast.gemm(out, a, b, 1.0, Update::Accumulate);
+}
+
+/// `a · b`, precisely enough for statistics.
+pub(crate) fn estimate(a: ArrayView2<f32>, b: ArrayView2<f32>) -> Array2<f32> {
+    let mut out = Array2::zeros((a.nrows(), b.ncols()));
+    Precision::Fast.gemm(out.view_mut(), a, b, 1.0, Update::Overwrite);
+    out
 }
 
 /// Replaces `b` with `(L Lᵀ)⁻¹ b`.

@@ -1,11 +1,13 @@
 //! Runs many batches through a graph stretch by stretch, so that only the weights of one stretch
 //! and the values that cross its ends are in memory.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use ptero_exir::{Graph, NodeId, Op, Tensor, evaluate};
+use ptero_exir::linalg::Precision;
+use ptero_exir::{Graph, NodeId, Op, Tensor, evaluate_with};
 
 use crate::Error;
 
@@ -19,17 +21,22 @@ pub(crate) struct Sweep<'g> {
     pub graph: &'g Graph,
     /// For each node, the position of its last reader, or its own if it has none.
     last_use: Vec<usize>,
+    precision: Precision,
 }
 
 impl<'g> Sweep<'g> {
-    pub fn new(graph: &'g Graph) -> Self {
+    pub fn new(graph: &'g Graph, precision: Precision) -> Self {
         let mut last_use: Vec<usize> = (0..graph.len()).collect();
         for (id, node) in graph.nodes() {
             node.inputs
                 .iter()
                 .for_each(|input| last_use[input.index()] = id.index());
         }
-        Self { graph, last_use }
+        Self {
+            graph,
+            last_use,
+            precision,
+        }
     }
 
     /// Binds each batch to the graph's inputs.
@@ -143,8 +150,18 @@ impl<'g> Sweep<'g> {
             .filter(|(_, node)| node.constant().is_none())
         {
             if node.op != Op::Input {
-                let operand = |input| &**values.get(input).unwrap_or_else(|| &constants[input]);
-                let output = evaluate(node, &node.inputs.iter().map(operand).collect::<Vec<_>>())?;
+                let mut spent = self.take_spent(id, values);
+                let operand = |input| match spent.take() {
+                    Some(first) => Cow::Owned(first),
+                    None => {
+                        Cow::Borrowed(&**values.get(input).unwrap_or_else(|| &constants[input]))
+                    }
+                };
+                let output = evaluate_with(
+                    node,
+                    node.inputs.iter().map(operand).collect(),
+                    self.precision,
+                )?;
                 values.insert(id, Arc::new(output));
             }
             watch(id, &values[&id])?;
@@ -158,6 +175,18 @@ impl<'g> Sweep<'g> {
             }
         }
         Ok(())
+    }
+
+    /// The first operand of `id`, if nothing else needs it, so that its memory serves again.
+    fn take_spent(&self, id: NodeId, values: &mut Values) -> Option<Tensor> {
+        let (first, rest) = self.graph[id].inputs.split_first()?;
+        let is_spent = self.last_use[first.index()] == id.index()
+            && !rest.contains(first)
+            && Arc::strong_count(values.get(first)?) == 1;
+        is_spent
+            .then(|| values.remove(first))
+            .flatten()
+            .map(Arc::unwrap_or_clone)
     }
 
     /// Takes every batch through `stretch`.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use criterion::{BatchSize, Criterion, Throughput};
 use ndarray::Array2;
-use ptero_exir::linalg::{self, Update};
+use ptero_exir::linalg::{self, Precision, Update};
 use ptero_exir::{
     Builder, Constant, Element, Error, Graph, NodeId, Op, Tensor, TensorType, evaluate, execute,
     execute_observed, passes, text,
@@ -69,31 +69,26 @@ fn bench_linalg(criterion: &mut Criterion) {
     let x = Array2::from_shape_vec((N, N), noise(&[N, N]).into_real()).unwrap();
     let mut out = Array2::zeros((N, N));
     let symmetric = linalg::product(x.t(), x.view()) + Array2::<f32>::eye(N);
-    let mut lower = symmetric.clone();
-    linalg::cholesky(lower.view_mut()).unwrap();
 
     let mut group = criterion.benchmark_group("linalg");
     let cube = N.pow(3) as u64;
     group.throughput(Throughput::Elements(2 * cube));
-    group.bench_function("gemm", |bencher| {
-        bencher.iter(|| linalg::gemm(out.view_mut(), x.view(), x.t(), 1.0, Update::Overwrite))
-    });
+    for (name, precision) in [("gemm", Precision::Full), ("gemm_fast", Precision::Fast)] {
+        group.bench_function(name, |bencher| {
+            bencher.iter(|| precision.gemm(out.view_mut(), x.view(), x.t(), 1.0, Update::Overwrite))
+        });
+    }
+    group.bench_function("gemm_ndarray", |bencher| bencher.iter(|| x.dot(&x.t())));
     group.throughput(Throughput::Elements(cube));
     group.bench_function("gram", |bencher| {
-        bencher.iter(|| linalg::gram_lower(out.view_mut(), x.view(), 1.0, Update::Overwrite))
+        bencher
+            .iter(|| Precision::Full.gram_lower(out.view_mut(), x.view(), 1.0, Update::Overwrite))
     });
     group.throughput(Throughput::Elements(cube / 3));
     group.bench_function("cholesky", |bencher| {
         bencher.iter_batched_ref(
             || symmetric.clone(),
             |matrix| linalg::cholesky(matrix.view_mut()).unwrap(),
-            BatchSize::PerIteration,
-        )
-    });
-    group.bench_function("invert", |bencher| {
-        bencher.iter_batched_ref(
-            || lower.clone(),
-            |matrix| linalg::invert_lower(matrix.view_mut()),
             BatchSize::PerIteration,
         )
     });

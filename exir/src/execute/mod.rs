@@ -9,8 +9,9 @@ mod walk;
 use std::borrow::Cow;
 use std::sync::Arc;
 
-pub use node::evaluate;
+pub use node::{evaluate, evaluate_with};
 
+use crate::linalg::Precision;
 use crate::{Error, Graph, NodeId, Op, Tensor};
 
 /// Runs a graph on one set of inputs, and returns its outputs.
@@ -126,7 +127,7 @@ impl Run<'_, '_> {
                     Some(first) => Cow::Owned(first),
                     None => Cow::Borrowed(live(&self.constants, values, input)),
                 });
-                values[id.index()] = Some(node::evaluate_reusing(node, inputs.collect())?);
+                values[id.index()] = Some(evaluate_with(node, inputs.collect(), Precision::Full)?);
             }
             (self.observe)(id, set, live(&self.constants, values, id))?;
             dying.iter().for_each(|&index| values[index] = None);

@@ -6,6 +6,7 @@ use bytemuck::Pod;
 
 use super::{movement, pointwise, products};
 use crate::builder::{check_type, ill_typed};
+use crate::linalg::Precision;
 use crate::{Data, Element, Error, Node, Op, PoolKind, Tensor};
 
 /// Computes a node's output from the values of its inputs, float or quantized.
@@ -14,14 +15,17 @@ use crate::{Data, Element, Error, Node, Op, PoolKind, Tensor};
 /// encoding. Operators that move data copy codes. A constant is loaded. Softmax and sigmoid give
 /// zero for results below e⁻⁶⁰.
 pub fn evaluate(node: &Node, inputs: &[&Tensor]) -> Result<Tensor, Error> {
-    evaluate_reusing(
-        node,
-        inputs.iter().map(|&input| Cow::Borrowed(input)).collect(),
-    )
+    let inputs = inputs.iter().map(|&input| Cow::Borrowed(input));
+    evaluate_with(node, inputs.collect(), Precision::Full)
 }
 
-/// Like [`evaluate`], and may reuse the memory of an owned first input.
-pub(super) fn evaluate_reusing(node: &Node, mut inputs: Vec<Cow<Tensor>>) -> Result<Tensor, Error> {
+/// Like [`evaluate`]. It may reuse the memory of an owned first input, and computes
+/// [`Op::Linear`] in `precision`.
+pub fn evaluate_with(
+    node: &Node,
+    mut inputs: Vec<Cow<Tensor>>,
+    precision: Precision,
+) -> Result<Tensor, Error> {
     let types: Vec<_> = inputs.iter().map(|input| input.ty()).collect();
     check_type(&node.op, &types, &node.ty)
         .map_err(|reason| ill_typed(&node.name, &node.op, &types, reason))?;
@@ -66,7 +70,7 @@ pub(super) fn evaluate_reusing(node: &Node, mut inputs: Vec<Cow<Tensor>>) -> Res
         }
         Op::Linear => {
             let mut out = zeros();
-            products::linear(&mut out, &inputs[0].to_real(), &inputs[1]);
+            products::linear(&mut out, &inputs[0].to_real(), &inputs[1], precision);
             out
         }
         Op::MatMul => {

@@ -3,20 +3,20 @@
 use ndarray::{ArrayView2, ArrayViewMut2, Axis};
 use rayon::prelude::*;
 
-use crate::linalg::{Update, gemm, gemm_on};
+use crate::linalg::{Precision, Update};
 use crate::{Data, Tensor};
 
 /// Output channels of a quantized weight that are dequantized at once.
 const CHANNEL_TILE: usize = 256;
 
 /// Writes `x · weightᵀ` to `out`. All axes of the weight but the first count as its columns.
-pub(super) fn linear(out: &mut [f32], x: &[f32], weight: &Tensor) {
+pub(super) fn linear(out: &mut [f32], x: &[f32], weight: &Tensor, precision: Precision) {
     let channels = weight.shape()[0];
     let columns = weight.shape()[1..].iter().product();
     let rows = out.len() / channels;
     let (mut out, x) = (matrix_mut(out, rows, channels), matrix(x, rows, columns));
     let Data::Weight(quantized) = weight.data() else {
-        return gemm(
+        return precision.gemm(
             out,
             x,
             matrix(&weight.to_real(), channels, columns).t(),
@@ -33,7 +33,7 @@ pub(super) fn linear(out: &mut [f32], x: &[f32], weight: &Tensor) {
             let count = out.ncols();
             real.resize(count * columns, 0.0);
             quantized.dequantize_into(index * CHANNEL_TILE, real);
-            gemm_on(
+            precision.gemm_on(
                 threads,
                 out,
                 x,
@@ -61,7 +61,7 @@ pub(super) fn matmul(out: &mut [f32], a: &[f32], b: &[f32], b_shape: &[usize]) {
         .for_each(|(group, out)| {
             let a = matrix(&a[group * rows * k..][..rows * k], rows, k);
             let b = matrix(&b[group * k * n..][..k * n], k, n);
-            gemm_on(
+            Precision::Full.gemm_on(
                 threads,
                 matrix_mut(out, rows, n),
                 a,
@@ -98,7 +98,7 @@ pub(super) fn conv2d(
                 windows[index * channels..][..channels].copy_from_slice(pixel);
             }
         }
-        linear(out, &windows, weight);
+        linear(out, &windows, weight, Precision::Full);
     }
     out
 }

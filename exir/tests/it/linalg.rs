@@ -1,6 +1,6 @@
 use ndarray::{Array2, ArrayView2, s};
 use proptest::prelude::*;
-use ptero_exir::linalg::{self, Update};
+use ptero_exir::linalg::{self, Precision, Update};
 use ptero_exir::{Element, TensorType};
 
 use crate::random::Random;
@@ -47,8 +47,14 @@ proptest! {
         let (a, b, mut out) = (matrix(&mut random, m, k), matrix(&mut random, k, n), matrix(&mut random, m, n));
         let (update, kept) = if accumulate { (Update::Accumulate, 1.0) } else { (Update::Overwrite, 0.0) };
         let expected = a.dot(&b) * -0.5 + &out * kept;
-        linalg::gemm(out.view_mut(), a.view(), b.view(), -0.5, update);
+        Precision::Full.gemm(out.view_mut(), a.view(), b.view(), -0.5, update);
         assert_close(out.view(), expected.view());
+    }
+
+    #[test]
+    fn fast_products_are_exact_for_bfloat16_operands(seed: u64, m in size(), k in size(), n in size()) {
+        let mut random = Random::new(seed);
+        check_fast(matrix(&mut random, m, k), matrix(&mut random, k, n), matrix(&mut random, m, n));
     }
 
     #[test]
@@ -58,11 +64,27 @@ proptest! {
         let (update, kept) = if accumulate { (Update::Accumulate, 1.0) } else { (Update::Overwrite, 0.0) };
         let full = x.t().dot(&x) * 2.0 + &out * kept;
         let expected = Array2::from_shape_fn((n, n), |(i, j)| if j <= i { full[[i, j]] } else { out[[i, j]] });
-        linalg::gram_lower(out.view_mut(), x.view(), 2.0, update);
+        Precision::Full.gram_lower(out.view_mut(), x.view(), 2.0, update);
         assert_close(out.view(), expected.view());
+    }
+}
 
-        linalg::mirror_lower(out.view_mut());
-        assert_close(out.view(), Array2::from_shape_fn((n, n), |(i, j)| full[[i.max(j), i.min(j)]]).view());
+fn check_fast(mut a: Array2<f32>, mut b: Array2<f32>, mut out: Array2<f32>) {
+    for operand in [&mut a, &mut b] {
+        operand.mapv_inplace(|value| half::bf16::from_f32(value).to_f32());
+    }
+    let expected = a.dot(&b) + &out;
+    Precision::Fast.gemm(out.view_mut(), a.view(), b.view(), 1.0, Update::Accumulate);
+    assert_close(out.view(), expected.view());
+}
+
+#[test]
+fn products_larger_than_a_cache_block_are_right() {
+    let mut random = Random::new(1);
+    for (m, k, n) in [(19, 1031, 50), (3, 5, 1003), (1003, 7, 2)].repeat(6) {
+        let (a, b) = (matrix(&mut random, m, k), matrix(&mut random, k, n));
+        assert_close(linalg::product(a.view(), b.view()).view(), a.dot(&b).view());
+        check_fast(a, b, matrix(&mut random, m, n));
     }
 }
 
@@ -79,8 +101,8 @@ fn a_factor_gives_the_matrix_back_and_inverts() {
         linalg::cholesky(lower.view_mut()).unwrap();
         assert_close(lower.dot(&lower.t()).view(), symmetric.view());
 
-        let mut inverse = lower.clone();
-        linalg::invert_lower(inverse.view_mut());
+        let mut inverse = Array2::eye(n);
+        linalg::solve_lower(lower.view(), inverse.view_mut());
         assert_close(inverse.dot(&lower).view(), Array2::eye(n).view());
     }
 }

@@ -6,7 +6,7 @@ use ndarray::{ArrayD, ArrayViewD, Axis, Slice};
 use ptero_exir::{BinaryOp, Graph, NodeId, Op, UnaryOp};
 
 use crate::Error;
-use crate::matrix::{add_product, product, rows_of, rows_of_mut};
+use crate::matrix::{add_product, estimate, rows_of, rows_of_mut};
 use crate::sweep::Values;
 
 /// The gradients of one batch that have not been passed on yet.
@@ -86,7 +86,7 @@ impl<'g> Gradients<'g> {
         Ok(match (&node.op, position) {
             (Op::Reshape | Op::Convert, _) => gradient.to_vec(),
             (Op::Linear, 0) => flat(
-                product(
+                estimate(
                     rows_of(gradient, width),
                     rows_of(&operand(1), shape_of(1)[1]),
                 )
@@ -288,7 +288,10 @@ mod tests {
         let graph = tangle(&mut random).unwrap();
         let (x, direction) = (random(&[3, 8]), random(&[4, 3, 5]).into_real());
 
-        let (sweep, mut tape) = (Sweep::new(&graph), Values::new());
+        let (sweep, mut tape) = (
+            Sweep::new(&graph, ptero_exir::linalg::Precision::Full),
+            Values::new(),
+        );
         let mut batches = sweep.start(&[vec![x.clone()]]).unwrap();
         sweep.load_constants(&(0..graph.len()), &mut tape).unwrap();
         let mut record = |id, value: &Arc<Tensor>| {

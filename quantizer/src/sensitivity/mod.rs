@@ -11,6 +11,7 @@ mod gradient;
 use std::collections::HashMap;
 
 use ndarray::{Array1, ArrayView2, Axis, s};
+use ptero_exir::linalg::Precision;
 use ptero_exir::{Graph, NodeId, Op, Tensor, WeightFormat};
 use rand::{Rng, SeedableRng};
 
@@ -63,7 +64,7 @@ pub fn choose_formats(
             node: graph[logits].name.clone(),
         });
     }
-    let sweep = Sweep::new(graph);
+    let sweep = Sweep::new(graph, Precision::Fast);
     let stretches = sweep.narrow_stretches();
 
     // Forward, keeping only what crosses into each stretch; the rest is computed again on the way back.

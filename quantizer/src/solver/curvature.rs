@@ -1,7 +1,8 @@
 //! The second moment of a layer's inputs, and its Cholesky factor.
 
 use ndarray::{Array2, ArrayView2, Axis};
-use ptero_exir::linalg::{Update, cholesky, gram_lower};
+use ptero_exir::linalg::{Precision, Update, cholesky};
+use rayon::prelude::*;
 
 use crate::matrix::divide_by_gram;
 
@@ -31,7 +32,7 @@ impl Hessian {
     }
 
     pub fn add(&mut self, inputs: ArrayView2<f32>) {
-        gram_lower(self.sum.view_mut(), inputs, 1.0, Update::Accumulate);
+        Precision::Fast.gram_lower(self.sum.view_mut(), inputs, 1.0, Update::Accumulate);
         self.rows += inputs.nrows();
     }
 
@@ -49,13 +50,7 @@ impl Hessian {
             + crate::knob("DAMP1", 0.25) * columns as f32 / self.rows as f32;
         // Rounding in f32 can leave a nearly singular sum indefinite; more damping cures that.
         loop {
-            let entry =
-                |(i, j): (usize, usize)| self.sum[[order[i].max(order[j]), order[i].min(order[j])]];
-            let mut factor =
-                Array2::from_shape_fn(
-                    (columns, columns),
-                    |(i, j)| if j <= i { entry((i, j)) } else { 0.0 },
-                );
+            let mut factor = reordered(&self.sum, &order);
             let own = crate::knob("OWN", 0.5);
             factor
                 .diag_mut()
@@ -102,6 +97,25 @@ impl Curvature {
         }
         result
     }
+}
+
+/// The lower triangle of the symmetric matrix whose own lower triangle is `sum`, in `order`.
+fn reordered(sum: &Array2<f32>, order: &[usize]) -> Array2<f32> {
+    let size = order.len();
+    let (source, mut values) = (
+        sum.as_slice().expect("a dense matrix"),
+        vec![0.0; size * size],
+    );
+    // Neighbours in the order lie in one run, so a band of rows reads whole cache lines.
+    let bands = values.par_chunks_mut(RUN * size).zip(order.par_chunks(RUN));
+    bands.enumerate().for_each(|(band, (values, rows))| {
+        for (position, &column) in order.iter().enumerate().take((band + 1) * RUN) {
+            for (offset, &row) in rows.iter().enumerate() {
+                values[offset * size + position] = source[row.max(column) * size + row.min(column)];
+            }
+        }
+    });
+    Array2::from_shape_vec((size, size), values).expect("a square")
 }
 
 /// Sorts channels by rising importance, as far as is possible while every aligned block of 16, 32

@@ -16,6 +16,11 @@ use ptero_export_llama::Error;
 use ptero_runner_llama::cli::supervisor::supervise;
 use ptero_runner_llama::cli::{self, Completions, Failure, console};
 
+/// Calibration frees and takes large blocks all the time, and the system's allocator gives each
+/// back to the kernel.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// The hidden command under which an export starts this program again.
 const WORKER: &str = "qnn-worker";
 

@@ -1,0 +1,167 @@
+//! Dense `f32` linear algebra on [`ndarray`] views of any strides.
+//!
+//! CPUs with AVX-512 get a kernel that can also multiply in bfloat16; all others get ndarray's.
+//! Large products are spread over rayon's threads, and may be called from inside other parallel
+//! work.
+
+#[cfg(target_arch = "x86_64")]
+mod avx512;
+mod triangular;
+
+use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis, s};
+
+pub use triangular::{NotPositiveDefinite, cholesky, solve_lower};
+
+/// Multiplications below which a second thread costs more than it saves.
+const PARALLEL_WORK: usize = 1 << 20;
+
+/// What happens to the old contents of a result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Update {
+    /// They are replaced.
+    Overwrite,
+    /// The product is added to them.
+    Accumulate,
+}
+
+/// How exactly a product is computed. Sums are always in `f32`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Precision {
+    /// The operands are used as they are.
+    Full,
+    /// The operands may be rounded to bfloat16, which is twice as fast where the CPU has it. That
+    /// is enough for statistics.
+    Fast,
+}
+
+/// The product `a · b` in a new matrix, in full precision.
+///
+/// # Panics
+/// If the inner sizes differ.
+pub fn product(a: ArrayView2<f32>, b: ArrayView2<f32>) -> Array2<f32> {
+    let mut out = Array2::zeros((a.nrows(), b.ncols()));
+    Precision::Full.gemm(out.view_mut(), a, b, 1.0, Update::Overwrite);
+    out
+}
+
+impl Precision {
+    /// `out = alpha · a · b`, or `out += alpha · a · b`.
+    ///
+    /// # Panics
+    /// If the shapes are not `[m, n]`, `[m, k]` and `[k, n]`.
+    #[inline(never)]
+    pub fn gemm(
+        self,
+        out: ArrayViewMut2<f32>,
+        a: ArrayView2<f32>,
+        b: ArrayView2<f32>,
+        alpha: f32,
+        update: Update,
+    ) {
+        self.gemm_on(rayon::current_num_threads(), out, a, b, alpha, update);
+    }
+
+    /// Sets or adds to the **lower triangle** of `out` that of `alpha · xᵀ · x`, at half the cost of
+    /// [`gemm`](Self::gemm). The rest of `out` is left alone.
+    ///
+    /// # Panics
+    /// If the shapes are not `[n, n]` and `[rows, n]`.
+    #[inline(never)]
+    pub fn gram_lower(
+        self,
+        out: ArrayViewMut2<f32>,
+        x: ArrayView2<f32>,
+        alpha: f32,
+        update: Update,
+    ) {
+        assert_eq!(
+            out.dim(),
+            (x.ncols(), x.ncols()),
+            "the result has the wrong shape"
+        );
+        self.gram_on(rayon::current_num_threads(), out, x, alpha, update);
+    }
+
+    /// [`gemm`](Self::gemm) in at most `threads` pieces.
+    pub(crate) fn gemm_on(
+        self,
+        threads: usize,
+        mut out: ArrayViewMut2<f32>,
+        a: ArrayView2<f32>,
+        b: ArrayView2<f32>,
+        alpha: f32,
+        update: Update,
+    ) {
+        let (m, n) = out.dim();
+        assert!(
+            (m, n) == (a.nrows(), b.ncols()) && a.ncols() == b.nrows(),
+            "{:?} times {:?} does not give {:?}",
+            a.dim(),
+            b.dim(),
+            out.dim()
+        );
+        if out.is_empty() || a.ncols() == 0 {
+            if update == Update::Overwrite {
+                out.fill(0.0);
+            }
+        } else if threads < 2 || out.len().saturating_mul(a.ncols()) < PARALLEL_WORK {
+            #[cfg(target_arch = "x86_64")]
+            if avx512::gemm(self, out.view_mut(), a, b, alpha, update) {
+                return;
+            }
+            let kept = f32::from(update == Update::Accumulate);
+            ndarray::linalg::general_mat_mul(alpha, &a, &b, kept, &mut out);
+        } else {
+            let half = threads / 2;
+            let (first, second) = if m > n {
+                let cut = m * half / threads;
+                let (out, a) = (out.split_at(Axis(0), cut), a.split_at(Axis(0), cut));
+                ((out.0, a.0, b), (out.1, a.1, b))
+            } else {
+                let cut = n * half / threads;
+                let (out, b) = (out.split_at(Axis(1), cut), b.split_at(Axis(1), cut));
+                ((out.0, a, b.0), (out.1, a, b.1))
+            };
+            rayon::join(
+                || self.gemm_on(half, first.0, first.1, first.2, alpha, update),
+                || self.gemm_on(threads - half, second.0, second.1, second.2, alpha, update),
+            );
+        }
+    }
+
+    fn gram_on(
+        self,
+        threads: usize,
+        mut out: ArrayViewMut2<f32>,
+        x: ArrayView2<f32>,
+        alpha: f32,
+        update: Update,
+    ) {
+        /// The size up to which the whole square is computed.
+        const LEAF: usize = 96;
+        let n = x.ncols();
+        if n <= LEAF {
+            let mut square = out.to_owned();
+            self.gemm_on(1, square.view_mut(), x.t(), x, alpha, update);
+            for row in 0..n {
+                out.slice_mut(s![row, ..=row])
+                    .assign(&square.slice(s![row, ..=row]));
+            }
+            return;
+        }
+        let (cut, half) = ((n / 2).next_multiple_of(LEAF / 2), threads / 2);
+        let (left, right) = x.split_at(Axis(1), cut);
+        let (top, corner, bottom) =
+            out.multi_slice_mut((s![..cut, ..cut], s![cut.., ..cut], s![cut.., cut..]));
+        rayon::join(
+            || self.gemm_on(half, corner, right.t(), left, alpha, update),
+            || {
+                rayon::join(
+                    || self.gram_on(half / 2, top, left, alpha, update),
+                    || self.gram_on(half / 2, bottom, right, alpha, update),
+                )
+            },
+        );
+    }
+}
