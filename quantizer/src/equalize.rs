@@ -256,15 +256,13 @@ impl Gate {
         }
         // With equal steps along a row, the output's error is least when a channel's weights are
         // as large as its activations.
-        let alpha = crate::knob("ALPHA", 0.25);
-        let balance = |(channel, size): (&Channel, &f32)| {
-            (channel.squares / channel.count / size).powf(alpha)
-        };
+        let balance =
+            |(channel, size): (&Channel, &f32)| (channel.squares / channel.count / size).powf(0.25);
         let factors: Vec<f32> = channels.iter().zip(&weight_sizes).map(balance).collect();
         let typical = median(&factors);
         let factors: Arc<[f32]> = factors
             .iter()
-            .map(|factor| (factor / typical).clamp(0.5, crate::knob("GATEMAX", 4.0)))
+            .map(|factor| (factor / typical).clamp(0.5, 4.0))
             .collect();
 
         let (inverse, width) = (factors.clone(), graph[self.writer].ty.shape[1]);

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use ptero_exir::{Constant, Graph, Tensor, passes, store};
-use ptero_quantizer::{GenericRules, MinMaxObserver, Monitor, Override, Rules};
+use ptero_quantizer::{GenericRules, Monitor, Override, Rules};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -189,10 +189,6 @@ impl Export<'_> {
 
         let quantized = journal.run(Stage::Solve, || {
             let mut prepared = ptero_quantizer::prepare(&graph, &*rules, &config)?;
-            // A clipped key moves a score much further than a rounded one.
-            if ptero_quantizer::knob("KEYMINMAX", 0.0) > 0.0 {
-                prepared.observe_with(|name| name.ends_with("key_cache"), MinMaxObserver::default);
-            }
             let folder = folder.to_owned();
             prepared.calibrate(&batches, &mut Spill { journal, folder })?;
             Ok(prepared.convert()?)
@@ -239,8 +235,8 @@ impl Export<'_> {
     /// About a thousand tokens for the passes that need only rough statistics, from windows that
     /// lie at different positions.
     fn statistics_batches(&self, windows: &[Window], batches: &[Vec<Tensor>]) -> Vec<Vec<Tensor>> {
-        let tokens = ptero_quantizer::knob("FEW", 1024.0) as usize;
-        let count = tokens.div_ceil(windows[0].len()).min(windows.len());
+        const TOKENS: usize = 1024;
+        let count = TOKENS.div_ceil(windows[0].len()).min(windows.len());
         let mut order: Vec<usize> = (0..windows.len()).collect();
         order.sort_by_key(|&index| windows[index].first_position);
         let spread = (0..count).map(|step| step * (order.len() - 1) / (count - 1).max(1));

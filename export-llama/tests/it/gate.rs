@@ -8,7 +8,9 @@ use crate::support::offline;
 
 fn sandbox() -> Sandbox {
     let sandbox = Sandbox::new();
-    TinyModel::new(Family::Qwen3).random().write_hugging_face(&sandbox.path("m"));
+    TinyModel::new(Family::Qwen3)
+        .random()
+        .write_hugging_face(&sandbox.path("m"));
     sandbox
 }
 
@@ -28,7 +30,10 @@ fn assert_rejected(sandbox: &Sandbox, outcome: Result<Report, Error>) {
         panic!("not rejected: {outcome:#?}");
     };
     assert!(report.kl > ExportOptions::DEFAULT_MAX_KL);
-    assert_eq!(sandbox.names(), ["m", "x.rejected.report.html", "x.rejected.report.json"]);
+    assert_eq!(
+        sandbox.names(),
+        ["m", "x.rejected.report.html", "x.rejected.report.json"]
+    );
 }
 
 /// Shrinks the scale of one value, so that it saturates.
@@ -50,7 +55,9 @@ fn with_corrupted_scale(graph: &Graph, name: &str) -> Graph {
 fn a_model_calibrated_on_one_token_is_rejected() {
     let sandbox = sandbox();
     let export = plan(&sandbox);
-    let quantized = export.quantize(&Calibration::from_tokens(vec![vec![1]])).unwrap();
+    let quantized = export
+        .quantize(&Calibration::from_tokens(vec![vec![1]]))
+        .unwrap();
     assert_rejected(&sandbox, export.finish(&quantized));
 }
 

@@ -37,7 +37,10 @@ fn a_refused_family_is_read_through_a_translated_config() {
     sandbox.write("as_llama.json", translated.to_string());
     options.config = Some(sandbox.path("as_llama.json"));
     let source = ModelSource::resolve(&folder, &options, &quiet).unwrap();
-    assert_eq!(source.open(&quiet).unwrap().config.max_positions, Some(2048));
+    assert_eq!(
+        source.open(&quiet).unwrap().config.max_positions,
+        Some(2048)
+    );
 }
 
 #[test]

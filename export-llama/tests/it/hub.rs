@@ -22,9 +22,15 @@ struct Setup {
 impl Setup {
     fn new() -> Self {
         let (server, sandbox) = (LocalHub::start(), Sandbox::new());
-        TinyModel::new(Family::Qwen3).layers(1).write_hugging_face(&sandbox.path("model"));
+        TinyModel::new(Family::Qwen3)
+            .layers(1)
+            .write_hugging_face(&sandbox.path("model"));
         let commit = server.publish(ID, &sandbox.path("model"));
-        Self { server, sandbox, commit }
+        Self {
+            server,
+            sandbox,
+            commit,
+        }
     }
 
     fn options(&self, variables: &[(&str, &str)]) -> SourceOptions {
@@ -71,7 +77,11 @@ fn a_model_is_downloaded_once_and_then_works_offline() {
     setup.assert_fetches(&[]);
     assert_eq!(setup.downloads_of_weights().len(), 1);
     setup.assert_fetches(&[]);
-    assert_eq!(setup.server.take_requests().len(), 1, "only the commit is asked for");
+    assert_eq!(
+        setup.server.take_requests().len(),
+        1,
+        "only the commit is asked for"
+    );
     setup.assert_fetches(&offline);
     assert!(setup.server.take_requests().is_empty());
 }
@@ -81,7 +91,9 @@ fn progress_counts_up_to_the_size() {
     let (setup, heard) = (Setup::new(), RefCell::new(Vec::new()));
     let source = ModelSource::resolve(ID, &setup.options(&[]), &quiet).unwrap();
     assert_eq!(source.name(), "tiny-1.5");
-    source.open(&|_, done, total| heard.borrow_mut().push((done, total))).unwrap();
+    source
+        .open(&|_, done, total| heard.borrow_mut().push((done, total)))
+        .unwrap();
     let size = setup.sandbox.read("model/model.safetensors").len() as u64;
     let heard = heard.into_inner();
     assert!(heard.is_sorted() && heard[0] == (0, size) && heard.ends_with(&[(size, size)]));
@@ -90,7 +102,10 @@ fn progress_counts_up_to_the_size() {
 #[test]
 fn an_unsupported_model_is_refused_before_its_weights_are_fetched() {
     let setup = Setup::new();
-    edit(&setup.sandbox.path("model/config.json"), &json!({"hidden_act": "gelu"}));
+    edit(
+        &setup.sandbox.path("model/config.json"),
+        &json!({"hidden_act": "gelu"}),
+    );
     setup.server.publish(ID, &setup.sandbox.path("model"));
     assert_fails(setup.fetch(ID, &[]), &["gelu"]);
     assert!(setup.downloads_of_weights().is_empty());
@@ -106,7 +121,10 @@ fn the_newest_commit_is_used_unless_one_is_named() {
     setup.assert_fetches(&[]);
     assert!(setup.fetch(&format!("{ID}@{}", setup.commit), &[]).unwrap() == old);
     setup.assert_fetches(&[("HF_HUB_OFFLINE", "1")]);
-    assert_fails(setup.fetch(&format!("{ID}@v2"), &[]), &["no branch, tag or commit `v2`"]);
+    assert_fails(
+        setup.fetch(&format!("{ID}@v2"), &[]),
+        &["no branch, tag or commit `v2`"],
+    );
 }
 
 #[test]
@@ -124,9 +142,18 @@ fn a_failed_update_leaves_the_earlier_commit_for_offline_use() {
 #[test]
 fn a_missing_model_is_named() {
     let setup = Setup::new();
-    assert_fails(setup.fetch("maker/tinny", &[]), &["maker/tinny", "spelling"]);
+    assert_fails(
+        setup.fetch("maker/tinny", &[]),
+        &["maker/tinny", "spelling"],
+    );
     setup.server.take_requests();
-    for path in ["tiny", "a/b/c", "../tiny", "./tiny", "folder/consolidated.00.pth"] {
+    for path in [
+        "tiny",
+        "a/b/c",
+        "../tiny",
+        "./tiny",
+        "folder/consolidated.00.pth",
+    ] {
         assert_fails(setup.fetch(path, &[]), &[path, "no file or folder"]);
     }
     assert!(setup.server.take_requests().is_empty());
@@ -137,8 +164,14 @@ fn a_missing_model_is_named() {
 fn a_gated_model_needs_the_token_which_only_the_hub_sees() {
     let setup = Setup::new();
     setup.server.gate(ID, "right");
-    assert_fails(setup.fetch(ID, &[]), &["gated", "accept its terms", "set HF_TOKEN"]);
-    assert_fails(setup.fetch(ID, &[("HF_TOKEN", "wrong")]), &["gated", "is valid"]);
+    assert_fails(
+        setup.fetch(ID, &[]),
+        &["gated", "accept its terms", "set HF_TOKEN"],
+    );
+    assert_fails(
+        setup.fetch(ID, &[("HF_TOKEN", "wrong")]),
+        &["gated", "is valid"],
+    );
     assert_fails(setup.fetch(ID, &[("HF_TOKEN", "a\nb")]), &["HF_TOKEN anew"]);
 
     setup.assert_fetches(&[("HF_TOKEN", "right")]);
@@ -148,18 +181,32 @@ fn a_gated_model_needs_the_token_which_only_the_hub_sees() {
     fs::create_dir(setup.sandbox.path("hf")).unwrap();
     setup.sandbox.write("hf/token", "right\r\n");
     setup.assert_fetches(&[("HF_HOME", setup.sandbox.path("hf").to_str().unwrap())]);
-    assert!(setup.sandbox.path("hf/hub/models--maker--tiny-1.5/refs/main").is_file());
+    assert!(
+        setup
+            .sandbox
+            .path("hf/hub/models--maker--tiny-1.5/refs/main")
+            .is_file()
+    );
 }
 
 #[test]
 fn a_cut_download_resumes_within_a_run_and_in_the_next() {
     let setup = Setup::new();
-    setup.server.inject([Fault::CutAfter(1000), Fault::CutAfter(500)]);
+    setup
+        .server
+        .inject([Fault::CutAfter(1000), Fault::CutAfter(500)]);
     setup.server.inject([Fault::Status(503); 3]);
-    assert_fails(setup.fetch(ID, &[]), &["model.safetensors", "503", "resumes"]);
+    assert_fails(
+        setup.fetch(ID, &[]),
+        &["model.safetensors", "503", "resumes"],
+    );
     assert_eq!(setup.unfinished_blobs().len(), 1);
     setup.assert_fetches(&[]);
-    let offsets: Vec<_> = setup.downloads_of_weights().iter().map(|it| it.offset).collect();
+    let offsets: Vec<_> = setup
+        .downloads_of_weights()
+        .iter()
+        .map(|it| it.offset)
+        .collect();
     assert_eq!(offsets, [0, 1000, 1500, 1500, 1500, 1500]);
     assert!(setup.unfinished_blobs().is_empty());
 }
@@ -167,7 +214,9 @@ fn a_cut_download_resumes_within_a_run_and_in_the_next() {
 #[test]
 fn a_server_that_ignores_ranges_still_gives_the_file() {
     let setup = Setup::new();
-    setup.server.inject([Fault::CutAfter(1000), Fault::IgnoreRange]);
+    setup
+        .server
+        .inject([Fault::CutAfter(1000), Fault::IgnoreRange]);
     setup.assert_fetches(&[]);
 }
 
@@ -209,9 +258,15 @@ fn the_cache_serves_when_the_hub_is_silent() {
 #[test]
 fn bad_settings_are_named() {
     let setup = Setup::new();
-    assert_fails(setup.fetch(ID, &[("HF_ENDPOINT", "no address")]), &["HF_ENDPOINT must be"]);
+    assert_fails(
+        setup.fetch(ID, &[("HF_ENDPOINT", "no address")]),
+        &["HF_ENDPOINT must be"],
+    );
     let file = setup.sandbox.path("model/config.json");
-    assert_fails(setup.fetch(ID, &[("HF_HOME", file.to_str().unwrap())]), &["cannot write", "HF_HOME"]);
+    assert_fails(
+        setup.fetch(ID, &[("HF_HOME", file.to_str().unwrap())]),
+        &["cannot write", "HF_HOME"],
+    );
     for id in ["a/..", "a/b@../c", "a/b@", "a--b/c", "/b", "a/b c"] {
         assert_eq!(RepoId::parse(id), None, "{id}");
     }
@@ -224,8 +279,14 @@ fn the_cache_is_shared_with_huggingface_hub() {
     setup.server.publish(theirs, &setup.sandbox.path("model"));
     setup.assert_fetches(&[]);
     let mut python = setup.sandbox.command(inputs::python());
-    python.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/oracle/hub_cache.py"));
-    let outcome = python.args([ID, theirs]).envs(setup.server.variables()).succeeds();
+    python.arg(concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/tests/oracle/hub_cache.py"
+    ));
+    let outcome = python
+        .args([ID, theirs])
+        .envs(setup.server.variables())
+        .succeeds();
 
     let weights = fs::read(outcome.stdout.trim()).unwrap();
     assert!(weights == setup.sandbox.read("model/model.safetensors"));

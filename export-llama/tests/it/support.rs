@@ -33,7 +33,9 @@ pub fn try_values(model: &Checkpoint) -> Result<Vec<Vec<f32>>, ptero_exir::Error
     for it in &model.layers {
         constants.extend([&it.attention_norm, &it.mlp_norm]);
         constants.extend(it.query_norm.iter().chain(&it.key_norm));
-        for linear in [&it.query, &it.key, &it.value, &it.output, &it.gate, &it.up, &it.down] {
+        for linear in [
+            &it.query, &it.key, &it.value, &it.output, &it.gate, &it.up, &it.down,
+        ] {
             constants.extend([&linear.weight].into_iter().chain(&linear.bias));
         }
     }

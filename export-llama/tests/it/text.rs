@@ -9,7 +9,8 @@ use rand_chacha::ChaCha8Rng;
 
 use crate::support::{as_people_save, assert_fails};
 
-const CHAT: &str = r#"{"messages":[{"role":"user","content":"Hé?"},{"role":"assistant","content":"是 😀"}]}"#;
+const CHAT: &str =
+    r#"{"messages":[{"role":"user","content":"Hé?"},{"role":"assistant","content":"是 😀"}]}"#;
 
 fn read(name: &str, content: impl AsRef<[u8]>) -> Result<Vec<Sample>, Error> {
     let folder = tempfile::tempdir().unwrap();
@@ -24,7 +25,11 @@ fn chat() -> Sample {
 
 #[test]
 fn files_are_read_as_people_save_them() {
-    for prose in ["Café 😀\n\nsecond line\n", "全是中文的一行字\n第二行\n", "Только кириллица\n"] {
+    for prose in [
+        "Café 😀\n\nsecond line\n",
+        "全是中文的一行字\n第二行\n",
+        "Только кириллица\n",
+    ] {
         for saved in as_people_save(prose) {
             assert_eq!(read("a.txt", saved).unwrap(), [Sample::Text(prose.into())]);
         }
@@ -55,7 +60,12 @@ fn the_usual_forms_of_a_conversation_agree() {
 
 #[test]
 fn prose_that_begins_like_json_stays_prose() {
-    for prose in ["\"Hello,\" she said.", "1984 is a novel.", "[1] A note.", "{x} is a set."] {
+    for prose in [
+        "\"Hello,\" she said.",
+        "1984 is a novel.",
+        "[1] A note.",
+        "{x} is a set.",
+    ] {
         assert_eq!(read("a.txt", prose).unwrap(), [Sample::Text(prose.into())]);
     }
 }
@@ -66,8 +76,14 @@ fn a_bad_sample_is_named_by_its_line() {
         (r#"{"text": "open""#, "not valid JSON"),
         (r#"{'text': 'a'}"#, "not valid JSON"),
         (r#"{"question": "a"}"#, r#""messages""#),
-        (r#"{"messages":[{"role":"narrator","content":"a"}]}"#, "narrator"),
-        (r#"{"messages":[{"role":"user"}]}"#, r#"message 1: "content""#),
+        (
+            r#"{"messages":[{"role":"narrator","content":"a"}]}"#,
+            "narrator",
+        ),
+        (
+            r#"{"messages":[{"role":"user"}]}"#,
+            r#"message 1: "content""#,
+        ),
     ] {
         let file = format!("{CHAT}\n\n{line}\n{CHAT}\n");
         assert_fails(read("a.jsonl", file), &["a.jsonl, line 3", expected]);
@@ -82,7 +98,10 @@ fn other_encodings_are_refused() {
         (b"\xFF\xFEa\0b", "half a character"),
         (b"PK\x03\x04 and more", "binary data"),
     ] {
-        assert_fails(read("a.txt", bytes), &["a.txt", expected, "save it as UTF-8"]);
+        assert_fails(
+            read("a.txt", bytes),
+            &["a.txt", expected, "save it as UTF-8"],
+        );
     }
 }
 
@@ -118,15 +137,25 @@ fn the_verdicts_text_is_not_in_the_calibration_text() {
     let (calibration, held_out) = (text::builtin_samples(), text::held_out_samples());
     let lines = |samples: &[Sample]| -> HashSet<String> {
         let lines = samples.iter().flat_map(Sample::texts).flat_map(str::lines);
-        lines.filter(|line| line.len() > 30).map(String::from).collect()
+        lines
+            .filter(|line| line.len() > 30)
+            .map(String::from)
+            .collect()
     };
     assert!(lines(&calibration).is_disjoint(&lines(&held_out)));
     for samples in [&calibration[..8], &held_out] {
         assert!(samples.iter().any(|it| matches!(it, Sample::Text(_))));
-        assert!(samples.iter().any(|it| matches!(it, Sample::Conversation(_))));
+        assert!(
+            samples
+                .iter()
+                .any(|it| matches!(it, Sample::Conversation(_)))
+        );
     }
     let texts = calibration.iter().chain(&held_out).flat_map(Sample::texts);
     for text in texts.chain(text::builtin_prompts()) {
-        assert!(!text.trim().is_empty() && text::special_token_lookalikes(text).is_empty(), "{text}");
+        assert!(
+            !text.trim().is_empty() && text::special_token_lookalikes(text).is_empty(),
+            "{text}"
+        );
     }
 }

@@ -24,7 +24,10 @@ struct Case {
 
 fn check(sandbox: &Sandbox, cases: &[Case]) {
     let mut python = sandbox.command(inputs::python());
-    python.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/oracle/reference_models.py"));
+    python.arg(concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/tests/oracle/reference_models.py"
+    ));
     for case in cases {
         let request = json!({"tokens": case.tokens, "starts": case.starts, "forms": case.forms});
         fs::write(case.folder.join("request.json"), request.to_string()).unwrap();
@@ -52,7 +55,9 @@ fn logits(model: &Path, case: &Case) -> Vec<f32> {
     options.config = Some(case.folder.join("as_llama.json")).filter(|path| path.exists());
     let source = ModelSource::resolve(model, &options, &quiet).unwrap();
     let model = FloatModel::new(&source.open(&quiet).unwrap());
-    case.starts.map(|start| model.logits(&case.tokens, start).unwrap()).concat()
+    case.starts
+        .map(|start| model.logits(&case.tokens, start).unwrap())
+        .concat()
 }
 
 fn tiny_case(sandbox: &Sandbox, name: &str, model: &TinyModel) -> Case {
@@ -71,7 +76,11 @@ fn tiny_case(sandbox: &Sandbox, name: &str, model: &TinyModel) -> Case {
 fn every_family_has_the_logits_of_transformers() {
     let (sandbox, mut cases) = (Sandbox::new(), Vec::new());
     for family in Family::ALL {
-        let mut case = tiny_case(&sandbox, &format!("{family:?}"), &TinyModel::new(family).random());
+        let mut case = tiny_case(
+            &sandbox,
+            &format!("{family:?}"),
+            &TinyModel::new(family).random(),
+        );
         case.forms = match family {
             Family::Qwen3 | Family::Qwen25 => &["current", "pickled"],
             _ => &["current", "meta"],
@@ -82,11 +91,22 @@ fn every_family_has_the_logits_of_transformers() {
     let model = TinyModel::new(Family::Llama2).random();
     let case = tiny_case(&sandbox, "biased", &model);
     let mut weights = model.weights();
-    for (name, weight) in model.weights().iter().filter(|it| it.0.ends_with("proj.weight")) {
-        let (shape, values) = (vec![weight.shape[0]], weight.values[..weight.shape[0]].into());
+    for (name, weight) in model
+        .weights()
+        .iter()
+        .filter(|it| it.0.ends_with("proj.weight"))
+    {
+        let (shape, values) = (
+            vec![weight.shape[0]],
+            weight.values[..weight.shape[0]].into(),
+        );
         weights.insert(name.replace("weight", "bias"), Weight { shape, values });
     }
-    write_safetensors(&case.folder.join("model/model.safetensors"), &weights, Dtype::F32);
+    write_safetensors(
+        &case.folder.join("model/model.safetensors"),
+        &weights,
+        Dtype::F32,
+    );
     let linear = json!({"type": "linear", "factor": 2.0});
     let changes = json!({"attention_bias": true, "mlp_bias": true, "rope_scaling": linear});
     edit(&case.folder.join("model/config.json"), &changes);
@@ -111,9 +131,17 @@ fn the_wrong_rope_factor_would_show() {
     let right = logits(&model, &case);
     let mut scaling = sandbox.read_json("llama/model/config.json")["rope_scaling"].take();
     scaling["factor"] = 8.into();
-    edit(&model.join("config.json"), &json!({"rope_scaling": scaling}));
+    edit(
+        &model.join("config.json"),
+        &json!({"rope_scaling": scaling}),
+    );
     let wrong = logits(&model, &case);
-    assert!(right.iter().zip(wrong).any(|(a, b)| (a - b).abs() > 2.0 * TOLERANCE));
+    assert!(
+        right
+            .iter()
+            .zip(wrong)
+            .any(|(a, b)| (a - b).abs() > 2.0 * TOLERANCE)
+    );
 }
 
 #[test]
@@ -122,7 +150,9 @@ fn the_wired_models_follow_their_rule_in_float() {
         let (sandbox, model) = (Sandbox::new(), TinyModel::new(family).layers(layers));
         model.write_meta(&sandbox.path(""));
         let tokens: Vec<u32> = (0..64).map(|it| it * it % 317).collect();
-        let logits = FloatModel::new(&open(&sandbox.path("")).unwrap()).logits(&tokens, 0).unwrap();
+        let logits = FloatModel::new(&open(&sandbox.path("")).unwrap())
+            .logits(&tokens, 0)
+            .unwrap();
         for (position, row) in logits.chunks(model.vocab_size()).enumerate() {
             let next = model.continuation(&tokens[..=position], 1)[0] as usize;
             let rivals = row.iter().filter(|&&it| it > row[next] - 5.0).count();
@@ -138,10 +168,13 @@ fn smollm2_has_the_logits_of_transformers_in_both_layouts() {
     let real = inputs::real_model().canonicalize().unwrap();
     std::os::unix::fs::symlink(&real, sandbox.path("model")).unwrap();
     let tokenizer = ptero_tokenizer::Tokenizer::from_file(real.join("tokenizer.json")).unwrap();
-    let text = "<|im_start|>user\nWhat is the capital of France?<|im_end|>\n<|im_start|>assistant\nIt is";
+    let text =
+        "<|im_start|>user\nWhat is the capital of France?<|im_end|>\n<|im_start|>assistant\nIt is";
     let case = Case {
         folder: sandbox.path(""),
-        tokens: tokenizer.encode(text, ptero_tokenizer::SpecialTokens::Recognize).unwrap(),
+        tokens: tokenizer
+            .encode(text, ptero_tokenizer::SpecialTokens::Recognize)
+            .unwrap(),
         starts: [0, 4000],
         forms: &["meta"],
     };

@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 
 use ndarray::{ArrayD, ArrayViewD, Axis, Slice};
+use ptero_exir::linalg::{Precision, Update};
 use ptero_exir::{BinaryOp, Graph, NodeId, Op, UnaryOp};
 
 use crate::Error;
-use crate::matrix::{add_product, estimate, rows_of, rows_of_mut};
+use crate::matrix::{add_product, rows_of, rows_of_mut};
 use crate::sweep::Values;
 
 /// The gradients of one batch that have not been passed on yet.
@@ -15,10 +16,11 @@ pub(super) struct Gradients<'g> {
     /// Whether a weight lies upstream of each node; other gradients are of no use.
     follows_weight: Vec<bool>,
     pending: HashMap<NodeId, Vec<f32>>,
+    precision: Precision,
 }
 
 impl<'g> Gradients<'g> {
-    pub fn new(graph: &'g Graph) -> Self {
+    pub fn new(graph: &'g Graph, precision: Precision) -> Self {
         let mut follows_weight = vec![false; graph.len()];
         for (id, node) in graph.nodes() {
             follows_weight[id.index()] = node.op == Op::Linear
@@ -31,6 +33,7 @@ impl<'g> Gradients<'g> {
             graph,
             follows_weight,
             pending: HashMap::new(),
+            precision,
         }
     }
 
@@ -85,13 +88,15 @@ impl<'g> Gradients<'g> {
         };
         Ok(match (&node.op, position) {
             (Op::Reshape | Op::Convert, _) => gradient.to_vec(),
-            (Op::Linear, 0) => flat(
-                estimate(
-                    rows_of(gradient, width),
-                    rows_of(&operand(1), shape_of(1)[1]),
-                )
-                .into_dyn(),
-            ),
+            (Op::Linear, 0) => {
+                let columns = shape_of(1)[1];
+                let mut result = vec![0.0; gradient.len() / width * columns];
+                let (out, weight) = (rows_of_mut(&mut result, columns), operand(1));
+                let (gradient, weight) = (rows_of(gradient, width), rows_of(&weight, columns));
+                self.precision
+                    .gemm(out, gradient, weight, 1.0, Update::Overwrite);
+                result
+            }
             (Op::MatMul, _) => matmul_gradient(
                 gradient,
                 [&operand(0), &operand(1)],
@@ -288,10 +293,7 @@ mod tests {
         let graph = tangle(&mut random).unwrap();
         let (x, direction) = (random(&[3, 8]), random(&[4, 3, 5]).into_real());
 
-        let (sweep, mut tape) = (
-            Sweep::new(&graph, ptero_exir::linalg::Precision::Full),
-            Values::new(),
-        );
+        let (sweep, mut tape) = (Sweep::new(&graph, Precision::Full), Values::new());
         let mut batches = sweep.start(&[vec![x.clone()]]).unwrap();
         sweep.load_constants(&(0..graph.len()), &mut tape).unwrap();
         let mut record = |id, value: &Arc<Tensor>| {
@@ -301,7 +303,7 @@ mod tests {
         sweep
             .run_all(&(0..graph.len()), &mut batches, &mut record)
             .unwrap();
-        let mut gradients = Gradients::new(&graph);
+        let mut gradients = Gradients::new(&graph, Precision::Full);
         gradients.add(graph.outputs()[0], direction.clone());
         let first = graph.find("first").unwrap();
         for (id, _) in graph.nodes().rev().take_while(|&(id, _)| id != first) {

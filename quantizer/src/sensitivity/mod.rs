@@ -77,7 +77,10 @@ pub fn choose_formats(
     }
 
     let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(0);
-    let mut gradients: Vec<Gradients> = batches.iter().map(|_| Gradients::new(graph)).collect();
+    let mut gradients: Vec<Gradients> = batches
+        .iter()
+        .map(|_| Gradients::new(graph, Precision::Fast))
+        .collect();
     let mut weights = Vec::new();
     for (stretch, streams) in stretches.iter().zip(checkpoints).rev() {
         let mut constants = Values::new();

@@ -46,15 +46,13 @@ impl Hessian {
             return Curvature::uniform(columns);
         }
         let order = order_by_importance(&diagonal);
-        let mut damping = crate::knob("DAMP0", 0.005)
-            + crate::knob("DAMP1", 0.25) * columns as f32 / self.rows as f32;
+        let mut damping = 0.005 + 0.25 * columns as f32 / self.rows as f32;
         // Rounding in f32 can leave a nearly singular sum indefinite; more damping cures that.
         loop {
             let mut factor = reordered(&self.sum, &order);
-            let own = crate::knob("OWN", 0.5);
             factor
                 .diag_mut()
-                .mapv_inplace(|entry| entry + damping * (own * entry + (1.0 - own) * mean));
+                .mapv_inplace(|entry| entry + damping * f32::midpoint(entry, mean));
             match cholesky(factor.view_mut()) {
                 Ok(()) => {
                     return Curvature {

@@ -19,6 +19,8 @@ type Lanes = [f32; LANES];
 /// Columns that receive feedback in one matrix product. A multiple of every block size.
 const PANEL: usize = 128;
 const LARGEST_MULTIPLIER: f32 = 16.0;
+/// The share of a channel's largest weight that its largest multiplier covers.
+const BLOCK_CLIPPING: f32 = 0.95;
 /// The multipliers tried for a block, relative to the one that just avoids clipping.
 const MULTIPLIER_TRIALS: [f32; 5] = [0.0, -1.0, -2.0, -3.0, 1.0];
 
@@ -62,7 +64,7 @@ fn round_tile(rows: ArrayView2<f32>, curvature: &Curvature, format: WeightFormat
         WeightFormat::PerChannel { bits: 4 } => (16, tile.clipping_steps()),
         WeightFormat::PerChannel { .. } => (16, tile.covering_steps(&tile.weights)),
         WeightFormat::Block { size } => {
-            let shrink = crate::knob("CSCALE", 0.95) / LARGEST_MULTIPLIER;
+            let shrink = BLOCK_CLIPPING / LARGEST_MULTIPLIER;
             (
                 size,
                 tile.covering_steps(&tile.weights).map(|step| step * shrink),
@@ -190,7 +192,7 @@ impl<'a> Tile<'a> {
         }
         // Feedback spreads the values that are rounded a little wider than the weights themselves.
         let spread = if self.curvature.factor.is_some() {
-            crate::knob("SPREAD", 1.03)
+            1.03
         } else {
             1.0
         };

@@ -80,11 +80,13 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
 }
 
 fn failure(error: anyhow::Error) -> Failure {
-    error.downcast().unwrap_or_else(|error: anyhow::Error| match error.downcast_ref() {
-        Some(rejected @ Error::Rejected(_)) => Failure::Message(3, rejected.to_string()),
-        Some(wrong @ Error::Option(_)) => Failure::usage(wrong),
-        // The library's messages hold their causes already.
-        Some(other) => Failure::failed(other),
-        None => Failure::failed(format!("{error:#}")),
-    })
+    error
+        .downcast()
+        .unwrap_or_else(|error: anyhow::Error| match error.downcast_ref() {
+            Some(rejected @ Error::Rejected(_)) => Failure::Message(3, rejected.to_string()),
+            Some(wrong @ Error::Option(_)) => Failure::usage(wrong),
+            // The library's messages hold their causes already.
+            Some(other) => Failure::failed(other),
+            None => Failure::failed(format!("{error:#}")),
+        })
 }

@@ -26,7 +26,10 @@ fn write_zip(path: &Path, name: &str, content: &[u8]) {
 #[test]
 fn what_a_failed_download_leaves_is_named() {
     let pointer = b"version https://git-lfs.github.com/spec/v1\noid sha256:ab\nsize 9\n";
-    for (folder, name) in [(meta(Family::Qwen3), PTH), (hugging_face(Family::Qwen3), SAFETENSORS)] {
+    for (folder, name) in [
+        (meta(Family::Qwen3), PTH),
+        (hugging_face(Family::Qwen3), SAFETENSORS),
+    ] {
         let path = folder.path().join(name);
         let whole = fs::read(&path).unwrap();
         for (content, expected) in [
@@ -82,7 +85,10 @@ fn a_weight_that_is_not_finite_is_named_when_it_is_read() {
     let mut weights = tiny(Family::Llama2).weights();
     weights.get_mut("model.norm.weight").unwrap().values[3] = 1e6;
     write_safetensors(&folder.path().join(SAFETENSORS), &weights, Dtype::F16);
-    assert_fails(try_values(&open(folder.path()).unwrap()), &["model.norm.weight", "inf"]);
+    assert_fails(
+        try_values(&open(folder.path()).unwrap()),
+        &["model.norm.weight", "inf"],
+    );
 }
 
 #[test]
@@ -106,7 +112,9 @@ fn tensors_beyond_4_gib_are_read() {
     file.seek(SeekFrom::Start(5 << 30)).unwrap();
     let mut large = zip::ZipWriter::new(file);
     for index in 0..small.len() {
-        large.raw_copy_file(small.by_index_raw(index).unwrap()).unwrap();
+        large
+            .raw_copy_file(small.by_index_raw(index).unwrap())
+            .unwrap();
     }
     large.finish().unwrap();
     assert!(values(folder.path()) == expected);
@@ -115,7 +123,10 @@ fn tensors_beyond_4_gib_are_read() {
 #[test]
 fn mutated_headers_give_an_error_or_weights_of_the_right_shape() {
     let mut rng = ChaCha8Rng::seed_from_u64(4);
-    for (folder, name) in [(meta(Family::Qwen3), PTH), (hugging_face(Family::Qwen3), SAFETENSORS)] {
+    for (folder, name) in [
+        (meta(Family::Qwen3), PTH),
+        (hugging_face(Family::Qwen3), SAFETENSORS),
+    ] {
         let path = folder.path().join(name);
         let (original, source) = (fs::read(&path).unwrap(), resolve(folder.path()).unwrap());
         let lengths = |values: Vec<Vec<f32>>| values.iter().map(Vec::len).collect::<Vec<_>>();
@@ -135,13 +146,19 @@ fn mutated_headers_give_an_error_or_weights_of_the_right_shape() {
                 _ => vec![0xFF; rng.random_range(1..=8)],
             };
             file.write_all_at(&bytes, at as u64).unwrap();
-            match source.open(&quiet).map(|it| (round % 8 < 2).then(|| try_values(&it))) {
+            match source
+                .open(&quiet)
+                .map(|it| (round % 8 < 2).then(|| try_values(&it)))
+            {
                 Ok(Some(Ok(values))) => assert_eq!(lengths(values), expected),
                 Ok(None) => {}
                 _ => refused += 1,
             }
             file.write_all_at(&original[at..at + 8], at as u64).unwrap();
         }
-        assert!(refused > 400, "only {refused} mutants of {name} were refused");
+        assert!(
+            refused > 400,
+            "only {refused} mutants of {name} were refused"
+        );
     }
 }

@@ -23,40 +23,79 @@ fn changed(mut base: Value, changes: Value) -> String {
 }
 
 fn config(changes: Value) -> Result<ModelConfig, Error> {
-    read("config.json", changed(tiny(Family::Llama32).config_json(), changes))
+    read(
+        "config.json",
+        changed(tiny(Family::Llama32).config_json(), changes),
+    )
 }
 
 fn params(changes: Value) -> Result<ModelConfig, Error> {
-    read("params.json", changed(tiny(Family::Llama32).params_json(), changes))
+    read(
+        "params.json",
+        changed(tiny(Family::Llama32).params_json(), changes),
+    )
 }
 
 #[test]
 fn what_is_not_supported_is_refused_by_name() {
     for (changes, name) in [
-        (json!({"architectures": ["Gemma2ForCausalLM"], "model_type": "gemma2"}), "Gemma2ForCausalLM"),
-        (json!({"architectures": ["LlamaForSequenceClassification"]}), "LlamaForSequenceClassification"),
-        (json!({"architectures": null, "model_type": "mistral"}), "mistral"),
+        (
+            json!({"architectures": ["Gemma2ForCausalLM"], "model_type": "gemma2"}),
+            "Gemma2ForCausalLM",
+        ),
+        (
+            json!({"architectures": ["LlamaForSequenceClassification"]}),
+            "LlamaForSequenceClassification",
+        ),
+        (
+            json!({"architectures": null, "model_type": "mistral"}),
+            "mistral",
+        ),
         (json!({"hidden_act": "gelu"}), "gelu"),
         (json!({"num_local_experts": 8}), "experts"),
-        (json!({"quantization_config": {"quant_method": "awq"}}), "awq"),
+        (
+            json!({"quantization_config": {"quant_method": "awq"}}),
+            "awq",
+        ),
         (json!({"use_sliding_window": true}), "sliding window"),
-        (json!({"layer_types": ["sliding_attention"]}), "sliding window"),
-        (json!({"layer_types": ["linear_attention"]}), "linear_attention"),
-        (json!({"rope_scaling": {"type": "yarn", "factor": 4}}), "yarn"),
-        (json!({"rope_scaling": null, "rope_parameters": {"rope_type": "dynamic"}}), "dynamic"),
+        (
+            json!({"layer_types": ["sliding_attention"]}),
+            "sliding window",
+        ),
+        (
+            json!({"layer_types": ["linear_attention"]}),
+            "linear_attention",
+        ),
+        (
+            json!({"rope_scaling": {"type": "yarn", "factor": 4}}),
+            "yarn",
+        ),
+        (
+            json!({"rope_scaling": null, "rope_parameters": {"rope_type": "dynamic"}}),
+            "dynamic",
+        ),
         (json!({"partial_rotary_factor": 0.5}), "partial rotary"),
         (json!({"rope_interleaved": true}), "interleaved"),
-        (json!({"auto_map": {"AutoModelForCausalLM": "own.Model"}}), "own code"),
+        (
+            json!({"auto_map": {"AutoModelForCausalLM": "own.Model"}}),
+            "own code",
+        ),
     ] {
         assert_fails(config(changes), &["config.json", "does not support", name]);
     }
     for (changes, name) in [
         (json!({"moe_args": {"num_experts": 16}}), "experts"),
-        (json!({"quantization_args": {"group_size": 32}}), "quantized"),
+        (
+            json!({"quantization_args": {"group_size": 32}}),
+            "quantized",
+        ),
         (json!({"lora_args": {"rank": 16}}), "LoRA"),
         (json!({"act_fn": "gelu_approx"}), "gelu_approx"),
         (json!({"use_qk_norm": true}), "after RoPE"),
-        (json!({"no_rope_layer_interval": 4}), "no_rope_layer_interval"),
+        (
+            json!({"no_rope_layer_interval": 4}),
+            "no_rope_layer_interval",
+        ),
     ] {
         assert_fails(params(changes), &["params.json", "does not support", name]);
     }
@@ -67,18 +106,33 @@ fn impossible_values_are_named() {
     for (changes, expected) in [
         (json!({"hidden_size": null}), "`hidden_size` is missing"),
         (json!({"hidden_size": "64"}), "whole number"),
-        (json!({"num_attention_heads": 0}), "`num_attention_heads` is 0"),
-        (json!({"num_hidden_layers": 1u64 << 40}), "`num_hidden_layers`"),
+        (
+            json!({"num_attention_heads": 0}),
+            "`num_attention_heads` is 0",
+        ),
+        (
+            json!({"num_hidden_layers": 1u64 << 40}),
+            "`num_hidden_layers`",
+        ),
         (json!({"num_key_value_heads": 3}), "cannot share 3"),
         (json!({"head_dim": 15}), "even"),
         (json!({"rms_norm_eps": 0}), "epsilon"),
         (json!({"rope_theta": -1}), "theta"),
-        (json!({"rope_scaling": {"rope_type": "llama3"}}), "`factor` is missing"),
+        (
+            json!({"rope_scaling": {"rope_type": "llama3"}}),
+            "`factor` is missing",
+        ),
     ] {
         assert_fails(config(changes), &["config.json", expected]);
     }
-    assert_fails(params(json!({"ffn_dim_multiplier": 1e30})), &["MLP's width"]);
-    assert_fails(read("config.json", "{\n\"dim\": 64,\n}"), &["JSON", "line 3"]);
+    assert_fails(
+        params(json!({"ffn_dim_multiplier": 1e30})),
+        &["MLP's width"],
+    );
+    assert_fails(
+        read("config.json", "{\n\"dim\": 64,\n}"),
+        &["JSON", "line 3"],
+    );
     assert_fails(read("config.json", "{}"), &["neither"]);
     assert_fails(read("config.json", "<!DOCTYPE html>"), &["HTML page"]);
     assert_fails(read("adapter_config.json", "{}"), &["LoRA"]);
@@ -89,11 +143,16 @@ fn no_value_under_any_key_causes_a_panic() {
     let values = json!([null, true, -1, 0, 1, 0.5, 1e300, u64::MAX, "", [], [[]], {}, {"a": {}}]);
     let model = tiny(Family::Llama32);
     let mut refused = 0;
-    for (name, base) in [("config.json", model.config_json()), ("params.json", model.params_json())] {
+    for (name, base) in [
+        ("config.json", model.config_json()),
+        ("params.json", model.params_json()),
+    ] {
         for key in base.as_object().unwrap().keys() {
             for value in values.as_array().unwrap() {
                 match read(name, changed(base.clone(), json!({key: value}))) {
-                    Ok(config) => assert!(config.inverse_frequencies().iter().all(|it| it.is_finite())),
+                    Ok(config) => {
+                        assert!(config.inverse_frequencies().iter().all(|it| it.is_finite()))
+                    }
                     Err(_) => refused += 1,
                 }
             }
@@ -110,17 +169,23 @@ fn metas_params_imply_the_width_and_the_rope_factor() {
         (3072, 1.0, 256, 8192, 32.0),
         (4096, 1.3, 1024, 14336, 8.0),
     ] {
-        let changes = json!({"dim": dim, "ffn_dim_multiplier": multiplier, "multiple_of": multiple});
+        let changes =
+            json!({"dim": dim, "ffn_dim_multiplier": multiplier, "multiple_of": multiple});
         let config = params(changes).unwrap();
         assert_eq!(config.hidden_dim, hidden_dim);
-        assert!(matches!(config.rope.scaling, RopeScaling::Llama3 { factor, .. } if factor == expected));
+        assert!(
+            matches!(config.rope.scaling, RopeScaling::Llama3 { factor, .. } if factor == expected)
+        );
     }
 }
 
 #[test]
 fn configs_are_read_as_people_save_them() {
     let model = tiny(Family::Qwen3);
-    for (name, json) in [("config.json", model.config_json()), ("params.json", model.params_json())] {
+    for (name, json) in [
+        ("config.json", model.config_json()),
+        ("params.json", model.params_json()),
+    ] {
         let text = format!("{json:#}\n");
         for saved in as_people_save(&text) {
             assert_eq!(read(name, saved).unwrap(), read(name, &text).unwrap());

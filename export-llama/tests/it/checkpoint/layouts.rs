@@ -60,7 +60,10 @@ fn shards_are_joined_and_a_lost_one_is_named() {
 
     fs::remove_file(path(&names[1])).unwrap();
     assert_fails(open(folder.path()), &[&names[1], "download"]);
-    edit(&index, &json!({"weight_map": {"a": "../model.safetensors"}}));
+    edit(
+        &index,
+        &json!({"weight_map": {"a": "../model.safetensors"}}),
+    );
     assert_fails(open(folder.path()), &["not a file beside this index"]);
 }
 
@@ -71,18 +74,32 @@ fn params_and_tokenizer_may_lie_elsewhere() {
     for name in ["config.json", "tokenizer.json"] {
         fs::remove_file(weights.path().join(name)).unwrap();
     }
-    assert_fails(resolve(weights.path()), &["config.json or params.json", "--params"]);
+    assert_fails(
+        resolve(weights.path()),
+        &["config.json or params.json", "--params"],
+    );
 
     let mut options = offline();
     options.config = Some(others.path().join("params.json"));
     let source = ModelSource::resolve(weights.path(), &options, &quiet).unwrap();
-    assert_fails(source.tokenizer(), &["tokenizer.json or tokenizer.model", "--tokenizer"]);
+    assert_fails(
+        source.tokenizer(),
+        &["tokenizer.json or tokenizer.model", "--tokenizer"],
+    );
     assert!(crate::support::try_values(&source.open(&quiet).unwrap()).unwrap() == expected);
 
     options.tokenizer = Some(others.path().into());
     let source = ModelSource::resolve(weights.path(), &options, &quiet).unwrap();
-    assert_eq!(source.tokenizer().unwrap(), others.path().join("tokenizer.json"));
-    assert!(source.tokenizer_config().unwrap().starts_with(weights.path()));
+    assert_eq!(
+        source.tokenizer().unwrap(),
+        others.path().join("tokenizer.json")
+    );
+    assert!(
+        source
+            .tokenizer_config()
+            .unwrap()
+            .starts_with(weights.path())
+    );
 }
 
 #[test]
@@ -90,18 +107,36 @@ fn stop_ids_come_from_both_configs_and_lie_in_the_vocabulary() {
     let folder = hugging_face(Family::Qwen3);
     let changes = json!({"bos_token_id": 151_643, "eos_token_id": [9, 7, -1]});
     edit(&folder.path().join("generation_config.json"), &changes);
-    edit(&folder.path().join("config.json"), &json!({"bos_token_id": 5, "eos_token_id": 8}));
+    edit(
+        &folder.path().join("config.json"),
+        &json!({"bos_token_id": 5, "eos_token_id": 8}),
+    );
     let source = resolve(folder.path()).unwrap();
-    assert_eq!((source.bos_id(), source.stop_ids()), (Some(5), &[9, 7, 8][..]));
+    assert_eq!(
+        (source.bos_id(), source.stop_ids()),
+        (Some(5), &[9, 7, 8][..])
+    );
 }
 
 #[test]
 fn weights_that_do_not_fit_the_config_are_named() {
     for (changes, expected) in [
-        (json!({"num_hidden_layers": 2}), "has no tensor `model.layers.1."),
-        (json!({"intermediate_size": 64}), "[128, 64], where the configuration calls for [64, 64]"),
-        (json!({"tie_word_embeddings": false}), "has no tensor `lm_head.weight`"),
-        (json!({"model_type": "llama", "architectures": null}), "k_proj.bias` and 2 more"),
+        (
+            json!({"num_hidden_layers": 2}),
+            "has no tensor `model.layers.1.",
+        ),
+        (
+            json!({"intermediate_size": 64}),
+            "[128, 64], where the configuration calls for [64, 64]",
+        ),
+        (
+            json!({"tie_word_embeddings": false}),
+            "has no tensor `lm_head.weight`",
+        ),
+        (
+            json!({"model_type": "llama", "architectures": null}),
+            "k_proj.bias` and 2 more",
+        ),
     ] {
         let folder = hugging_face(Family::Qwen25);
         edit(&folder.path().join("config.json"), &changes);
@@ -127,9 +162,16 @@ fn the_fingerprint_follows_the_weights_and_the_config() {
     let fingerprint = || open(folder.path()).unwrap().fingerprint;
     let first = fingerprint();
     assert_eq!(first, fingerprint());
-    edit(&folder.path().join("params.json"), &json!({"rope_theta": 1e4}));
+    edit(
+        &folder.path().join("params.json"),
+        &json!({"rope_theta": 1e4}),
+    );
     let second = fingerprint();
     let weights = tiny(Family::Llama32).seed(1).meta_weights();
-    write_torch(&folder.path().join("consolidated.00.pth"), &weights, Dtype::Bf16);
+    write_torch(
+        &folder.path().join("consolidated.00.pth"),
+        &weights,
+        Dtype::Bf16,
+    );
     assert!(first != second && second != fingerprint());
 }

@@ -16,7 +16,8 @@ use super::translation::{
 
 const DEFAULT_MODEL: &str = "llama3";
 const DEFAULT_CONTEXT: u32 = 128;
-const EXAMPLE: &str = "compat export_llama --model qwen3-0_6b -kv --qnn --pt2e_quantize qnn_16a4w --soc_model SM8650";
+const EXAMPLE: &str =
+    "compat export_llama --model qwen3-0_6b -kv --qnn --pt2e_quantize qnn_16a4w --soc_model SM8650";
 
 /// Export with the flags of ExecuTorch's export_llama
 #[derive(clap::Args, Debug)]
@@ -130,11 +131,16 @@ impl Upstream for Flags {
 
     fn translate(self, translation: &mut Translation) -> anyhow::Result<PathBuf> {
         if !self.qnn {
-            let reason = "--qnn is missing; add it, or for the CPU use `ptero export --backend cpu`";
+            let reason =
+                "--qnn is missing; add it, or for the CPU use `ptero export --backend cpu`";
             return Err(Failure::usage(reason).into());
         }
         let output = self.output();
-        translation.model(models::resolve("--model", self.model.as_deref(), self.checkpoint)?);
+        translation.model(models::resolve(
+            "--model",
+            self.model.as_deref(),
+            self.checkpoint,
+        )?);
         translation.optional("--params", self.params);
         translation.optional("--tokenizer", self.tokenizer_path);
         translation.soc(self.soc_model);
@@ -173,7 +179,10 @@ impl Flags {
             None if self.dtype_override == "fp16" => format!("{model}_h.pte"),
             None => format!("{model}.pte"),
         };
-        self.output_dir.as_deref().unwrap_or(Path::new("")).join(name)
+        self.output_dir
+            .as_deref()
+            .unwrap_or(Path::new(""))
+            .join(name)
     }
 }
 
@@ -199,8 +208,11 @@ fn apply_metadata(json: &str, translation: &mut Translation) -> Result<(), Failu
     for (key, value) in &entries {
         let id = |value: &Value| {
             let id = value.as_u64().and_then(|id| u32::try_from(id).ok());
-            id.map(|id| id.to_string())
-                .ok_or_else(|| Failure::usage(format!("--metadata: {key} has {value}, which is no token id")))
+            id.map(|id| id.to_string()).ok_or_else(|| {
+                Failure::usage(format!(
+                    "--metadata: {key} has {value}, which is no token id"
+                ))
+            })
         };
         match (key.as_str(), value) {
             ("get_bos_id", _) => translation.option("--bos-id", id(value)?),
@@ -214,13 +226,17 @@ fn apply_metadata(json: &str, translation: &mut Translation) -> Result<(), Failu
             ),
         }
     }
-    translation.optional("--stop-ids", Some(stop_ids.join(",")).filter(|ids| !ids.is_empty()));
+    translation.optional(
+        "--stop-ids",
+        Some(stop_ids.join(",")).filter(|ids| !ids.is_empty()),
+    );
     Ok(())
 }
 
 /// `ptero export` takes a file, which must outlast this process for the printed command to work.
 fn keep_in_cache(text: &str) -> anyhow::Result<PathBuf> {
-    let cache = ptero_backend_qnn::cache_dir().context("there is no home folder; set PTERO_CACHE")?;
+    let cache =
+        ptero_backend_qnn::cache_dir().context("there is no home folder; set PTERO_CACHE")?;
     let folder = cache.join("calibration");
     let path = folder.join(format!("{:.16x}.txt", Sha256::digest(text)));
     let write = || -> std::io::Result<()> {

@@ -71,7 +71,8 @@ pub(super) fn parse<U: Upstream>(
         }
     };
     let matches = command.try_get_matches_from(words.into_iter().map(lengthen))?;
-    let is_given = |flag: &Listed| matches.value_source(flag.long) == Some(ValueSource::CommandLine);
+    let is_given =
+        |flag: &Listed| matches.value_source(flag.long) == Some(ValueSource::CommandLine);
     if let Some(Listed { long, remark, .. }) = listed(U::REFUSED).find(is_given) {
         return Err(Failure::usage(format!("{long} is not supported: {remark}")).into());
     }

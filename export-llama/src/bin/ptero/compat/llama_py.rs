@@ -127,7 +127,10 @@ impl Upstream for Flags {
             NO_TRAINING,
         ),
         ("--use_attention_sink", NO_ATTENTION_SINK),
-        ("--image_path --audio_path", "ptero exports models of text only"),
+        (
+            "--image_path --audio_path",
+            "ptero exports models of text only",
+        ),
         (
             "--skip_delegate_node_ids --skip_delegate_node_ops --dump_intermediate_outputs",
             "ptero's graph has other nodes; `ptero export --dump-ir` writes it",
@@ -159,7 +162,10 @@ impl Upstream for Flags {
         let recipe = self.ptq.trim_end_matches("_block");
         translation.option("--recipe", if self.use_fp16 { "fp16" } else { recipe });
         translation.option("--mode", mode);
-        translation.option("--context", self.max_context_len.unwrap_or(self.max_seq_len));
+        translation.option(
+            "--context",
+            self.max_context_len.unwrap_or(self.max_seq_len),
+        );
         if mode == "hybrid" {
             translation.option("--prefill", self.prefill_ar_len.unwrap_or(DEFAULT_PREFILL));
         } else if self.prefill_ar_len.is_some() {
@@ -190,8 +196,14 @@ impl Flags {
         let command = if self.enable_x86_64 { "run" } else { "deploy" };
         let mut run = Translation::default();
         run.model(output.display().to_string());
-        run.optional("--serial", self.device.as_ref().filter(|_| !self.enable_x86_64));
-        run.option("--prompt", self.prompt.first().map_or("Hello", String::as_str));
+        run.optional(
+            "--serial",
+            self.device.as_ref().filter(|_| !self.enable_x86_64),
+        );
+        run.option(
+            "--prompt",
+            self.prompt.first().map_or("Hello", String::as_str),
+        );
         translation.note(format_args!(
             "this only exports; then run the file with: ptero {command} {}",
             shell_line(&run.words)

@@ -18,7 +18,8 @@ use self::flags::Upstream;
 use self::translation::Translation;
 use crate::export;
 
-const EXAMPLE: &str = "compat export_llama -c consolidated.00.pth -p params.json -kv --qnn --pt2e_quantize qnn_16a4w";
+const EXAMPLE: &str =
+    "compat export_llama -c consolidated.00.pth -p params.json -kv --qnn --pt2e_quantize qnn_16a4w";
 const RUNNERS: &str = "the file is for ptero-run, which also takes llama_main's flags, and for \
                        ExecuTorch's qnn_llama_runner; ExecuTorch's llama_main cannot run it, as it \
                        has no `forward` method";

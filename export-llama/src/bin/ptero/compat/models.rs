@@ -8,8 +8,14 @@ const MODELS: [(&str, Option<&str>); 19] = [
     ("llama3", None),
     ("llama3_1", None),
     ("llama3_2", None),
-    ("llama3_2_1b_instruct", Some("meta-llama/Llama-3.2-1B-Instruct")),
-    ("llama3_2_3b_instruct", Some("meta-llama/Llama-3.2-3B-Instruct")),
+    (
+        "llama3_2_1b_instruct",
+        Some("meta-llama/Llama-3.2-1B-Instruct"),
+    ),
+    (
+        "llama3_2_3b_instruct",
+        Some("meta-llama/Llama-3.2-3B-Instruct"),
+    ),
     ("qwen2_5", Some("Qwen/Qwen2.5-1.5B")),
     ("qwen2_5_0_5b", Some("Qwen/Qwen2.5-0.5B")),
     ("qwen2_5_1_5b", Some("Qwen/Qwen2.5-1.5B")),
@@ -35,8 +41,9 @@ pub(super) fn resolve(
     checkpoint: Option<String>,
 ) -> Result<String, Failure> {
     let Some(name) = name else {
-        return checkpoint
-            .ok_or_else(|| Failure::usage(format!("there is no model; give --checkpoint or {flag}")));
+        return checkpoint.ok_or_else(|| {
+            Failure::usage(format!("there is no model; give --checkpoint or {flag}"))
+        });
     };
     // Releases and exporters differ in where they write a dash.
     let spelled = name.to_lowercase().replace(['-', '.'], "_");
