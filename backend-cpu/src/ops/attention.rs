@@ -14,8 +14,7 @@ use super::rowwise::Softmax;
 use super::{Context, Local, Needs};
 use crate::code::Code;
 use crate::pool::Grid;
-use crate::simd::dot::{DEPTH_STEP, PANEL, TILE_COLUMNS, TILE_ROWS};
-use crate::simd::prefetch::prefetch;
+use crate::simd::dot::{DEPTH_STEP, PANEL, TILE_ROWS};
 use crate::simd::{Cpu, Strided, lanes};
 
 /// Rows that a thread takes at a time.
@@ -208,13 +207,9 @@ impl Attention {
                 rows: range.len(),
                 columns: self.value_width,
             };
-            if part == 0 {
-                // The cache comes from main memory, in more streams than the CPU follows by itself.
-                let width = keys.columns.next_multiple_of(TILE_COLUMNS);
-                for row in keys.codes.chunks(slots.max(1)).take(keys.rows) {
-                    prefetch(&row[..width.min(row.len())]);
-                }
-                prefetch(&values.codes[..values.rows * values.columns]);
+            if part == 0 && !range.is_empty() {
+                keys.prefetch_start();
+                values.prefetch_start();
             }
             view.keys.place(cpu, keys, [0, start], key_memory);
             view.values.place(cpu, values, [start, 0], value_memory);

@@ -9,7 +9,7 @@ use super::Needs;
 use crate::aligned::Aligned;
 use crate::code::{Code, Encoding, to_f32};
 use crate::simd::dot::{
-    BytePanels, DEPTH_STEP, PANEL, Sums, TILE_COLUMNS, TILE_PANELS, TILE_ROWS, Tile,
+    BytePanels, DEPTH_STEP, LINE, PANEL, Sums, TILE_COLUMNS, TILE_PANELS, TILE_ROWS, Tile,
 };
 use crate::simd::finish::{Scaling, Terms};
 use crate::simd::{Cpu, Strided, lanes};
@@ -150,8 +150,9 @@ impl Operand {
         self.panels * size_of::<Terms>()
     }
 
+    /// The spare line keeps panels from competing for the same cache sets.
     fn stride(&self) -> usize {
-        self.depth * PANEL
+        self.depth * PANEL + LINE
     }
 
     fn low_plane(&self) -> Option<usize> {

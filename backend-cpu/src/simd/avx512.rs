@@ -209,21 +209,26 @@ pub fn expand(panel: NibblePanel, pairs: &mut [[[u8; LINE]; 2]]) {
 pub fn interleave(source: super::Strided<u8>, panels: &mut [u8], stride: usize) {
     // Unpacking works within 128-bit lanes, so columns are first dealt out to the lanes.
     let deal = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
-    for first_column in (0..source.columns).step_by(TILE_COLUMNS) {
-        let width = TILE_COLUMNS.min(source.columns - first_column);
-        let load = |row: usize| {
-            if row >= source.rows {
-                return _mm512_setzero_si512();
-            }
-            let codes = &source.codes[row * source.stride + first_column..][..width];
-            // SAFETY: the mask enables only the bytes of `codes`.
-            let codes = unsafe {
-                _mm512_maskz_loadu_epi8(u64::MAX >> (TILE_COLUMNS - width), codes.as_ptr().cast())
-            };
-            _mm512_permutexvar_epi32(deal, _mm512_xor_si512(codes, _mm512_set1_epi8(-128)))
+    let ahead = source.lookahead();
+    for row in (0..source.rows).step_by(4) {
+        let codes = |i: usize| {
+            let row = (row + i).min(source.rows - 1);
+            &source.codes[row * source.stride..][..source.columns]
         };
-        for row in (0..source.rows).step_by(4) {
-            let (a, b, c, d) = (load(row), load(row + 1), load(row + 2), load(row + 3));
+        let rows = [codes(0), codes(1), codes(2), codes(3)];
+        for first_column in (0..source.columns).step_by(TILE_COLUMNS) {
+            let width = TILE_COLUMNS.min(source.columns - first_column);
+            let load = |row: &[u8]| {
+                let codes = row.as_ptr().wrapping_add(first_column);
+                prefetch_line(codes.wrapping_add(ahead));
+                prefetch_line(codes.wrapping_add(ahead + width - 1));
+                // SAFETY: the mask enables only the `width` bytes that `row` has from there.
+                let codes = unsafe {
+                    _mm512_maskz_loadu_epi8(u64::MAX >> (TILE_COLUMNS - width), codes.cast())
+                };
+                _mm512_permutexvar_epi32(deal, _mm512_xor_si512(codes, _mm512_set1_epi8(-128)))
+            };
+            let (a, b, c, d) = (load(rows[0]), load(rows[1]), load(rows[2]), load(rows[3]));
             let (ab_low, ab_high) = (_mm512_unpacklo_epi8(a, b), _mm512_unpackhi_epi8(a, b));
             let (cd_low, cd_high) = (_mm512_unpacklo_epi8(c, d), _mm512_unpackhi_epi8(c, d));
             let lines = [

@@ -3,6 +3,7 @@
 use super::Cpu;
 use super::dot::{LINE, PANEL};
 use super::isa::vectorized;
+use super::prefetch::{PREFETCH_DISTANCE, prefetch, prefetch_line};
 use crate::code::Code;
 
 /// A matrix whose rows are `stride` codes apart.
@@ -12,6 +13,25 @@ pub struct Strided<'a, T> {
     pub stride: usize,
     pub rows: usize,
     pub columns: usize,
+}
+
+impl<T> Strided<'_, T> {
+    /// Prefetches the rows that lie before the first [`lookahead`](Self::lookahead).
+    pub fn prefetch_start(&self) {
+        let head = &self.codes[..self.lookahead().min(self.codes.len())];
+        let width = self.columns.next_multiple_of(LINE);
+        for row in head.chunks(self.stride.max(1)).take(self.rows) {
+            prefetch(&row[..width.min(row.len())]);
+        }
+    }
+
+    /// How many codes ahead to prefetch while reading row by row. A cache comes from main memory,
+    /// in runs too short for the CPU to follow by itself.
+    #[inline(always)]
+    pub(super) fn lookahead(&self) -> usize {
+        let row_bytes = (self.columns * size_of::<T>()).max(LINE);
+        (PREFETCH_DISTANCE / row_bytes).max(4) * self.stride
+    }
 }
 
 impl Cpu {
@@ -51,6 +71,7 @@ fn line<T: Code>(rows: [&[T; PANEL]; 4], shift: u32) -> [u8; LINE] {
 
 vectorized! {
     fn interleave<T: Code>(source: Strided<T>, shift: u32, panels: &mut [u8], stride: usize) {
+        let ahead = source.lookahead();
         for first_row in (0..source.rows).step_by(4) {
             let row = |i: usize| {
                 let row = (first_row + i).min(source.rows - 1);
@@ -61,7 +82,11 @@ vectorized! {
                 panels[panel * stride + first_row * PANEL..][..LINE].copy_from_slice(&line);
             };
             for panel in 0..a.0.len() {
-                write(panel, line([&a.0[panel], &b.0[panel], &c.0[panel], &d.0[panel]], shift));
+                let rows = [&a.0[panel], &b.0[panel], &c.0[panel], &d.0[panel]];
+                if (panel * PANEL * size_of::<T>()).is_multiple_of(LINE) {
+                    rows.iter().for_each(|row| prefetch_line(row.as_ptr().wrapping_add(ahead).cast()));
+                }
+                write(panel, line(rows, shift));
             }
             if !a.1.is_empty() {
                 let padded = [a.1, b.1, c.1, d.1].map(|rest| {
