@@ -50,20 +50,6 @@ impl Library {
         })
     }
 
-    /// This library as a device would have it, with some of its functions replaced.
-    ///
-    /// # Safety
-    /// The replacements must keep the contracts of QNN's interface.
-    #[cfg(test)]
-    pub unsafe fn stand_in(htp: sys::Functions, system: sys::SystemFunctions) -> Self {
-        Self {
-            htp,
-            system,
-            api_minor: 40,
-            is_emulator: false,
-        }
-    }
-
     pub fn version(&self) -> Option<SdkVersion> {
         let mut id = null();
         // SAFETY: the library stores the address of a static string.

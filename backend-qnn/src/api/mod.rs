@@ -13,6 +13,8 @@ mod profile;
 mod quiet;
 mod rpc_memory;
 mod session;
+#[cfg(all(test, feature = "export", target_os = "linux"))]
+pub mod stand_in;
 
 use std::sync::{Mutex, MutexGuard};
 

@@ -11,7 +11,7 @@ use crate::{Error, Result, sys};
 const LIBRARY: &str = "libcdsprpc.so";
 
 #[derive(Clone, Copy)]
-pub struct RpcAllocator(sys::RpcFunctions);
+pub struct RpcAllocator(pub(super) sys::RpcFunctions);
 
 impl RpcAllocator {
     /// Opens the vendor's FastRPC library, from the loader's path.
@@ -30,13 +30,6 @@ impl RpcAllocator {
                 to_fd: *library.get(b"rpcmem_to_fd").map_err(missing)?,
             }))
         }
-    }
-
-    /// # Safety
-    /// The functions must behave as FastRPC's do.
-    #[cfg(test)]
-    pub unsafe fn stand_in(functions: sys::RpcFunctions) -> Self {
-        Self(functions)
     }
 
     /// Zeroed memory that starts on a page, or `None` if the system has none to give.

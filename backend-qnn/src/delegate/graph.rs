@@ -6,35 +6,66 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ptero_runtime::{
-    BackendError, Buffer, Call, Delegate, DelegateRequest, OperatorLog, Quantization, ScalarType,
+    BackendError, Buffer, Bytes, Call, Delegate, DelegateRequest, OperatorLog, Quantization,
+    ScalarType,
 };
 
-use super::Loaded;
 use super::binding::Binding;
+use super::loader::{Loaded, Loader};
 use super::shared_memory::SharedMemory;
 use crate::api::{Graph, GraphInfo, Memory, Profiler, Sample, TensorInfo, lock};
+use crate::describe::find_spec;
 use crate::{Error, Result, Spec, SpecLayout};
 
 /// The one graph in a file of ExecuTorch 0.4.
 const LEGACY_GRAPH: &str = "executorch";
 
 pub struct GraphDelegate {
-    graph: Graph,
+    /// `None` if each call loads the graph for itself.
+    resident: Option<Resident>,
+    source: Source,
     binding: Binding,
     /// One for each entry of `binding.owned`.
     owned: Vec<Buffer>,
-    profiler: Option<Profiler>,
     shared: Option<Arc<SharedMemory>>,
+}
+
+/// All that it takes to load a graph.
+struct Source {
+    loader: Loader,
+    blob: Bytes,
+    spec: Spec,
+    info: GraphInfo,
+    profiling: bool,
+}
+
+/// A graph on the NPU.
+struct Resident {
+    graph: Graph,
+    profiler: Option<Profiler>,
     loaded: Arc<Loaded>,
+}
+
+impl Source {
+    fn load(&self) -> Result<Resident> {
+        let loaded = self.loader.load(&self.blob, &self.spec)?;
+        let profiler = || Profiler::new(loaded.context.session.clone());
+        Ok(Resident {
+            graph: Graph::retrieve(loaded.context.clone(), self.info.clone())?,
+            profiler: self.profiling.then(profiler).transpose()?,
+            loaded,
+        })
+    }
 }
 
 impl GraphDelegate {
     pub fn new(
-        loaded: Arc<Loaded>,
-        spec: &Spec,
+        loader: Loader,
         request: &DelegateRequest<'_>,
         shared: Option<Arc<SharedMemory>>,
     ) -> Result<Self, BackendError> {
+        let spec = find_spec(request.compile_specs)?;
+        let loaded = loader.load(&request.blob, &spec)?;
         let info = choose_graph(&loaded.graphs, request.method, spec.layout)?;
         let misfit = |reason| Error::Binding {
             graph: info.name.clone(),
@@ -74,28 +105,30 @@ impl GraphDelegate {
             .iter()
             .map(allocate)
             .collect::<Result<_, _>>()?;
-        let profiler = request
-            .profiling
-            .then(|| Profiler::new(loaded.context.session.clone()))
-            .transpose()
-            .map_err(Error::from)?;
-        let graph = Graph::retrieve(loaded.context.clone(), info.clone()).map_err(Error::from)?;
+        let source = Source {
+            loader,
+            blob: request.blob.clone(),
+            spec,
+            info: info.clone(),
+            profiling: request.profiling,
+        };
         Ok(Self {
-            graph,
+            resident: Some(source.load()?),
+            source,
             binding,
             owned,
-            profiler,
             shared,
-            loaded,
         })
     }
 
+    /// From now on the graph is on the NPU only during a call.
+    pub fn unload(&mut self) {
+        self.resident = None;
+    }
+
     fn argument(&self, argument: usize) -> Option<&TensorInfo> {
-        Some(
-            self.graph
-                .info()
-                .tensor(*self.binding.arguments.get(argument)?),
-        )
+        let index = *self.binding.arguments.get(argument)?;
+        Some(self.source.info.tensor(index))
     }
 }
 
@@ -118,7 +151,19 @@ fn choose_graph<'a>(
 
 impl Delegate for GraphDelegate {
     fn execute(&mut self, call: Call<'_>) -> Result<(), BackendError> {
-        let Self { graph, binding, .. } = self;
+        let mut visitor;
+        let Resident {
+            graph,
+            profiler,
+            loaded,
+        } = match &mut self.resident {
+            Some(resident) => resident,
+            None => {
+                visitor = self.source.load()?;
+                &mut visitor
+            }
+        };
+        let binding = &self.binding;
         if call.arguments.len() != binding.arguments.len() {
             let reason = format!(
                 "it takes {} arguments, and gets {}",
@@ -149,7 +194,7 @@ impl Delegate for GraphDelegate {
                 tensors.iter().map(move |index| (index, memory))
             });
 
-        let mut registry = lock(&self.loaded.registry);
+        let mut registry = lock(&loaded.registry);
         registry.prune();
         for (&index, (data, len)) in binding.arguments.iter().zip(arguments).chain(owned) {
             let tensor = graph.info().tensor(index);
@@ -176,9 +221,9 @@ impl Delegate for GraphDelegate {
         let start = Instant::now();
         // SAFETY: the binding covers every tensor, and each was just bound to enough memory that we
         // borrow: exclusively, for outputs. The locked registry keeps the registrations alive.
-        unsafe { graph.execute(self.profiler.as_ref()) }.map_err(Error::from)?;
+        unsafe { graph.execute(profiler.as_ref()) }.map_err(Error::from)?;
         let elapsed = start.elapsed();
-        if let (Some(profiler), Some(log)) = (&self.profiler, call.operator_log) {
+        if let (Some(profiler), Some(log)) = (profiler, call.operator_log) {
             report(&profiler.operators().map_err(Error::from)?, elapsed, log);
         }
         Ok(())

@@ -1,54 +1,32 @@
-//! The runtime's backend: opens the NPU, and loads each context binary once.
+//! The runtime's backend.
 
 mod binding;
+#[cfg(all(test, feature = "export", target_os = "linux"))]
+mod device_tests;
 mod graph;
+mod loader;
 mod shared_memory;
 
-use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, OnceLock};
 
 use graph::GraphDelegate;
-use ptero_runtime::{Backend, BackendError, Buffer, Bytes, Delegate, DelegateRequest};
-use shared_memory::{Registry, SharedMemory, Warn};
+use loader::Loader;
+use ptero_runtime::{Backend, BackendError, Buffer, Delegate, DelegateRequest};
+use shared_memory::SharedMemory;
 
-use crate::api::{
-    Context, GraphInfo, Library, Metadata, RpcAllocator, Session, SessionConfig, SpillFillGroup,
-    lock,
-};
-use crate::blob::Blob;
-use crate::describe::find_spec;
-use crate::{BACKEND_ID, CallError, Error, Performance, Result, Sdk, Soc, Spec};
+use crate::api::RpcAllocator;
+use crate::{BACKEND_ID, Performance};
 
 /// Runs QNN delegates: on the NPU, or on x86 on Qualcomm's emulator.
 ///
 /// Making one does nothing; the libraries are found and loaded, into this process, along with the
 /// first delegate. The NPU and its clocks are released when the last method is dropped.
 pub struct QnnBackend {
-    sdk: Option<PathBuf>,
-    performance: Option<Performance>,
+    loader: Loader,
     use_shared_buffers: bool,
-    warn: Warn,
+    one_context_at_a_time: bool,
     shared: OnceLock<Option<Arc<SharedMemory>>>,
-    state: Mutex<State>,
-}
-
-#[derive(Default)]
-struct State {
-    library: Option<(Library, Sdk)>,
-    sessions: Vec<(SessionConfig, Weak<Session>)>,
-    contexts: Vec<Weak<Loaded>>,
-    /// By the size of the spill-fill buffer, the context that owns it.
-    leaders: HashMap<u64, Weak<Context>>,
-}
-
-/// A context binary that is loaded, and shared by the methods that have a graph in it.
-struct Loaded {
-    registry: Mutex<Registry>,
-    context: Arc<Context>,
-    graphs: Vec<GraphInfo>,
-    /// Holding the blob makes its address an identity. Its pages have been released.
-    blob: Bytes,
 }
 
 impl Default for QnnBackend {
@@ -58,192 +36,68 @@ impl Default for QnnBackend {
 }
 
 impl QnnBackend {
-    /// A backend that [finds](Sdk::find) the SDK by itself.
+    /// A backend that [finds](crate::Sdk::find) the SDK by itself.
     pub fn new() -> Self {
         Self {
-            sdk: None,
-            performance: None,
+            loader: Loader {
+                sdk: None,
+                performance: None,
+                warn: Arc::new(|warning| eprintln!("warning: {warning}")),
+                state: Arc::default(),
+            },
             use_shared_buffers: true,
-            warn: Arc::new(|warning| eprintln!("warning: {warning}")),
+            one_context_at_a_time: false,
             shared: OnceLock::new(),
-            state: Mutex::default(),
         }
     }
 
     /// Uses the SDK in this folder.
     #[must_use]
-    pub fn with_sdk(self, path: impl Into<PathBuf>) -> Self {
-        Self {
-            sdk: Some(path.into()),
-            ..self
-        }
+    pub fn with_sdk(mut self, path: impl Into<PathBuf>) -> Self {
+        self.loader.sdk = Some(path.into());
+        self
     }
 
     /// Votes for these clocks, not for those that the file names (as a rule, burst).
     #[must_use]
-    pub fn with_performance(self, performance: Performance) -> Self {
-        Self {
-            performance: Some(performance),
-            ..self
-        }
+    pub fn with_performance(mut self, performance: Performance) -> Self {
+        self.loader.performance = Some(performance);
+        self
     }
 
     /// Whether [`Backend::allocate`] gives memory that the NPU shares. On a device it does by default.
     #[must_use]
-    pub fn with_shared_buffers(self, use_shared_buffers: bool) -> Self {
-        Self {
-            use_shared_buffers,
-            ..self
-        }
+    pub fn with_shared_buffers(mut self, use_shared_buffers: bool) -> Self {
+        self.use_shared_buffers = use_shared_buffers;
+        self
+    }
+
+    /// Whether each delegate loads its context for every call and frees it afterwards. A sharded
+    /// file then needs only the memory of its largest shard, and is far too slow for chat.
+    #[must_use]
+    pub fn with_one_context_at_a_time(mut self, one_context_at_a_time: bool) -> Self {
+        self.one_context_at_a_time = one_context_at_a_time;
+        self
     }
 
     /// Sends warnings, such as a fall-back to plain memory, to `warn` instead of stderr.
     #[must_use]
-    pub fn with_warnings(self, warn: impl Fn(&str) + Send + Sync + 'static) -> Self {
-        Self {
-            warn: Arc::new(warn),
-            ..self
-        }
+    pub fn with_warnings(mut self, warn: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        self.loader.warn = Arc::new(warn);
+        self
     }
 
     fn shared_memory(&self) -> Option<&Arc<SharedMemory>> {
         let has_dsp = !cfg!(target_arch = "x86_64");
-        let open = || Arc::new(SharedMemory::new(RpcAllocator::open(), self.warn.clone()));
+        let open = || {
+            Arc::new(SharedMemory::new(
+                RpcAllocator::open(),
+                self.loader.warn.clone(),
+            ))
+        };
         self.shared
             .get_or_init(|| (self.use_shared_buffers && has_dsp).then(open))
             .as_ref()
-    }
-
-    fn load(&self, bytes: &Bytes, spec: &Spec) -> Result<Arc<Loaded>> {
-        let state = &mut *lock(&self.state);
-        state.contexts.retain(|loaded| loaded.strong_count() > 0);
-        if let Some(loaded) = state
-            .contexts
-            .iter()
-            .filter_map(Weak::upgrade)
-            .find(|loaded| std::ptr::eq(&*loaded.blob, &**bytes))
-        {
-            return Ok(loaded);
-        }
-        let binary = Blob::open(bytes, spec.prepare_on_device)?.binary;
-        if spec.operator_packages {
-            return Err(Error::UnsupportedFile("custom QNN operator packages"));
-        }
-        let session = self.session(state, spec)?;
-        let library = session.library;
-        if let Some(device) = session.chip {
-            spec.soc
-                .runs_on(&device)
-                .map_err(|mismatch| Error::WrongChip {
-                    file: spec.soc,
-                    device,
-                    mismatch,
-                })?;
-        }
-        let metadata = Metadata::read(&library, binary)?;
-        if let Some((runtime, file)) = library
-            .version()
-            .zip(metadata.sdk_version)
-            .filter(|(runtime, file)| !runtime.loads(*file))
-        {
-            return Err(Error::RuntimeTooOld { file, runtime });
-        }
-
-        let group_bytes = Some(spec.spill_fill_bytes).filter(|&bytes| {
-            spec.multi_contexts
-                && !library.is_emulator
-                && bytes > 0
-                && bytes >= metadata.spill_fill_bytes
-        });
-        let group = group_bytes.map(|bytes| {
-            let leader = state.leaders.get(&bytes).and_then(Weak::upgrade);
-            SpillFillGroup {
-                leader: leader.filter(|leader| Arc::ptr_eq(&leader.session, &session)),
-                bytes,
-            }
-        });
-        let starts_group = group.as_ref().is_some_and(|group| group.leader.is_none());
-        let context = Context::load(session, binary, group).map_err(|error| {
-            let blames_sharing = error.log.iter().any(|line| line.contains("Shared weights"));
-            if library.is_emulator && (blames_sharing || spec.weight_sharing && error.code == 1000)
-            {
-                Error::SharedWeightsOnEmulator
-            } else {
-                error.into()
-            }
-        })?;
-        bytes.release_pages();
-
-        let context = Arc::new(context);
-        if starts_group {
-            state
-                .leaders
-                .insert(spec.spill_fill_bytes, Arc::downgrade(&context));
-        }
-        let loaded = Arc::new(Loaded {
-            registry: Mutex::default(),
-            context,
-            graphs: metadata.graphs,
-            blob: bytes.clone(),
-        });
-        state.contexts.push(Arc::downgrade(&loaded));
-        Ok(loaded)
-    }
-
-    fn session(&self, state: &mut State, spec: &Spec) -> Result<Arc<Session>> {
-        let (library, sdk) = match &mut state.library {
-            Some(opened) => opened,
-            empty => {
-                let sdk = Sdk::find(self.sdk.as_deref())?;
-                empty.insert((Library::open(&sdk)?, sdk))
-            }
-        };
-        let target = library.is_emulator.then_some(spec.soc);
-        let config = SessionConfig {
-            target,
-            signed_process: spec.signed_process,
-            log_info: false,
-        };
-        state
-            .sessions
-            .retain(|(_, session)| session.strong_count() > 0);
-        if let Some(session) = state
-            .sessions
-            .iter()
-            .filter(|(other, _)| *other == config)
-            .find_map(|(_, session)| session.upgrade())
-        {
-            return Ok(session);
-        }
-        let mut session = match Session::open(*library, config) {
-            Err(error) if !library.is_emulator => return Err(no_npu(sdk, spec.soc, error)),
-            opened => opened?,
-        };
-        if !library.is_emulator {
-            session.chip = session.chip.or_else(Soc::detect);
-            let arch = session.chip.unwrap_or(spec.soc).arch;
-            if let Err(error) = session.vote(self.performance.unwrap_or(spec.performance), arch) {
-                (self.warn)(&format!(
-                    "the NPU runs at the system's clocks, which may be slow: {error}"
-                ));
-            }
-        }
-        let session = Arc::new(session);
-        state.sessions.push((config, Arc::downgrade(&session)));
-        Ok(session)
-    }
-}
-
-/// The library's codes say little about why it found no NPU, so we look for ourselves.
-fn no_npu(sdk: &Sdk, compiled_for: Soc, call: CallError) -> Error {
-    let obstacles = sdk.obstacles(Soc::detect().unwrap_or(compiled_for).arch);
-    let cause = obstacles.first().map_or_else(
-        || "its libraries are in place, so this process may lack permission to use it".into(),
-        |first| format!("{}; {}", first.cause, first.mend),
-    );
-    Error::NoNpu {
-        cause,
-        call: Box::new(call),
     }
 }
 
@@ -253,14 +107,12 @@ impl Backend for QnnBackend {
     }
 
     fn init(&self, request: &DelegateRequest<'_>) -> Result<Box<dyn Delegate>, BackendError> {
-        let spec = find_spec(request.compile_specs)?;
-        let loaded = self.load(&request.blob, &spec)?;
-        Ok(Box::new(GraphDelegate::new(
-            loaded,
-            &spec,
-            request,
-            self.shared_memory().cloned(),
-        )?))
+        let shared = self.shared_memory().cloned();
+        let mut delegate = GraphDelegate::new(self.loader.clone(), request, shared)?;
+        if self.one_context_at_a_time {
+            delegate.unload();
+        }
+        Ok(Box::new(delegate))
     }
 
     fn allocate(&self, len: usize) -> Result<Buffer, BackendError> {

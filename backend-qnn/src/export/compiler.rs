@@ -13,7 +13,7 @@ use super::rules::check_node;
 use super::split_heads::split_heads;
 use super::{Compiled, CompiledMethod, Heads, Options, link};
 use crate::api::builder::{GraphBuilder, Traffic};
-use crate::api::{Context, Library, Metadata, Session, SessionConfig};
+use crate::api::{Context, GraphInfo, Library, Metadata, Session, SessionConfig, TensorInfo};
 use crate::sys::{Custom, graph_option};
 use crate::{BACKEND_ID, Error, Result, Sdk, SdkVersion, blob};
 
@@ -117,7 +117,7 @@ impl Compiler {
             }
         };
         let mut builder = GraphBuilder::new(context, graph.name(), &self.graph_options(graph))?;
-        Lowering::new(graph, &mut builder).whole_graph(self.options.masked_softmax)?;
+        Lowering::new(graph, &mut builder, &self.options).whole_graph()?;
         Ok(builder.finalize()?)
     }
 
@@ -167,11 +167,17 @@ fn output_order(graph: &Graph, metadata: &Metadata) -> Result<Vec<usize>> {
         .graphs
         .iter()
         .find(|compiled| compiled.name == graph.name());
-    (compiled.filter(|compiled| compiled.inputs.len() == graph.inputs().len() && compiled.outputs.len() == names.len()))
-        .and_then(|compiled| compiled.outputs.iter().map(|output| names.iter().position(|name| *name == output.name)).collect())
+    let is_complete = |compiled: &&GraphInfo| {
+        compiled.inputs.len() == graph.inputs().len() && compiled.outputs.len() == names.len()
+    };
+    let position = |output: &TensorInfo| names.iter().position(|name| *name == output.name);
+    (compiled.filter(is_complete))
+        .and_then(|compiled| compiled.outputs.iter().map(position).collect())
         .ok_or_else(|| Error::Lowering {
             what: format!("`{}`", graph.name()),
-            reason: "the binary has other inputs or outputs than the graph; each input must be read, and each output computed and distinct".into(),
+            reason: "the binary has other inputs or outputs than the graph; each input must be \
+                     read, and each output computed and distinct"
+                .into(),
         })
 }
 
@@ -184,7 +190,8 @@ impl Partitioner for Compiler {
         if let Err(reason) = check_node(self.options.soc, graph, node) {
             return Ok(Support::No(reason));
         }
-        match Lowering::new(graph, &mut GraphBuilder::validator(&self.session)).node(node, None) {
+        let mut validator = GraphBuilder::validator(&self.session);
+        match Lowering::new(graph, &mut validator, &self.options).node(node, None) {
             Ok(()) => Ok(Support::Yes),
             Err(Error::Call(refusal)) => Ok(Support::No(refusal.to_string())),
             Err(Error::Lowering { reason, .. }) => Ok(Support::No(reason)),

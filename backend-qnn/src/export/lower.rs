@@ -5,11 +5,12 @@ use std::ffi::CStr;
 
 use ptero_exir::{BinaryOp, Element, Graph, NodeId, Op, PoolKind, UnaryOp};
 
+use super::Options;
 use super::masked_softmax::{self, MaskedSoftmax};
 use super::tensors::{Filter, activation_type, constant_bytes};
-use crate::api::builder::{GraphBuilder, Param, Role, TensorId};
+use crate::api::builder::{GraphBuilder, Param, Role, TensorId, TensorType};
 use crate::sys::data_type;
-use crate::{Error, Result};
+use crate::{Arch, Error, Result};
 
 /// The name that ExecuTorch's runtime needs for the graph's output number `index`.
 pub fn output_name(graph: &Graph, index: usize) -> String {
@@ -50,22 +51,22 @@ pub struct Lowering<'a, 'b> {
     pub(super) graph: &'a Graph,
     pub(super) builder: &'a mut GraphBuilder<'b>,
     values: HashMap<NodeId, TensorId>,
-    filters: HashMap<(NodeId, bool), TensorId>,
+    options: &'a Options,
 }
 
 impl<'a, 'b> Lowering<'a, 'b> {
-    pub fn new(graph: &'a Graph, builder: &'a mut GraphBuilder<'b>) -> Self {
+    pub fn new(graph: &'a Graph, builder: &'a mut GraphBuilder<'b>, options: &'a Options) -> Self {
         Self {
             graph,
             builder,
             values: HashMap::new(),
-            filters: HashMap::new(),
+            options,
         }
     }
 
     /// Adds the inputs, and every node that an output needs.
-    pub fn whole_graph(mut self, fuse_masks: bool) -> Result<()> {
-        let graph = self.graph;
+    pub fn whole_graph(mut self) -> Result<()> {
+        let (graph, fuse_masks) = (self.graph, self.options.masked_softmax);
         for (index, &id) in graph.inputs().iter().enumerate() {
             let name = format!("input_{index}_{}", plain_name(graph, id));
             let tensor = self.builder.tensor(
@@ -286,7 +287,7 @@ impl<'a, 'b> Lowering<'a, 'b> {
         id: NodeId,
         label: &str,
         call: Call,
-        ty: crate::api::builder::TensorType,
+        ty: TensorType,
     ) -> Result<TensorId> {
         let name = format!("{}:{label}", self.graph[id].name);
         let output = self
@@ -318,30 +319,28 @@ impl<'a, 'b> Lowering<'a, 'b> {
     }
 
     fn filter(&mut self, user: NodeId) -> Result<TensorId> {
-        let (id, as_float) = (
-            self.graph[user].inputs[1],
-            self.graph[user].ty.element == Element::F32,
-        );
-        if let Some(tensor) = self.filters.get(&(id, as_float)) {
-            return Ok(*tensor);
-        }
-        let weight = self.graph[id]
+        let node = &self.graph[user];
+        let weight = self.graph[node.inputs[1]]
             .constant()
             .ok_or_else(|| refusal(self.graph, user, "its weight is not a constant".into()))?;
-        let filter = Filter { weight, as_float };
+        let short_multipliers = match (self.graph[node.inputs[0]].ty.element, node.ty.element) {
+            (Element::U16(input), Element::U16(output)) if self.options.soc.arch < Arch::V73 => {
+                Some(f64::from(input.scale) / f64::from(output.scale))
+            }
+            _ => None,
+        };
+        let filter = Filter {
+            weight,
+            as_float: node.ty.element == Element::F32,
+            short_multipliers,
+        };
         let (ty, bytes) = if self.builder.is_validator() {
             filter.placeholder()
         } else {
             filter.load()?
         };
-        let name = format!(
-            "{}:{}",
-            self.graph[id].name,
-            if as_float { "float_filter" } else { "filter" }
-        );
-        let tensor = self.builder.tensor(&name, ty, Role::Constant(bytes))?;
-        self.filters.insert((id, as_float), tensor);
-        Ok(tensor)
+        let name = format!("{}:filter", node.name);
+        Ok(self.builder.tensor(&name, ty, Role::Constant(bytes))?)
     }
 }
 

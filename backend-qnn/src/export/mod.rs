@@ -57,7 +57,7 @@ impl Options {
         Self {
             soc,
             share_weights: soc.supports_weight_sharing(),
-            heads: Heads::Grouped,
+            heads: Heads::Split,
             masked_softmax: false,
             optimization_level: 3,
             dlbc: false,

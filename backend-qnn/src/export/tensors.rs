@@ -47,6 +47,8 @@ pub struct Filter<'a> {
     pub weight: &'a Constant,
     /// A float convolution takes real numbers, whatever the weight is stored as.
     pub as_float: bool,
+    /// The input's scale over the output's, if the NPU needs [`shortened`] scales.
+    pub short_multipliers: Option<f64>,
 }
 
 impl Filter<'_> {
@@ -67,13 +69,12 @@ impl Filter<'_> {
         if format == (WeightFormat::PerChannel { bits: 4 }) {
             bytes.iter_mut().for_each(|code| *code &= 0x0f);
         }
-        Ok((
-            self.ty(
-                weight.channel_scales.clone(),
-                weight.block_multipliers.clone(),
-            ),
-            bytes,
-        ))
+        let scale = |&scale| {
+            self.short_multipliers
+                .map_or(scale, |ratio| shortened(scale, ratio))
+        };
+        let scales = weight.channel_scales.iter().map(scale).collect();
+        Ok((self.ty(scales, weight.block_multipliers.clone()), bytes))
     }
 
     /// A filter of the right form, for validating without reading the weight.
@@ -135,6 +136,17 @@ impl Filter<'_> {
             quantization,
         }
     }
+}
+
+/// The scale nearest to `scale` whose product with `ratio` has 11 significant bits.
+///
+/// Before v73 the NPU rounds that product so, after it has added the output's zero point to the
+/// accumulator, which shifts a whole channel by up to 32 codes. With nothing to round there is no
+/// shift, and the weights change by no more than the NPU would have changed them.
+fn shortened(scale: f32, ratio: f64) -> f32 {
+    const DROPPED_BITS: u32 = f64::MANTISSA_DIGITS - 11;
+    let bits = (f64::from(scale) * ratio).to_bits() + (1 << (DROPPED_BITS - 1));
+    (f64::from_bits(bits >> DROPPED_BITS << DROPPED_BITS) / ratio) as f32
 }
 
 /// The bytes of the transpose of a matrix with `rows` rows.

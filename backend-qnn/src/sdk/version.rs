@@ -51,6 +51,11 @@ impl SdkVersion {
         None
     }
 
+    /// Whether this release compiles LPBQ weights. ExecuTorch's tests name 2.30 as the first.
+    pub fn supports_lpbq(self) -> bool {
+        (self.major, self.minor) >= (2, 30)
+    }
+
     /// Whether libraries of this release load a binary that `compiler` made.
     pub fn loads(self, compiler: Self) -> bool {
         (self.major, self.minor) >= (compiler.major, compiler.minor)

@@ -1,14 +1,18 @@
 //! Tests through the crate's public interface.
 
-#[cfg(feature = "export")]
-mod export;
+mod formats;
+mod sdk;
 mod shared_data;
+#[cfg(feature = "export")]
+mod soc_guide;
 
 use std::path::PathBuf;
 
 /// A folder or program that a test needs from outside the repository.
 fn required(variable: &str) -> PathBuf {
-    std::env::var_os(variable).unwrap_or_else(|| panic!("this test needs {variable} to be set")).into()
+    std::env::var_os(variable)
+        .unwrap_or_else(|| panic!("this test needs {variable} to be set"))
+        .into()
 }
 
 fn emulator() -> ptero_backend_qnn::QnnBackend {

@@ -1,0 +1,175 @@
+//! Opens the NPU, and loads each context binary once.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, Weak};
+
+use ptero_runtime::Bytes;
+
+use super::shared_memory::{Registry, Warn};
+use crate::api::{
+    Context, GraphInfo, Library, Metadata, Session, SessionConfig, SpillFillGroup, lock,
+};
+use crate::blob::Blob;
+use crate::{CallError, Error, Performance, Result, Sdk, Soc, Spec};
+
+/// Clones share what is loaded.
+#[derive(Clone)]
+pub struct Loader {
+    pub sdk: Option<PathBuf>,
+    pub performance: Option<Performance>,
+    pub warn: Warn,
+    pub state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+pub struct State {
+    pub library: Option<(Library, Sdk)>,
+    sessions: Vec<(SessionConfig, Weak<Session>)>,
+    contexts: Vec<Weak<Loaded>>,
+    /// By the size of the spill-fill buffer, the context that owns it.
+    leaders: HashMap<u64, Weak<Context>>,
+}
+
+/// A context binary that is loaded, and shared by the methods that have a graph in it.
+pub struct Loaded {
+    pub registry: Mutex<Registry>,
+    pub context: Arc<Context>,
+    pub graphs: Vec<GraphInfo>,
+    /// Holding the blob makes its address an identity. Its pages have been released.
+    blob: Bytes,
+}
+
+impl Loader {
+    pub fn load(&self, bytes: &Bytes, spec: &Spec) -> Result<Arc<Loaded>> {
+        let state = &mut *lock(&self.state);
+        state.contexts.retain(|loaded| loaded.strong_count() > 0);
+        if let Some(loaded) = state
+            .contexts
+            .iter()
+            .filter_map(Weak::upgrade)
+            .find(|loaded| std::ptr::eq(&*loaded.blob, &**bytes))
+        {
+            return Ok(loaded);
+        }
+        let binary = Blob::open(bytes, spec.prepare_on_device)?.binary;
+        if spec.operator_packages {
+            return Err(Error::UnsupportedFile("custom QNN operator packages"));
+        }
+        let session = self.session(state, spec)?;
+        let library = session.library;
+        if let Some(device) = session.chip {
+            spec.soc
+                .runs_on(&device)
+                .map_err(|mismatch| Error::WrongChip {
+                    file: spec.soc,
+                    device,
+                    mismatch,
+                })?;
+        }
+        let metadata = Metadata::read(&library, binary)?;
+        if let Some((runtime, file)) = library
+            .version()
+            .zip(metadata.sdk_version)
+            .filter(|(runtime, file)| !runtime.loads(*file))
+        {
+            return Err(Error::RuntimeTooOld { file, runtime });
+        }
+
+        let group_bytes = Some(spec.spill_fill_bytes).filter(|&bytes| {
+            spec.multi_contexts
+                && !library.is_emulator
+                && bytes > 0
+                && bytes >= metadata.spill_fill_bytes
+        });
+        let group = group_bytes.map(|bytes| {
+            let leader = state.leaders.get(&bytes).and_then(Weak::upgrade);
+            SpillFillGroup {
+                leader: leader.filter(|leader| Arc::ptr_eq(&leader.session, &session)),
+                bytes,
+            }
+        });
+        let starts_group = group.as_ref().is_some_and(|group| group.leader.is_none());
+        let context = Context::load(session, binary, group).map_err(|error| {
+            let blames_sharing = error.log.iter().any(|line| line.contains("Shared weights"));
+            if library.is_emulator && (blames_sharing || spec.weight_sharing && error.code == 1000)
+            {
+                Error::SharedWeightsOnEmulator
+            } else {
+                error.into()
+            }
+        })?;
+        bytes.release_pages();
+
+        let context = Arc::new(context);
+        if starts_group {
+            state
+                .leaders
+                .insert(spec.spill_fill_bytes, Arc::downgrade(&context));
+        }
+        let loaded = Arc::new(Loaded {
+            registry: Mutex::default(),
+            context,
+            graphs: metadata.graphs,
+            blob: bytes.clone(),
+        });
+        state.contexts.push(Arc::downgrade(&loaded));
+        Ok(loaded)
+    }
+
+    fn session(&self, state: &mut State, spec: &Spec) -> Result<Arc<Session>> {
+        let (library, sdk) = match &mut state.library {
+            Some(opened) => opened,
+            empty => {
+                let sdk = Sdk::find(self.sdk.as_deref())?;
+                empty.insert((Library::open(&sdk)?, sdk))
+            }
+        };
+        let target = library.is_emulator.then_some(spec.soc);
+        let config = SessionConfig {
+            target,
+            signed_process: spec.signed_process,
+            log_info: false,
+        };
+        state
+            .sessions
+            .retain(|(_, session)| session.strong_count() > 0);
+        if let Some(session) = state
+            .sessions
+            .iter()
+            .filter(|(other, _)| *other == config)
+            .find_map(|(_, session)| session.upgrade())
+        {
+            return Ok(session);
+        }
+        let mut session = match Session::open(*library, config) {
+            Err(error) if !library.is_emulator => return Err(no_npu(sdk, spec.soc, error)),
+            opened => opened?,
+        };
+        if !library.is_emulator {
+            session.chip = session.chip.or_else(Soc::detect);
+            let arch = session.chip.unwrap_or(spec.soc).arch;
+            if let Err(error) = session.vote(self.performance.unwrap_or(spec.performance), arch) {
+                (self.warn)(&format!(
+                    "the NPU runs at the system's clocks, which may be slow: {error}"
+                ));
+            }
+        }
+        let session = Arc::new(session);
+        state.sessions.push((config, Arc::downgrade(&session)));
+        Ok(session)
+    }
+}
+
+/// The library's codes say little about why it found no NPU, so we look for ourselves.
+fn no_npu(sdk: &Sdk, compiled_for: Soc, call: CallError) -> Error {
+    let obstacles = sdk.obstacles(Soc::detect().unwrap_or(compiled_for).arch);
+    let cause = obstacles.first().map_or_else(
+        || "its libraries are in place, so this process may lack permission to use it".into(),
+        |first| format!("{}; {}", first.cause, first.mend),
+    );
+    Error::NoNpu {
+        cause,
+        call: Box::new(call),
+    }
+}
