@@ -9,12 +9,17 @@ use ptero_tests::{Family, TinyModel};
 fn main() {
     let mut arguments = std::env::args().skip(1);
     let folder = PathBuf::from(arguments.next().expect("the folder to write to"));
-    let layers = arguments.next().map_or(2, |it| it.parse().expect("a number of layers"));
+    let layers = arguments
+        .next()
+        .map_or(2, |it| it.parse().expect("a number of layers"));
     for family in Family::ALL {
         let model = TinyModel::new(family).layers(layers);
         let name = format!("{family:?}").to_lowercase();
         model.write_hugging_face(&folder.join(&name));
         model.write_meta(&folder.join(format!("{name}-meta")));
-        println!("{name}: 1,2,3 is followed by {:?}", model.continuation(&[1, 2, 3], 16));
+        println!(
+            "{name}: 1,2,3 is followed by {:?}",
+            model.continuation(&[1, 2, 3], 16)
+        );
     }
 }

@@ -11,6 +11,7 @@
 //! ```
 
 mod binaries;
+pub mod graphs;
 mod hub;
 pub mod inputs;
 mod model;

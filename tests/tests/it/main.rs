@@ -1,1 +1,12 @@
 //! End-to-end tests, most of them through the `ptero` and `ptero-run` binaries.
+
+mod commands;
+mod compat;
+mod deploy;
+mod export_cpu;
+mod export_npu;
+mod failures;
+mod field_cases;
+mod operators;
+mod real_model;
+mod support;

@@ -1,0 +1,172 @@
+//! How upstream's flags are translated. The module `field_cases` runs the results.
+
+use ptero_tests::{Outcome, Run, Sandbox};
+
+const CHECKPOINT: &str = "export_llama -c w.pth -kv --disable_dynamic_shape --qnn";
+
+fn dry_run(arguments: &str, status: i32) -> Outcome {
+    let sandbox = Sandbox::new();
+    let outcome = sandbox
+        .ptero(&format!("compat {arguments} --dry-run"))
+        .exits_with(status);
+    assert!(sandbox.names().is_empty());
+    outcome
+}
+
+#[track_caller]
+fn assert_becomes(arguments: &str, native: &str) -> Outcome {
+    let outcome = dry_run(arguments, 0);
+    assert_eq!(outcome.stdout, format!("ptero export {native}\n"));
+    outcome
+}
+
+#[test]
+fn export_llama_keeps_its_defaults_and_says_so() {
+    let native = "w.pth --soc SM8650 --recipe fp16 --mode kv --context 128 --output llama3.pte";
+    assert_becomes(CHECKPOINT, native).says(&["no --soc_model", "llama_main cannot", "`forward`"]);
+}
+
+#[test]
+fn export_llama_flags_are_honoured() {
+    assert_becomes(
+        r#"export_llama --qnn --model=qwen3_1_7b -p 'my params.json' -t t.json --soc_model SM8750
+           --pt2e_quantize qnn_8a8w --max_seq_length 64 --max_context_len 256 --num_sharding 2
+           -m '{"get_bos_id": 1, "get_eos_ids": [9, 2], "get_n_bos": 0}' -v -o out -n x --emulator"#,
+        "Qwen/Qwen3-1.7B --params 'my params.json' --tokenizer t.json --soc SM8750 --recipe 8a8w \
+         --mode kv --context 256 --shards 2 --bos-id 1 --stop-ids 9,2 --verbose --emulator \
+         --output out/x.pte",
+    )
+    .says(&["get_n_bos in --metadata has no effect"]);
+}
+
+#[test]
+fn the_output_is_named_as_upstream_names_it() {
+    for (flags, output) in [
+        ("--model llama3_2 --output-dir out", "out/llama3_2.pte"),
+        ("-d fp16", "llama3_h.pte"),
+        ("-o out -n x.pte", "x.pte"),
+    ] {
+        let line = dry_run(&format!("{CHECKPOINT} {flags}"), 0).stdout;
+        assert!(line.ends_with(&format!(" --output {output}\n")), "{line}");
+    }
+}
+
+#[test]
+fn llama_py_flags_are_honoured() {
+    assert_becomes(
+        "llama.py --decoder_model smollm2_135m --prompt 'Why?' -s 1a2b",
+        "HuggingFaceTB/SmolLM2-135M-Instruct --soc SM8650 --recipe 16a4w --mode hybrid \
+         --context 512 --prefill 32 --output llama_qnn/hybrid_llama_qnn.pte",
+    )
+    .says(&["ptero deploy llama_qnn/hybrid_llama_qnn.pte --serial 1a2b --prompt 'Why?'"]);
+    assert_becomes(
+        "llama.py --decoder_model llama3_2-1b_instruct -m SM8550 -F --model_mode kv -a out --seed 3 \
+         --max_seq_len 128 --max_context_len 256 --calib_samples a.json b.json --enable_x86_64",
+        "meta-llama/Llama-3.2-1B-Instruct --soc SM8550 --recipe fp16 --mode kv --context 256 \
+         --calibration a.json --calibration b.json --seed 3 --emulator --output out/kv_llama_qnn.pte",
+    );
+}
+
+#[test]
+fn each_flag_without_effect_is_reported() {
+    for (start, flags) in [
+        (
+            CHECKPOINT,
+            "--calibration_tasks wikitext piqa --calibration_limit 1 --use_qnn_sha",
+        ),
+        (
+            CHECKPOINT,
+            "--optimized_rotation_path r.bin --embedding-quantize 4,32 --dtype-override bf16",
+        ),
+        (
+            "llama.py --checkpoint w.pth",
+            "--build_folder b --kv_updater shift_pointer --tasks wikitext",
+        ),
+        (
+            "llama.py --checkpoint w.pth -c",
+            "--prompt a b --shared_buffer --limit 1 --temperature 0",
+        ),
+    ] {
+        let outcome = dry_run(&format!("{start} {flags}"), 0);
+        assert_eq!(outcome.stdout, dry_run(start, 0).stdout);
+        for flag in flags.split(' ').filter(|word| word.starts_with("--")) {
+            let is_reported = |line: &str| line.contains(flag) && line.contains("no effect");
+            assert!(outcome.stderr.lines().any(is_reported), "{flag}\n{outcome}");
+        }
+    }
+}
+
+#[test]
+fn what_cannot_be_honoured_is_refused_by_name() {
+    for (flags, name) in [
+        ("-X", "--xnnpack"),
+        ("-qmode 8da4w", "--quantization_mode"),
+        ("-lora=16", "--use_lora"),
+        ("--pt2e_quantize vulkan_8w", "vulkan_8w"),
+        ("--model phi_4_mini", "phi_4_mini"),
+        (
+            "--metadata {get_bos_id:1}",
+            "--metadata is not a JSON object",
+        ),
+        (r#"--metadata '{"get_eos_ids": [-1]}'"#, "get_eos_ids"),
+        ("--no_such_flag", "--no_such_flag"),
+    ] {
+        dry_run(&format!("{CHECKPOINT} {flags}"), 2).has_one_error(&[name]);
+    }
+    for (arguments, name) in [
+        ("export_llama -c w.pth", "--qnn"),
+        ("export_llama --qnn", "--checkpoint"),
+        ("export_llama --qnn --model llama3_2", "--checkpoint"),
+        ("llama.py --decoder_model gemma3-1b", "gemma3-1b"),
+        (
+            "llama.py --checkpoint w.pth --model_mode lookahead",
+            "lookahead",
+        ),
+        (
+            "llama.py --checkpoint w.pth --online_prepare",
+            "--online_prepare",
+        ),
+        (
+            "llama.py --checkpoint w.pth --pre_gen_pte out",
+            "--pre_gen_pte",
+        ),
+        ("llama.py --checkpoint w.pth --backend gpu", "gpu"),
+    ] {
+        dry_run(arguments, 2).has_one_error(&[name]);
+    }
+}
+
+#[test]
+fn calibration_data_becomes_a_file_with_real_line_breaks() {
+    let sandbox = Sandbox::new();
+    let arguments = format!(r"compat {CHECKPOINT} --calibration_data 'a\nb' --dry-run --json");
+    let words: Vec<String> =
+        serde_json::from_value(sandbox.ptero(&arguments).succeeds().json()["arguments"].take())
+            .unwrap();
+    let file = words
+        .iter()
+        .skip_while(|word| *word != "--calibration")
+        .nth(1);
+    assert_eq!(sandbox.read(file.unwrap()), b"a\nb");
+}
+
+#[test]
+fn a_failed_export_leaves_no_folder() {
+    let sandbox = Sandbox::new();
+    let outcome = sandbox
+        .ptero("compat llama.py --checkpoint w.pth -a a/b")
+        .exits_with(1);
+    outcome.has_one_error(&["w.pth"]);
+    assert!(sandbox.names().is_empty());
+}
+
+#[test]
+fn the_manuals_example_prints_what_it_says() {
+    let (_, rest) = include_str!("../../../docs/compat.md")
+        .split_once("$ ptero ")
+        .unwrap();
+    let example = rest.replace("\\\n", "");
+    let mut lines = example.lines();
+    let outcome = Sandbox::new().ptero(lines.next().unwrap()).succeeds();
+    assert_eq!(outcome.stdout.trim_end(), lines.next().unwrap());
+}

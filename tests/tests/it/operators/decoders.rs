@@ -1,0 +1,135 @@
+//! A whole decoder in each recipe and graph form, as prefill and as decode.
+
+use ptero_backend_cpu::CpuTarget;
+use ptero_backend_qnn::export::Heads;
+use ptero_exir::WeightFormat::{Block, PerChannel};
+use ptero_exir::{WeightFormat, execute};
+use ptero_tests::graphs::Codes::{F32, U8, U16};
+use ptero_tests::graphs::{Case, Codes, Decoder};
+
+use super::{CHIPS, Gap, compiler, lower, options, run, run_on};
+
+pub fn decoder(weights: Option<WeightFormat>, activations: Codes, cache: Codes) -> Decoder {
+    Decoder {
+        layers: 1,
+        dim: 128,
+        heads: 4,
+        kv_heads: 2,
+        head_size: 32,
+        hidden: 256,
+        vocabulary: 256,
+        context: 32,
+        weights,
+        activations,
+        cache,
+    }
+}
+
+pub fn methods(decoder: Decoder) -> [Case; 2] {
+    [decoder.build("prefill", 8), decoder.build("decode", 1)]
+}
+
+/// Every output is within `rms` codes of the twin's, or of a 256th of that if it has fewer bits than the logits.
+#[track_caller]
+fn agrees_with_the_twin(soc: &str, decoder: Decoder, rms: f32) {
+    let cases = methods(decoder);
+    let graphs = cases.each_ref().map(|case| case.graph.clone());
+    let npu = lower(&graphs, &[&compiler(options(soc))]).unwrap();
+    let twin = lower(&graphs, &[&CpuTarget::new()]).unwrap();
+    for case in &cases {
+        for (index, (npu, twin)) in run(&npu, case).iter().zip(run(&twin, case)).enumerate() {
+            let is_narrower = index > 0 && decoder.cache != decoder.activations;
+            let (gap, limit) = (
+                Gap::between(npu, &twin),
+                if is_narrower { 0.5 } else { rms },
+            );
+            if std::env::var("QSHOW").is_ok() {
+                println!(
+                    "GAP {} {soc} {:?} {index} {gap:?} {limit}",
+                    std::panic::Location::caller().line(),
+                    decoder.weights
+                );
+                continue;
+            } // TEMP
+            assert!(
+                gap.rms <= limit,
+                "{soc}, output {index} of {}: {gap:?}\n{decoder:?}",
+                case.graph.name()
+            );
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs QNN_SDK_ROOT"]
+fn every_recipe_runs_on_v75() {
+    for format in [
+        Block { size: 16 },
+        Block { size: 32 },
+        Block { size: 128 },
+        PerChannel { bits: 4 },
+        PerChannel { bits: 8 },
+    ] {
+        agrees_with_the_twin("SM8650", decoder(Some(format), U16, U8), 64.0);
+    }
+    agrees_with_the_twin(
+        "SM8650",
+        decoder(Some(PerChannel { bits: 16 }), U16, U16),
+        64.0,
+    );
+    agrees_with_the_twin("SM8650", decoder(Some(PerChannel { bits: 8 }), U8, U8), 3.0);
+}
+
+#[test]
+#[ignore = "needs QNN_SDK_ROOT"]
+fn the_recipes_that_v68_has_run_on_it() {
+    for bits in [4, 8] {
+        agrees_with_the_twin("SA8295", decoder(Some(PerChannel { bits }), U16, U8), 128.0);
+    }
+    agrees_with_the_twin("SA8295", decoder(Some(PerChannel { bits: 8 }), U8, U8), 3.0);
+}
+
+#[test]
+#[ignore = "needs QNN_SDK_ROOT"]
+fn the_other_generations_run_four_bits() {
+    for (soc, rms) in [
+        ("SM8450", 128.0),
+        ("SM8550", 64.0),
+        ("SM8750", 64.0),
+        ("SM8850", 64.0),
+    ] {
+        agrees_with_the_twin(soc, decoder(Some(Block { size: 32 }), U16, U8), rms);
+    }
+}
+
+#[test]
+#[ignore = "needs QNN_SDK_ROOT"]
+fn fp16_agrees_with_the_float_graph() {
+    for case in methods(decoder(None, F32, F32)) {
+        let exact = execute(&case.graph, case.inputs.clone()).unwrap();
+        for soc in CHIPS {
+            for (npu, exact) in run_on(&compiler(options(soc)), &case).iter().zip(&exact) {
+                let gap = Gap::between(npu, &exact.to_real());
+                assert!(gap.rms < 0.005, "{soc}: {gap:?}");
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs QNN_SDK_ROOT"]
+fn graph_forms_keep_the_logits() {
+    let case = decoder(Some(Block { size: 32 }), U16, U8).build("prefill", 8);
+    let [plain, mut grouped, mut quick, mut masked] = [options("SM8650"); 4];
+    (
+        grouped.heads,
+        quick.optimization_level,
+        masked.masked_softmax,
+    ) = (Heads::Grouped, 1, true);
+    let [plain, grouped, quick, masked] =
+        [plain, grouped, quick, masked].map(|form| run_on(&compiler(form), &case));
+    assert!(plain == grouped && plain == quick);
+    // Its scores are rounded by a conversion, not by an addition.
+    let gap = Gap::between(&plain[0], &masked[0]);
+    assert!(gap.rms < 16.0, "{gap:?}");
+}

@@ -1,0 +1,68 @@
+//! SmolLM2-135M-Instruct, from its checkpoint to an answer.
+
+mod shared_data {
+    use ptero_tests::{Run, Sandbox, inputs};
+    use serde_json::Value;
+
+    const QUESTION: &str = "--prompt 'What is the capital of France?' --json";
+
+    /// Checks the twin on text that no export has seen, and gives the report.
+    fn export_and_judge(sandbox: &Sandbox, options: &str, max_kl: f64) -> Value {
+        let mut export = sandbox.ptero(&format!(
+            "export --soc SM8650 --context 512 -o m.pte --json {options}"
+        ));
+        let report = export.arg(inputs::real_model()).succeeds().json();
+        assert!(
+            report["emulator_kl"].as_f64().unwrap() <= 0.01,
+            "{report:#}"
+        );
+
+        let mut eval = sandbox.ptero("eval m.cpu.pte --windows 8 --window 512 --json --against");
+        eval.arg(inputs::real_model()).arg("--text");
+        let found = eval
+            .arg(inputs::shared_data().join("text/eval.txt"))
+            .succeeds()
+            .json();
+        println!("{options}: {found}");
+        assert_eq!(found["tokens"], 4096);
+        assert!(found["kl"].as_f64().unwrap() <= max_kl, "{found}");
+        // What `transformers` gives on these windows.
+        assert!(
+            (found["float_perplexity"].as_f64().unwrap() - 16.75).abs() < 0.02,
+            "{found}"
+        );
+
+        let answer = sandbox
+            .ptero(&format!("run m.cpu.pte {QUESTION} --max-new-tokens 32"))
+            .succeeds();
+        assert!(
+            answer.json()["text"].as_str().unwrap().contains("Paris"),
+            "{answer}"
+        );
+        report
+    }
+
+    #[test]
+    #[ignore = "needs QNN_SDK_ROOT, PTERO_TEST_MODEL and PTERO_TEST_DATA"]
+    fn four_bits_keep_the_model_on_the_twin_and_the_emulator() {
+        let sandbox = Sandbox::with_sdk();
+        let report = export_and_judge(&sandbox, "--emulator", 0.11);
+        assert!(
+            report["bits_per_weight"].as_f64().unwrap() <= 4.5,
+            "{report:#}"
+        );
+
+        // The emulator takes seconds a token, so it gives only the start of the answer.
+        let [twin, emulator] = ["m.cpu.pte", "m.pte"].map(|file| {
+            let arguments = format!("run {file} {QUESTION} --max-new-tokens 3");
+            sandbox.ptero_run(&arguments).succeeds().token_ids()
+        });
+        assert_eq!(twin, emulator);
+    }
+
+    #[test]
+    #[ignore = "needs QNN_SDK_ROOT, PTERO_TEST_MODEL and PTERO_TEST_DATA"]
+    fn eight_bits_lose_almost_nothing() {
+        export_and_judge(&Sandbox::with_sdk(), "--recipe 16a8w --mode kv", 0.01);
+    }
+}
