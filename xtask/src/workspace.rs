@@ -80,9 +80,9 @@ pub fn all_of(results: impl IntoIterator<Item = Result<()>>) -> Result<()> {
 
 /// Builds optimized `ptero` and `ptero-run`, and returns their folder.
 pub fn build_binaries(sh: &Shell) -> Result<PathBuf> {
-    let packages = ["-p", "ptero-export-llama", "-p", "ptero-runner-llama"];
+    // With no package named, the features are those of `cargo run --release`, so both share a build.
     step("build ptero and ptero-run", || {
-        cmd!(sh, "cargo build --locked --release --bins {packages...}").run()
+        cmd!(sh, "cargo build --locked --release --bin ptero --bin ptero-run").run()
     })?;
     Ok(target_dir().join("release"))
 }

@@ -43,14 +43,6 @@ fn agrees_with_the_twin(soc: &str, decoder: Decoder, rms: f32) {
                 Gap::between(npu, &twin),
                 if is_narrower { 0.5 } else { rms },
             );
-            if std::env::var("QSHOW").is_ok() {
-                println!(
-                    "GAP {} {soc} {:?} {index} {gap:?} {limit}",
-                    std::panic::Location::caller().line(),
-                    decoder.weights
-                );
-                continue;
-            } // TEMP
             assert!(
                 gap.rms <= limit,
                 "{soc}, output {index} of {}: {gap:?}\n{decoder:?}",

@@ -21,13 +21,6 @@ fn agree(tolerances: &[u16], build: impl Fn(&mut Net) -> NodeId) {
     let twin = on_twin(&case);
     for (soc, &tolerance) in CHIPS.iter().zip(tolerances) {
         let gap = Gap::between(&run_on(&compiler(options(soc)), &case)[0], &twin[0]);
-        if std::env::var("QSHOW").is_ok() {
-            println!(
-                "GAP {} {soc} {gap:?} {tolerance}",
-                std::panic::Location::caller().line()
-            );
-            continue;
-        } // TEMP
         assert!(
             gap.largest <= tolerance.into(),
             "{soc}: {gap:?}\n{}",
