@@ -65,6 +65,12 @@ fn files_in(folder: &Path) -> Vec<PathBuf> {
 /// Formats an error, as a user would have it formatted, and says whether there was none.
 fn accepted<T>(result: Result<T, impl ToString>) -> Option<T> {
     result
-        .map_err(|error| assert!(!error.to_string().is_empty()))
+        .map_err(|error| {
+            let message = error.to_string();
+            assert!(!message.is_empty());
+            if cfg!(test) {
+                println!("{message}");
+            }
+        })
         .ok()
 }

@@ -27,9 +27,9 @@ const FORMS: [(&str, Change); 7] = [
     ("default", |_| ()),
     ("grouped-heads", |form| form.heads = Heads::Grouped),
     ("masked-softmax", |form| form.masked_softmax = true),
-    ("level-2", |form| form.optimization_level = 2),
+    ("level-3", |form| form.optimization_level = 3),
     ("level-1", |form| form.optimization_level = 1),
-    ("compressed-weights", |form| form.dlbc_weights = true),
+    ("compressed-weights", |form| (form.dlbc_weights, form.share_weights) = (true, false)),
     ("compressed-activations", |form| form.dlbc = true),
 ];
 

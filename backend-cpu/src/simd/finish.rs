@@ -4,7 +4,7 @@
 //! `Σ(a - bias) b`, and `Σ(a - a0) b` is wanted. The difference depends only on the column.
 //!
 //! The NPU does not reach that sum exactly when `a` has 16 bits and `b` at most 8. It counts in
-//! units of 256, and has `⌊Σab / 256⌋ + ⌊(128 - a0 Σb) / 256⌋`. That is the *coarse* sum.
+//! units of 256, and has `⌊Σab / 256⌋ + ⌊(127 - a0 Σb) / 256⌋`. That is the *coarse* sum.
 
 use super::Cpu;
 use super::dot::{PANEL, Sums, TILE_PANELS};
@@ -70,7 +70,7 @@ vectorized! {
         let [bias, zero] = [bias, scaling.zero].map(|code| code.to_le_bytes().map(i32::from));
         let factor = scaling.factor * if scaling.coarse { 256.0 } else { 1.0 };
         for (i, &sum) in sums.iter().enumerate() {
-            let carry = 128_i32.wrapping_sub(sum.wrapping_mul(zero[0])) >> 8;
+            let carry = 127_i32.wrapping_sub(sum.wrapping_mul(zero[0])) >> 8;
             out.offsets[0][i] = sum.wrapping_mul(bias[0]);
             out.offsets[1][i] = sum.wrapping_mul(bias[1] - zero[1]).wrapping_add(carry);
             out.factors[i] = scales[i] * factor;

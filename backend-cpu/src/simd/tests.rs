@@ -243,7 +243,7 @@ fn sums_become_the_same_codes_whatever_the_bias() {
             let products = dot(scalar, &row, column.iter().copied()) as i64;
             let offset = i64::from(scaling.zero) * i64::from(column.iter().sum::<i32>());
             let sum = match scaling.coarse {
-                true => (products & !255) + ((128 - offset) & !255),
+                true => (products & !255) + ((127 - offset) & !255),
                 false => products - offset,
             };
             assert_rounded(

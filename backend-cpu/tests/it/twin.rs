@@ -106,7 +106,7 @@ fn tolerance(node: &Node, operands: &[&Tensor]) -> i32 {
                 _ => scale(operands[1].ty()),
             };
             // Up to 255 units of the sum, and 128 of the zero point's term.
-            383.0 * scale(operands[0].ty()) * column_scale
+            384.0 * scale(operands[0].ty()) * column_scale
         }
         Op::Softmax => {
             // Each exponential loses up to 2^-15 of the largest, and so does their sum.

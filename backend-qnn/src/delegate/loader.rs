@@ -76,6 +76,11 @@ impl Loader {
             return Err(Error::RuntimeTooOld { file, runtime });
         }
 
+        // The emulator crashes while it refuses such a binary.
+        if library.is_emulator && spec.weight_sharing && metadata.graphs.len() > 1 {
+            return Err(Error::SharedWeightsOnEmulator);
+        }
+
         let group_bytes = Some(spec.spill_fill_bytes).filter(|&bytes| {
             spec.multi_contexts
                 && !library.is_emulator
@@ -90,15 +95,7 @@ impl Loader {
             }
         });
         let starts_group = group.as_ref().is_some_and(|group| group.leader.is_none());
-        let context = Context::load(session, binary, group).map_err(|error| {
-            let blames_sharing = error.log.iter().any(|line| line.contains("Shared weights"));
-            if library.is_emulator && (blames_sharing || spec.weight_sharing && error.code == 1000)
-            {
-                Error::SharedWeightsOnEmulator
-            } else {
-                error.into()
-            }
-        })?;
+        let context = Context::load(session, binary, group)?;
         bytes.release_pages();
 
         let context = Arc::new(context);

@@ -1,6 +1,6 @@
 //! The methods of a decoder's program, and the metadata that ExecuTorch's runners read.
 
-use ptero_exir::{Element, Graph, NodeId};
+use ptero_exir::{Element, Graph, NodeId, passes};
 use ptero_runtime::schema::{ProgramBuilder, Value};
 
 use super::Export;
@@ -12,7 +12,7 @@ pub(super) fn methods(graph: &Graph, lengths: Lengths) -> Result<Vec<Graph>, Err
     let shaped = lengths
         .methods()
         .into_iter()
-        .map(|(name, shape)| decoder::reshape(graph, name, shape));
+        .map(|(name, shape)| passes::remove_float_converts(&decoder::reshape(graph, name, shape)?));
     Ok(shaped.collect::<Result<_, _>>()?)
 }
 

@@ -55,7 +55,7 @@ impl Export<'_> {
     pub fn quantize(&self, calibration: &Calibration) -> Result<Quantized, Error> {
         let Some(recipe) = self.recipe.quantize() else {
             return Ok(Quantized {
-                graph: passes::remove_float_converts(&self.float_graph(1)?)?,
+                graph: self.float_graph(1)?,
                 summary: Summary::default(),
                 cached: false,
             });

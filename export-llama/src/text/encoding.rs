@@ -100,7 +100,9 @@ fn unmarked_utf16(bytes: &[u8]) -> Result<String, String> {
     };
     // UTF-8 with a stray zero in it would otherwise pass for UTF-16 of East Asian text.
     let zeros = bytes.iter().filter(|&&byte| byte == 0).count();
-    if zeros * 10 < bytes.len() && str::from_utf8(bytes).is_ok() {
+    // UTF-16 of Cyrillic, Greek or Arabic is valid UTF-8 too, but full of control bytes.
+    let has_controls = bytes.iter().any(|byte| (1..=6).contains(byte));
+    if zeros * 10 < bytes.len() && !has_controls && str::from_utf8(bytes).is_ok() {
         return utf8(bytes);
     }
     if score(u16::from_le_bytes) >= score(u16::from_be_bytes) {

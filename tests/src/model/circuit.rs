@@ -29,7 +29,7 @@ const CONSTANT_SIZE: f32 = 3.0;
 const ECHO: f32 = 0.2;
 /// How many of RoPE's frequencies tell positions apart, and the score that each adds at the peak.
 const FREQUENCIES: usize = 8;
-const SCORE: f32 = 16.0;
+const SCORE: f32 = 20.0;
 const LOGIT_PER_BIT: f32 = 6.0;
 const NOISE: f32 = 0.01;
 

@@ -122,6 +122,9 @@ fn llama_in_four_hybrid_shards_suits_an_old_chip() {
     let found = inspect(&sandbox, file, "SA8295", &[4, 4]);
     assert_eq!(found["language_model"]["context"], 1024);
     assert_eq!(found["language_model"]["prefill"], 64);
-    // This chip's methods do not share their weights, so the emulator loads the very file.
+    assert_answers(&sandbox, "llama_qnn/hybrid_llama_qnn.cpu.pte", &model);
+
+    compat(&sandbox, &format!("{arguments} --emulator"));
+    inspect(&sandbox, file, "SA8295", &[4, 4]);
     assert_answers(&sandbox, file, &model);
 }

@@ -18,7 +18,8 @@ const SAFETENSORS: &str = "model.safetensors";
 
 fn write_zip(path: &Path, name: &str, content: &[u8]) {
     let mut zip = zip::ZipWriter::new(File::create(path).unwrap());
-    zip.start_file(name, SimpleFileOptions::default()).unwrap();
+    let stored = SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
+    zip.start_file(name, stored).unwrap();
     zip.write_all(content).unwrap();
     zip.finish().unwrap();
 }

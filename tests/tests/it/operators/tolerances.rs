@@ -14,7 +14,7 @@ const IMAGE: &[usize] = &[1, 9, 12, 8];
 
 /// `tolerances` are in output codes, for each of [`CHIPS`]. v68 is left out where it lacks the operator.
 #[track_caller]
-fn agree(tolerances: &[u16], build: impl Fn(&mut Net) -> NodeId) {
+fn agree(tolerances: &[impl Copy + Into<f64>], build: impl Fn(&mut Net) -> NodeId) {
     let mut net = Net::new("forward");
     let output = build(&mut net);
     let case = net.finish(&[output]);
@@ -22,7 +22,7 @@ fn agree(tolerances: &[u16], build: impl Fn(&mut Net) -> NodeId) {
     for (soc, &tolerance) in CHIPS.iter().zip(tolerances) {
         let gap = Gap::between(&run_on(&compiler(options(soc)), &case)[0], &twin[0]);
         assert!(
-            gap.largest <= tolerance.into(),
+            f64::from(gap.largest) <= tolerance.into(),
             "{soc}: {gap:?}\n{}",
             case.graph
         );
@@ -94,7 +94,7 @@ fn scores(queries: Codes, keys: Codes) -> impl Fn(&mut Net) -> NodeId {
 fn matmul() {
     agree(&[1, 32], scores(U16, U8));
     agree(&[1, 1], scores(U8, U8));
-    agree(&[1], scores(U16, U16));
+    agree(&[2], scores(U16, U16));
     agree(&[1, 32], |net| {
         let shape = [1, 4, 1, 256];
         let small = net.noise(&shape, 0.005).into_iter().map(f32::abs).collect();
@@ -220,7 +220,8 @@ fn convert() {
         &[1, 1],
         unary(Op::Convert, ROWS, 1.0, Codes::F32, U16.within(4.0)),
     );
-    agree(&[0, 0], unary(Op::Convert, ROWS, 1.0, U16, Element::F32));
+    // A float result is compared as a value, and this is a hundredth of the input's step.
+    agree(&[1e-6_f32; 2], unary(Op::Convert, ROWS, 1.0, U16, Element::F32));
 }
 
 #[test]

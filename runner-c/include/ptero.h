@@ -1,0 +1,171 @@
+/* The C interface of ptero's language model runner. Link with -lptero. */
+
+#ifndef PTERO_H
+#define PTERO_H
+
+/* Generated from runner-c/src by `PTERO_BLESS=1 cargo test -p ptero-runner-c`. */
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+// The outcome of a call. Later versions may add failures, so treat all but `OK` as one.
+typedef enum PteroStatus {
+  // The call succeeded.
+  PTERO_STATUS_OK = 0,
+  // The file cannot be loaded or run.
+  PTERO_STATUS_FAILED = 1,
+  // A pointer is null, a text is not UTF-8, or an option is out of range.
+  PTERO_STATUS_INVALID_ARGUMENT = 2,
+  // The prompt does not fit the model's context. The conversation is as it was.
+  PTERO_STATUS_PROMPT_TOO_LONG = 3,
+  // The model is in use by another call.
+  PTERO_STATUS_BUSY = 4,
+  // ptero has a bug. The model can only be freed.
+  PTERO_STATUS_INTERNAL = 5,
+} PteroStatus;
+
+// Why an answer ended.
+typedef enum PteroStop {
+  // The model ended it.
+  PTERO_STOP_TOKEN = 0,
+  // It reached `max_new_tokens`.
+  PTERO_STOP_MAX_NEW_TOKENS = 1,
+  // The context has no room for another token.
+  PTERO_STOP_CONTEXT_FULL = 2,
+  // The callback or `ptero_cancel` stopped it.
+  PTERO_STOP_CANCELLED = 3,
+} PteroStop;
+
+// A loaded model and its conversation. Any thread may use it, one call at a time.
+typedef struct PteroModel PteroModel;
+
+// Choices for `ptero_load`. Zero or null is each field's default.
+typedef struct PteroLoadOptions {
+  // Set this to the struct's `sizeof`.
+  size_t size;
+  // The conversation's system prompt, in place of the chat template's own.
+  const char *system_prompt;
+  // A tokenizer file, for a model that holds none.
+  const char *tokenizer_path;
+  // The folder with Qualcomm's libraries, if the usual places lack them.
+  const char *qnn_library_dir;
+  // The NPU's clocks, named as for `--performance`. The default is `burst`.
+  const char *performance;
+  // The threads for a CPU file. The default is all cores.
+  size_t threads;
+} PteroLoadOptions;
+
+// Choices for `ptero_generate`. Zero is each field's default.
+typedef struct PteroGenerateOptions {
+  // Set this to the struct's `sizeof`.
+  size_t size;
+  // The longest answer. By default it runs to a stop token or a full context.
+  size_t max_new_tokens;
+  // Makes the draws repeatable.
+  uint64_t seed;
+  // Zero always takes the best token, and more gives more variety.
+  float temperature;
+  // Draws from the best tokens that together hold this share of the probability.
+  float top_p;
+  // Draws from this many of the best tokens.
+  size_t top_k;
+  // Whether a model such as Qwen3 reasons first: 1 for yes, -1 for no, 0 as its template says.
+  int32_t thinking;
+  // If not 0, the prompt is continued as it is, apart from the conversation: no chat template
+  // is applied, and special-token text counts as those tokens.
+  int32_t raw;
+} PteroGenerateOptions;
+
+// Gets each token, on the thread that called `ptero_generate`, and returns false to stop.
+//
+// `text` has `length` bytes of whole UTF-8 characters and then a zero byte. It may be empty, and
+// is valid until the callback returns. The callback must not throw or jump out.
+typedef bool (*PteroTokenCallback)(const char *text, size_t length, uint32_t token, void *user_data);
+
+// What `ptero_generate` reports about an answer.
+typedef struct PteroAnswer {
+  // Set this to the struct's `sizeof`.
+  size_t size;
+  // The prompt's length, earlier turns included.
+  size_t prompt_tokens;
+  // The answer's length.
+  size_t new_tokens;
+  // How many of the oldest turns were forgotten to make room.
+  size_t dropped_turns;
+  // The speed of reading the prompt.
+  double prefill_tokens_per_s;
+  // The speed of answering.
+  double decode_tokens_per_s;
+  // Why the answer ended.
+  enum PteroStop stop;
+} PteroAnswer;
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+// Loads a `.pte` file on the backend that it was made for. On failure `*model` is null.
+//
+// # Safety
+//
+// `path` is a C string, `options` is null or valid, and `model` can be written.
+enum PteroStatus ptero_load(const char *path,
+                            const struct PteroLoadOptions *options,
+                            struct PteroModel **model);
+
+// Answers `prompt` as the conversation's next turn, and returns when the answer ends.
+//
+// A model with no chat template continues the prompt, and remembers nothing. An answer that was
+// cancelled is a success.
+//
+// # Safety
+//
+// `model` is from `ptero_load`, and `prompt` is a C string. The other pointers are null or valid.
+enum PteroStatus ptero_generate(struct PteroModel *model,
+                                const char *prompt,
+                                const struct PteroGenerateOptions *options,
+                                PteroTokenCallback callback,
+                                void *user_data,
+                                struct PteroAnswer *answer);
+
+// Stops the `ptero_generate` that is under way, if any, before its next call of the model.
+//
+// Another thread, the callback or a signal handler may call this.
+//
+// # Safety
+//
+// `model` is null or from `ptero_load`.
+void ptero_cancel(struct PteroModel *model);
+
+// Forgets the conversation, and keeps the system prompt.
+//
+// # Safety
+//
+// `model` is from `ptero_load`.
+enum PteroStatus ptero_reset(struct PteroModel *model);
+
+// What runs the model: `qnn`, `qnn-emulator` or `cpu`. Valid until the model is freed.
+//
+// # Safety
+//
+// `model` is from `ptero_load`, or null, which gives an empty text.
+const char *ptero_backend(const struct PteroModel *model);
+
+// Releases the model, and with it the NPU and its clocks.
+//
+// # Safety
+//
+// `model` is null or from `ptero_load`. No other call uses it, now or later.
+void ptero_free(struct PteroModel *model);
+
+// The cause and the mend of this thread's last failure, in UTF-8. Never null.
+//
+// The text is valid until another call fails on this thread, or the thread ends.
+const char *ptero_last_error(void);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* PTERO_H */
