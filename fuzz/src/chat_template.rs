@@ -25,7 +25,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         .map(|name| ChatConfig::builtin(name).unwrap().unwrap().template);
     let others = [
         r#"{"eos_token": {"content": "</s>"}, "chat_template": [{"name": "default", "template": "x"}]}"#,
-        "{% macro m(a, b=2) %}{{ a * b }}{% endmacro %}{{ m('x') ~ m(3, 4) ** 2 // 5 % 7 }}",
+        "{% macro m(a, b=2) %}{{ a * b }}{% endmacro %}{{ m('x') ~ (3 ** 2 // 5 % 7) ~ m(3, 4) }}",
         "{% set n = namespace(s=[]) %}{% for i in range(1, 9, 2) %}{% set n.s = n.s + [i] %}\
          {% if loop.last %}{% break %}{% endif %}{% endfor %}{{ n.s[::-1] | tojson(indent=2) }}",
         "{{ messages | map(attribute='role') | select('ne', 'user') | list | sort | join(', ') }}",

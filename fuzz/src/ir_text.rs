@@ -44,7 +44,7 @@ pub fn run(input: &[u8]) -> bool {
 /// The sample graphs, and one in floats with the values of its constants.
 pub fn seeds() -> Vec<Vec<u8>> {
     let float = "graph f {\n  x = input : f32[2]\n  c = constant values=[0.5, -1e3] : f32[2]\n  \
-        d = mul(c, c) : f32[2]  # folds\n  y = sub(x, d) : f32[2]\n  return y, x\n}\n";
+        d = mul(c, c) : f32[2]  # folds\n  y = sub(x, d) : f32[2]\n  return y, d\n}\n";
     GRAPHS.into_iter().chain([float]).map(Vec::from).collect()
 }
 

@@ -39,7 +39,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
             "vocab": {"a": 0, "b": 1, "Ġ": 2, "ab": 3, "Ġab": 4, "1": 5},
         },
     });
-    let metaspace = json!({
+    let mut metaspace = json!({
         "added_tokens": added,
         "normalizer": {"type": "Sequence", "normalizers": [
             {"type": "Prepend", "prepend": "▁"},
@@ -53,10 +53,13 @@ pub fn seeds() -> Vec<Vec<u8>> {
         ]},
         "model": {
             "type": "BPE", "unk_token": "<unk>", "fuse_unk": true, "byte_fallback": true,
-            "vocab": {"<unk>": 0, "a": 1, "b": 2, "▁": 3, "ab": 4, "<0x31>": 5},
+            "vocab": {"<unk>": 0, "a": 1, "b": 2, "▁": 3, "ab": 4, "<unused>": 5, "<end>": 6},
             "merges": [["a", "b"]],
         },
     });
+    for byte in 0..=255 {
+        metaspace["model"]["vocab"][format!("<0x{byte:02X}>")] = (7 + byte).into();
+    }
     let mut seeds = vec![tiktoken(), sentencepiece(), llama2c()];
     seeds.extend([byte_level, metaspace].map(|json| json.to_string().into_bytes()));
     seeds

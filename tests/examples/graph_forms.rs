@@ -29,7 +29,9 @@ const FORMS: [(&str, Change); 7] = [
     ("masked-softmax", |form| form.masked_softmax = true),
     ("level-3", |form| form.optimization_level = 3),
     ("level-1", |form| form.optimization_level = 1),
-    ("compressed-weights", |form| (form.dlbc_weights, form.share_weights) = (true, false)),
+    ("compressed-weights", |form| {
+        (form.dlbc_weights, form.share_weights) = (true, false)
+    }),
     ("compressed-activations", |form| form.dlbc = true),
 ];
 

@@ -82,7 +82,11 @@ pub fn all_of(results: impl IntoIterator<Item = Result<()>>) -> Result<()> {
 pub fn build_binaries(sh: &Shell) -> Result<PathBuf> {
     // With no package named, the features are those of `cargo run --release`, so both share a build.
     step("build ptero and ptero-run", || {
-        cmd!(sh, "cargo build --locked --release --bin ptero --bin ptero-run").run()
+        cmd!(
+            sh,
+            "cargo build --locked --release --bin ptero --bin ptero-run"
+        )
+        .run()
     })?;
     Ok(target_dir().join("release"))
 }

@@ -141,10 +141,7 @@ impl<'a, 'b> Lowering<'a, 'b> {
                 };
                 Call::new(c"Softmax", &[x]).with(c"axis", Param::U32(last_axis as u32))
             }
-            Op::RmsNorm { epsilon } => self
-                .on_inputs(c"RmsNorm", id)?
-                .with(c"epsilon", Param::F32(*epsilon))
-                .with(c"axes", Param::list([last_axis])),
+            Op::RmsNorm { epsilon } => self.rms_norm(id, *epsilon)?,
             Op::Gather => self.on_inputs(c"Gather", id)?.with(c"axis", Param::I32(0)),
             Op::Reshape => self.on_inputs(c"Reshape", id)?,
             Op::Transpose { permutation } => self
@@ -199,6 +196,36 @@ impl<'a, 'b> Lowering<'a, 'b> {
             &[1, 1, rows, weight[0]],
         )?;
         Ok(Call::new(c"Reshape", &[y]))
+    }
+
+    /// In fp16 the compiler mixes up the rows of a norm over heads, unless they lie on one axis.
+    fn rms_norm(&mut self, id: NodeId, epsilon: f32) -> Result<Call> {
+        let node = &self.graph[id];
+        let (element, shape) = (node.ty.element, &node.ty.shape);
+        let norm = |call: Call, axis: usize| {
+            call.with(c"epsilon", Param::F32(epsilon))
+                .with(c"axes", Param::list([axis]))
+        };
+        if element != Element::F32 || shape.len() < 4 {
+            return Ok(norm(
+                self.on_inputs(c"RmsNorm", id)?,
+                shape.len().max(1) - 1,
+            ));
+        }
+        let width = shape[shape.len() - 1];
+        let rows = [1, node.ty.element_count() as usize / width, width];
+        let operands = [
+            self.reshaped(id, node.inputs[0], &rows)?,
+            self.value(node.inputs[1])?,
+        ];
+        let normed = self.step(
+            id,
+            "norm",
+            norm(Call::new(c"RmsNorm", &operands), 2),
+            element,
+            &rows,
+        )?;
+        Ok(Call::new(c"Reshape", &[normed]))
     }
 
     fn convolution(

@@ -221,7 +221,10 @@ fn convert() {
         unary(Op::Convert, ROWS, 1.0, Codes::F32, U16.within(4.0)),
     );
     // A float result is compared as a value, and this is a hundredth of the input's step.
-    agree(&[1e-6_f32; 2], unary(Op::Convert, ROWS, 1.0, U16, Element::F32));
+    agree(
+        &[1e-6_f32; 2],
+        unary(Op::Convert, ROWS, 1.0, U16, Element::F32),
+    );
 }
 
 #[test]
