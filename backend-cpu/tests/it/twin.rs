@@ -10,7 +10,7 @@ use ptero_exir::{
 };
 use ptero_runtime::{Buffer, Hints, Method, Program};
 
-use crate::sketch::Case;
+use super::sketch::Case;
 
 pub fn export(graphs: &[Graph]) -> Vec<u8> {
     let work_dir = tempfile::tempdir().unwrap();

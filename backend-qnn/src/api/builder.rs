@@ -265,9 +265,9 @@ impl<'a> GraphBuilder<'a> {
     pub fn finalize(self) -> Result<Traffic, CallError> {
         enter(&Step::FINALIZE, || {
             let finalize = self.session.library.htp.graph_finalize;
-            // SAFETY: the graph's context is alive; a profile and a signal are optional.
             check(
                 &Step::FINALIZE,
+                // SAFETY: the graph's context is alive; a profile and a signal are optional.
                 finalize.map(|finalize| unsafe { finalize(self.handle, null_mut(), null_mut()) }),
             )?;
             Ok(log::traffic())

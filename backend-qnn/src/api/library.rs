@@ -119,10 +119,10 @@ unsafe fn providers<P>(path: &Path, symbol: &str) -> Result<Vec<&'static P>> {
 /// # Safety
 /// Unless it is null, `first` must point to `count` values that outlive `'a`.
 pub(super) unsafe fn slice<'a, T>(first: *const T, count: u32) -> &'a [T] {
-    // SAFETY: the caller's promise.
     if first.is_null() {
         &[]
     } else {
+        // SAFETY: the caller's promise.
         unsafe { std::slice::from_raw_parts(first, count as usize) }
     }
 }
@@ -130,10 +130,10 @@ pub(super) unsafe fn slice<'a, T>(first: *const T, count: u32) -> &'a [T] {
 /// # Safety
 /// `text` must be null or a C string.
 pub(super) unsafe fn string(text: *const c_char) -> String {
-    // SAFETY: the caller's promise.
     if text.is_null() {
         String::new()
     } else {
+        // SAFETY: the caller's promise.
         unsafe { CStr::from_ptr(text) }.to_string_lossy().into()
     }
 }

@@ -130,8 +130,8 @@ pub unsafe extern "C" fn callback(
     arguments: sys::VaList,
 ) {
     let mut buffer = [0u8; 2048];
-    // SAFETY: the caller vouches for the format, and the size is the buffer's.
     if !format.is_null()
+        // SAFETY: the caller vouches for the format, and the size is the buffer's.
         && unsafe { vsnprintf(buffer.as_mut_ptr().cast(), buffer.len(), format, arguments) } > 0
     {
         let text = CStr::from_bytes_until_nul(&buffer).map_or(&buffer[..], CStr::to_bytes);

@@ -140,9 +140,12 @@ impl TensorInfo {
         };
         let quantization = &tensor.quantization;
         let is_fixed_point = matches!(tensor.data_type >> 8, 3 | 4);
-        let encoding = (is_fixed_point && quantization.encoding == sys::encoding::PER_TENSOR)
+        let encoding = if is_fixed_point && quantization.encoding == sys::encoding::PER_TENSOR {
             // SAFETY: the tag names this variant.
-            .then(|| unsafe { quantization.data.per_tensor });
+            Some(unsafe { quantization.data.per_tensor })
+        } else {
+            None
+        };
         let bytes = sys::data_type::bytes(tensor.data_type)
             .and_then(|width| {
                 dims.iter()

@@ -19,8 +19,10 @@ pub(super) struct Emulated {
 impl Export<'_> {
     /// The tokens that the emulator has time for. A call takes seconds, whatever its length.
     pub(super) fn emulator_tokens(&self, npu: &Npu) -> usize {
+        // Whoever asks for a file for the emulator is prepared to wait for it.
+        let work = if self.options.emulator { 6e8 } else { 2e8 };
         let tokens = match self.lengths.prefill {
-            Some(width) => width * self.size.affordable(2e8, 1, 4) + self.decode_steps(npu),
+            Some(width) => width * self.size.affordable(work, 1, 4) + self.decode_steps(npu),
             None => self.size.affordable(4e8, 2, 32),
         };
         tokens.min(self.lengths.context)
@@ -31,7 +33,7 @@ impl Export<'_> {
         if npu.options.share_weights {
             0
         } else {
-            self.size.affordable(2e8, 1, 4)
+            self.size.affordable(3e8, 1, 4)
         }
     }
 

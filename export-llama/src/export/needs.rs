@@ -23,9 +23,8 @@ impl Export<'_> {
         let memory = size.quantizer_memory(tokens).max(compiler.unwrap_or(0));
         let (work, stored) = (self.work_bytes(), size.stored_bytes(&self.recipe));
         self.journal.note(format!(
-            "{} has {:.0} million weights; the export needs about {} of memory and {} of disk",
+            "exporting {} needs about {} of memory and {} of disk",
             self.name,
-            size.weights() / 1e6,
             size_text(memory),
             size_text(work + stored)
         ));

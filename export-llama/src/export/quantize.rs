@@ -215,7 +215,7 @@ impl Export<'_> {
         const CACHE_BYTES: f64 = 3e8;
         let tokens =
             (self.calibration_tokens(recipe) / 8).min(self.size.cached_tokens_in(CACHE_BYTES));
-        let steps = self.size.affordable(2e10, 8, 48).min(tokens / 16);
+        let steps = self.size.affordable(5e9, 8, 16).min(tokens / 48);
         let beginnings = calibration.beginnings(tokens, steps);
         if beginnings.is_empty() || steps == 0 {
             return Ok(Continuations::default());

@@ -88,10 +88,15 @@ fn multiply_chunks(factor: ArrayView2<f32>, values: &mut [f32], width: usize) {
 
 /// A normalized Hadamard matrix from Paley's constructions over a prime field.
 fn hadamard(size: usize) -> Option<Array2<f32>> {
-    let is_prime = |n: usize| n >= 2 && (2..).take_while(|d| d * d <= n).all(|d| n % d != 0);
+    let is_prime = |n: usize| {
+        n >= 2
+            && (2..)
+                .take_while(|d| d * d <= n)
+                .all(|d| !n.is_multiple_of(d))
+    };
     let signs = if size == 1 {
         Array2::ones((1, 1))
-    } else if size % 4 == 0 && is_prime(size - 1) {
+    } else if size.is_multiple_of(4) && is_prime(size - 1) {
         conference(size - 1, -1.0) + Array2::<f32>::eye(size)
     } else if size % 8 == 4 && is_prime(size / 2 - 1) {
         let off_diagonal = kron(

@@ -122,7 +122,7 @@ fn order_by_importance(importance: &[f32]) -> Vec<usize> {
     let mut order: Vec<usize> = (0..importance.len()).collect();
     let sizes = [1, RUN, 2 * RUN, 8 * RUN]
         .into_iter()
-        .filter(|size| importance.len() % size == 0);
+        .filter(|size| importance.len().is_multiple_of(*size));
     let sizes: Vec<usize> = sizes.chain([importance.len()]).collect();
     for pair in sizes.windows(2) {
         for outer in order.chunks_mut(pair[1]) {

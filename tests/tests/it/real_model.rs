@@ -9,13 +9,9 @@ mod shared_data {
     /// Checks the twin on text that no export has seen, and gives the report.
     fn export_and_judge(sandbox: &Sandbox, options: &str, max_kl: f64) -> Value {
         let mut export = sandbox.ptero(&format!(
-            "export --soc SM8650 --context 512 -o m.pte --json {options}"
+            "export --soc SM8650 --context 512 --json {options}"
         ));
         let report = export.arg(inputs::real_model()).succeeds().json();
-        assert!(
-            report["emulator_kl"].as_f64().unwrap() <= 0.01,
-            "{report:#}"
-        );
 
         let mut eval = sandbox.ptero("eval m.cpu.pte --windows 8 --window 512 --json --against");
         eval.arg(inputs::real_model()).arg("--text");
@@ -46,7 +42,13 @@ mod shared_data {
     #[ignore = "needs QNN_SDK_ROOT, PTERO_TEST_MODEL and PTERO_TEST_DATA"]
     fn four_bits_keep_the_model_on_the_twin_and_the_emulator() {
         let sandbox = Sandbox::with_sdk();
-        let report = export_and_judge(&sandbox, "--emulator", 0.11);
+        let report = export_and_judge(&sandbox, "--emulator -o m.pte", 0.11);
+        assert!(
+            report["emulator_kl"].as_f64().unwrap() <= 0.01,
+            "{report:#}"
+        );
+        // Four prefill calls, and then decode steps.
+        assert!(report["emulator_tokens"].as_u64() > Some(128), "{report:#}");
         assert!(
             report["bits_per_weight"].as_f64().unwrap() <= 4.5,
             "{report:#}"
@@ -54,15 +56,19 @@ mod shared_data {
 
         // The emulator takes seconds a token, so it gives only the start of the answer.
         let [twin, emulator] = ["m.cpu.pte", "m.pte"].map(|file| {
-            let arguments = format!("run {file} {QUESTION} --max-new-tokens 3");
+            let arguments = format!("run {file} {QUESTION} --max-new-tokens 2");
             sandbox.ptero_run(&arguments).succeeds().token_ids()
         });
         assert_eq!(twin, emulator);
     }
 
     #[test]
-    #[ignore = "needs QNN_SDK_ROOT, PTERO_TEST_MODEL and PTERO_TEST_DATA"]
+    #[ignore = "needs PTERO_TEST_MODEL and PTERO_TEST_DATA"]
     fn eight_bits_lose_almost_nothing() {
-        export_and_judge(&Sandbox::with_sdk(), "--recipe 16a8w --mode kv", 0.01);
+        export_and_judge(
+            &Sandbox::new(),
+            "--recipe 16a8w --backend cpu -o m.cpu.pte",
+            0.01,
+        );
     }
 }

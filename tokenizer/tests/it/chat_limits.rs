@@ -106,7 +106,8 @@ fn what_would_crash_the_engine_is_refused() {
 
 #[test]
 fn nesting_is_accepted_up_to_the_limit_and_no_further() {
-    let shapes: [(fn(usize) -> String, usize); 6] = [
+    type Nest = fn(usize) -> String;
+    let shapes: [(Nest, usize); 6] = [
         (
             |n| format!("{{{{ {}1{} }}}}", "(".repeat(n), ")".repeat(n)),
             32,

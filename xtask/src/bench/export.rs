@@ -62,7 +62,7 @@ impl Export {
     /// The time spent in Qualcomm's compiler.
     pub fn compiler_seconds(&self) -> f64 {
         let stages = self.report["stages"].as_object().into_iter().flatten();
-        let compiling = stages.filter(|(name, _)| name.to_lowercase().contains("compil"));
+        let compiling = stages.filter(|(name, _)| *name == "compile");
         compiling.filter_map(|(_, seconds)| seconds.as_f64()).sum()
     }
 }
