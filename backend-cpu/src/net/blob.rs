@@ -21,14 +21,14 @@ const HEADER_LEN: usize = 24;
 const MAX_GRAPHS_LEN: usize = 16 << 20;
 
 /// All that comes before the constants, or `None` if the graphs are too large.
-#[cfg(any(test, feature = "export"))]
+#[cfg(feature = "export")]
 pub fn encode(nets: &[Net]) -> Option<Vec<u8>> {
     let graphs = postcard::to_allocvec(nets).ok()?;
     (graphs.len() <= MAX_GRAPHS_LEN).then(|| seal(&graphs))
 }
 
 /// Puts the header before encoded graphs, and the padding after them.
-#[cfg(any(test, feature = "export"))]
+#[cfg(feature = "export")]
 pub fn seal(graphs: &[u8]) -> Vec<u8> {
     let (len, hash) = (
         (graphs.len() as u32).to_le_bytes(),

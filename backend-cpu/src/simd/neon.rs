@@ -102,7 +102,7 @@ impl Multiply for Smmla {
     const RUN: usize = usize::MAX;
 
     #[inline]
-    #[target_feature(enable = "i8mm")]
+    #[target_feature(enable = "neon,i8mm")]
     unsafe fn step(sums: &mut Accumulator, codes: int8x16_t, values: [int8x16_t; 2]) {
         let first = vreinterpretq_s32_s8(values[0]);
         let second = vreinterpretq_s32_s8(values[1]);
