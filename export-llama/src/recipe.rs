@@ -104,7 +104,6 @@ impl Recipe {
             "16a4w" => Some(Quantize {
                 weights: vec![
                     Weights::Int4,
-                    Weights::Lpbq128,
                     Weights::Lpbq32,
                     Weights::Lpbq16,
                     Weights::Int8,

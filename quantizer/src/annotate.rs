@@ -221,7 +221,7 @@ impl Annotations {
                 };
                 well_formed
                     && graph[weight].constant().is_some()
-                    && rules.supports_weights(*format, width)
+                    && rules.supports_weights(*format, columns, width)
             };
             let allowed: Vec<WeightFormat> = asked.iter().copied().filter(fits).collect();
             if allowed.is_empty() {

@@ -57,8 +57,9 @@ impl OperandRule {
 /// `width` is always the width of the operator's output. Operators that only move data share one
 /// encoding between their inputs and their output, whatever the backend, and are not asked about.
 pub trait Rules: Sync {
-    /// Whether the backend runs `Linear` and `Conv2d` with weights in `format`.
-    fn supports_weights(&self, _format: WeightFormat, _width: Width) -> bool {
+    /// Whether the backend runs `Linear` and `Conv2d` with weights in `format`, of `columns` inputs
+    /// for each output channel.
+    fn supports_weights(&self, _format: WeightFormat, _columns: usize, _width: Width) -> bool {
         true
     }
 

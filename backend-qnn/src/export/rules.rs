@@ -14,8 +14,8 @@ pub fn rules(soc: Soc) -> impl Rules + Copy + Send + std::fmt::Debug {
 struct HtpRules(Soc);
 
 impl Rules for HtpRules {
-    fn supports_weights(&self, format: WeightFormat, width: Width) -> bool {
-        check_weights(self.0, format, width).is_ok()
+    fn supports_weights(&self, format: WeightFormat, columns: usize, width: Width) -> bool {
+        check_weights(self.0, format, columns, width).is_ok()
     }
 
     // Measured on the emulator: with 16-bit inputs, a sum loses its low byte.
@@ -42,7 +42,12 @@ impl Rules for HtpRules {
     }
 }
 
-fn check_weights(soc: Soc, format: WeightFormat, width: Width) -> Result<(), String> {
+fn check_weights(
+    soc: Soc,
+    format: WeightFormat,
+    columns: usize,
+    width: Width,
+) -> Result<(), String> {
     let needs = |what| Err(format!("{format} weights need {what}"));
     match format {
         WeightFormat::PerChannel { bits: 4 | 8 } => Ok(()),
@@ -51,6 +56,10 @@ fn check_weights(soc: Soc, format: WeightFormat, width: Width) -> Result<(), Str
         }
         WeightFormat::Block { .. } if !soc.supports_lpbq() => {
             needs(format!("a v69 NPU, and {soc} has {}", soc.arch))
+        }
+        // The compiler accepts these, and the results are wrong.
+        WeightFormat::Block { size: 16 } if !columns.is_multiple_of(32) => {
+            needs("a multiple of 32 inputs".into())
         }
         WeightFormat::PerChannel { bits: 16 }
         | WeightFormat::Block {
@@ -83,7 +92,9 @@ pub(super) fn check_node(soc: Soc, graph: &Graph, id: NodeId) -> Result<(), Stri
     {
         let mut bytes = ty.byte_size();
         match (ty.element, width) {
-            (Element::Weight(format), Some(width)) => check_weights(soc, format, width)?,
+            (Element::Weight(format), Some(width)) => {
+                check_weights(soc, format, ty.shape[1..].iter().product(), width)?
+            }
             (Element::Weight(_), None) => bytes = ty.element_count().saturating_mul(4),
             _ => {}
         }

@@ -110,11 +110,11 @@ impl Filter<'_> {
             .to_vec();
         let (data_type, quantization) = match self.format() {
             None => (data_type::F32, Quantization::None),
-            Some(WeightFormat::Block { .. }) => (
+            Some(WeightFormat::Block { size }) => (
                 data_type::SIGNED_FIXED_8,
                 Quantization::Blocks {
+                    multipliers: in_safe_blocks(multipliers, size, scales.len()),
                     scales,
-                    multipliers,
                 },
             ),
             Some(WeightFormat::PerChannel { bits: 4 }) => (
@@ -135,6 +135,16 @@ impl Filter<'_> {
             dims,
             quantization,
         }
+    }
+}
+
+/// With blocks of 128, several counts of blocks below 20 compile and then crash. Blocks of 32 that
+/// repeat each multiplier hold the same weights.
+fn in_safe_blocks(multipliers: Vec<u8>, size: usize, channels: usize) -> Vec<u8> {
+    if size == 128 && multipliers.len() < 20 * channels {
+        multipliers.into_iter().flat_map(|each| [each; 4]).collect()
+    } else {
+        multipliers
     }
 }
 

@@ -85,8 +85,8 @@ impl Size {
     /// The most memory that Qualcomm's compiler takes for one of `shards`.
     pub fn compiler_memory(&self, lengths: Lengths, shards: usize) -> u64 {
         let weights = ((self.weights() + self.table) / shards as f64).max(self.table);
-        let bytes = if lengths.prefill.is_some() { 4.5 } else { 3.5 };
-        (3e8 + weights * bytes) as u64
+        let bytes = if lengths.prefill.is_some() { 6.0 } else { 3.5 };
+        (4e8 + weights * bytes) as u64
     }
 }
 

@@ -144,7 +144,7 @@ fn the_part_that_loses_precision_is_found() {
 fn mistakes_are_named() {
     struct NoBlocks;
     impl Rules for NoBlocks {
-        fn supports_weights(&self, format: WeightFormat, _: Width) -> bool {
+        fn supports_weights(&self, format: WeightFormat, _: usize, _: Width) -> bool {
             matches!(format, WeightFormat::PerChannel { .. })
         }
     }

@@ -1,5 +1,6 @@
 //! The exporter, with the runner's commands for use on the host.
 
+mod allocator;
 mod compat;
 mod deploy;
 mod eval;
@@ -15,11 +16,6 @@ use clap::{CommandFactory, Parser, Subcommand};
 use ptero_export_llama::Error;
 use ptero_runner_llama::cli::supervisor::supervise;
 use ptero_runner_llama::cli::{self, Completions, Failure, console};
-
-/// Calibration frees and takes large blocks all the time, and the system's allocator gives each
-/// back to the kernel.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// The hidden command under which an export starts this program again.
 const WORKER: &str = "qnn-worker";
@@ -72,6 +68,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Sdk(args) => sdk::run(args),
         Command::Completions(completions) => Ok(completions.run(Cli::command())),
         Command::Worker => {
+            allocator::keep_no_free_memory();
             cli::supervisor::step("working for an export");
             ptero_export_llama::serve_as_worker()?;
             Ok(ExitCode::SUCCESS)

@@ -51,6 +51,7 @@ impl Progress {
         match event {
             Event::Stage(doing) => {
                 supervisor::step(doing);
+                crate::allocator::release_free_memory();
                 self.announce(None);
                 self.begin(doing);
             }

@@ -80,6 +80,12 @@ fn a_refusal_names_the_node_and_the_reason() {
         let error = refusal(soc, case);
         assert!(error.contains(reason), "{error}");
     }
+    let odd_width = Decoder {
+        dim: 80,
+        ..decoder(Some(WeightFormat::Block { size: 16 }), U16, U8)
+    };
+    let error = refusal("SM8650", odd_width.build("decode", 1));
+    assert!(error.contains("a multiple of 32 inputs"), "{error}");
 }
 
 #[test]

@@ -56,6 +56,23 @@ fn linear() {
     agree(&[1], linear_of(INT16, U16, 4.0));
 }
 
+/// Qualcomm's library crashes on the first six counts, unless it is given smaller blocks.
+#[test]
+#[ignore = "needs QNN_SDK_ROOT"]
+fn linear_with_any_count_of_large_blocks() {
+    for blocks in [7, 8, 9, 13, 14, 19, 20, 24] {
+        agree(&[1], |net| {
+            let x = net.input(&[1, 8, 128 * blocks], 1.0, U16.within(4.0));
+            net.linear(
+                x,
+                128,
+                Some(WeightFormat::Block { size: 128 }),
+                U16.within(4.0),
+            )
+        });
+    }
+}
+
 /// The accumulator's low byte, which the NPU drops, is worth 30 output codes here.
 #[test]
 #[ignore = "needs QNN_SDK_ROOT"]

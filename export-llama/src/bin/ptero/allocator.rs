@@ -1,0 +1,24 @@
+//! The program's allocator.
+
+#![allow(unsafe_code)]
+
+/// Calibration frees and takes large blocks all the time, and the system's allocator gives each
+/// back to the kernel.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Gives freed memory back to the system. The allocator does so by itself only while it is in use,
+/// and not while this process waits for Qualcomm's compiler.
+pub fn release_free_memory() {
+    // SAFETY: the function has no preconditions.
+    unsafe { libmimalloc_sys::mi_collect(true) }
+}
+
+/// From now on, gives freed memory back at once. Qualcomm's library has an allocator of its own,
+/// and cannot use what ours keeps.
+pub fn keep_no_free_memory() {
+    /// `mi_option_purge_delay`, which the bindings do not name.
+    const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
+    // SAFETY: an option may be set at any time, and no other thread runs yet.
+    unsafe { libmimalloc_sys::mi_option_set(PURGE_DELAY, 0) }
+}
