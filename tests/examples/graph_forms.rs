@@ -13,8 +13,9 @@ use ptero_tests::graphs::{Codes, Decoder};
 const USAGE: &str = "usage: graph_forms MODEL LAYERS CONTEXT PREFILL [FORM [SOC]]";
 
 /// The model's width, heads, KV heads, head size and MLP width.
-const MODELS: [(&str, [usize; 5]); 5] = [
+const MODELS: [(&str, [usize; 5]); 6] = [
     ("smollm2-135m", [576, 9, 3, 64, 1536]),
+    ("smollm2-360m", [960, 15, 5, 64, 2560]),
     ("smollm2-1.7b", [2048, 32, 32, 64, 8192]),
     ("qwen3-0.6b", [1024, 16, 8, 128, 3072]),
     ("llama3.2-1b", [2048, 32, 8, 64, 8192]),
@@ -28,7 +29,7 @@ const FORMS: [(&str, Change); 7] = [
     ("grouped-heads", |form| form.heads = Heads::Grouped),
     ("masked-softmax", |form| form.masked_softmax = true),
     ("level-3", |form| form.optimization_level = 3),
-    ("level-1", |form| form.optimization_level = 1),
+    ("level-2", |form| form.optimization_level = 2),
     ("compressed-weights", |form| {
         (form.dlbc_weights, form.share_weights) = (true, false)
     }),

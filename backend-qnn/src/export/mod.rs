@@ -43,7 +43,7 @@ pub struct Options {
     /// Compiles `softmax(scores + mask)`, where the mask is an input, by replacing the scores
     /// wherever the mask is not zero. Only for masks that either keep a score or hide it.
     pub masked_softmax: bool,
-    /// How hard the compiler works, from 1 to 3. At 3 it has been seen to give wrong results.
+    /// How hard the compiler works, from 1 to 3. The default, 1, has the least memory traffic.
     pub optimization_level: u8,
     /// Compresses activations on their way to main memory.
     pub dlbc: bool,
@@ -59,7 +59,7 @@ impl Options {
             share_weights: soc.supports_weight_sharing(),
             heads: Heads::Split,
             masked_softmax: false,
-            optimization_level: 2,
+            optimization_level: 1,
             dlbc: false,
             dlbc_weights: false,
         }

@@ -65,23 +65,27 @@ impl Export<'_> {
         let mut stages = vec![(Stage::Verdict, 45.0), (Stage::Write, 4.0)];
         if let Some(recipe) = self.recipe.quantize() {
             let per_token = match recipe.solver {
-                Solver::Corrective => 0.04,
-                _ => 0.02,
+                Solver::Corrective => 0.024,
+                _ => 0.012,
             };
             stages.extend([
                 (Stage::Continue, 25.0),
-                (Stage::Equalize, 20.0),
-                (Stage::Solve, 30.0 + per_token * calibration_tokens),
-                (Stage::Locate, 12.0),
+                (Stage::Equalize, 8.0),
+                // Solving grows faster than the weights, as it factors each layer's inputs.
+                (
+                    Stage::Solve,
+                    60.0 * (self.size.weights() / 1e9).sqrt() + per_token * calibration_tokens,
+                ),
+                (Stage::Locate, 8.0),
                 (Stage::Twin, 5.0),
             ]);
             stages
-                .extend((recipe.config().weights.len() > 1).then_some((Stage::Sensitivity, 70.0)));
+                .extend((recipe.config().weights.len() > 1).then_some((Stage::Sensitivity, 60.0)));
         }
         if self.npu.is_some() {
             stages.extend([
-                (Stage::Compile, 70.0 * self.lengths.methods().len() as f64),
-                (Stage::Emulate, 130.0),
+                (Stage::Compile, 45.0 * self.lengths.methods().len() as f64),
+                (Stage::Emulate, 90.0),
             ]);
         }
         stages

@@ -55,6 +55,9 @@ impl Npu {
     ) -> Result<Self, Error> {
         let mut options = Options::new(soc);
         options.share_weights &= !export.emulator && lengths.prefill.is_some();
+        options.optimization_level = export
+            .optimization_level
+            .unwrap_or(options.optimization_level);
         let copies = if options.share_weights {
             1
         } else {

@@ -57,6 +57,8 @@ pub struct ExportOptions {
     pub prefill: Option<usize>,
     /// The number of context binaries. The default is the fewest that the chip takes.
     pub shards: Option<usize>,
+    /// How hard Qualcomm's compiler works, from 1 to 3. The default is 1.
+    pub optimization_level: Option<u8>,
     /// Text files to calibrate on, before the built-in text.
     pub calibration: Vec<PathBuf>,
     /// The KL divergence from the float model above which the export is rejected.
@@ -110,6 +112,7 @@ impl ExportOptions {
             context: None,
             prefill: None,
             shards: None,
+            optimization_level: None,
             calibration: Vec::new(),
             max_kl: Self::DEFAULT_MAX_KL,
             emulator: false,
@@ -137,6 +140,8 @@ impl ExportOptions {
             "--max-kl must be zero or more"
         } else if self.shards == Some(0) {
             "--shards must be at least 1"
+        } else if !matches!(self.optimization_level, None | Some(1..=3)) {
+            "--optimization-level must be 1, 2 or 3"
         } else {
             return Ok(());
         };
@@ -149,6 +154,11 @@ impl ExportOptions {
         let is_float = self.recipe.quantize().is_none();
         [
             (for_cpu && self.shards.is_some(), "--shards", cpu),
+            (
+                for_cpu && self.optimization_level.is_some(),
+                "--optimization-level",
+                cpu,
+            ),
             (for_cpu && self.emulator, "--emulator", cpu),
             (for_cpu && self.qnn_sdk.is_some(), "--qnn-sdk", cpu),
             (

@@ -73,6 +73,14 @@ fn an_export_reports_and_a_second_chip_only_compiles() {
     );
     assert!(second["stages"]["compile"].is_number() && second["stages"]["calibrate"].is_null());
     assert_answers(&sandbox, "y.pte", &model);
+
+    export(
+        &sandbox,
+        "--soc SM8750 --emulator --optimization-level 2 -o z.pte",
+    );
+    let shards = |name| sandbox.read_json(name)["shards"].clone();
+    assert_ne!(shards("y.report.json"), shards("z.report.json"));
+    assert_answers(&sandbox, "z.pte", &model);
 }
 
 #[test]

@@ -63,6 +63,7 @@ fn bad_arguments_are_refused_before_any_work() {
             &["maker/tiny", "HF_HUB_OFFLINE"],
         ),
         ("m --backend cpu --recipe 4a4w", 2, &["4a4w", "16a4w"]),
+        ("m --soc SM8650 --optimization-level 4", 2, &["1, 2 or 3"]),
         ("m --backend cpu --recipe fp16", 2, &["fp16"]),
         ("m --backend cpu --context 5000", 2, &["--context", "4096"]),
         (

@@ -36,6 +36,9 @@ pub struct Args {
     /// The number of context binaries [default: the fewest that the chip takes]
     #[arg(long, value_name = "N")]
     shards: Option<usize>,
+    /// How hard Qualcomm's compiler works, from 1 to 3 [default: 1]
+    #[arg(long, value_name = "N")]
+    optimization_level: Option<u8>,
     /// Plain text or JSONL conversations to calibrate on; may be repeated
     #[arg(long, value_name = "FILE")]
     calibration: Vec<PathBuf>,
@@ -151,6 +154,7 @@ fn options(args: Args) -> anyhow::Result<ExportOptions> {
     options.context = args.context;
     options.prefill = args.prefill;
     options.shards = args.shards;
+    options.optimization_level = args.optimization_level;
     options.calibration = args.calibration;
     options.max_kl = args.max_kl;
     options.emulator = args.emulator;

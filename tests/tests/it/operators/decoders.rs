@@ -112,15 +112,15 @@ fn fp16_agrees_with_the_float_graph() {
 #[ignore = "needs QNN_SDK_ROOT"]
 fn graph_forms_keep_the_logits() {
     let case = decoder(Some(Block { size: 32 }), U16, U8).build("prefill", 8);
-    let [plain, mut grouped, mut quick, mut masked] = [options("SM8650"); 4];
+    let [plain, mut grouped, mut thorough, mut masked] = [options("SM8650"); 4];
     (
         grouped.heads,
-        quick.optimization_level,
+        thorough.optimization_level,
         masked.masked_softmax,
-    ) = (Heads::Grouped, 1, true);
-    let [plain, grouped, quick, masked] =
-        [plain, grouped, quick, masked].map(|form| run_on(&compiler(form), &case));
-    assert!(plain == grouped && plain == quick);
+    ) = (Heads::Grouped, 3, true);
+    let [plain, grouped, thorough, masked] =
+        [plain, grouped, thorough, masked].map(|form| run_on(&compiler(form), &case));
+    assert!(plain == grouped && plain == thorough);
     // Its scores are rounded by a conversion, not by an addition.
     let gap = Gap::between(&plain[0], &masked[0]);
     assert!(gap.rms < 16.0, "{gap:?}");
