@@ -198,7 +198,7 @@ impl<'a, 'b> Lowering<'a, 'b> {
         Ok(Call::new(c"Reshape", &[y]))
     }
 
-    /// In fp16 the compiler mixes up the rows of a norm over heads, unless they lie on one axis.
+    /// The compiler can mix up the rows of a norm over heads, unless they lie on one axis.
     fn rms_norm(&mut self, id: NodeId, epsilon: f32) -> Result<Call> {
         let node = &self.graph[id];
         let (element, shape) = (node.ty.element, &node.ty.shape);
@@ -206,7 +206,7 @@ impl<'a, 'b> Lowering<'a, 'b> {
             call.with(c"epsilon", Param::F32(epsilon))
                 .with(c"axes", Param::list([axis]))
         };
-        if element != Element::F32 || shape.len() < 4 {
+        if shape.len() < 4 {
             return Ok(norm(
                 self.on_inputs(c"RmsNorm", id)?,
                 shape.len().max(1) - 1,

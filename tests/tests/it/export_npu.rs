@@ -115,7 +115,8 @@ fn executorch_gets_our_logits_and_shards_do_not_change_them() {
     let sandbox = prepare(Sandbox::with_sdk(), &model);
     write_prompt(&sandbox);
     let options = "--soc SM8650 --emulator --prefill 16 --max-kl 9";
-    export(&sandbox, &format!("{options} -o whole.pte"));
+    let report = export(&sandbox, &format!("{options} -o whole.pte"));
+    assert!(report["emulator_kl"].as_f64().unwrap() < 0.01, "{report:#}");
     export(&sandbox, &format!("{options} -o sharded.pte --shards 2"));
 
     let mut python = sandbox.command(inputs::python());

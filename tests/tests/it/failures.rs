@@ -154,7 +154,10 @@ fn a_write_that_fails_leaves_no_partial_file() {
 #[test]
 fn ctrl_c_leaves_no_partial_file() {
     let sandbox = sandbox(4);
-    let mut export = sandbox.ptero("export m --backend cpu --recipe 16a8w -o x.pte");
+    // Tests that run in the background inherit an ignored SIGINT.
+    let mut export = sandbox.command("env");
+    export.arg("--default-signal=INT").arg(Binary::Ptero.path());
+    export.args("export m --backend cpu --recipe 16a8w -o x.pte".split(' '));
     let mut child = export
         .process_group(0)
         .stderr(Stdio::piped())

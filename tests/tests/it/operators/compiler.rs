@@ -135,7 +135,7 @@ fn a_file_with_shared_weights_says_so_and_is_refused_by_the_emulator() {
 
 #[test]
 #[ignore = "needs QNN_SDK_ROOT"]
-fn the_default_form_does_not_spill_where_grouped_heads_do() {
+fn split_heads_do_not_spill_where_grouped_heads_do() {
     let model = Decoder {
         heads: 9,
         kv_heads: 3,
@@ -144,11 +144,13 @@ fn the_default_form_does_not_spill_where_grouped_heads_do() {
         ..decoder(LPBQ, U16, U8)
     };
     let graphs = [model.build("prefill", 32).graph];
-    let [default, mut grouped] = [options("SM8650"); 2];
+    let mut split = options("SM8650");
+    split.optimization_level = 3;
+    let mut grouped = split;
     grouped.heads = Heads::Grouped;
-    let [default, grouped] = [default, grouped].map(|form| compile(form, &graphs));
+    let [split, grouped] = [split, grouped].map(|form| compile(form, &graphs));
     assert_eq!(
-        (default.methods[0].spill_bytes, default.spill_fill_bytes),
+        (split.methods[0].spill_bytes, split.spill_fill_bytes),
         (Some(0), 0)
     );
     assert!(
