@@ -35,6 +35,24 @@ impl Exporter {
         self.license.sdk(&self.sh, &self.ptero)
     }
 
+    /// Writes a built-in recipe with little calibration, which gives a file of the same speed, and
+    /// returns the name under which an export finds it.
+    pub fn quick_recipe(&self, name: &str) -> Result<String> {
+        let (sh, ptero, file) = (&self.sh, &self.ptero, format!("quick-{name}.toml"));
+        let text = cmd!(sh, "{ptero} recipe {name}").read()?;
+        let lines = text
+            .lines()
+            .map(|line| match line.starts_with("calibration_tokens") {
+                true => "calibration_tokens = 1024",
+                false => line,
+            });
+        sh.write_file(
+            work_dir().join("bench").join(&file),
+            lines.collect::<Vec<_>>().join("\n"),
+        )?;
+        Ok(file)
+    }
+
     /// Exports from an empty cache into `target/xtask/bench`, where the files stay.
     pub fn export(&self, model: &Path, options: &str) -> Result<Export> {
         let (sh, ptero) = (&self.sh, &self.ptero);
@@ -48,7 +66,7 @@ impl Exporter {
         }
         let mut export = std::process::Command::from(export.env("PTERO_CACHE", &cache));
         // Our stdout is the table.
-        export.stdout(std::io::stderr());
+        export.current_dir(&folder).stdout(std::io::stderr());
         sh.remove_path(&cache)?;
         let cost = measure(export)?;
         sh.remove_path(&cache)?;

@@ -176,6 +176,7 @@ impl<'a> Bench<'a> {
     }
 
     fn export_twin(&self, model: &Path, recipe: &str, context: usize) -> Result<PathBuf> {
+        let recipe = self.exporter.quick_recipe(recipe)?;
         let options = format!("--backend cpu --recipe {recipe} --context {context}");
         Ok(self.exporter.export(model, &options)?.file)
     }
