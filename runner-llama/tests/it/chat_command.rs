@@ -13,14 +13,6 @@ use crate::support::assert_contains;
 use crate::support::sandbox::{Outcome, Sandbox, signal};
 use crate::support::toy::{ANSWER, Toy};
 
-fn endless() -> Sandbox {
-    Sandbox::with_toy(Toy {
-        context: 1 << 20,
-        endless: true,
-        ..Toy::default()
-    })
-}
-
 #[test]
 fn each_line_is_a_turn_and_reset_starts_over() {
     let input = "\u{FEFF}Hi\r\n\r\nHi\n/reset\nHi\n/quit\nHi\n";
@@ -50,7 +42,7 @@ fn dropping_turns_is_announced() {
 
 #[test]
 fn sigint_stops_the_answer_and_not_the_chat() {
-    let sandbox = endless();
+    let sandbox = Sandbox::with_endless_toy();
     let mut child = sandbox.spawn("chat toy.pte");
     child
         .stdin
@@ -125,7 +117,7 @@ impl Terminal {
 
 #[test]
 fn a_terminal_has_line_editing_history_and_ctrl_c() {
-    let sandbox = endless();
+    let sandbox = Sandbox::with_endless_toy();
     let (mut terminal, mut child) = Terminal::start(&sandbox, "chat toy.pte");
     terminal.exchange("", "> ");
     // Left arrow, then Ctrl-A.

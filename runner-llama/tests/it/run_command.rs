@@ -12,14 +12,6 @@ fn toy() -> Sandbox {
     Sandbox::with_toy(Toy::default())
 }
 
-fn endless() -> Sandbox {
-    Sandbox::with_toy(Toy {
-        context: 1 << 20,
-        endless: true,
-        ..Toy::default()
-    })
-}
-
 #[test]
 fn the_answer_goes_to_stdout_and_the_speed_to_stderr() {
     let outcome = toy().run("run toy.pte --prompt Hi").succeeds();
@@ -206,7 +198,7 @@ fn bench_goes_on_past_stop_tokens() {
 
 #[test]
 fn a_closed_pipe_ends_the_run_quietly() {
-    let sandbox = endless();
+    let sandbox = Sandbox::with_endless_toy();
     let mut child = sandbox.spawn("run toy.pte -p Hi");
     child
         .stdout
@@ -241,7 +233,7 @@ fn a_full_disk_is_an_error() {
 
 #[test]
 fn a_signal_gives_one_message() {
-    let sandbox = endless();
+    let sandbox = Sandbox::with_endless_toy();
     for number in [libc::SIGINT, libc::SIGTERM] {
         let mut child = sandbox.spawn("run toy.pte -p Hi");
         child

@@ -42,6 +42,15 @@ impl Sandbox {
         sandbox
     }
 
+    /// With a toy whose answer never ends.
+    pub fn with_endless_toy() -> Self {
+        Self::with_toy(Toy {
+            context: 1 << 20,
+            endless: true,
+            ..Toy::default()
+        })
+    }
+
     pub fn with_sdk() -> Self {
         Self {
             sdk: Some(required_path("QNN_SDK_ROOT")),
