@@ -148,10 +148,7 @@ impl Attention {
         let work = views[0].values.depth * out.len();
         let height = if work < SHARED_WORK { lines.len() } else { 1 };
         let grid = Grid::window(out, line_len, lines, wanted, [height, BLOCK_ROWS * width]);
-        context
-            .locals
-            .iter_mut()
-            .for_each(|local| local.packed = None);
+        context.forget_packed();
         context
             .crew
             .run([grid], context.locals, |mut block, local| {

@@ -33,10 +33,7 @@ impl MatMul {
         let group_len = self.rows * self.columns;
         let groups = 0..out.len() / group_len;
         let grid = Grid::new(out, group_len, groups, [1, BLOCK_ROWS * self.columns]);
-        context
-            .locals
-            .iter_mut()
-            .for_each(|local| local.packed = None);
+        context.forget_packed();
         context
             .crew
             .run([grid], context.locals, |mut block, local| {

@@ -36,6 +36,11 @@ pub struct Context<'a> {
 }
 
 impl Context<'_> {
+    /// Tells each thread that its panels hold nothing of the step that starts.
+    fn forget_packed(&mut self) {
+        self.locals.iter_mut().for_each(|local| local.packed = None);
+    }
+
     /// Calls `work(first element, elements, scratch)` on pieces of `out[span]` that hold whole
     /// multiples of `unit`.
     fn pieces<T: Send>(
