@@ -35,7 +35,7 @@ impl Prepared<'_> {
         if batches.is_empty() {
             return Ok(());
         }
-        let sweep = Sweep::new(self.graph, Precision::Fast);
+        let sweep = Sweep::new(self.graph, Precision::Estimate);
         let quantized = sweep.start(batches)?;
         let corrects = self.solver == Solver::Corrective && self.weights.is_empty();
         let mut streams = Streams {

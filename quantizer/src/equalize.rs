@@ -48,7 +48,7 @@ pub fn equalize(
         );
     }
 
-    let sweep = Sweep::new(graph, Precision::Fast);
+    let sweep = Sweep::new(graph, Precision::Estimate);
     let mut streams = sweep.start(batches)?;
     let last_needed = statistics
         .keys()

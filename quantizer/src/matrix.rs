@@ -21,13 +21,13 @@ pub(crate) fn add_product(out: ArrayViewMut2<f32>, a: ArrayView2<f32>, b: ArrayV
 
 /// `out += a · b`, precisely enough for statistics.
 pub(crate) fn add_estimate(out: ArrayViewMut2<f32>, a: ArrayView2<f32>, b: ArrayView2<f32>) {
-    Precision::Fast.gemm(out, a, b, 1.0, Update::Accumulate);
+    Precision::Estimate.gemm(out, a, b, 1.0, Update::Accumulate);
 }
 
 /// `a · b`, precisely enough for statistics.
 pub(crate) fn estimate(a: ArrayView2<f32>, b: ArrayView2<f32>) -> Array2<f32> {
     let mut out = Array2::zeros((a.nrows(), b.ncols()));
-    Precision::Fast.gemm(out.view_mut(), a, b, 1.0, Update::Overwrite);
+    Precision::Estimate.gemm(out.view_mut(), a, b, 1.0, Update::Overwrite);
     out
 }
 

@@ -73,7 +73,11 @@ fn bench_linalg(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("linalg");
     let cube = N.pow(3) as u64;
     group.throughput(Throughput::Elements(2 * cube));
-    for (name, precision) in [("gemm", Precision::Full), ("gemm_fast", Precision::Fast)] {
+    for (name, precision) in [
+        ("gemm", Precision::Full),
+        ("gemm_fast", Precision::Fast),
+        ("gemm_estimate", Precision::Estimate),
+    ] {
         group.bench_function(name, |bencher| {
             bencher.iter(|| precision.gemm(out.view_mut(), x.view(), x.t(), 1.0, Update::Overwrite))
         });

@@ -1,11 +1,11 @@
 //! Dense `f32` linear algebra on [`ndarray`] views of any strides.
 //!
-//! CPUs with AVX-512 get a kernel that can also multiply in bfloat16; all others get ndarray's.
+//! CPUs with AVX-512 or AVX2 get kernels that can also multiply in 16 bits; others get ndarray's.
 //! Large products are spread over rayon's threads, and may be called from inside other parallel
 //! work.
 
 #[cfg(target_arch = "x86_64")]
-mod avx512;
+mod kernel;
 mod triangular;
 
 use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis, s};
@@ -24,15 +24,18 @@ pub enum Update {
     Accumulate,
 }
 
-/// How exactly a product is computed. Sums are always in `f32`.
+/// How exactly a product is computed. Sums lose no more than they do in `f32`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Precision {
     /// The operands are used as they are.
     Full,
-    /// The operands may be rounded to bfloat16, which is twice as fast where the CPU has it. That
-    /// is enough for statistics.
+    /// The operands may be rounded to bfloat16, which is twice as fast where the CPU has it.
     Fast,
+    /// The operands may be rounded to 16-bit integers with a step for each row and column, which is
+    /// faster on all CPUs with AVX2. For lengths from 1e-30 to 1e30, a result is off by less than
+    /// 0.1% of the product of its row's and its column's. That is enough for statistics.
+    Estimate,
 }
 
 /// The product `a · b` in a new matrix, in full precision.
@@ -107,7 +110,9 @@ impl Precision {
             }
         } else if threads < 2 || out.len().saturating_mul(a.ncols()) < PARALLEL_WORK {
             #[cfg(target_arch = "x86_64")]
-            if avx512::gemm(self, out.view_mut(), a, b, alpha, update) {
+            if kernel::Job::new(out.view_mut(), a.view(), b.view(), alpha, update)
+                .is_some_and(|job| job.run(self))
+            {
                 return;
             }
             let kept = f32::from(update == Update::Accumulate);

@@ -58,6 +58,18 @@ proptest! {
     }
 
     #[test]
+    fn estimates_keep_their_bound(seed: u64, m in size(), k in size(), n in size()) {
+        let mut random = Random::new(seed);
+        let (a, b, mut out) = (matrix(&mut random, m, k), matrix(&mut random, k, n), matrix(&mut random, m, n));
+        let expected = a.dot(&b) * -0.5 + &out;
+        Precision::Estimate.gemm(out.view_mut(), a.view(), b.view(), -0.5, Update::Accumulate);
+        for ((i, j), actual) in out.indexed_iter() {
+            let lengths = (a.row(i).dot(&a.row(i)) * b.column(j).dot(&b.column(j))).sqrt();
+            prop_assert!((actual - expected[[i, j]]).abs() <= 0.5e-3 * lengths + 1e-6);
+        }
+    }
+
+    #[test]
     fn gram_updates_only_the_lower_triangle(seed: u64, rows in size(), n in size(), accumulate: bool) {
         let mut random = Random::new(seed);
         let (x, mut out) = (matrix(&mut random, rows, n), matrix(&mut random, n, n));

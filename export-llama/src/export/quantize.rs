@@ -17,7 +17,7 @@ use crate::window::{HIDDEN_IN_CODES, Window};
 use crate::{Calibration, CalibrationSummary, Error};
 
 /// Part of every cache key. Raise it with any change to what the quantizer gives.
-const REVISION: u32 = 1;
+const REVISION: u32 = 2;
 
 /// A model that is ready to be judged and compiled.
 #[derive(Clone, Debug)]

@@ -64,7 +64,7 @@ pub fn choose_formats(
             node: graph[logits].name.clone(),
         });
     }
-    let sweep = Sweep::new(graph, Precision::Fast);
+    let sweep = Sweep::new(graph, Precision::Estimate);
     let stretches = sweep.narrow_stretches();
 
     // Forward, keeping only what crosses into each stretch; the rest is computed again on the way back.
@@ -79,7 +79,7 @@ pub fn choose_formats(
     let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(0);
     let mut gradients: Vec<Gradients> = batches
         .iter()
-        .map(|_| Gradients::new(graph, Precision::Fast))
+        .map(|_| Gradients::new(graph, Precision::Estimate))
         .collect();
     let mut weights = Vec::new();
     for (stretch, streams) in stretches.iter().zip(checkpoints).rev() {

@@ -32,7 +32,7 @@ impl Hessian {
     }
 
     pub fn add(&mut self, inputs: ArrayView2<f32>) {
-        Precision::Fast.gram_lower(self.sum.view_mut(), inputs, 1.0, Update::Accumulate);
+        Precision::Estimate.gram_lower(self.sum.view_mut(), inputs, 1.0, Update::Accumulate);
         self.rows += inputs.nrows();
     }
 

@@ -1,0 +1,72 @@
+//! The instructions of the matrix product on AVX-512.
+
+#![allow(unsafe_code)]
+
+use std::arch::asm;
+use std::arch::x86_64::*;
+
+use super::{Form, Job};
+
+type Blocks = super::blocks::Blocks<16, 16, 48, 10, 8, 3>;
+
+/// Computes the product and returns true, unless the CPU lacks the instructions for `form`.
+pub(super) fn gemm(form: Form, job: &mut Job) -> bool {
+    // SAFETY: the features of each form are detected in its guard.
+    match form {
+        Form::Float if is_x86_feature_detected!("avx512f") => unsafe { in_float(job) },
+        Form::Bfloat16 if is_x86_feature_detected!("avx512bf16") => unsafe { in_bfloat16(job) },
+        Form::Int16 if is_x86_feature_detected!("avx512vnni") => unsafe { in_int16(job) },
+        _ => return false,
+    }
+    true
+}
+
+#[target_feature(enable = "avx512f")]
+fn in_float(job: &mut Job) {
+    let add_product = |sums, word, words| _mm512_fmadd_ps(_mm512_set1_ps(word), words, sums);
+    Blocks::run(Form::Float, job, |square| transposed(square), add_product);
+}
+
+#[target_feature(enable = "avx512bf16")]
+fn in_bfloat16(job: &mut Job) {
+    // SAFETY: both types are 64 plain bytes.
+    let pairs = |words| unsafe { std::mem::transmute::<__m512, __m512bh>(words) };
+    let add_product =
+        |sums, word, words| _mm512_dpbf16_ps(sums, pairs(_mm512_set1_ps(word)), pairs(words));
+    Blocks::run(Form::Bfloat16, job, |it| transposed(it), add_product);
+}
+
+#[target_feature(enable = "avx512vnni")]
+fn in_int16(job: &mut Job) {
+    let add_product = |mut sums: __m512, word, words: __m512| {
+        // SAFETY: this function has the feature. LLVM would split the intrinsic in two, which
+        // halves the speed.
+        unsafe {
+            asm!(
+                "vpdpwssd {}, {}, {}",
+                inout(zmm_reg) sums,
+                in(zmm_reg) _mm512_set1_ps(word),
+                in(zmm_reg) words,
+                options(pure, nomem, nostack, preserves_flags),
+            );
+        }
+        sums
+    };
+    Blocks::run(Form::Int16, job, |square| transposed(square), add_product);
+}
+
+/// Four perfect shuffles move element `j` of vector `i` to element `i` of vector `j`.
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn transposed(mut vectors: [__m512; 16]) -> [__m512; 16] {
+    let low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+    let high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
+    for _ in 0..4 {
+        let old = vectors;
+        for index in 0..8 {
+            vectors[2 * index] = _mm512_permutex2var_ps(old[index], low, old[index + 8]);
+            vectors[2 * index + 1] = _mm512_permutex2var_ps(old[index], high, old[index + 8]);
+        }
+    }
+    vectors
+}

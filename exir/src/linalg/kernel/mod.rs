@@ -1,0 +1,76 @@
+//! The matrix product on x86-64, in `f32` or in 16 bits, which no crate at hand offers.
+
+mod avx2;
+mod avx512;
+mod blocks;
+mod panel;
+#[cfg(test)]
+mod tests;
+mod tile;
+
+use ndarray::{ArrayView2, ArrayViewMut2};
+
+use super::{Precision, Update};
+
+/// What a 32-bit word of a packed operand holds: one value, or two that follow each other along the
+/// inner axis. Pairs multiply twice as fast.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Form {
+    Float,
+    Bfloat16,
+    /// Each row has a step of its own, so large and small rows are equally precise.
+    Int16,
+}
+
+impl Form {
+    fn per_word(self) -> usize {
+        if self == Self::Float { 1 } else { 2 }
+    }
+}
+
+/// `out[i, j]` gets the dot product of `rows[i]` and `columns[j]`. Its rows are contiguous, and no
+/// side is empty.
+pub(super) struct Job<'a, 'b> {
+    out: ArrayViewMut2<'a, f32>,
+    rows: ArrayView2<'b, f32>,
+    columns: ArrayView2<'b, f32>,
+    alpha: f32,
+    update: Update,
+}
+
+impl<'a, 'b> Job<'a, 'b> {
+    /// The job for `a · b`, unless neither axis of `out` is contiguous.
+    pub fn new(
+        out: ArrayViewMut2<'a, f32>,
+        a: ArrayView2<'b, f32>,
+        b: ArrayView2<'b, f32>,
+        alpha: f32,
+        update: Update,
+    ) -> Option<Self> {
+        let (out, rows, columns) = match out.strides() {
+            [_, 1] => (out, a, b.reversed_axes()),
+            [1, _] => (out.reversed_axes(), b.reversed_axes(), a),
+            _ => return None,
+        };
+        Some(Self {
+            out,
+            rows,
+            columns,
+            alpha,
+            update,
+        })
+    }
+
+    /// Computes the product and returns true, unless the CPU lacks AVX2.
+    pub fn run(mut self, precision: Precision) -> bool {
+        let form = match precision {
+            Precision::Full => Form::Float,
+            Precision::Fast => Form::Bfloat16,
+            Precision::Estimate => Form::Int16,
+        };
+        avx512::gemm(form, &mut self)
+            || avx512::gemm(Form::Float, &mut self)
+            || avx2::gemm(form, &mut self)
+            || avx2::gemm(Form::Float, &mut self)
+    }
+}
