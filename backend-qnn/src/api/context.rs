@@ -102,9 +102,11 @@ impl Context {
     pub fn serialize(&self) -> Result<Vec<u8>, CallError> {
         let htp = &self.session.library.htp;
         let (mut size, mut written) = (0, 0);
+        return_free_memory();
         // SAFETY: the handle is alive, and the buffer has the size that the library is told.
         unsafe {
             call!(SERIALIZE, htp.context_binary_size, self.handle, &mut size)?;
+            return_free_memory();
             let mut binary = vec![0; size as usize];
             call!(
                 SERIALIZE,
@@ -158,6 +160,17 @@ impl Context {
             handle,
             _buffer: buffer,
         })
+    }
+}
+
+/// Serializing sets an export's peak with several copies of the binary. Each is too large for the
+/// gaps that compiling has left in the heap, which glibc would keep.
+#[cfg(feature = "export")]
+fn return_free_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it touches only memory that is free.
+    unsafe {
+        libc::malloc_trim(0);
     }
 }
 
