@@ -55,25 +55,39 @@ impl Exporter {
 
     /// Exports from an empty cache into `target/xtask/bench`, where the files stay.
     pub fn export(&self, model: &Path, options: &str) -> Result<Export> {
+        self.empty_cache()?;
+        let export = self.export_with_cache(model, options)?;
+        self.empty_cache()?;
+        Ok(export)
+    }
+
+    pub fn empty_cache(&self) -> Result<()> {
+        Ok(self.sh.remove_path(cache())?)
+    }
+
+    /// As [`export`](Self::export), but uses and keeps what earlier exports have quantized.
+    pub fn export_with_cache(&self, model: &Path, options: &str) -> Result<Export> {
         let (sh, ptero) = (&self.sh, &self.ptero);
         let folder = sh.create_dir(work_dir().join("bench"))?;
         let name = model.file_name().unwrap_or_default().display();
         let stem = format!("{name}{}", options.replace("--", "_").replace(' ', ""));
-        let (file, cache) = (folder.join(format!("{stem}.pte")), folder.join("cache"));
+        let file = folder.join(format!("{stem}.pte"));
         let mut export = cmd!(sh, "{ptero} export {model} -o {file}").args(options.split(' '));
         if options.contains("--soc") {
             export = export.env("QNN_SDK_ROOT", self.sdk()?);
         }
-        let mut export = std::process::Command::from(export.env("PTERO_CACHE", &cache));
+        let mut export = std::process::Command::from(export.env("PTERO_CACHE", cache()));
         // Our stdout is the table.
         export.current_dir(&folder).stdout(std::io::stderr());
-        sh.remove_path(&cache)?;
         let cost = measure(export)?;
-        sh.remove_path(&cache)?;
         let report =
             serde_json::from_slice(&fs::read(folder.join(format!("{stem}.report.json")))?)?;
         Ok(Export { cost, report, file })
     }
+}
+
+fn cache() -> PathBuf {
+    work_dir().join("bench").join("cache")
 }
 
 impl Export {

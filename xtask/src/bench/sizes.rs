@@ -22,9 +22,10 @@ pub struct SizeArgs {
     /// Only write the models, and print their folders
     #[arg(long)]
     write_only: bool,
-    /// The number of shards [default: automatic, and 4 for the 3B model]
-    #[arg(long, value_name = "N")]
-    shards: Option<usize>,
+    /// Numbers of shards; all after the first reuse its quantization [default: automatic, and 4 for
+    /// the 3B model]
+    #[arg(long, value_name = "N,...", value_delimiter = ',')]
+    shards: Vec<usize>,
 }
 
 #[derive(clap::ValueEnum, Clone, Copy)]
@@ -78,36 +79,44 @@ pub fn sizes(args: &SizeArgs) -> Result<()> {
     args.license.check()?;
     let exporter = Exporter::new(args.license)?;
     println!("{}; 16a4w, hybrid, context 1024\n", measure::machine());
-    println!("| Model | SoC | Peak memory | Time | Of that, Qualcomm's compiler | File | KL |");
-    println!("|---|---|---|---|---|---|---|");
-    all_of(
-        models
-            .iter()
-            .map(|&model| row(&exporter, model, args.shards)),
-    )
+    println!(
+        "| Model | SoC | Shards | Time | Of that, Qualcomm's compiler | Peak memory \
+         | The compiler alone | ptero alone | File | KL |"
+    );
+    println!("{}|", "|---".repeat(10));
+    all_of(models.iter().map(|&model| {
+        exporter.empty_cache()?;
+        rows(&exporter, model, &args.shards)?;
+        exporter.empty_cache()
+    }))
 }
 
-fn row(exporter: &Exporter, model: Model, shards: Option<usize>) -> Result<()> {
+fn rows(exporter: &Exporter, model: Model, shard_counts: &[usize]) -> Result<()> {
     let (folder, (soc, usual_shards)) = (model.folder()?, model.target());
-    let mut options = format!("--soc {soc} --context 1024");
-    options.extend(
-        shards
-            .or(usual_shards)
-            .map(|count| format!(" --shards {count}")),
-    );
-    if !matches!(model, Model::SmolLm2) {
-        // Random weights have no quality to keep.
-        options += " --max-kl 1000";
+    let mut counts = shard_counts.iter().copied();
+    let first = counts.next().or(usual_shards);
+    for (index, shards) in [first].into_iter().chain(counts.map(Some)).enumerate() {
+        let mut options = format!("--soc {soc} --context 1024");
+        options.extend(shards.map(|count| format!(" --shards {count}")));
+        if !matches!(model, Model::SmolLm2) {
+            // Random weights have no quality to keep.
+            options += " --max-kl 1000";
+        }
+        let export = exporter.export_with_cache(&folder, &options)?;
+        let gib = |key| number(&export.report, key).map(|bytes| bytes / f64::from(1 << 30));
+        println!(
+            "| {} | {soc} | {} | {:.1} min{} | {:.1} min | {:.1} GiB | {:.1} GiB | {:.1} GiB | {} MB | {:.3} |",
+            folder.file_name().unwrap_or_default().display(),
+            export.report["shards"].as_array().map_or(0, Vec::len),
+            export.cost.seconds / 60.0,
+            if index > 0 { ", from the cache" } else { "" },
+            export.compiler_seconds() / 60.0,
+            export.cost.peak_gib,
+            gib("/compiler_peak_memory_bytes")?,
+            gib("/peak_memory_bytes")?,
+            export.file.metadata()?.len() / 1_000_000,
+            number(&export.report, "/kl")?,
+        );
     }
-    let export = exporter.export(&folder, &options)?;
-    println!(
-        "| {} | {soc} | {:.1} GiB | {:.1} min | {:.1} min | {} MB | {:.3} |",
-        folder.file_name().unwrap_or_default().display(),
-        export.cost.peak_gib,
-        export.cost.seconds / 60.0,
-        export.compiler_seconds() / 60.0,
-        export.file.metadata()?.len() / 1_000_000,
-        number(&export.report, "/kl")?,
-    );
     Ok(())
 }
