@@ -11,12 +11,13 @@ type Blocks = super::blocks::Blocks<8, 24, 16, 16, 6, 2>;
 /// Computes the product and returns true, unless the CPU lacks the instructions for `form`.
 pub(super) fn gemm(form: Form, job: &mut Job) -> bool {
     let has_avx2 = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");
-    // SAFETY: the features were just detected.
-    match form {
-        Form::Float if has_avx2 => unsafe { in_float(job) },
-        Form::Int16 if has_avx2 => unsafe { in_int16(job) },
+    let kernel: unsafe fn(&mut Job) = match form {
+        Form::Float if has_avx2 => in_float,
+        Form::Int16 if has_avx2 => in_int16,
         _ => return false,
-    }
+    };
+    // SAFETY: its features were just detected.
+    unsafe { kernel(job) };
     true
 }
 

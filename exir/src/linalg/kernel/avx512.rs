@@ -11,13 +11,14 @@ type Blocks = super::blocks::Blocks<16, 16, 48, 10, 8, 3>;
 
 /// Computes the product and returns true, unless the CPU lacks the instructions for `form`.
 pub(super) fn gemm(form: Form, job: &mut Job) -> bool {
-    // SAFETY: the features of each form are detected in its guard.
-    match form {
-        Form::Float if is_x86_feature_detected!("avx512f") => unsafe { in_float(job) },
-        Form::Bfloat16 if is_x86_feature_detected!("avx512bf16") => unsafe { in_bfloat16(job) },
-        Form::Int16 if is_x86_feature_detected!("avx512vnni") => unsafe { in_int16(job) },
+    let kernel: unsafe fn(&mut Job) = match form {
+        Form::Float if is_x86_feature_detected!("avx512f") => in_float,
+        Form::Bfloat16 if is_x86_feature_detected!("avx512bf16") => in_bfloat16,
+        Form::Int16 if is_x86_feature_detected!("avx512vnni") => in_int16,
         _ => return false,
-    }
+    };
+    // SAFETY: its features were just detected.
+    unsafe { kernel(job) };
     true
 }
 
