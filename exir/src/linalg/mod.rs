@@ -32,9 +32,10 @@ pub enum Precision {
     Full,
     /// The operands may be rounded to bfloat16, which is twice as fast where the CPU has it.
     Fast,
-    /// The operands may be rounded to 16-bit integers with a step for each row and column, which is
-    /// faster on all CPUs with AVX2. For lengths from 1e-30 to 1e30, a result is off by less than
-    /// 0.1% of the product of its row's and its column's. That is enough for statistics.
+    /// The operands may be rounded to 16-bit integers with a step for each row and column, which
+    /// speeds up large products on AVX2 and AVX-512 VNNI. For lengths from 1e-30 to 1e30, a result
+    /// is off by less than 0.1% of the product of its row's and its column's. That is enough for
+    /// statistics.
     Estimate,
 }
 

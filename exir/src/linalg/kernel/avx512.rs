@@ -2,7 +2,6 @@
 
 #![allow(unsafe_code)]
 
-use std::arch::asm;
 use std::arch::x86_64::*;
 
 use super::{Form, Job};
@@ -39,19 +38,10 @@ fn in_bfloat16(job: &mut Job) {
 
 #[target_feature(enable = "avx512vnni")]
 fn in_int16(job: &mut Job) {
-    let add_product = |mut sums: __m512, word, words: __m512| {
-        // SAFETY: this function has the feature. LLVM would split the intrinsic in two, which
-        // halves the speed.
-        unsafe {
-            asm!(
-                "vpdpwssd {}, {}, {}",
-                inout(zmm_reg) sums,
-                in(zmm_reg) _mm512_set1_ps(word),
-                in(zmm_reg) words,
-                options(pure, nomem, nostack, preserves_flags),
-            );
-        }
-        sums
+    let add_product = |sums, word, words| {
+        let word = _mm512_castps_si512(_mm512_set1_ps(word));
+        let (sums, words) = (_mm512_castps_si512(sums), _mm512_castps_si512(words));
+        _mm512_castsi512_ps(_mm512_dpwssd_epi32(sums, word, words))
     };
     Blocks::run(Form::Int16, job, |square| transposed(square), add_product);
 }

@@ -13,7 +13,7 @@ use ndarray::{ArrayView2, ArrayViewMut2};
 use super::{Precision, Update};
 
 /// What a 32-bit word of a packed operand holds: one value, or two that follow each other along the
-/// inner axis. Pairs multiply twice as fast.
+/// inner axis. Pairs multiply up to twice as fast.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Form {
     Float,
