@@ -55,14 +55,15 @@ impl Exporter {
 
     /// Exports from an empty cache into `target/xtask/bench`, where the files stay.
     pub fn export(&self, model: &Path, options: &str) -> Result<Export> {
-        self.empty_cache()?;
-        let export = self.export_with_cache(model, options)?;
-        self.empty_cache()?;
-        Ok(export)
+        self.in_fresh_cache(|| self.export_with_cache(model, options))
     }
 
-    pub fn empty_cache(&self) -> Result<()> {
-        Ok(self.sh.remove_path(cache())?)
+    /// Empties the cache before `work` and after it.
+    pub fn in_fresh_cache<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.sh.remove_path(cache())?;
+        let outcome = work()?;
+        self.sh.remove_path(cache())?;
+        Ok(outcome)
     }
 
     /// As [`export`](Self::export), but uses and keeps what earlier exports have quantized.

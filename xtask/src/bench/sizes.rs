@@ -84,11 +84,8 @@ pub fn sizes(args: &SizeArgs) -> Result<()> {
          | The compiler alone | ptero alone | File | KL |"
     );
     println!("{}|", "|---".repeat(10));
-    all_of(models.iter().map(|&model| {
-        exporter.empty_cache()?;
-        rows(&exporter, model, &args.shards)?;
-        exporter.empty_cache()
-    }))
+    let measure_model = |&model| exporter.in_fresh_cache(|| rows(&exporter, model, &args.shards));
+    all_of(models.iter().map(measure_model))
 }
 
 fn rows(exporter: &Exporter, model: Model, shard_counts: &[usize]) -> Result<()> {
