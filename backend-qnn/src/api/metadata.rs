@@ -15,6 +15,8 @@ pub struct Metadata {
     pub graphs: Vec<GraphInfo>,
     /// The scratch memory that the hungriest graph needs.
     pub spill_fill_bytes: u64,
+    /// The on-chip memory that it was compiled for, if it says.
+    pub vtcm_mb: Option<u32>,
 }
 
 #[derive(Clone, Debug)]
@@ -89,12 +91,11 @@ impl Metadata {
                     ));
                 }
             };
-            let graph_spill_fill = (graphs.iter())
+            let blobs = (graphs.iter())
                 .filter(|graph| {
                     graph.version >= 3 && graph.blob_size as usize >= size_of::<sys::GraphBlob>()
                 })
-                .filter_map(|graph| read_blob(graph.blob))
-                .map(|blob| blob.spill_fill_bytes);
+                .filter_map(|graph| read_blob(graph.blob));
             let tensors = |first, count| -> Result<Vec<_>> {
                 slice(first, count)
                     .iter()
@@ -110,10 +111,11 @@ impl Metadata {
             };
             Ok(Self {
                 sdk_version: SdkVersion::parse(&string(head.build_id)),
-                spill_fill_bytes: graph_spill_fill
+                spill_fill_bytes: (blobs.clone().map(|blob| blob.spill_fill_bytes))
                     .chain(context_spill_fill)
                     .max()
                     .unwrap_or(0),
+                vtcm_mb: blobs.map(|blob| blob.vtcm_mb).max().filter(|&mb| mb > 0),
                 graphs: graphs.iter().map(graph).collect::<Result<_>>()?,
             })
         }

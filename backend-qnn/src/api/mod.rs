@@ -15,6 +15,7 @@ mod rpc_memory;
 mod session;
 #[cfg(all(test, feature = "export", target_os = "linux"))]
 pub mod stand_in;
+mod vtcm;
 
 use std::sync::{Mutex, MutexGuard};
 
@@ -25,6 +26,7 @@ pub use power::Performance;
 pub use profile::{Profiler, Sample};
 pub use rpc_memory::{RpcAllocator, RpcBuffer};
 pub use session::{Session, SessionConfig};
+pub use vtcm::{Vtcm, VtcmLease};
 
 use crate::diagnostics::{self, Step};
 use crate::{CallError, sys};

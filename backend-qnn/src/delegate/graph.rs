@@ -13,7 +13,7 @@ use ptero_runtime::{
 use super::binding::Binding;
 use super::loader::{Loaded, Loader};
 use super::shared_memory::SharedMemory;
-use crate::api::{Graph, GraphInfo, Memory, Profiler, Sample, TensorInfo, lock};
+use crate::api::{Graph, GraphInfo, Memory, Profiler, Sample, TensorInfo, VtcmLease, lock};
 use crate::describe::find_spec;
 use crate::{Error, Result, Spec, SpecLayout};
 
@@ -47,14 +47,25 @@ struct Resident {
 }
 
 impl Source {
-    fn load(&self) -> Result<Resident> {
-        let loaded = self.loader.load(&self.blob, &self.spec)?;
+    fn load(&self) -> Result<(Resident, VtcmLease)> {
+        let (loaded, lease) = self.loader.load(&self.blob, &self.spec)?;
         let profiler = || Profiler::new(loaded.context.session.clone());
-        Ok(Resident {
+        let resident = Resident {
             graph: Graph::retrieve(loaded.context.clone(), self.info.clone())?,
             profiler: self.profiling.then(profiler).transpose()?,
             loaded,
-        })
+        };
+        Ok((resident, lease))
+    }
+
+    /// Loads the graph again if the emulator has served another size of chip in the meantime.
+    fn keep_loaded(&self, resident: &mut Resident) -> Result<VtcmLease> {
+        if let Some(lease) = resident.loaded.vtcm.lease() {
+            return Ok(lease);
+        }
+        let lease;
+        (*resident, lease) = self.load()?;
+        Ok(lease)
     }
 }
 
@@ -65,7 +76,7 @@ impl GraphDelegate {
         shared: Option<Arc<SharedMemory>>,
     ) -> Result<Self, BackendError> {
         let spec = find_spec(request.compile_specs)?;
-        let loaded = loader.load(&request.blob, &spec)?;
+        let loaded = loader.load(&request.blob, &spec)?.0;
         let info = choose_graph(&loaded.graphs, request.method, spec.layout)?;
         let misfit = |reason| Error::Binding {
             graph: info.name.clone(),
@@ -113,7 +124,7 @@ impl GraphDelegate {
             profiling: request.profiling,
         };
         Ok(Self {
-            resident: Some(source.load()?),
+            resident: Some(source.load()?.0),
             source,
             binding,
             owned,
@@ -151,15 +162,18 @@ fn choose_graph<'a>(
 
 impl Delegate for GraphDelegate {
     fn execute(&mut self, call: Call<'_>) -> Result<(), BackendError> {
-        let mut visitor;
+        let (_lease, mut visitor);
         let Resident {
             graph,
             profiler,
             loaded,
         } = match &mut self.resident {
-            Some(resident) => resident,
+            Some(resident) => {
+                _lease = self.source.keep_loaded(resident)?;
+                resident
+            }
             None => {
-                visitor = self.source.load()?;
+                (visitor, _lease) = self.source.load()?;
                 &mut visitor
             }
         };

@@ -8,7 +8,8 @@ use ptero_runtime::Bytes;
 
 use super::shared_memory::{Registry, Warn};
 use crate::api::{
-    Context, GraphInfo, Library, Metadata, Session, SessionConfig, SpillFillGroup, lock,
+    Context, GraphInfo, Library, Metadata, Session, SessionConfig, SpillFillGroup, Vtcm, VtcmLease,
+    lock,
 };
 use crate::blob::Blob;
 use crate::{CallError, Error, Performance, Result, Sdk, Soc, Spec};
@@ -36,21 +37,24 @@ pub struct Loaded {
     pub registry: Mutex<Registry>,
     pub context: Arc<Context>,
     pub graphs: Vec<GraphInfo>,
+    pub vtcm: Vtcm,
     /// Holding the blob makes its address an identity. Its pages have been released.
     blob: Bytes,
 }
 
 impl Loader {
-    pub fn load(&self, bytes: &Bytes, spec: &Spec) -> Result<Arc<Loaded>> {
+    /// The context can run for as long as the lease is held. The caller must hold no other.
+    pub fn load(&self, bytes: &Bytes, spec: &Spec) -> Result<(Arc<Loaded>, VtcmLease)> {
         let state = &mut *lock(&self.state);
         state.contexts.retain(|loaded| loaded.strong_count() > 0);
-        if let Some(loaded) = state
+        if let Some(usable) = state
             .contexts
             .iter()
             .filter_map(Weak::upgrade)
-            .find(|loaded| std::ptr::eq(&*loaded.blob, &**bytes))
+            .filter(|loaded| std::ptr::eq(&*loaded.blob, &**bytes))
+            .find_map(|loaded| loaded.vtcm.lease().map(|lease| (loaded, lease)))
         {
-            return Ok(loaded);
+            return Ok(usable);
         }
         let binary = Blob::open(bytes, spec.prepare_on_device)?.binary;
         if spec.operator_packages {
@@ -95,6 +99,7 @@ impl Loader {
             }
         });
         let starts_group = group.as_ref().is_some_and(|group| group.leader.is_none());
+        let lease = VtcmLease::of_size(&library, metadata.vtcm_mb.unwrap_or(spec.soc.vtcm_mb));
         let context = Context::load(session, binary, group)?;
         bytes.release_pages();
 
@@ -108,10 +113,11 @@ impl Loader {
             registry: Mutex::default(),
             context,
             graphs: metadata.graphs,
+            vtcm: lease.vtcm(),
             blob: bytes.clone(),
         });
         state.contexts.push(Arc::downgrade(&loaded));
-        Ok(loaded)
+        Ok((loaded, lease))
     }
 
     fn session(&self, state: &mut State, spec: &Spec) -> Result<Arc<Session>> {

@@ -53,6 +53,6 @@ fn binary_metadata() {
     assert_layout!(BinaryInfoV1; head.build_id @ 16, hardware @ 88, graph_count @ 120, graphs @ 128);
     assert_layout!(BinaryInfoV3; graph_count @ 96, graphs @ 104);
     assert_layout!(GraphInfo = 88; outputs @ 40, blob @ 72);
-    assert_layout!(GraphBlob; spill_fill_bytes @ 8);
+    assert_layout!(GraphBlob; spill_fill_bytes @ 8, vtcm_mb @ 16);
     assert_layout!(HardwareBlob = 24; spill_fill_bytes @ 16);
 }

@@ -81,6 +81,7 @@ pub struct GraphInfo {
 pub struct GraphBlob {
     pub version: u32,
     pub spill_fill_bytes: u64,
+    pub vtcm_mb: u32,
 }
 
 #[repr(C)]

@@ -1,7 +1,11 @@
 //! Tests through the crate's public interface.
 
 mod formats;
+#[cfg(feature = "export")]
+mod layer;
 mod sdk;
+#[cfg(feature = "export")]
+mod several_chips;
 mod shared_data;
 #[cfg(feature = "export")]
 mod soc_guide;
