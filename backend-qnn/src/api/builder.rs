@@ -100,6 +100,7 @@ pub struct GraphBuilder<'a> {
 impl<'a> GraphBuilder<'a> {
     pub fn new(context: &'a Context, name: &str, options: &[Custom]) -> Result<Self, CallError> {
         let (name, mut handle) = (c_string(name), null_mut());
+        let _lease = context.session.lease_vtcm();
         // SAFETY: the context is alive for `'a`, and the name and options outlive the call.
         with_configs(options, None, |configs| unsafe {
             call!(
@@ -190,12 +191,9 @@ impl<'a> GraphBuilder<'a> {
         // SAFETY: everything that the operator points to outlives the call.
         unsafe {
             if self.is_validator() {
-                return call!(
-                    VALIDATE,
-                    htp.backend_validate,
-                    self.session.backend,
-                    operator
-                );
+                let backend = self.session.backend;
+                return (self.session)
+                    .validating(|| call!(VALIDATE, htp.backend_validate, backend, operator));
             }
             call!(ADD_OPERATOR, htp.graph_add_node, self.handle, operator)?;
         }
@@ -263,6 +261,7 @@ impl<'a> GraphBuilder<'a> {
 
     /// Compiles the graph.
     pub fn finalize(self) -> Result<Traffic, CallError> {
+        let _lease = self.session.lease_vtcm();
         enter(&Step::FINALIZE, || {
             let finalize = self.session.library.htp.graph_finalize;
             check(

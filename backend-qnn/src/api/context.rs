@@ -102,6 +102,7 @@ impl Context {
     pub fn serialize(&self) -> Result<Vec<u8>, CallError> {
         let htp = &self.session.library.htp;
         let (mut size, mut written) = (0, 0);
+        let _lease = self.session.lease_vtcm();
         return_free_memory();
         // SAFETY: the handle is alive, and the buffer has the size that the library is told.
         unsafe {

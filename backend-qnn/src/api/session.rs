@@ -3,10 +3,12 @@
 #![allow(unsafe_code)]
 
 use std::ptr::{from_ref, null, null_mut};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::library::slice;
 use super::power::Vote;
-use super::{Library, Performance, call, log, with_configs};
+use super::{Library, Performance, call, lock, log, with_configs};
 use crate::sys::{self, Custom, device_option};
 use crate::{Arch, CallError, Soc, diagnostics};
 
@@ -19,7 +21,12 @@ pub struct SessionConfig {
     pub log_info: bool,
 }
 
+/// The id of the session whose chip the library was last told about.
+static NEWEST: Mutex<Option<u64>> = Mutex::new(None);
+static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+
 pub struct Session {
+    id: u64,
     pub library: Library,
     pub(super) backend: sys::Handle,
     pub(super) device: sys::Handle,
@@ -36,8 +43,17 @@ unsafe impl Sync for Session {}
 
 impl Session {
     pub fn open(library: Library, config: SessionConfig) -> Result<Self, CallError> {
+        Self::open_as_newest(library, config, &mut lock(&NEWEST))
+    }
+
+    fn open_as_newest(
+        library: Library,
+        config: SessionConfig,
+        newest: &mut Option<u64>,
+    ) -> Result<Self, CallError> {
         let htp = library.htp;
         let mut session = Self {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             library,
             backend: null_mut(),
             device: null_mut(),
@@ -68,8 +84,36 @@ impl Session {
             )?;
         }
         session.chip = config.target.or_else(|| session.find_chip());
+        *newest = Some(session.id);
         session.create_device(config)?;
         Ok(session)
+    }
+
+    /// The validator takes no device, and answers for the chip that the process opened last. So if
+    /// that was another session's, this opens ours once more before `validate`.
+    #[cfg(feature = "export")]
+    pub(super) fn validating(
+        &self,
+        validate: impl FnOnce() -> Result<(), CallError>,
+    ) -> Result<(), CallError> {
+        let mut newest = lock(&NEWEST);
+        if *newest != Some(self.id) {
+            let config = SessionConfig {
+                target: self.chip,
+                signed_process: false,
+                log_info: true,
+            };
+            Self::open_as_newest(self.library, config, &mut newest)?;
+            *newest = Some(self.id);
+        }
+        validate()
+    }
+
+    /// For one call that compiles. Between calls runs the user's code, which may wait for a thread
+    /// that needs another size.
+    #[cfg(feature = "export")]
+    pub(super) fn lease_vtcm(&self) -> Option<super::VtcmLease> {
+        (self.chip).map(|chip| super::VtcmLease::of_size(&self.library, chip.vtcm_mb))
     }
 
     fn create_device(&mut self, config: SessionConfig) -> Result<(), CallError> {

@@ -13,9 +13,7 @@ use super::rules::check_node;
 use super::split_heads::split_heads;
 use super::{Compiled, CompiledMethod, Heads, Options, link};
 use crate::api::builder::{GraphBuilder, Traffic};
-use crate::api::{
-    Context, GraphInfo, Library, Metadata, Session, SessionConfig, TensorInfo, VtcmLease,
-};
+use crate::api::{Context, GraphInfo, Library, Metadata, Session, SessionConfig, TensorInfo};
 use crate::sys::{Custom, graph_option};
 use crate::{BACKEND_ID, Error, Result, Sdk, SdkVersion, blob};
 
@@ -54,14 +52,13 @@ impl Compiler {
     /// are as [`Preprocess::preprocess`] describes them. Weights are loaded one at a time.
     pub fn compile(&self, graphs: &[Graph], work_dir: &Path) -> Result<Compiled> {
         let weight_sharing = self.options.share_weights && graphs.len() > 1;
-        let lease = VtcmLease::of_size(&self.session.library, self.options.soc.vtcm_mb);
         let context = Context::create(self.session.clone(), weight_sharing)?;
         let traffic = graphs
             .iter()
             .map(|graph| self.add_graph(&context, graph))
             .collect::<Result<Vec<_>>>()?;
         let binary = context.serialize()?;
-        drop((context, lease));
+        drop(context);
 
         let metadata = Metadata::read(&self.session.library, &binary)?;
         let method = |(graph, traffic): (&Graph, Traffic)| {
