@@ -100,17 +100,18 @@ pub struct GraphBuilder<'a> {
 impl<'a> GraphBuilder<'a> {
     pub fn new(context: &'a Context, name: &str, options: &[Custom]) -> Result<Self, CallError> {
         let (name, mut handle) = (c_string(name), null_mut());
-        let _lease = context.session.lease_vtcm();
-        // SAFETY: the context is alive for `'a`, and the name and options outlive the call.
-        with_configs(options, None, |configs| unsafe {
-            call!(
-                CREATE_GRAPH,
-                context.session.library.htp.graph_create,
-                context.handle,
-                name.as_ptr(),
-                configs,
-                &mut handle
-            )
+        context.session.compiling(|| {
+            // SAFETY: the context is alive for `'a`, and the name and options outlive the call.
+            with_configs(options, None, |configs| unsafe {
+                call!(
+                    CREATE_GRAPH,
+                    context.session.library.htp.graph_create,
+                    context.handle,
+                    name.as_ptr(),
+                    configs,
+                    &mut handle
+                )
+            })
         })?;
         Ok(Self {
             session: &context.session,
@@ -187,15 +188,17 @@ impl<'a> GraphBuilder<'a> {
             output_count: 1,
             outputs: &mut raw_output,
         };
-        let htp = &self.session.library.htp;
+        let (htp, backend) = (&self.session.library.htp, self.session.backend);
         // SAFETY: everything that the operator points to outlives the call.
-        unsafe {
+        self.session.for_own_chip(|| unsafe {
             if self.is_validator() {
-                let backend = self.session.backend;
-                return (self.session)
-                    .validating(|| call!(VALIDATE, htp.backend_validate, backend, operator));
+                call!(VALIDATE, htp.backend_validate, backend, operator)
+            } else {
+                call!(ADD_OPERATOR, htp.graph_add_node, self.handle, operator)
             }
-            call!(ADD_OPERATOR, htp.graph_add_node, self.handle, operator)?;
+        })?;
+        if self.is_validator() {
+            return Ok(());
         }
         for id in inputs {
             let entry = &mut self.tensors[id.0];
@@ -261,15 +264,15 @@ impl<'a> GraphBuilder<'a> {
 
     /// Compiles the graph.
     pub fn finalize(self) -> Result<Traffic, CallError> {
-        let _lease = self.session.lease_vtcm();
-        enter(&Step::FINALIZE, || {
-            let finalize = self.session.library.htp.graph_finalize;
-            check(
-                &Step::FINALIZE,
+        let finalize = self.session.library.htp.graph_finalize;
+        self.session.compiling(|| {
+            enter(&Step::FINALIZE, || {
                 // SAFETY: the graph's context is alive; a profile and a signal are optional.
-                finalize.map(|finalize| unsafe { finalize(self.handle, null_mut(), null_mut()) }),
-            )?;
-            Ok(log::traffic())
+                let status =
+                    finalize.map(|call| unsafe { call(self.handle, null_mut(), null_mut()) });
+                check(&Step::FINALIZE, status)?;
+                Ok(log::traffic())
+            })
         })
     }
 }

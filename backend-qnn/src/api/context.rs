@@ -79,16 +79,18 @@ impl Context {
     pub fn create(session: Arc<Session>, share_weights: bool) -> Result<Self, CallError> {
         let option = share_weights.then(|| Custom::aligned(context_option::WEIGHT_SHARING, &[1]));
         let mut handle = null_mut();
-        // SAFETY: the session's handles are alive, and the options outlive the call.
-        with_configs(option.as_slice(), None, |configs| unsafe {
-            call!(
-                CREATE_CONTEXT,
-                session.library.htp.context_create,
-                session.backend,
-                session.device,
-                configs,
-                &mut handle
-            )
+        session.for_own_chip(|| {
+            // SAFETY: the session's handles are alive, and the options outlive the call.
+            with_configs(option.as_slice(), None, |configs| unsafe {
+                call!(
+                    CREATE_CONTEXT,
+                    session.library.htp.context_create,
+                    session.backend,
+                    session.device,
+                    configs,
+                    &mut handle
+                )
+            })
         })?;
         Ok(Self {
             session,
@@ -102,10 +104,9 @@ impl Context {
     pub fn serialize(&self) -> Result<Vec<u8>, CallError> {
         let htp = &self.session.library.htp;
         let (mut size, mut written) = (0, 0);
-        let _lease = self.session.lease_vtcm();
         return_free_memory();
         // SAFETY: the handle is alive, and the buffer has the size that the library is told.
-        unsafe {
+        self.session.compiling(|| unsafe {
             call!(SERIALIZE, htp.context_binary_size, self.handle, &mut size)?;
             return_free_memory();
             let mut binary = vec![0; size as usize];
@@ -119,7 +120,7 @@ impl Context {
             )?;
             binary.truncate(written as usize);
             Ok(binary)
-        }
+        })
     }
 
     /// Lets the NPU use `tensor` in place, at `offset` in `buffer`.

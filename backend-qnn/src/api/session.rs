@@ -4,7 +4,6 @@
 
 use std::ptr::{from_ref, null, null_mut};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::library::slice;
 use super::power::Vote;
@@ -21,12 +20,10 @@ pub struct SessionConfig {
     pub log_info: bool,
 }
 
-/// The id of the session whose chip the library was last told about.
-static NEWEST: Mutex<Option<u64>> = Mutex::new(None);
-static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+/// The target that the library was last told about.
+static NEWEST: Mutex<Option<Soc>> = Mutex::new(None);
 
 pub struct Session {
-    id: u64,
     pub library: Library,
     pub(super) backend: sys::Handle,
     pub(super) device: sys::Handle,
@@ -49,11 +46,10 @@ impl Session {
     fn open_as_newest(
         library: Library,
         config: SessionConfig,
-        newest: &mut Option<u64>,
+        newest: &mut Option<Soc>,
     ) -> Result<Self, CallError> {
         let htp = library.htp;
         let mut session = Self {
-            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             library,
             backend: null_mut(),
             device: null_mut(),
@@ -84,36 +80,41 @@ impl Session {
             )?;
         }
         session.chip = config.target.or_else(|| session.find_chip());
-        *newest = Some(session.id);
+        *newest = None;
         session.create_device(config)?;
+        *newest = config.target;
         Ok(session)
     }
 
-    /// The validator takes no device, and answers for the chip that the process opened last. So if
-    /// that was another session's, this opens ours once more before `validate`.
+    /// The validator and the compiler take a chip's features from the one that the process opened
+    /// last. If that was another, this opens ours once more before `work`.
     #[cfg(feature = "export")]
-    pub(super) fn validating(
+    pub(super) fn for_own_chip<T>(
         &self,
-        validate: impl FnOnce() -> Result<(), CallError>,
-    ) -> Result<(), CallError> {
+        work: impl FnOnce() -> Result<T, CallError>,
+    ) -> Result<T, CallError> {
         let mut newest = lock(&NEWEST);
-        if *newest != Some(self.id) {
+        if *newest != self.chip {
             let config = SessionConfig {
                 target: self.chip,
                 signed_process: false,
                 log_info: true,
             };
             Self::open_as_newest(self.library, config, &mut newest)?;
-            *newest = Some(self.id);
         }
-        validate()
+        work()
     }
 
-    /// For one call that compiles. Between calls runs the user's code, which may wait for a thread
-    /// that needs another size.
+    /// Runs calls that plan the chip's memory. The lease ends with them, because the user's code
+    /// runs next, and may wait for a thread that needs another size.
     #[cfg(feature = "export")]
-    pub(super) fn lease_vtcm(&self) -> Option<super::VtcmLease> {
-        (self.chip).map(|chip| super::VtcmLease::of_size(&self.library, chip.vtcm_mb))
+    pub(super) fn compiling<T>(
+        &self,
+        work: impl FnOnce() -> Result<T, CallError>,
+    ) -> Result<T, CallError> {
+        // The lease comes first: a thread that holds one may be about to open a chip.
+        let _lease = (self.chip).map(|chip| super::VtcmLease::of_size(&self.library, chip.vtcm_mb));
+        self.for_own_chip(work)
     }
 
     fn create_device(&mut self, config: SessionConfig) -> Result<(), CallError> {

@@ -1,22 +1,20 @@
 //! What the compiler takes, leaves and reports.
 
 use std::process::Command;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use ptero_backend_cpu::CpuTarget;
-use ptero_backend_qnn::export::{Compiled, Compiler, Heads, Options};
+use ptero_backend_qnn::export::{Compiled, Heads, Options};
 use ptero_backend_qnn::{QnnBackend, Soc, describe};
-use ptero_exir::{BinaryOp, Constant, Graph, Op, Partitioner, Support, WeightFormat};
+use ptero_exir::{BinaryOp, Graph, Op, WeightFormat};
 use ptero_runtime::Method;
 use ptero_tests::graphs::Codes::{U8, U16};
 use ptero_tests::graphs::{Case, Decoder, Net};
 use ptero_tests::inputs;
 
 use super::decoders::{decoder, methods};
-use super::{CHIPS, Gap, compiler, lower, on_twin, options, run};
+use super::{Gap, compiler, lower, on_twin, options, run};
 
-const LPBQ: Option<WeightFormat> = Some(WeightFormat::Block { size: 32 });
+pub const LPBQ: Option<WeightFormat> = Some(WeightFormat::Block { size: 32 });
 
 fn compile(options: Options, graphs: &[Graph]) -> Compiled {
     compiler(options)
@@ -25,7 +23,7 @@ fn compile(options: Options, graphs: &[Graph]) -> Compiled {
 }
 
 /// A 16-bit by 16-bit product between two additions. Only the library knows that v68 lacks it.
-fn wide_product() -> Case {
+pub fn wide_product() -> Case {
     let mut net = Net::new("forward");
     let a = net.input(&[1, 2, 8, 32], 1.0, U16.within(4.0));
     let b = net.input(&[1, 2, 32, 8], 1.0, U16.symmetric(4.0));
@@ -53,69 +51,6 @@ fn what_the_library_refuses_goes_to_the_next_backend() {
         );
         let gap = Gap::between(&run(&program, &case)[0], &on_twin(&case)[0]);
         assert!(gap.largest <= 4.0, "{soc}: {gap:?}");
-    }
-}
-
-#[test]
-#[ignore = "needs QNN_SDK_ROOT"]
-fn each_of_several_compilers_answers_for_its_own_chip() {
-    let graph = wide_product().graph;
-    let product = graph.find("matmul3").unwrap();
-    let takes_it =
-        |compiler: &Compiler| matches!(compiler.supports(&graph, product), Ok(Support::Yes));
-    let [new, old] = CHIPS.map(|soc| compiler(options(soc)));
-    for _ in 0..2 {
-        assert!(takes_it(&new));
-        assert!(!takes_it(&old));
-    }
-    drop(compiler(options(CHIPS[0])));
-    assert!(!takes_it(&old));
-}
-
-#[test]
-#[ignore = "needs QNN_SDK_ROOT"]
-fn a_compile_outlives_calls_for_a_chip_with_less_vtcm() {
-    let visitor = wide_product();
-    let program = lower(
-        std::slice::from_ref(&visitor.graph),
-        &[&compiler(options("SSG2115P"))],
-    )
-    .unwrap();
-    let expected = run(&program, &visitor);
-    let visits = Arc::new(AtomicUsize::new(0));
-    let visit = Arc::new({
-        let visits = visits.clone();
-        move || {
-            assert_eq!(run(&program, &visitor), expected);
-            visits.fetch_add(1, Ordering::Relaxed);
-        }
-    });
-    // Weights are loaded between the compiler's calls, and the second graph's after a finalize.
-    let with_visits = |graph: &Graph| {
-        graph.rewrite(|builder, id, inputs| {
-            let node = &graph[id];
-            let Some(constant) = node.constant().cloned() else {
-                return builder.copy(node, inputs);
-            };
-            let visit = visit.clone();
-            let lazy = Constant::lazy(constant.ty().clone(), move || {
-                visit();
-                constant.load().map(Arc::unwrap_or_clone)
-            });
-            builder.constant(&node.name, lazy)
-        })
-    };
-    let cases = methods(decoder(LPBQ, U16, U8));
-    let compiled = |graphs: [Graph; 2]| lower(&graphs, &[&compiler(options("SM8650"))]).unwrap();
-    let alone = compiled(cases.each_ref().map(|case| case.graph.clone()));
-    let visited = compiled(
-        cases
-            .each_ref()
-            .map(|case| with_visits(&case.graph).unwrap()),
-    );
-    assert!(visits.load(Ordering::Relaxed) > 2);
-    for case in &cases {
-        assert_eq!(run(&visited, case), run(&alone, case));
     }
 }
 

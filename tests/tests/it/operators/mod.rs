@@ -5,6 +5,7 @@
 mod classifier;
 mod compiler;
 mod decoders;
+mod several_chips;
 mod tolerances;
 
 use ptero_backend_cpu::{CpuBackend, CpuTarget};
