@@ -141,6 +141,14 @@ impl Soc {
         self.arch >= Arch::V73
     }
 
+    /// Whether the NPU computes in floats. That does not follow from its generation.
+    pub fn supports_fp16(&self) -> bool {
+        !matches!(
+            self.name,
+            "SM8350" | "QCM6490" | "SXR1230P" | "SSG2115P" | "SSG2125P" | "SAR2230P" | "SW6100"
+        )
+    }
+
     /// Whether the graphs of one context can share one copy of their weights.
     pub fn supports_weight_sharing(&self) -> bool {
         self.arch >= Arch::V73 || self.name == "SA8295"

@@ -53,6 +53,11 @@ impl Npu {
         lengths: Lengths,
         journal: &Journal,
     ) -> Result<Self, Error> {
+        if export.recipe.quantize().is_none() && !soc.supports_fp16() {
+            return Err(Error::Mismatch(format!(
+                "{soc} has no fp16; quantize the model with a recipe such as 16a4w or 16a8w"
+            )));
+        }
         let mut options = Options::new(soc);
         options.share_weights &= !export.emulator && lengths.prefill.is_some();
         options.optimization_level = export

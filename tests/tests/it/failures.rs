@@ -65,6 +65,11 @@ fn bad_arguments_are_refused_before_any_work() {
         ("m --backend cpu --recipe 4a4w", 2, &["4a4w", "16a4w"]),
         ("m --soc SM8650 --optimization-level 4", 2, &["1, 2 or 3"]),
         ("m --backend cpu --recipe fp16", 2, &["fp16"]),
+        (
+            "m --soc SM8350 --recipe fp16",
+            1,
+            &["SM8350", "no fp16", "16a8w"],
+        ),
         ("m --backend cpu --context 5000", 2, &["--context", "4096"]),
         (
             "m --backend cpu --context 64 --prefill 64",

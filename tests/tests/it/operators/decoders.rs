@@ -1,6 +1,7 @@
 //! A whole decoder in each recipe and graph form, as prefill and as decode.
 
 use ptero_backend_cpu::CpuTarget;
+use ptero_backend_qnn::Soc;
 use ptero_backend_qnn::export::Heads;
 use ptero_exir::WeightFormat::{Block, PerChannel};
 use ptero_exir::{WeightFormat, execute};
@@ -105,6 +106,16 @@ fn fp16_agrees_with_the_float_graph() {
                 assert!(gap.rms < 0.005, "{soc}: {gap:?}");
             }
         }
+    }
+}
+
+#[test]
+#[ignore = "needs QNN_SDK_ROOT"]
+fn the_table_knows_which_chips_compile_fp16() {
+    let graphs = [decoder(None, F32, F32).build("decode", 1).graph];
+    for soc in Soc::all() {
+        let failure = lower(&graphs, &[&compiler(options(soc.name))]).err();
+        assert_eq!(soc.supports_fp16(), failure.is_none(), "{soc}: {failure:?}");
     }
 }
 
