@@ -1,5 +1,6 @@
 //! Where chat templates come from: a model's files, or the built-in set.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -85,6 +86,12 @@ pub struct ChatConfig {
     /// The value of the template's `eos_token`, which ends the model's turn.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub eos_token: Option<String>,
+    /// The other special tokens that the template names, such as `pad_token`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub special_tokens: BTreeMap<String, String>,
+    /// The template named `tool_use`, which takes the other's place when there are tools.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool_template: Option<String>,
 }
 
 impl ChatConfig {
@@ -94,6 +101,8 @@ impl ChatConfig {
             template: template.into(),
             bos_token: None,
             eos_token: None,
+            special_tokens: BTreeMap::new(),
+            tool_template: None,
         }
     }
 
@@ -130,19 +139,31 @@ impl ChatConfig {
     }
 
     fn combine(settings: &Map<String, Value>, template: Option<String>) -> Result<Option<Self>> {
-        let template = match template {
-            Some(template) => Some(template),
-            None => default_template(settings.get("chat_template").unwrap_or(&Value::Null))?,
+        let setting = settings.get("chat_template").unwrap_or(&Value::Null);
+        let (template, tool_template) = match template {
+            Some(template) => (Some(template), None),
+            None => (default_template(setting)?, named(setting, "tool_use")),
         };
         let Some(template) = template else {
             return Ok(None);
         };
-        let (bos_token, eos_token) = (token(settings, "bos_token")?, token(settings, "eos_token")?);
-        Ok(Some(Self {
-            template,
-            bos_token,
-            eos_token,
-        }))
+        let mut config = Self {
+            bos_token: token(settings, "bos_token")?,
+            eos_token: token(settings, "eos_token")?,
+            tool_template: tool_template.map(String::from),
+            ..Self::new(template)
+        };
+        for (name, setting) in settings {
+            let mut templates = config.tool_template.iter().chain([&config.template]);
+            if name.ends_with("_token")
+                && !matches!(name.as_str(), "bos_token" | "eos_token")
+                && templates.any(|template| template.contains(name))
+                && let Some(text) = setting.as_str().or_else(|| setting["content"].as_str())
+            {
+                config.special_tokens.insert(name.clone(), text.into());
+            }
+        }
+        Ok(Some(config))
     }
 
     /// The built-in format of this name: `chatml`, or a value of ExecuTorch's
@@ -160,9 +181,9 @@ impl ChatConfig {
                 }
             })?;
         Ok(format.map(|(template, bos, eos)| Self {
-            template: template.to_owned(),
             bos_token: bos.map(String::from),
             eos_token: Some(eos.to_owned()),
+            ..Self::new(template)
         }))
     }
 
@@ -186,16 +207,18 @@ fn parse_template(bytes: &[u8]) -> Result<String> {
 fn default_template(setting: &Value) -> Result<Option<String>> {
     let template = match setting {
         Value::Null => return Ok(None),
-        Value::Array(named) => named
-            .iter()
-            .find(|entry| entry["name"] == "default")
-            .and_then(|entry| entry["template"].as_str()),
+        Value::Array(_) => named(setting, "default"),
         other => other.as_str(),
     };
     let reason = "`chat_template` is neither a string nor a list with a template named `default`";
     template
         .map(|template| Some(template.to_owned()))
         .ok_or_else(|| Error::malformed(WHAT, reason))
+}
+
+fn named<'a>(templates: &'a Value, name: &str) -> Option<&'a str> {
+    let mut entries = templates.as_array()?.iter();
+    entries.find(|entry| entry["name"] == name)?["template"].as_str()
 }
 
 /// A token is a string, or an object with the string under `content`.

@@ -10,6 +10,7 @@ mod python;
 mod shield;
 mod source;
 
+use std::collections::BTreeSet;
 use std::time::SystemTime;
 
 use serde_json::{Map, Value};
@@ -32,14 +33,22 @@ pub struct ChatTemplate {
     config: ChatConfig,
     /// Compiled for each rendering, as instructions borrow from their source.
     source: String,
+    tool_source: Option<String>,
 }
 
 impl ChatTemplate {
     /// Compiles the template of `config`.
     pub fn new(config: ChatConfig) -> Result<Self> {
-        let source = source::prepare(&config.template)?;
-        Program::compile(&source)?;
-        Ok(Self { config, source })
+        let checked = |template: &str| {
+            let source = source::prepare(template)?;
+            Program::compile(&source)?;
+            Ok::<_, Error>(source)
+        };
+        Ok(Self {
+            source: checked(&config.template)?,
+            tool_source: config.tool_template.as_deref().map(checked).transpose()?,
+            config,
+        })
     }
 
     /// What the template was made from.
@@ -53,6 +62,42 @@ impl ChatTemplate {
     /// what a user typed can no longer be told from the template's special tokens.
     pub fn render(&self, messages: &[Message], options: &ChatOptions) -> Result<String> {
         self.run(conversation(messages, options), options)
+    }
+
+    /// What the template leaves out of this conversation's prompt: any of `tools`, `documents`
+    /// and the names of the messages' [further fields](Message::extra), such as `tool_calls`.
+    ///
+    /// Like `transformers`, [`Self::render`] does not say so itself.
+    pub fn ignored(&self, messages: &[Message], options: &ChatOptions) -> Result<Vec<String>> {
+        let options = options
+            .clone()
+            .with_time(options.now.unwrap_or_else(SystemTime::now));
+        let whole = self.render(messages, &options)?;
+        let is_same = |messages: &[Message], options: &ChatOptions| {
+            self.render(messages, options)
+                .is_ok_and(|text| text == whole)
+        };
+        let mut ignored = Vec::new();
+        if !options.tools.is_empty() && is_same(messages, &options.clone().with_tools(Vec::new())) {
+            ignored.push("tools".to_owned());
+        }
+        let mut without = options.clone();
+        without.documents.clear();
+        if !options.documents.is_empty() && is_same(messages, &without) {
+            ignored.push("documents".to_owned());
+        }
+        let fields = messages.iter().flat_map(|message| &message.extra);
+        let given = fields.filter(|(_, value)| !value.is_null());
+        for name in given.map(|(name, _)| name).collect::<BTreeSet<_>>() {
+            let mut without = messages.to_vec();
+            for message in &mut without {
+                message.extra.shift_remove(name);
+            }
+            if is_same(&without, &options) {
+                ignored.push(name.clone());
+            }
+        }
+        Ok(ignored)
     }
 
     /// Renders with the conversation's special-token text hidden behind a [`Shield`].
@@ -79,6 +124,8 @@ impl ChatTemplate {
                     .map(|token| (name.to_owned(), token.into())),
             );
         }
+        let named = self.config.special_tokens.clone().into_iter();
+        variables.extend(named.map(|(name, token)| (name, token.into())));
         variables.insert("documents".into(), Value::Null);
         variables.insert(
             "add_generation_prompt".into(),
@@ -93,7 +140,7 @@ impl ChatTemplate {
         variables.extend(conversation);
 
         let count = |name| variables[name].as_array().map_or(0, Vec::len);
-        let turns = count("messages") + count("tools");
+        let turns = count("messages") + count("tools") + count("documents");
         let variables = minijinja::Value::from_serialize(&variables);
         let size = Budget::new(usize::MAX).read(&variables)?;
         let work = size.saturating_mul(limits::TEMPLATE_WORK_PER_BYTE);
@@ -104,7 +151,9 @@ impl ChatTemplate {
             library::environment(&budget, options.now.unwrap_or_else(SystemTime::now));
         environment.set_fuel(Some(fuel as u64));
         environment.set_recursion_limit(RECURSION_LIMIT);
-        Program::compile(&self.source)?.run(environment, variables, &budget)
+        let for_tools = self.tool_source.as_ref();
+        let source = for_tools.filter(|_| !options.tools.is_empty());
+        Program::compile(source.unwrap_or(&self.source))?.run(environment, variables, &budget)
     }
 }
 
@@ -116,7 +165,11 @@ fn conversation(messages: &[Message], options: &ChatOptions) -> Map<String, Valu
         options.tools.clone().into()
     };
     let messages = messages.iter().map(Message::to_json).collect();
-    Map::from_iter([("messages".into(), messages), ("tools".into(), tools)])
+    let mut variables = Map::from_iter([("messages".into(), messages), ("tools".into(), tools)]);
+    if !options.documents.is_empty() {
+        variables.insert("documents".into(), options.documents.clone().into());
+    }
+    variables
 }
 
 impl From<minijinja::Error> for Error {

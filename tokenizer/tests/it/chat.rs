@@ -132,3 +132,49 @@ fn a_template_error_gives_its_reason_and_line() {
         "`include` in a chat template is not supported",
     );
 }
+
+#[test]
+fn messages_are_read_as_openai_writes_them() {
+    let call = json!({"id": "1", "type": "function", "function": {"name": "f", "arguments": "{\"a\": 1}"}});
+    let parts = json!([{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]);
+    let read = |message| serde_json::from_value::<Message>(message);
+    let calling = read(json!({"role": "assistant", "content": null, "tool_calls": [call]}));
+    assert_eq!(
+        calling.unwrap().with_parsed_arguments(),
+        Message::assistant("").with_tool_call("1", "f", json!({"a": 1}))
+    );
+    let result = read(json!({"role": "tool", "content": parts, "tool_call_id": "1"}));
+    assert_eq!(result.unwrap(), Message::tool("1", "a\nb"));
+    let image = read(json!({"role": "user", "content": [{"type": "image_url"}]}));
+    assert!(image.unwrap_err().to_string().contains("`image_url`"));
+}
+
+#[test]
+fn tools_choose_the_template_named_for_them() {
+    let settings = json!({"pad_token": {"content": "<pad>"}, "unk_token": "<unk>", "chat_template": [
+        {"name": "default", "template": "{{ pad_token }}"},
+        {"name": "tool_use", "template": "{{ tools[0] }}"},
+    ]});
+    let config = ChatConfig::from_bytes(settings.to_string().as_bytes(), None);
+    let template = ChatTemplate::new(config.unwrap().unwrap()).unwrap();
+    let prompt = |tools| template.render(&[], &ChatOptions::default().with_tools(tools));
+    assert_eq!(prompt(vec![]).unwrap(), "<pad>");
+    assert_eq!(prompt(vec![json!("f")]).unwrap(), "f");
+}
+
+#[test]
+fn what_a_template_ignores_is_named() {
+    let answer = Message::assistant("b").with_reasoning("hm");
+    let messages = [answer.with_tool_call("1", "f", json!({}))];
+    let mut options = ChatOptions::default().with_tools(vec![json!({"name": "f"})]);
+    options.documents.push(json!({"text": "d"}));
+    let ignored = |source: &str| {
+        let template = ChatTemplate::new(ChatConfig::new(source)).unwrap();
+        template.ignored(&messages, &options).unwrap()
+    };
+    assert_eq!(
+        ignored("{{ tools }}{{ messages[0].thinking }}"),
+        ["documents", "tool_calls"]
+    );
+    assert_eq!(ignored("{{ documents }}{{ messages }}"), ["tools"]);
+}

@@ -64,6 +64,8 @@ fn cases(reference: &ChatConfig, ours: &ChatTemplate, with_tools: bool) -> Vec<C
             let extra = match rng.random_range(0..8) {
                 0 => Some(("tool_calls", json!(vec![call; rng.random_range(1..3)]))),
                 1 => Some(("reasoning_content", text(&mut rng, 4, &[]).into())),
+                2 => Some(("reasoning", text(&mut rng, 4, &[]).into())),
+                3 => Some(("tool_calls", Value::Null)),
                 _ => None,
             };
             if let Some((name, value)) = extra.filter(|_| message.role == "assistant") {
