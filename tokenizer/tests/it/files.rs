@@ -168,7 +168,10 @@ fn a_folder_gives_its_chat_format() {
     });
     write("tokenizer_config.json", &format!("\u{FEFF}{settings}"));
     let stored = serde_json::to_value(read().unwrap()).unwrap();
-    assert_eq!(stored, json!({"template": "listed", "eos_token": "</s>"}));
+    assert_eq!(
+        stored,
+        json!({"template": "listed", "eos_token": "</s>", "tool_template": "tools"})
+    );
     assert_eq!(read().unwrap(), serde_json::from_value(stored).unwrap());
 
     write("chat_template.jinja", "\u{FEFF}separate");
