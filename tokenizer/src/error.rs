@@ -58,6 +58,9 @@ pub enum Error {
     /// A chat template did not compile, raised an exception, or ran into a limit.
     #[error("chat template: {reason}")]
     Template { reason: String },
+    /// The bytes are in another encoding, or are no text at all.
+    #[error("line {line} is not UTF-8, nor UTF-16 with a byte order mark; save it as UTF-8")]
+    NotText { line: usize },
 }
 
 impl Error {

@@ -1,10 +1,11 @@
 //! Reads files as people save them.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use crate::{Error, Result, limits};
+use crate::{Error, Result, decode_text, limits};
 
 const SIZE: &str = "the file's size in bytes";
 
@@ -24,21 +25,23 @@ pub(crate) fn load<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T>) -> Re
     parse(&bytes).map_err(|error| error.in_file(path))
 }
 
-/// Drops a byte order mark, and refuses what failed downloads leave in place of a file.
-pub(crate) fn content(bytes: &[u8]) -> Result<&[u8]> {
-    limits::check(SIZE, bytes.len(), limits::FILE_BYTES)?;
-    let bytes = bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(bytes);
-    let starts_with = |prefix: &[u8]| {
-        let head = bytes.trim_ascii_start().get(..prefix.len());
+/// Decodes a text file, and refuses what failed downloads leave in place of one.
+pub(crate) fn text(bytes: &[u8]) -> Result<Cow<'_, str>> {
+    check_size(bytes)?;
+    let text = decode_text(bytes)?;
+    let starts_with = |prefix: &str| {
+        let head = text.trim_ascii_start().get(..prefix.len());
         head.is_some_and(|head| head.eq_ignore_ascii_case(prefix))
     };
-    if starts_with(b"version https://git-lfs") {
+    if starts_with("version https://git-lfs") {
         Err(Error::LfsPointer)
-    } else if starts_with(b"<!doctype html") || starts_with(b"<html") {
+    } else if starts_with("<!doctype html") || starts_with("<html") {
         Err(Error::HtmlPage)
-    } else if starts_with(b"\xFF\xFE") || starts_with(b"\xFE\xFF") {
-        Err(Error::unsupported("UTF-16 (save the file as UTF-8)"))
     } else {
-        Ok(bytes)
+        Ok(text)
     }
+}
+
+pub(crate) fn check_size(bytes: &[u8]) -> Result<()> {
+    limits::check(SIZE, bytes.len(), limits::FILE_BYTES)
 }

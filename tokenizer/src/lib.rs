@@ -39,6 +39,7 @@ mod merge;
 mod normalize;
 mod pattern;
 mod split;
+mod text;
 mod tokenizer;
 mod vocabulary;
 
@@ -46,4 +47,5 @@ pub use chat::{ChatConfig, ChatOptions, ChatTemplate, Message};
 pub use decode::StreamDecoder;
 pub use error::{Error, Result};
 pub use formats::Format;
+pub use text::decode_text;
 pub use tokenizer::{SpecialTokens, Tokenizer};

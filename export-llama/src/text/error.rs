@@ -10,7 +10,7 @@ pub enum Error {
     Io { path: PathBuf, cause: io::Error },
     #[error("{} is larger than {} MiB, the limit for such a file", path.display(), limit >> 20)]
     TooLarge { path: PathBuf, limit: u64 },
-    #[error("{} is not UTF-8 or UTF-16 text ({reason}); save it as UTF-8", path.display())]
+    #[error("{}: {reason}", path.display())]
     Encoding { path: PathBuf, reason: String },
     #[error("{}, line {line}: {reason}", path.display())]
     BadSample {

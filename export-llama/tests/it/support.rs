@@ -65,15 +65,14 @@ pub fn assert_fails<T: Debug>(result: Result<T, impl Display>, parts: &[&str]) {
     }
 }
 
-/// The text as editors save it: with either line end, in UTF-8 and UTF-16, marked and not.
+/// The text as editors save it: with either line end, in UTF-8, and with a byte order mark.
 pub fn as_people_save(text: &str) -> Vec<Vec<u8>> {
     let mut files = Vec::new();
     for text in [text.to_owned(), text.replace('\n', "\r\n")] {
-        for text in [format!("\u{FEFF}{text}"), text] {
-            files.push(text.encode_utf16().flat_map(u16::to_le_bytes).collect());
-            files.push(text.encode_utf16().flat_map(u16::to_be_bytes).collect());
-            files.push(text.into());
-        }
+        let marked = format!("\u{FEFF}{text}");
+        files.push(marked.encode_utf16().flat_map(u16::to_le_bytes).collect());
+        files.push(marked.encode_utf16().flat_map(u16::to_be_bytes).collect());
+        files.extend([marked.into(), text.into()]);
     }
     files
 }

@@ -93,10 +93,11 @@ fn a_bad_sample_is_named_by_its_line() {
 #[test]
 fn other_encodings_are_refused() {
     for (bytes, expected) in [
-        (&b"one\ncaf\xE9"[..], "line 2 has the byte 0xE9"),
-        (b"\xFF\xFE\0\0a\0\0\0", "UTF-32"),
-        (b"\xFF\xFEa\0b", "half a character"),
-        (b"PK\x03\x04 and more", "binary data"),
+        (&b"one\ncaf\xE9"[..], "line 2"),
+        (b"\xFF\xFE\0\0a\0\0\0", "line 1"),
+        (b"\xFF\xFEa\0b", "line 1"),
+        (b"a\0b\0", "byte order mark"),
+        (b"PK\x03\x04 and more", "line 1"),
     ] {
         assert_fails(
             read("a.txt", bytes),

@@ -194,13 +194,11 @@ impl ChatConfig {
 }
 
 fn parse_settings(bytes: &[u8]) -> Result<Map<String, Value>> {
-    serde_json::from_slice(file::content(bytes)?).map_err(|error| Error::malformed(WHAT, error))
+    serde_json::from_str(&file::text(bytes)?).map_err(|error| Error::malformed(WHAT, error))
 }
 
 fn parse_template(bytes: &[u8]) -> Result<String> {
-    let text = str::from_utf8(file::content(bytes)?);
-    text.map(String::from)
-        .map_err(|error| Error::malformed("chat_template.jinja", error))
+    file::text(bytes).map(String::from)
 }
 
 /// `chat_template` is a string, or a list of named templates.

@@ -35,8 +35,7 @@ pub(super) fn is_match(bytes: &[u8]) -> bool {
     bytes.trim_ascii_start().starts_with(b"{")
 }
 
-pub(super) fn parse(bytes: &[u8]) -> Result<Definition> {
-    let text = str::from_utf8(bytes).map_err(|error| Error::malformed(WHAT, error))?;
+pub(super) fn parse(text: &str) -> Result<Definition> {
     let file: File = serde_json::from_str(text).map_err(|error| Error::malformed(WHAT, error))?;
     let model = file.model.ok_or_else(|| {
         Error::malformed(

@@ -51,17 +51,22 @@ pub(crate) struct Definition {
 }
 
 pub(crate) fn parse(bytes: &[u8]) -> Result<(Format, Definition)> {
-    let text = file::content(bytes)?;
+    file::check_size(bytes)?;
     // The binary formats go first: their opening bytes can pass for white space and a brace.
     if llama2c::is_match(bytes) {
-        Ok((Format::Llama2c, llama2c::parse(bytes)?))
+        return Ok((Format::Llama2c, llama2c::parse(bytes)?));
     } else if sentencepiece::is_match(bytes) {
-        Ok((Format::SentencePiece, sentencepiece::parse(bytes)?))
-    } else if json::is_match(text) {
-        Ok((Format::TokenizerJson, json::parse(text)?))
-    } else if tiktoken::is_match(text) {
-        Ok((Format::Tiktoken, tiktoken::parse(text)?))
-    } else {
-        Err(Error::UnknownFormat)
+        return Ok((Format::SentencePiece, sentencepiece::parse(bytes)?));
+    }
+    match file::text(bytes) {
+        Ok(text) if json::is_match(text.as_bytes()) => {
+            Ok((Format::TokenizerJson, json::parse(&text)?))
+        }
+        Ok(text) if tiktoken::is_match(text.as_bytes()) => {
+            Ok((Format::Tiktoken, tiktoken::parse(text.as_bytes())?))
+        }
+        Err(Error::NotText { .. }) if !json::is_match(bytes) => Err(Error::UnknownFormat),
+        Err(error) => Err(error),
+        Ok(_) => Err(Error::UnknownFormat),
     }
 }

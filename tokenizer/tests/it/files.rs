@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use ptero_tokenizer::{ChatConfig, SpecialTokens, Tokenizer, limits};
+use ptero_tokenizer::{ChatConfig, SpecialTokens, Tokenizer, decode_text, limits};
 use serde_json::json;
 
 use crate::fixtures;
@@ -26,6 +26,23 @@ fn text_formats_may_have_a_bom_blank_lines_and_crlf() {
 }
 
 #[test]
+fn text_is_utf_8_or_has_a_byte_order_mark() {
+    let utf16 = |text: &str, unit: fn(u16) -> [u8; 2]| -> Vec<u8> {
+        text.encode_utf16().flat_map(unit).collect()
+    };
+    for text in ["café 😀", "Привет", "你好\n", "a\u{FFFD}"] {
+        let marked = format!("\u{FEFF}{text}");
+        assert_eq!(decode_text(text.as_bytes()).unwrap(), text);
+        assert_eq!(decode_text(marked.as_bytes()).unwrap(), text);
+        for unit in [u16::to_le_bytes, u16::to_be_bytes] {
+            assert_eq!(decode_text(&utf16(&marked, unit)).unwrap(), text);
+            assert_fails(decode_text(&utf16(text, unit)), "save it as UTF-8");
+        }
+    }
+    assert_fails(decode_text(b"one\ncaf\xE9"), "line 2");
+}
+
+#[test]
 fn other_files_are_named() {
     let (model, bin, ranks) = (
         fixtures::sentencepiece(2, b""),
@@ -38,7 +55,7 @@ fn other_files_are_named() {
             "Git LFS pointer",
         ),
         (b"\n<!DOCTYPE html><title>401</title>", "HTML page"),
-        (b"\xFF\xFE{\0", "UTF-16"),
+        (b"{\0}\0", "UTF-16 with a byte order mark"),
         (b"", "not a tokenizer"),
         (b"Entry not found", "not a tokenizer"),
         (br#"{"hidden_size": 576}"#, "has no `model`"),
