@@ -1,4 +1,7 @@
 //! The tokenizer that every file format is loaded into.
+//!
+//! The `tokenizers` crate reads only one of these formats, and through its Python package it
+//! encodes many times more slowly than this engine: `docs/performance.md` has the figures.
 
 use std::borrow::Cow;
 use std::fmt;

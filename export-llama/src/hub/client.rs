@@ -1,4 +1,7 @@
 //! Requests to the hub, and what its answers mean.
+//!
+//! The `hf-hub` crate (1.0) does not do this job: over HTTP it restarts a cut download and checks
+//! no hash, its retries ignore `Retry-After`, and it always brings Tokio and the Xet client.
 
 use std::sync::Arc;
 

@@ -1,6 +1,8 @@
 //! Compiles a template, and weaves in the calls that charge its work to a [`Budget`].
 //!
 //! minijinja has no hook on its operators, so the hooks go into its instructions, as filters.
+//! Its fuel and a cap on the output would not do: a string that is added to itself in a loop
+//! takes all memory within a few hundred instructions, and writes nothing.
 
 use std::collections::BTreeMap;
 

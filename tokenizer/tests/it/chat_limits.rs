@@ -75,6 +75,17 @@ fn a_value_cannot_keep_growing() {
     }
 }
 
+/// If this fails, minijinja has gained a bound of its own, which may replace the budget.
+#[test]
+fn fuel_and_a_cap_on_the_output_would_not_bound_memory() {
+    let source = "{% set ns = namespace(x='x') %}\
+        {% for _ in range(25) %}{% set ns.x = ns.x + ns.x %}{% endfor %}{{ ns.x is string }}";
+    let mut plain = minijinja::Environment::new();
+    plain.set_fuel(Some(500));
+    assert_eq!(plain.render_str(source, ()).unwrap().len(), "true".len());
+    assert_fails(render(source, &[]), TOO_MUCH);
+}
+
 #[test]
 fn loops_and_recursion_end() {
     let loops = "{% set n = range(9999) %}{% for a in n %}{% for b in n %}{% endfor %}{% endfor %}";

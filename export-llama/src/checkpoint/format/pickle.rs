@@ -2,6 +2,7 @@
 //!
 //! Objects live in one list and refer to each other by index, so shared and cyclic references
 //! cost nothing, memory grows only with the input, and no depth of nesting causes recursion.
+//! General pickle crates build a tree of owned values, which gives none of these bounds.
 
 use std::collections::HashMap;
 
