@@ -4,7 +4,7 @@ use anyhow::Result;
 use xshell::{Shell, cmd};
 
 use crate::workspace::{all_of, shell, step};
-use crate::{codegen, inputs};
+use crate::{api, codegen, inputs};
 
 pub fn run() -> Result<()> {
     let sh = &shell()?;
@@ -19,6 +19,7 @@ pub fn run() -> Result<()> {
             let rustdoc = cmd!(sh, "cargo doc {all...} --lib --no-deps");
             rustdoc.env("RUSTDOCFLAGS", "-D warnings").run()
         }),
+        step("released interfaces", || api::run(&api::Args::default())),
         step("packaging", || {
             cmd!(
                 sh,

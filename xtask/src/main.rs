@@ -1,5 +1,6 @@
 //! The project's chores. Run `cargo xtask --help`.
 
+mod api;
 mod bench;
 mod codegen;
 mod device;
@@ -26,6 +27,9 @@ enum Task {
     /// Check formatting, lints, documentation, packaging and generated code
     #[command(after_help = "Example:\n  cargo xtask lint")]
     Lint,
+    /// Check that the libraries' public interfaces keep all that each release offered
+    #[command(after_help = "Example:\n  cargo xtask api exir quantizer")]
+    Api(api::Args),
     /// Generate the code for the FlatBuffers and protobuf schemas
     #[command(after_help = "Example:\n  cargo xtask codegen --check")]
     Codegen(codegen::Args),
@@ -59,6 +63,7 @@ fn run(task: Task) -> anyhow::Result<ExitCode> {
         Task::Test(args) => test::run(&args)?,
         Task::TestDevice(args) => device::test(&args)?,
         Task::Lint => lint::run()?,
+        Task::Api(args) => api::run(&args)?,
         Task::Codegen(args) => codegen::run(&args)?,
         Task::Build(args) => device::build(&args)?,
         Task::Deploy(args) => return device::deploy(&args),
