@@ -1,5 +1,6 @@
 //! Compiles C programs against `ptero.h` and `libptero.so`, and runs them.
 
+mod released;
 #[path = "../../../runner-llama/tests/it/support/toy.rs"]
 mod toy;
 

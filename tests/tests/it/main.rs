@@ -9,4 +9,5 @@ mod failures;
 mod field_cases;
 mod operators;
 mod real_model;
+mod released;
 mod support;
