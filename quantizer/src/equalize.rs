@@ -34,6 +34,8 @@ pub fn equalize(
         .nodes()
         .filter_map(|(id, _)| Gate::find(&edits, id))
         .collect();
+    monitor.matched("equalize_keys", keys.len());
+    monitor.matched("equalize_gates", gates.len());
     let mut statistics: HashMap<NodeId, Vec<Channel>> = HashMap::new();
     for keys in &keys {
         statistics.insert(

@@ -53,6 +53,6 @@ pub use equalize::equalize;
 pub use error::Error;
 pub use observer::{HistogramObserver, MinMaxObserver, Observer};
 pub use prepare::{Monitor, Prepared, prepare};
-pub use rotate::rotate;
+pub use rotate::{rotate, rotate_with};
 pub use rules::{GenericRules, OperandRule, Rules, Width};
 pub use sensitivity::{Choice, choose_formats};

@@ -12,6 +12,10 @@ pub trait Monitor {
     /// Called as work advances, with the share that is done, from 0 to 1.
     fn progress(&mut self, _done: f64) {}
 
+    /// Called once for each pattern that a pass looks for, with the number of places where it
+    /// applied. Zero means that the pass left the graph as it was in that respect.
+    fn matched(&mut self, _pattern: &'static str, _count: usize) {}
+
     /// Turns a solved weight into a constant. By default it stays in memory; for a large model,
     /// write it to disk and return a lazy constant.
     fn keep(&mut self, _name: &str, weight: Tensor) -> Result<Constant, ptero_exir::Error> {

@@ -8,8 +8,8 @@ mod values;
 use ptero_exir::Graph;
 use rand::SeedableRng;
 
-use crate::Error;
 use crate::edit::Edits;
+use crate::{Error, Monitor};
 
 /// Rotates each residual stream, and each attention's values with its output projection, wherever
 /// the graph allows it. Gains of the norms on a rotated stream move into the weights after them.
@@ -17,9 +17,16 @@ use crate::edit::Edits;
 /// Outputs keep their values, except for a cache of attention values, which is rotated alike where
 /// it enters and leaves. Weights are rotated when they are loaded, not here.
 pub fn rotate(graph: &Graph, seed: u64) -> Result<Graph, Error> {
+    rotate_with(graph, seed, &mut ())
+}
+
+/// Like [`rotate`], and tells `monitor` how many streams and attentions were rotated.
+pub fn rotate_with(graph: &Graph, seed: u64, monitor: &mut dyn Monitor) -> Result<Graph, Error> {
     let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(seed);
     let mut edits = Edits::new(graph);
-    residual::rotate_streams(&mut edits, &mut random)?;
-    values::rotate_values(&mut edits, &mut random);
+    let streams = residual::rotate_streams(&mut edits, &mut random)?;
+    monitor.matched("rotate_residual", streams);
+    let attentions = values::rotate_values(&mut edits, &mut random);
+    monitor.matched("rotate_values", attentions);
     edits.apply()
 }

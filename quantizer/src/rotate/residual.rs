@@ -22,9 +22,9 @@ struct Stream {
     readers: Vec<(NodeId, Option<NodeId>)>,
 }
 
-pub(super) fn rotate_streams(edits: &mut Edits, random: &mut impl Rng) -> Result<(), Error> {
+pub(super) fn rotate_streams(edits: &mut Edits, random: &mut impl Rng) -> Result<usize, Error> {
     let graph = edits.graph;
-    let mut visited = BTreeSet::new();
+    let (mut visited, mut rotated) = (BTreeSet::new(), 0);
     for (_, node) in graph
         .nodes()
         .filter(|(_, node)| matches!(node.op, Op::RmsNorm { .. }))
@@ -38,10 +38,11 @@ pub(super) fn rotate_streams(edits: &mut Edits, random: &mut impl Rng) -> Result
             size.and_then(|size| Some((size, classify(edits, &members, size)?)))
         {
             turn(edits, stream, Arc::new(Orthogonal::random(size, random)))?;
+            rotated += 1;
         }
         visited.extend(members);
     }
-    Ok(())
+    Ok(rotated)
 }
 
 fn is_linear_in_inputs(op: &Op) -> bool {

@@ -10,8 +10,8 @@ use super::orthogonal::Orthogonal;
 use crate::attention::{behind_cache, find_attention};
 use crate::edit::Edits;
 
-pub(super) fn rotate_values(edits: &mut Edits, random: &mut impl Rng) {
-    let graph = edits.graph;
+pub(super) fn rotate_values(edits: &mut Edits, random: &mut impl Rng) -> usize {
+    let (graph, mut rotated) = (edits.graph, 0);
     for attention in find_attention(edits) {
         let shape = &graph[attention.mixed].ty.shape;
         let head_size = shape[shape.len() - 1];
@@ -33,7 +33,9 @@ pub(super) fn rotate_values(edits: &mut Edits, random: &mut impl Rng) {
         }
         let width = graph[weight].ty.shape[1];
         edits.change(weight, move |values| rotation.rotate_columns(values, width));
+        rotated += 1;
     }
+    rotated
 }
 
 /// Whether `id` moves runs of `head_size` elements as wholes.
