@@ -26,7 +26,7 @@ pub enum Error {
         "Qualcomm's QNN libraries were not found (looked in {}). {}",
         list(.searched),
         if cfg!(target_arch = "x86_64") {
-            "Run `ptero sdk install --accept-qnn-license`, or point --qnn-sdk or QNN_SDK_ROOT at an SDK"
+            "Run `ptero sdk install`, or point the option `qnn_sdk` or QNN_SDK_ROOT at an SDK"
         } else {
             "Put libQnnHtp.so, libQnnSystem.so and the Stub and Skel for this NPU in one folder, \
              and name it in LD_LIBRARY_PATH and ADSP_LIBRARY_PATH; `ptero deploy` does that"
@@ -53,8 +53,8 @@ pub enum Error {
     /// The SDK has to be installed, and its licence has not been accepted.
     #[error(
         "Qualcomm's QNN libraries are needed, and come under Qualcomm's own licence \
-         (Qualcomm_LICENSE.pdf in the Python package onnxruntime-qnn). Pass --accept-qnn-license to \
-         accept it and download them (100 MB), or point --qnn-sdk or QNN_SDK_ROOT at an SDK"
+         (Qualcomm_LICENSE.pdf in the Python package onnxruntime-qnn). Accept it with the option \
+         `accept_qnn_license` to download them (100 MB), or point the option `qnn_sdk` or QNN_SDK_ROOT at an SDK"
     )]
     LicenseNotAccepted,
 
@@ -88,7 +88,7 @@ pub enum Error {
     /// The file holds a graph to be compiled on the device, not a context binary.
     #[error(
         "the file holds a graph to be prepared on the device ({format}), and only compiled context \
-         binaries run here; export it again without --online_prepare, or with `ptero export`"
+         binaries run here; export it again without ExecuTorch's `online_prepare`, or with `ptero export`"
     )]
     PreparedOnDevice { format: &'static str },
 
@@ -101,7 +101,7 @@ pub enum Error {
     /// Qualcomm's emulator cannot load a binary whose graphs share their weights.
     #[error(
         "the methods of this file share their weights, which a phone supports and Qualcomm's x86 \
-         emulator does not; run its CPU twin (the .cpu.pte file), or export it with --emulator"
+         emulator does not; run its CPU twin (the .cpu.pte file), or export it with the option `emulator`"
     )]
     SharedWeightsOnEmulator,
 

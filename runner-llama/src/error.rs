@@ -70,8 +70,8 @@ pub enum Error {
     },
     /// Text was given, and nothing can encode it.
     #[error(
-        "the file holds no tokenizer; name the model's with --tokenizer, or give the prompt as \
-         token ids with --prompt-ids"
+        "the file holds no tokenizer; name the model's with the option `tokenizer`, or give the \
+         prompt as token ids"
     )]
     NoTokenizer,
     /// A conversation was given, and nothing can lay it out.
@@ -86,7 +86,7 @@ pub enum Error {
     /// The tokens do not fit the context.
     #[error(
         "the prompt has {tokens} tokens and the file's context holds {context}; shorten the \
-         prompt, or export the model with a larger --context"
+         prompt, or export the model with a longer context"
     )]
     ContextExceeded {
         /// The tokens, earlier ones included.

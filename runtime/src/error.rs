@@ -106,7 +106,7 @@ fn backend_advice(id: &str) -> &'static str {
     let id = id.to_ascii_lowercase();
     if EXECUTORCH_ONLY.iter().any(|name| id.starts_with(name)) {
         "which ptero does not have; run this file with ExecuTorch's own runtime, or export the \
-         model again with `ptero export` (with `--backend cpu` for a file that runs on any CPU)"
+         model again with `ptero export` (with the option `backend=cpu` for a file that runs on any CPU)"
     } else {
         "which this program does not provide; use a runner that has it (in code, pass it to \
          `Method::load`), or export the model again with `ptero export`"

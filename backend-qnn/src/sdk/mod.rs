@@ -53,7 +53,7 @@ impl Sdk {
     /// `LD_LIBRARY_PATH` or beside the executable. A path that is given must hold an SDK.
     pub fn find(explicit: Option<&Path>) -> Result<Self> {
         if let Some(path) = explicit {
-            return Self::at(path, "--qnn-sdk");
+            return Self::at(path, "the option `qnn_sdk`");
         }
         if let Some(path) = path_variable("QNN_SDK_ROOT") {
             return Self::at(&path, "QNN_SDK_ROOT");
@@ -140,12 +140,12 @@ impl Sdk {
             DeviceOs::Android => (
                 ANDROID_FOLDERS,
                 "Android's libraries come only with the full Qualcomm AI Runtime (QAIRT) SDK, from \
-                 Qualcomm's Software Center; unzip it, and point --qnn-sdk or QNN_SDK_ROOT at it",
+                 Qualcomm's Software Center; unzip it, and point the option `qnn_sdk` or QNN_SDK_ROOT at it",
             ),
             DeviceOs::Linux => (
                 LINUX_FOLDERS,
                 "The libraries for Linux boards come with the full Qualcomm AI Runtime (QAIRT) SDK \
-                 and with the aarch64 wheel of onnxruntime-qnn; point --qnn-sdk or QNN_SDK_ROOT at either",
+                 and with the aarch64 wheel of onnxruntime-qnn; point the option `qnn_sdk` or QNN_SDK_ROOT at either",
             ),
         };
         let names = Self::device_library_names(arch);

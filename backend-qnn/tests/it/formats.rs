@@ -219,7 +219,7 @@ fn what_cannot_run_is_named() {
     for layout in LAYOUTS {
         assert!(refusal(&binary(), &listed(spec(layout, 1, 1, false))).contains("GPU"));
         assert!(
-            refusal(b"a graph", &listed(spec(layout, 1, 2, true))).contains("--online_prepare")
+            refusal(b"a graph", &listed(spec(layout, 1, 2, true))).contains("`online_prepare`")
         );
     }
     assert!(refusal(b"PK\x03\x04....", &plain).contains("DLC"));

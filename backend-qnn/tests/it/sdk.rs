@@ -53,7 +53,7 @@ fn a_named_folder_must_hold_both_libraries() {
     put(root.path(), &CORE[..1], "");
     let error = Sdk::find(Some(root.path())).unwrap_err().to_string();
     assert!(
-        error.contains("(from --qnn-sdk) holds no QNN SDK"),
+        error.contains("(from the option `qnn_sdk`) holds no QNN SDK"),
         "{error}"
     );
 }

@@ -132,7 +132,7 @@ fn shared_weights_are_refused_on_the_emulator() {
         .unwrap()
         .to_string();
     assert!(
-        error.contains("share their weights") && error.contains("--emulator"),
+        error.contains("share their weights") && error.contains("`emulator`"),
         "{error}"
     );
 }

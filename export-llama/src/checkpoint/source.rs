@@ -119,7 +119,7 @@ impl ModelSource {
     pub fn tokenizer(&self) -> Result<&Path, Error> {
         let missing = || {
             self.place.lacks(format!(
-                "{}; put the model's tokenizer there, or name it with --tokenizer",
+                "{}; put the model's tokenizer there, or name it with the option `tokenizer`",
                 TOKENIZER_NAMES.join(" or ")
             ))
         };
@@ -194,7 +194,7 @@ fn find_config(place: &Place, named: Option<&Path>, progress: Progress) -> Resul
             "LoRA adapters; merge the adapter into its base model first",
         ),
         None => place
-            .lacks("config.json or params.json; put the model's there, or name it with --params"),
+            .lacks("config.json or params.json; put the model's there, or name it with the option `config`"),
     })
 }
 

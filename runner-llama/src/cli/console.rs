@@ -52,6 +52,7 @@ pub(super) fn labelled(severity: Severity, text: impl Display) {
         Severity::Error => AnsiColor::Red,
     };
     let style = Style::new().bold().fg_color(Some(colour.into()));
+    let text = super::advice::with_flags(&text.to_string());
     say(format_args!("{style}{severity}:{style:#} {text}"));
 }
 

@@ -7,6 +7,7 @@ use clap::Args;
 use ptero_backend_qnn::Soc;
 use serde_json::json;
 
+use super::advice::with_flags;
 use super::{Failure, console, supervisor};
 use crate::DoctorOptions;
 
@@ -60,7 +61,10 @@ impl Doctor {
             tokenizer: self.tokenizer,
         };
         supervisor::step("checking the file and the libraries");
-        let diagnosis = crate::doctor(self.file.as_deref(), &options);
+        let mut diagnosis = crate::doctor(self.file.as_deref(), &options);
+        for finding in &mut diagnosis.findings {
+            (finding.cause, finding.mend) = (with_flags(&finding.cause), with_flags(&finding.mend));
+        }
         let ok = diagnosis.is_ok();
         let printed = if self.json {
             let (findings, passed) = (&diagnosis.findings, &diagnosis.passed);
@@ -72,11 +76,11 @@ impl Doctor {
             }
             for finding in &diagnosis.findings {
                 let (severity, cause, mend) = (finding.severity, &finding.cause, &finding.mend);
-                let _ = writeln!(text, "{severity:<9}{cause}\n         mend: {mend}");
+                let _ = writeln!(text, "{severity:<9}{cause}\n         fix: {mend}");
             }
             console::print(text)
         };
-        // The verdict stands even if the reader has left.
+        // The status stands even if the reader has left.
         match printed {
             Ok(()) | Err(Failure::Quiet(_)) if !ok => Err(Failure::Quiet(1)),
             printed => printed,

@@ -16,6 +16,7 @@
 //! }
 //! ```
 
+mod advice;
 mod args;
 mod bench;
 mod chat;

@@ -187,7 +187,7 @@ fn read(
         ));
     };
     if tokens.dynamic {
-        return Err("its shapes are dynamic, and the NPU needs --disable_dynamic_shape".into());
+        return Err("its shapes are dynamic, and the NPU needs ExecuTorch's `disable_dynamic_shape`".into());
     }
     let vocab = logits.shape.last().copied().unwrap_or(0);
     if !(1..=MAX_VOCAB).contains(&vocab) || logits.element_count() != width as u64 * vocab as u64 {
@@ -208,7 +208,7 @@ fn read(
         misdeclared: false,
     };
     let caches = match rest {
-        [] => return Err("it keeps no KV cache (upstream's --use_kv_cache)".into()),
+        [] => return Err("it keeps no KV cache (ExecuTorch's `use_kv_cache`)".into()),
         [position] if is_index(position) && position.element_count() == 1 && width == 1 => {
             let context = positive(program, "get_max_context_len")
                 .or_else(|| positive(program, "get_max_seq_len"))

@@ -179,7 +179,7 @@ fn check_memory(diagnosis: &mut Diagnosis, weights: u64, working: u64, available
         return diagnosis.pass(need);
     };
     let fact = format!("{need}, and {} is free", Size(available));
-    let mend = "close other programs, or export with a shorter --context or a 4-bit recipe";
+    let mend = "close other programs, or export with a shorter context or a 4-bit recipe";
     if working > available {
         diagnosis.report(Severity::Error, "memory", fact, mend);
     } else if needed > available {

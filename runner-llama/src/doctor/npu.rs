@@ -41,7 +41,7 @@ pub(super) fn check(
         }
     } else {
         let cause = "this machine's chip is no Snapdragon that ptero knows";
-        diagnosis.report(Severity::Note, "chip", cause, "name it with doctor --soc");
+        diagnosis.report(Severity::Note, "chip", cause, "give `doctor` the option `soc`");
     }
     if binaries.iter().any(|binary| binary.spec.operator_packages) {
         let error = Error::UnsupportedFile("custom QNN operator packages");
@@ -84,10 +84,10 @@ fn check_chip(diagnosis: &mut Diagnosis, binaries: &[Description], device: Soc) 
                 Severity::Error,
                 "chip",
                 format!("the file was compiled for {file} and not for {device}: {mismatch}"),
-                format!("export it again with --soc {device}"),
+                format!("export it again with the option `soc={device}`"),
             ),
         }
-        let shard = "export it again with more --shards";
+        let shard = "export it again with more shards";
         if binary.binary_bytes > device.max_graph_bytes() {
             let most = Size(device.max_graph_bytes());
             let cause = format!("a context binary has {size}, and {device} loads at most {most}");

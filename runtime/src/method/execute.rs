@@ -2,7 +2,7 @@
 
 use ptero_program_schema::{Instruction, ScalarType};
 
-use super::{Loaded, Method, logits_argument};
+use super::{Loaded, Method, first_output_among};
 use crate::kernels::element;
 use crate::memory::{Place, Session};
 use crate::profile::Timer;
@@ -275,11 +275,10 @@ impl<'a> Execution<'a> {
                 "one of its arguments is not a tensor".into(),
             ));
         }
-        let logits_argument = logits_argument(plan, args);
         let call = Call {
             arguments,
             hints,
-            logits_argument,
+            logits_argument: first_output_among(plan, args),
             operator_log: timer.map(OperatorLog),
         };
         (self.delegates[delegate].execute(call)).map_err(|cause| Error::Backend {

@@ -3,7 +3,7 @@
 use ptero_program_schema::{ExecutionPlan, Instruction, Program, Storage, Value};
 
 use super::placement::Placement;
-use super::{Loaded, Method, logits_argument};
+use super::{Loaded, Method, first_output_among};
 use crate::memory::Memory;
 use crate::meta::find_method;
 use crate::values::{Scalar, Slot};
@@ -100,7 +100,7 @@ impl Method {
                 blob_id: delegate.blob,
                 compile_specs: &delegate.compile_specs,
                 arguments: &arguments,
-                logits_argument: logits_argument(plan, args),
+                logits_argument: first_output_among(plan, args),
                 profiling: options.profiler.is_some(),
             };
             let backend = backends[index];

@@ -76,7 +76,7 @@ fn params_and_tokenizer_may_lie_elsewhere() {
     }
     assert_fails(
         resolve(weights.path()),
-        &["config.json or params.json", "--params"],
+        &["config.json or params.json", "the option `config`"],
     );
 
     let mut options = offline();
@@ -84,7 +84,7 @@ fn params_and_tokenizer_may_lie_elsewhere() {
     let source = ModelSource::resolve(weights.path(), &options, &quiet).unwrap();
     assert_fails(
         source.tokenizer(),
-        &["tokenizer.json or tokenizer.model", "--tokenizer"],
+        &["tokenizer.json or tokenizer.model", "the option `tokenizer`"],
     );
     assert!(crate::support::try_values(&source.open(&quiet).unwrap()).unwrap() == expected);
 
