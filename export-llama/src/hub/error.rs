@@ -47,6 +47,10 @@ pub enum Error {
     Cache { path: PathBuf, cause: io::Error },
     #[error("{0}")]
     BadSetting(String),
+    #[error(
+        "this build cannot download {id}; add the feature `hub` of ptero-export-llama, or give the model's folder"
+    )]
+    NotBuiltIn { id: String },
 }
 
 fn token_advice(had_token: bool) -> &'static str {

@@ -1,7 +1,11 @@
 //! Fetches files from the Hugging Face hub into the cache that its Python client uses.
 
+#![cfg_attr(not(feature = "hub"), allow(unused, reason = "only the cache is read"))]
+
 mod cache;
+#[cfg(feature = "hub")]
 mod client;
+#[cfg(feature = "hub")]
 mod download;
 mod error;
 mod repo;

@@ -4,9 +4,12 @@ use std::fmt;
 use std::path::PathBuf;
 
 use super::cache::{Cache, is_hex, is_plain_name};
-use super::client::{Client, Lookup};
-use super::download::download;
 use super::{Error, Hub, Progress};
+#[cfg(feature = "hub")]
+use super::{client::Client, client::Lookup, download::download};
+
+#[cfg(not(feature = "hub"))]
+type Client = std::convert::Infallible;
 
 const DEFAULT_REVISION: &str = "main";
 /// Asking for one of these, which any model has, tells the commit.
@@ -86,9 +89,8 @@ impl Repo {
                 client: Err("HF_HUB_OFFLINE is set".into()),
             });
         }
-        let client = Client::new(hub, &id)?;
-        let (commit, client) = match (current_commit(&client, &id), cached) {
-            (Ok(commit), _) => (commit, Ok(client)),
+        let (commit, client) = match (connect(hub, &id), cached) {
+            (Ok((commit, client)), _) => (commit, Ok(client)),
             (
                 Err(Error::Network {
                     endpoint, reason, ..
@@ -96,7 +98,12 @@ impl Repo {
                 Some(commit),
             ) => (commit, Err(format!("{endpoint} is out of reach: {reason}"))),
             (
-                Err(error @ (Error::Gated { .. } | Error::Denied { .. } | Error::NotFound { .. })),
+                Err(
+                    error @ (Error::Gated { .. }
+                    | Error::Denied { .. }
+                    | Error::NotFound { .. }
+                    | Error::NotBuiltIn { .. }),
+                ),
                 Some(commit),
             ) => (commit, Err(error.to_string())),
             (Err(error), _) => return Err(error),
@@ -136,6 +143,9 @@ impl Repo {
             (cached, Err(_)) => return Ok(cached),
             (Some(path), _) => path,
             (None, _) if cache.is_known_absent(commit, name) => return Ok(None),
+            #[cfg(not(feature = "hub"))]
+            (None, Ok(client)) => match *client {},
+            #[cfg(feature = "hub")]
             (None, Ok(client)) => match client.look_up(commit, name)? {
                 Lookup::Found(file) => download(client, cache, &file, progress)?,
                 Lookup::Absent { commit: confirmed } => {
@@ -162,13 +172,21 @@ impl Repo {
     }
 }
 
-fn current_commit(client: &Client, id: &RepoId) -> Result<String, Error> {
+#[cfg(not(feature = "hub"))]
+fn connect(_: &Hub, id: &RepoId) -> Result<(String, Client), Error> {
+    Err(Error::NotBuiltIn { id: id.to_string() })
+}
+
+/// The revision's commit, and the client that found it.
+#[cfg(feature = "hub")]
+fn connect(hub: &Hub, id: &RepoId) -> Result<(String, Client), Error> {
+    let client = Client::new(hub, id)?;
     for name in PROBES {
         match client.look_up(id.revision(), name)? {
-            Lookup::Found(file) => return Ok(file.commit),
+            Lookup::Found(file) => return Ok((file.commit, client)),
             Lookup::Absent {
                 commit: Some(commit),
-            } => return Ok(commit),
+            } => return Ok((commit, client)),
             Lookup::Absent { commit: None } => {}
         }
     }

@@ -1,6 +1,7 @@
 //! Tests of the library. Those that run the binaries are in the `tests` crate.
 
 mod checkpoint;
+mod dependencies;
 mod gate;
 mod guides;
 mod hub;

@@ -9,8 +9,14 @@ const OPTION: &str = "the option `";
 const PHRASES: [(&str, &str); 8] = [
     ("the option `config`", "--params"),
     ("the option `output`", "-o"),
-    ("Run `ptero sdk install`", "Run `ptero sdk install --accept-qnn-license`"),
-    ("prompt as token ids", "prompt as token ids with --prompt-ids"),
+    (
+        "Run `ptero sdk install`",
+        "Run `ptero sdk install --accept-qnn-license`",
+    ),
+    (
+        "prompt as token ids",
+        "prompt as token ids with --prompt-ids",
+    ),
     ("with more shards", "with more --shards"),
     ("with a longer context", "with a larger --context"),
     ("with a shorter context", "with a shorter --context"),

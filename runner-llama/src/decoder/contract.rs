@@ -187,7 +187,9 @@ fn read(
         ));
     };
     if tokens.dynamic {
-        return Err("its shapes are dynamic, and the NPU needs ExecuTorch's `disable_dynamic_shape`".into());
+        return Err(
+            "its shapes are dynamic, and the NPU needs ExecuTorch's `disable_dynamic_shape`".into(),
+        );
     }
     let vocab = logits.shape.last().copied().unwrap_or(0);
     if !(1..=MAX_VOCAB).contains(&vocab) || logits.element_count() != width as u64 * vocab as u64 {

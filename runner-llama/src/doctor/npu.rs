@@ -41,7 +41,12 @@ pub(super) fn check(
         }
     } else {
         let cause = "this machine's chip is no Snapdragon that ptero knows";
-        diagnosis.report(Severity::Note, "chip", cause, "give `doctor` the option `soc`");
+        diagnosis.report(
+            Severity::Note,
+            "chip",
+            cause,
+            "give `doctor` the option `soc`",
+        );
     }
     if binaries.iter().any(|binary| binary.spec.operator_packages) {
         let error = Error::UnsupportedFile("custom QNN operator packages");

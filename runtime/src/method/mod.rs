@@ -183,5 +183,6 @@ impl fmt::Debug for Method {
 
 /// Which of a delegate's arguments is the method's output 0.
 fn first_output_among(plan: &ExecutionPlan, args: &[usize]) -> Option<usize> {
-    args.iter().rposition(|arg| Some(arg) == plan.outputs.first())
+    args.iter()
+        .rposition(|arg| Some(arg) == plan.outputs.first())
 }

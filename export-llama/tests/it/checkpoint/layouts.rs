@@ -84,7 +84,10 @@ fn params_and_tokenizer_may_lie_elsewhere() {
     let source = ModelSource::resolve(weights.path(), &options, &quiet).unwrap();
     assert_fails(
         source.tokenizer(),
-        &["tokenizer.json or tokenizer.model", "the option `tokenizer`"],
+        &[
+            "tokenizer.json or tokenizer.model",
+            "the option `tokenizer`",
+        ],
     );
     assert!(crate::support::try_values(&source.open(&quiet).unwrap()).unwrap() == expected);
 
