@@ -5,7 +5,7 @@ use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use crate::{Error, Result, SpecialTokens, limits};
 
 /// An entry of tokenizer.json's `added_tokens`.
-#[derive(Clone, Default, serde::Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct AddedToken {
     pub id: u32,
     pub content: String,

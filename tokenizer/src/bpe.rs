@@ -6,6 +6,10 @@ use foldhash::HashMap;
 
 use crate::merge::{Merge, NONE, Symbol, merge};
 use crate::vocabulary::{METASPACE, Vocabulary};
+use crate::{Error, Result, limits};
+
+/// The bits of a rank that an id leaves free.
+const LENGTH_BITS: u32 = u32::BITS - limits::TOKENS.ilog2();
 
 /// The id of each byte, or [`NONE`].
 pub(crate) type ByteIds = Box<[u32; 256]>;
@@ -35,6 +39,9 @@ pub(crate) enum Merges {
     ById,
     /// Any two that join into a piece, with a rank for each id (SentencePiece).
     ByRank(Vec<u32>),
+    /// Two tokens that join into a piece, by that piece's id and then the shorter left token: the
+    /// list that the classes of `transformers` derive from a SentencePiece model.
+    ByIdAndLength,
 }
 
 pub(crate) struct Bpe {
@@ -63,6 +70,29 @@ impl Bpe {
             merges,
             whole_word,
         }
+    }
+
+    pub fn rank_merges_by_id(&mut self) {
+        self.merges = Merges::ByIdAndLength;
+    }
+
+    /// Forgets the tokens from `size` on, unless a text needs them.
+    pub fn truncate(&mut self, size: u32) -> Result<()> {
+        let basic = match &self.alphabet {
+            Alphabet::Bytes(ids) | Alphabet::Characters(Fallback::Bytes(ids)) => &ids[..],
+            Alphabet::Characters(Fallback::Unknown { id, .. }) => std::slice::from_ref(id),
+        };
+        if basic.iter().any(|&id| id != NONE && id >= size) {
+            return Err(Error::VocabularyMismatch {
+                tokenizer: self.vocabulary.len(),
+                model: size as usize,
+            });
+        }
+        if let Merges::Listed(pairs) = &mut self.merges {
+            pairs.retain(|_, merge| merge.id < size);
+        }
+        self.vocabulary.truncate(size);
+        Ok(())
     }
 
     pub fn is_byte_level(&self) -> bool {
@@ -110,6 +140,12 @@ impl Bpe {
                     joined(left, right).map(|id| Merge { rank: id, id })
                 });
             }
+            Merges::ByIdAndLength => merge(symbols, |left, right| {
+                let id = joined(left, right).filter(|_| left.id != NONE && right.id != NONE)?;
+                let length = (left.end - left.start).min((1 << LENGTH_BITS) - 2);
+                let rank = id << LENGTH_BITS | length;
+                Some(Merge { rank, id })
+            }),
             Merges::ByRank(ranks) => merge(symbols, |left, right| {
                 joined(left, right).map(|id| Merge {
                     rank: ranks[id as usize],

@@ -61,6 +61,19 @@ pub enum Error {
     /// The bytes are in another encoding, or are no text at all.
     #[error("line {line} is not UTF-8, nor UTF-16 with a byte order mark; save it as UTF-8")]
     NotText { line: usize },
+    /// The chat format needs a token that was added without resizing the model.
+    #[error(
+        "the chat format uses the token {token} ({id}), but the model has only {model} embeddings; \
+         resize them and train again, or use the tokenizer files that came with the model"
+    )]
+    NoEmbedding {
+        token: String,
+        id: u32,
+        model: usize,
+    },
+    /// A chat template has no content.
+    #[error("the chat template is empty; restore it, or delete it for a model that does not chat")]
+    EmptyTemplate,
 }
 
 impl Error {

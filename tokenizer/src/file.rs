@@ -11,6 +11,10 @@ const SIZE: &str = "the file's size in bytes";
 
 /// Reads a file and parses it, naming the path in any error.
 pub(crate) fn load<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
+    parse(&read(path)?).map_err(|error| error.in_file(path))
+}
+
+pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
     let io = |cause| Error::Io {
         path: path.to_owned(),
         cause,
@@ -22,7 +26,7 @@ pub(crate) fn load<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T>) -> Re
     // A pipe reports no size, so the read is bounded as well.
     let mut bounded = file.take(limits::FILE_BYTES as u64 + 1);
     bounded.read_to_end(&mut bytes).map_err(io)?;
-    parse(&bytes).map_err(|error| error.in_file(path))
+    Ok(bytes)
 }
 
 /// Decodes a text file, and refuses what failed downloads leave in place of one.

@@ -2,13 +2,14 @@
 //!
 //! [`Tokenizer`] loads a `tokenizer.json`, a tiktoken or SentencePiece `tokenizer.model`, or a
 //! `tokenizer.bin`, and gives the ids of the library that wrote the file. What it cannot reproduce
-//! it refuses by name. [`ChatTemplate`] renders a model's Jinja template as `transformers` does,
+//! it refuses by name. [`Pretrained`] adds what the rest of a model's folder declares, such as a
+//! fine-tune's added tokens. [`ChatTemplate`] renders a model's Jinja template as `transformers` does,
 //! within fixed [`limits`].
 //!
 //! ```
 //! use ptero_tokenizer::{ChatConfig, ChatOptions, ChatTemplate, Message, SpecialTokens, Tokenizer};
 //!
-//! // For a real model: `Tokenizer::from_file(path)` and `ChatConfig::from_dir(folder)`.
+//! // For a real model: `Pretrained::find(folder, None)` gives the tokenizer and the config.
 //! let tokenizer = Tokenizer::from_bytes(br#"{
 //!     "added_tokens": [{"id": 3, "content": "<end>", "special": true}],
 //!     "pre_tokenizer": {"type": "ByteLevel"},
@@ -38,6 +39,7 @@ pub mod limits;
 mod merge;
 mod normalize;
 mod pattern;
+mod pretrained;
 mod split;
 mod text;
 mod tokenizer;
@@ -47,5 +49,6 @@ pub use chat::{ChatConfig, ChatOptions, ChatTemplate, Message};
 pub use decode::StreamDecoder;
 pub use error::{Error, Result};
 pub use formats::Format;
+pub use pretrained::{Pretrained, TokenizerSettings};
 pub use text::decode_text;
 pub use tokenizer::{SpecialTokens, Tokenizer};

@@ -47,7 +47,19 @@ impl Pattern {
     }
 
     /// Passes on each match, and each stretch between two matches.
-    pub fn split(&self, mut text: &str, mut word: impl FnMut(&str) -> Result<()>) -> Result<()> {
+    pub fn split(&self, text: &str, mut word: impl FnMut(&str) -> Result<()>) -> Result<()> {
+        self.parts(
+            text,
+            |part, _| if part.is_empty() { Ok(()) } else { word(part) },
+        )
+    }
+
+    /// The same, with empty matches too, and with whether each part is a match.
+    pub fn parts(
+        &self,
+        mut text: &str,
+        mut part: impl FnMut(&str, bool) -> Result<()>,
+    ) -> Result<()> {
         let classes = &*CLASSES;
         while !text.is_empty() {
             let scanner = Scanner { text, classes };
@@ -55,9 +67,10 @@ impl Pattern {
                 Self::Gpt2 => scanner.gpt2(),
                 Self::Llama3 => scanner.llama3(3),
                 Self::Qwen2 => scanner.llama3(1),
-                Self::Regex(regex) => return split_by_regex(regex, text, word),
+                Self::Regex(regex) => return split_by_regex(regex, text, part),
             };
-            word(&text[..end])?;
+            // The scanners' patterns leave no gaps.
+            part(&text[..end], true)?;
             text = &text[end..];
         }
         Ok(())
@@ -67,24 +80,25 @@ impl Pattern {
 fn split_by_regex(
     regex: &fancy_regex::Regex,
     text: &str,
-    mut word: impl FnMut(&str) -> Result<()>,
+    mut part: impl FnMut(&str, bool) -> Result<()>,
 ) -> Result<()> {
     let mut done = 0;
-    let mut cut_at = |end: usize| {
-        if end > done {
-            word(&text[done..end])?;
-            done = end;
-        }
-        Ok(())
-    };
     for found in regex.find_iter(text) {
         let found = found.map_err(|error| Error::Split {
             reason: error.to_string(),
         })?;
-        cut_at(found.start())?;
-        cut_at(found.end())?;
+        if found.start() > done {
+            part(&text[done..found.start()], false)?;
+        }
+        // `\K` in a look-behind can start a match before the last one's end.
+        let start = found.start().max(done);
+        done = found.end().max(start);
+        part(&text[start..done], true)?;
     }
-    cut_at(text.len())
+    if done < text.len() {
+        part(&text[done..], false)?;
+    }
+    Ok(())
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -6,7 +6,9 @@ use crate::vocabulary::METASPACE;
 
 /// One step of a pre-tokenizer. Each works on the words of the step before it.
 pub(crate) enum Split {
+    /// Sets each match apart.
     Pattern(Pattern),
+    Delimited(Delimiters),
     /// Sets each digit, or each run of digits, apart.
     Digits {
         individual: bool,
@@ -21,8 +23,49 @@ pub(crate) enum Split {
     BeforeMetaspaceRun,
 }
 
-/// Which words get a metaspace in front, if they have none.
+/// A pattern whose matches, or with `invert` the gaps between them, are no words of their own.
+pub(crate) struct Delimiters {
+    pub pattern: Pattern,
+    pub behavior: Behavior,
+    pub invert: bool,
+}
+
+/// What becomes of a delimiter.
 #[derive(Clone, Copy, PartialEq, serde::Deserialize)]
+pub(crate) enum Behavior {
+    Removed,
+    MergedWithPrevious,
+    MergedWithNext,
+    Contiguous,
+}
+
+impl Delimiters {
+    fn split(&self, text: &str, mut word: impl FnMut(&str) -> Result<()>) -> Result<()> {
+        let (mut start, mut end, mut previous) = (0, 0, None);
+        self.pattern.parts(text, |part, is_match| {
+            let is_delimiter = is_match != self.invert;
+            let joins = match (self.behavior, previous.replace(is_delimiter)) {
+                (Behavior::Removed, _) | (_, None) => false,
+                (Behavior::MergedWithPrevious, Some(previous)) => is_delimiter && !previous,
+                (Behavior::MergedWithNext, Some(previous)) => previous && !is_delimiter,
+                (Behavior::Contiguous, Some(previous)) => previous == is_delimiter,
+            };
+            if !joins && end > start {
+                word(&text[start..end])?;
+                start = end;
+            }
+            end += part.len();
+            if is_delimiter && self.behavior == Behavior::Removed {
+                start = end;
+            }
+            Ok(())
+        })?;
+        word(&text[start..])
+    }
+}
+
+/// Which words get a metaspace in front, if they have none.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Prepend {
     Always,
@@ -48,6 +91,7 @@ pub(crate) fn split(
     let mut next = |part: &str| split(later_steps, part, std::mem::take(&mut at_start), word);
     match step {
         Split::Pattern(pattern) => pattern.split(text, next),
+        Split::Delimited(delimiters) => delimiters.split(text, next),
         Split::Digits { individual } => cut_between(text, next, |left, right| {
             let (left, right) = (left.is_numeric(), right.is_numeric());
             left != right || (left && *individual)

@@ -62,7 +62,8 @@ struct Tables {
 }
 
 impl Tokenizer {
-    /// Loads a tokenizer file of any [`Format`], whatever its name.
+    /// Loads a tokenizer file of any [`Format`], whatever its name. It is taken alone:
+    /// [`Pretrained`](crate::Pretrained) also reads the files around it.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
         file::load(path.as_ref(), Self::from_bytes)
     }
@@ -70,6 +71,10 @@ impl Tokenizer {
     /// Loads the content of a tokenizer file of any [`Format`].
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let (format, definition) = formats::parse(bytes)?;
+        Self::build(format, definition)
+    }
+
+    pub(crate) fn build(format: Format, definition: Definition) -> Result<Self> {
         let Definition {
             added,
             normalizer,

@@ -103,6 +103,12 @@ impl Vocabulary {
         Ok(())
     }
 
+    /// Forgets the tokens from `size` on.
+    pub fn truncate(&mut self, size: u32) {
+        self.pieces.retain(|&mut (_, id)| id < size);
+        self.decoded.truncate(size as usize);
+    }
+
     fn store(&mut self, bytes: &[u8]) -> Result<Span> {
         limits::check("a token's size in bytes", bytes.len(), limits::TOKEN_BYTES)?;
         // The limit on a file's size keeps these offsets within 32 bits.

@@ -6,6 +6,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::pretrained::Folder;
 use crate::{Error, Result, file};
 
 const WHAT: &str = "tokenizer_config.json";
@@ -106,43 +107,51 @@ impl ChatConfig {
         }
     }
 
-    /// Reads `tokenizer_config.json` and `chat_template.jinja` from a model's folder. Either may be
-    /// missing, and the second one's template wins. Gives `None` if there is no template.
+    /// Reads the chat format from a model's folder: `tokenizer_config.json` and its
+    /// [companions](crate::Pretrained::COMPANIONS). Any may be missing, and `chat_template.jinja`
+    /// wins over a template in the config. Gives `None` if there is no template.
     pub fn from_dir(folder: impl AsRef<Path>) -> Result<Option<Self>> {
-        let folder = folder.as_ref();
-        folder.read_dir().map_err(|cause| Error::Io {
-            path: folder.to_owned(),
-            cause,
-        })?;
-        let (config, jinja) = (folder.join(WHAT), folder.join("chat_template.jinja"));
-        let settings = config
-            .exists()
-            .then(|| file::load(&config, parse_settings))
-            .transpose()?;
-        let template = jinja
-            .exists()
-            .then(|| file::load(&jinja, parse_template))
-            .transpose()?;
-        Self::combine(&settings.unwrap_or_default(), template)
-            .map_err(|error| error.in_file(&config))
+        Folder::read(folder.as_ref())?.chat_config()
     }
 
-    /// Like [`Self::from_dir`], on the content of the two files.
+    /// Like [`Self::from_dir`], on the content of `tokenizer_config.json` and `chat_template.jinja`.
     pub fn from_bytes(
         tokenizer_config: &[u8],
         chat_template: Option<&[u8]>,
     ) -> Result<Option<Self>> {
-        Self::combine(
-            &parse_settings(tokenizer_config)?,
-            chat_template.map(parse_template).transpose()?,
-        )
+        let template = chat_template.map(Self::parse_template).transpose()?;
+        Self::combine(&parse_settings(tokenizer_config)?, template, None)
     }
 
-    fn combine(settings: &Map<String, Value>, template: Option<String>) -> Result<Option<Self>> {
+    pub(crate) fn parse_template(bytes: &[u8]) -> Result<String> {
+        not_empty(&file::text(bytes)?)
+    }
+
+    /// Whether `token` is among what the format may put into a prompt.
+    pub(crate) fn writes(&self, token: &str) -> bool {
+        let mut templates = self.tool_template.iter().chain([&self.template]);
+        let named = self
+            .bos_token
+            .iter()
+            .filter(|_| self.template.contains("bos_token"));
+        let mut named = named
+            .chain(&self.eos_token)
+            .chain(self.special_tokens.values());
+        templates.any(|template| template.contains(token)) || named.any(|text| text == token)
+    }
+
+    pub(crate) fn combine(
+        settings: &Map<String, Value>,
+        template: Option<String>,
+        tool_template: Option<String>,
+    ) -> Result<Option<Self>> {
         let setting = settings.get("chat_template").unwrap_or(&Value::Null);
         let (template, tool_template) = match template {
-            Some(template) => (Some(template), None),
-            None => (default_template(setting)?, named(setting, "tool_use")),
+            Some(template) => (Some(template), tool_template),
+            None => (
+                default_template(setting)?,
+                named(setting, "tool_use").map(String::from),
+            ),
         };
         let Some(template) = template else {
             return Ok(None);
@@ -150,7 +159,7 @@ impl ChatConfig {
         let mut config = Self {
             bos_token: token(settings, "bos_token")?,
             eos_token: token(settings, "eos_token")?,
-            tool_template: tool_template.map(String::from),
+            tool_template,
             ..Self::new(template)
         };
         for (name, setting) in settings {
@@ -197,8 +206,11 @@ fn parse_settings(bytes: &[u8]) -> Result<Map<String, Value>> {
     serde_json::from_str(&file::text(bytes)?).map_err(|error| Error::malformed(WHAT, error))
 }
 
-fn parse_template(bytes: &[u8]) -> Result<String> {
-    file::text(bytes).map(String::from)
+fn not_empty(template: &str) -> Result<String> {
+    match template.trim() {
+        "" => Err(Error::EmptyTemplate),
+        _ => Ok(template.to_owned()),
+    }
 }
 
 /// `chat_template` is a string, or a list of named templates.
@@ -209,9 +221,7 @@ fn default_template(setting: &Value) -> Result<Option<String>> {
         other => other.as_str(),
     };
     let reason = "`chat_template` is neither a string nor a list with a template named `default`";
-    template
-        .map(|template| Some(template.to_owned()))
-        .ok_or_else(|| Error::malformed(WHAT, reason))
+    not_empty(template.ok_or_else(|| Error::malformed(WHAT, reason))?).map(Some)
 }
 
 fn named<'a>(templates: &'a Value, name: &str) -> Option<&'a str> {

@@ -1,7 +1,10 @@
 //! Python's behaviour, where minijinja's would give another prompt.
 
+use std::sync::LazyLock;
+
 use minijinja::value::{Kwargs, ValueKind, from_args};
 use minijinja::{Error, Value};
+use regex_syntax::hir::{Class, ClassUnicode, Hir, HirKind};
 
 use super::budget::{Budget, ITEM, failure};
 
@@ -167,7 +170,16 @@ fn json_string(text: String, ensure_ascii: bool) -> String {
     quoted.encode_utf16().map(escape).collect()
 }
 
-/// `repr()` of a string, except that unassigned and format characters are not escaped.
+/// What Python calls unprintable, but for the private-use planes, where a shield's stand-ins lie.
+static UNPRINTABLE: LazyLock<ClassUnicode> = LazyLock::new(|| {
+    let class = regex_syntax::parse(r"[[\p{C}\p{Z}]--[ \x{F0000}-\x{10FFFF}]]");
+    match class.map(Hir::into_kind) {
+        Ok(HirKind::Class(Class::Unicode(class))) => class,
+        _ => unreachable!("the pattern is a Unicode class"),
+    }
+});
+
+/// `repr()` of a string.
 fn quote(text: &str) -> String {
     let mark = if text.contains('\'') && !text.contains('"') {
         '"'
@@ -176,12 +188,15 @@ fn quote(text: &str) -> String {
     };
     let mut quoted = String::from(mark);
     for character in text.chars() {
-        let hidden = character.is_control() || (character.is_whitespace() && character != ' ');
+        let ranges = UNPRINTABLE.ranges();
+        let next = ranges.get(ranges.partition_point(|range| range.end() < character));
+        let hidden = next.is_some_and(|range| range.start() <= character);
         match character {
             '\\' | '\n' | '\r' | '\t' => quoted.extend(character.escape_default()),
             _ if character == mark => quoted.extend(['\\', mark]),
             ..='\u{FF}' if hidden => quoted += &format!("\\x{:02x}", u32::from(character)),
-            _ if hidden => quoted += &format!("\\u{:04x}", u32::from(character)),
+            ..='\u{FFFF}' if hidden => quoted += &format!("\\u{:04x}", u32::from(character)),
+            _ if hidden => quoted += &format!("\\U{:08x}", u32::from(character)),
             _ => quoted.push(character),
         }
     }

@@ -8,7 +8,7 @@ use super::json_model::{Model, Spelling};
 use crate::added::AddedToken;
 use crate::normalize::Normalize;
 use crate::pattern::Pattern;
-use crate::split::{Prepend, Split};
+use crate::split::{Behavior, Delimiters, Prepend, Split};
 use crate::vocabulary::METASPACE;
 use crate::{Error, Result, limits};
 
@@ -139,8 +139,7 @@ fn pre_tokenizer(component: &Value) -> Result<(Vec<Split>, bool)> {
             "Digits" => splits.push(Split::Digits {
                 individual: step["individual_digits"] == true,
             }),
-            // Inverting swaps matches and gaps, and `Isolated` treats both alike.
-            "Split" if step["behavior"] == "Isolated" => {
+            "Split" => {
                 let pattern = match (
                     step["pattern"]["Regex"].as_str(),
                     step["pattern"]["String"].as_str(),
@@ -149,7 +148,16 @@ fn pre_tokenizer(component: &Value) -> Result<(Vec<Split>, bool)> {
                     (_, Some(literal)) => Pattern::new(&fancy_regex::escape(literal))?,
                     _ => return Err(refuse("pre-tokenizer", step)),
                 };
-                splits.push(Split::Pattern(pattern));
+                // Inverting swaps matches and gaps, and `Isolated` treats both alike.
+                splits.push(match Behavior::deserialize(&step["behavior"]) {
+                    _ if step["behavior"] == "Isolated" => Split::Pattern(pattern),
+                    Ok(behavior) => Split::Delimited(Delimiters {
+                        pattern,
+                        behavior,
+                        invert: step["invert"] == true,
+                    }),
+                    Err(_) => return Err(refuse("pre-tokenizer", step)),
+                });
             }
             "Metaspace" if step["replacement"] == METASPACE => {
                 splits.push(Split::Metaspace(prepend_scheme(step)?));

@@ -26,7 +26,7 @@ pub(super) enum Spelling {
 
 impl Spelling {
     /// Appends the piece that `token` spells, or fails if no text can contain it.
-    fn append_piece(self, token: &str, piece: &mut Vec<u8>) -> Option<()> {
+    pub fn append_piece(self, token: &str, piece: &mut Vec<u8>) -> Option<()> {
         match self {
             Self::ByteLevel => {
                 for character in token.chars() {
@@ -158,7 +158,11 @@ impl Model<'_> {
             return Ok(Alphabet::Bytes(ids));
         }
         let fallback = if self.byte_fallback {
-            let ids = byte_ids(|byte| vocabulary.id(format!("<0x{byte:02X}>").as_bytes()));
+            let ids = byte_ids(|byte| {
+                // An ASCII character with a token of its own never falls back: Gemma's tab.
+                let own = || vocabulary.id(&[byte]).filter(|_| byte.is_ascii());
+                (vocabulary.id(format!("<0x{byte:02X}>").as_bytes())).or_else(own)
+            });
             if ids.contains(&NONE) {
                 return Err(Error::unsupported(
                     "`byte_fallback` without a token for each byte",

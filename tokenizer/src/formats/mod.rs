@@ -8,6 +8,7 @@ mod tiktoken;
 
 use std::fmt;
 
+use self::json_model::Spelling;
 use crate::added::AddedToken;
 use crate::bpe::Bpe;
 use crate::normalize::Normalize;
@@ -48,6 +49,23 @@ pub(crate) struct Definition {
     pub strips_leading_space: bool,
     pub bos: Option<u32>,
     pub eos: Option<u32>,
+}
+
+impl Definition {
+    /// The id of the vocabulary's token that a model's files would write as `token`.
+    pub fn id_of(&self, token: &str) -> Option<u32> {
+        let mut piece = Vec::new();
+        match self.bpe.is_byte_level() {
+            true => Spelling::ByteLevel.append_piece(token, &mut piece)?,
+            false => piece.extend(token.as_bytes()),
+        }
+        self.bpe.vocabulary.id(&piece)
+    }
+
+    /// Whether a step is one that the first release of this crate refuses.
+    pub fn has_later_steps(&self) -> bool {
+        (self.splits.iter()).any(|step| matches!(step, Split::Delimited(..)))
+    }
 }
 
 pub(crate) fn parse(bytes: &[u8]) -> Result<(Format, Definition)> {

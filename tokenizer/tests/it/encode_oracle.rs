@@ -64,7 +64,7 @@ fn check(suite: &str, path: &Path, count: usize, expected_runs: usize) {
 #[test]
 #[ignore = "needs PTERO_TEST_PYTHON"]
 fn every_supported_option_matches_on_trained_tokenizers() {
-    check("trained", Path::new(""), 300, 40);
+    check("trained", Path::new(""), 300, 58);
 }
 
 #[test]

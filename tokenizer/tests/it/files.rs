@@ -90,7 +90,7 @@ fn what_cannot_be_reproduced_is_refused_by_name() {
             json!({"type": "Whitespace"}),
             "pre-tokenizer `Whitespace`",
         ),
-        ("/pre_tokenizer", split("Removed", " "), "Removed"),
+        ("/pre_tokenizer", split("Dropped", " "), "Dropped"),
         (
             "/pre_tokenizer",
             split("Isolated", "("),

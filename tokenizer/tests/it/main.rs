@@ -8,4 +8,5 @@ mod encode_oracle;
 mod files;
 mod fixtures;
 mod mutation;
+mod pretrained;
 mod support;

@@ -97,8 +97,14 @@ def trained_json(corpus: list[str]) -> Iterator[tuple[str, Any]]:
     gpt2 = pre.ByteLevel(add_prefix_space=False)
     vocab, merges = train(corpus, pre.ByteLevel.alphabet(), raw)
 
-    def split(pattern: Any) -> Any:
-        return pre.Sequence([pre.Split(pattern, "isolated"), raw])
+    def split(pattern: Any, behavior: str = "isolated", invert: bool = False) -> Any:
+        return pre.Sequence([pre.Split(pattern, behavior, invert), raw])
+
+    delimited = [
+        (f"{behavior}_{invert}", None, split(tokenizers.Regex(r"\s|\d*"), behavior, invert))
+        for behavior in ("removed", "merged_with_previous", "merged_with_next", "contiguous")
+        for invert in (False, True)
+    ]
 
     for name, normalizer, splitter in [
         ("gpt2", None, gpt2),
@@ -109,6 +115,8 @@ def trained_json(corpus: list[str]) -> Iterator[tuple[str, Any]]:
         ("qwen", normalizers.NFC(), split(tokenizers.Regex(QWEN2))),
         ("regex", None, split(tokenizers.Regex(UNUSUAL))),
         ("literal", None, split(".")),
+        ("granite", None, split(tokenizers.Regex(LLAMA3), "removed", True)),
+        *delimited,
     ]:
         # Without its last merges, Llama 3's model has tokens that only `ignore_merges` reaches.
         is_llama = name == "llama3"

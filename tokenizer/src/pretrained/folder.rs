@@ -1,0 +1,226 @@
+//! Reads what a model's folder says about its tokenizer, by the rules of `transformers` 5.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use crate::added::AddedToken;
+use crate::{ChatConfig, Error, Result, file};
+
+pub(super) const CONFIG: &str = "tokenizer_config.json";
+pub(super) const TEMPLATE: &str = "chat_template.jinja";
+pub(super) const TOOL_TEMPLATE: &str = "additional_chat_templates/tool_use.jinja";
+pub(super) const SPECIAL_TOKENS: &str = "special_tokens_map.json";
+pub(super) const ADDED_TOKENS: &str = "added_tokens.json";
+
+/// The standard special tokens, in the order in which new ones get their ids.
+const NAMED_TOKENS: [&str; 7] = [
+    "bos_token",
+    "eos_token",
+    "unk_token",
+    "sep_token",
+    "pad_token",
+    "cls_token",
+    "mask_token",
+];
+/// The families that take their `tokenizer.json` as it is, whatever class their files name.
+const FAMILIES_WITHOUT_CLASS: [&str; 5] = ["granite", "ministral", "mistral", "phi3", "qwen2"];
+const LLAMA_TOKENS: &[(&str, &str)] = &[
+    ("bos_token", "<s>"),
+    ("eos_token", "</s>"),
+    ("unk_token", "<unk>"),
+];
+const GEMMA_TOKENS: &[(&str, &str)] = &[
+    ("bos_token", "<bos>"),
+    ("eos_token", "<eos>"),
+    ("unk_token", "<unk>"),
+    ("pad_token", "<pad>"),
+    ("mask_token", "<mask>"),
+];
+const END_OF_TEXT: &str = "<|endoftext|>";
+
+/// The Python class that would load the folder.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Class {
+    Llama,
+    Gemma,
+    /// The byte-level classes are here too. `GPT2Tokenizer` would drop steps of the
+    /// `tokenizer.json` that the model was trained with, such as SmolLM2's splitting of digits.
+    #[default]
+    Generic,
+}
+
+#[derive(Default)]
+pub(crate) struct Folder {
+    path: PathBuf,
+    has_config: bool,
+    config: Map<String, Value>,
+    /// The special tokens of the class, for those that `config` leaves open.
+    default_tokens: &'static [(&'static str, &'static str)],
+    template: Option<String>,
+    tool_template: Option<String>,
+    /// The content of `added_tokens.json`.
+    listed_tokens: BTreeMap<String, u32>,
+    pub(super) class: Class,
+}
+
+impl Folder {
+    pub fn read(path: &Path) -> Result<Self> {
+        path.read_dir().map_err(|cause| Error::Io {
+            path: path.to_owned(),
+            cause,
+        })?;
+        let config: Option<Map<_, _>> = optional_json(path, CONFIG)?;
+        let mut folder = Self {
+            path: path.to_owned(),
+            has_config: config.is_some(),
+            config: config.unwrap_or_default(),
+            template: optional(&path.join(TEMPLATE), ChatConfig::parse_template)?,
+            tool_template: optional(&path.join(TOOL_TEMPLATE), ChatConfig::parse_template)?,
+            ..Self::default()
+        };
+        // The two older files count only where the config does not list the added tokens.
+        if !folder.config.contains_key("added_tokens_decoder") {
+            let special: Option<Map<_, _>> = optional_json(path, SPECIAL_TOKENS)?;
+            folder.config.extend(special.unwrap_or_default());
+            folder.listed_tokens = optional_json(path, ADDED_TOKENS)?.unwrap_or_default();
+        }
+        if let Some(Value::Object(named)) = folder.config.get("extra_special_tokens") {
+            folder.config.extend(named.clone());
+        }
+        // The model's config is for the checkpoint's reader to complain about.
+        let model = optional_json(path, "config.json").unwrap_or_default();
+        folder.choose_class(&model.unwrap_or(Value::Null));
+        Ok(folder)
+    }
+
+    fn choose_class(&mut self, model: &Value) {
+        let family = model["model_type"].as_str().unwrap_or_default();
+        let named = self.config.get("tokenizer_class").and_then(Value::as_str);
+        let named = named.or(model["tokenizer_class"].as_str());
+        (self.class, self.default_tokens) = match named.map(|it| it.trim_end_matches("Fast")) {
+            _ if !self.has_config => return,
+            _ if FAMILIES_WITHOUT_CLASS
+                .iter()
+                .any(|it| family.starts_with(it)) =>
+            {
+                return;
+            }
+            Some("LlamaTokenizer") => (Class::Llama, LLAMA_TOKENS),
+            Some("GemmaTokenizer") => (Class::Gemma, GEMMA_TOKENS),
+            None if family.starts_with("gemma") => (Class::Gemma, GEMMA_TOKENS),
+            Some("GPT2Tokenizer") => (
+                Class::Generic,
+                &[("bos_token", END_OF_TEXT), ("eos_token", END_OF_TEXT)][..],
+            ),
+            Some("Qwen2Tokenizer") => (
+                Class::Generic,
+                &[("eos_token", END_OF_TEXT), ("pad_token", END_OF_TEXT)][..],
+            ),
+            _ => return,
+        };
+    }
+
+    pub(super) fn default_to_sentencepiece_tokens(&mut self) {
+        if self.default_tokens.is_empty() {
+            self.default_tokens = LLAMA_TOKENS;
+        }
+    }
+
+    pub(super) fn has_config(&self) -> bool {
+        self.has_config
+    }
+
+    pub(super) fn flag(&self, name: &str) -> Option<bool> {
+        self.config.get(name)?.as_bool()
+    }
+
+    pub(super) fn bos_to_add(&self) -> Option<&str> {
+        let default = self.default_tokens.iter().find(|it| it.0 == "bos_token");
+        let text = (self.config.get("bos_token")).map_or(default.map(|it| it.1), text_of);
+        text.filter(|_| self.flag("add_bos_token") == Some(true))
+    }
+
+    pub fn chat_config(&self) -> Result<Option<ChatConfig>> {
+        let mut config = self.config.clone();
+        for &(name, text) in self.default_tokens {
+            config.entry(name).or_insert(text.into());
+        }
+        let chat = ChatConfig::combine(&config, self.template.clone(), self.tool_template.clone());
+        chat.map_err(|error| error.in_file(&self.path.join(CONFIG)))
+    }
+
+    /// The tokens that are listed with an id, in the order of their ids.
+    pub(super) fn numbered_tokens(&self) -> Result<Vec<AddedToken>> {
+        let special = self.special_tokens();
+        let mut tokens = Vec::new();
+        for (text, &id) in &self.listed_tokens {
+            let special = special.iter().any(|token| token.content == *text);
+            tokens.push(AddedToken {
+                special,
+                normalized: !special,
+                ..AddedToken::special(id, text)
+            });
+        }
+        let decoder = self.config.get("added_tokens_decoder");
+        for (id, entry) in decoder.and_then(Value::as_object).into_iter().flatten() {
+            let parsed = id.parse().ok().zip(token(entry, entry["special"] == true));
+            let (id, token) = parsed.ok_or_else(|| {
+                let reason = format!("`added_tokens_decoder` has no token under `{id:.20}`");
+                Error::malformed(CONFIG, reason).in_file(&self.path.join(CONFIG))
+            })?;
+            tokens.push(AddedToken { id, ..token });
+        }
+        tokens.sort_by_key(|token| token.id);
+        Ok(tokens)
+    }
+
+    /// Whether [`Self::numbered_tokens`] have the last word over those of a `tokenizer.json`.
+    pub(super) fn overrides_file(&self) -> bool {
+        self.config.contains_key("added_tokens_decoder")
+    }
+
+    /// The tokens that are only named or listed as special, with no id.
+    pub(super) fn special_tokens(&self) -> Vec<AddedToken> {
+        let standard = NAMED_TOKENS.iter().filter_map(|&it| self.config.get(it));
+        let is_own = |name: &str| name.ends_with("_token") && !NAMED_TOKENS.contains(&name);
+        let own = self.config.iter().filter(|(name, _)| is_own(name));
+        let lists = ["extra_special_tokens", "additional_special_tokens"].iter();
+        let listed = lists.filter_map(|&name| self.config.get(name)?.as_array());
+        (standard.chain(own.map(|(_, entry)| entry)))
+            .chain(listed.flatten())
+            .filter_map(|entry| token(entry, true))
+            .collect()
+    }
+}
+
+/// A token is a string, or an object with the string under `content`.
+fn text_of(entry: &Value) -> Option<&str> {
+    entry.as_str().or_else(|| entry["content"].as_str())
+}
+
+fn token(entry: &Value, special: bool) -> Option<AddedToken> {
+    Some(AddedToken {
+        id: 0,
+        content: text_of(entry)?.to_owned(),
+        single_word: entry["single_word"] == true,
+        lstrip: entry["lstrip"] == true,
+        rstrip: entry["rstrip"] == true,
+        normalized: entry["normalized"].as_bool().unwrap_or(!special),
+        special,
+    })
+}
+
+fn optional<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<Option<T>> {
+    // A link that leads nowhere is a file that failed to arrive, not one that the model lacks.
+    let exists = path.symlink_metadata().is_ok();
+    exists.then(|| file::load(path, parse)).transpose()
+}
+
+fn optional_json<T: DeserializeOwned>(folder: &Path, name: &'static str) -> Result<Option<T>> {
+    optional(&folder.join(name), |bytes| {
+        serde_json::from_str(&file::text(bytes)?).map_err(|error| Error::malformed(name, error))
+    })
+}
