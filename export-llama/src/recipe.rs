@@ -265,7 +265,7 @@ impl Quantize {
             Override::weights(names::HEAD, self.head.format()),
             // The runners' contract has 16-bit logits and masks, and 8 bits cannot hold a mask's range.
             Override::width(names::HEAD, Width::U16),
-            Override::encoding(names::MASK, Width::U16, MASK_ENCODING),
+            Override::encoding(names::MASKS, Width::U16, MASK_ENCODING),
             Override::width("layers.*.masked", Width::U16),
             Override::width("layers.*.probabilities", Width::U16),
         ];

@@ -1,6 +1,9 @@
-//! Packs texts into the inputs of a decoder that has no cache.
+//! Packs texts into the inputs of a float decoder.
 
-use ptero_exir::{Error, Graph, Tensor};
+use ptero_exir::{Error, Graph, NodeId, Tensor};
+use ptero_runner_llama::Role;
+
+use crate::decoder;
 
 /// What the runner's mask adds to a hidden score in a quantized graph.
 pub(crate) const HIDDEN_IN_CODES: f32 = -255.0;
@@ -29,27 +32,54 @@ impl Window {
 
     /// The inputs of `graph`, which has this window's length and no cache.
     pub fn inputs(&self, graph: &Graph, hidden: f32) -> Result<Vec<Tensor>, Error> {
-        let length = self.len();
-        let mut mask = vec![hidden; length * length];
-        let mut start = 0;
-        for text in &self.texts {
-            for row in start..start + text.len() {
-                mask[row * length..][start..=row].fill(0.0);
-            }
-            start += text.len();
-        }
-        let tokens = self.texts.iter().flatten().map(|&id| id as i32);
-        let positions = (self.first_position..).take(length).map(|at| at as i32);
-        let mut inputs = vec![
-            Tensor::from_i32([1, length], tokens.collect())?,
-            Tensor::from_f32([1, 1, length, length], mask)?,
-            Tensor::from_i32([1, length], positions.collect())?,
-        ];
-        for &cache in &graph.inputs()[inputs.len()..] {
-            inputs.push(Tensor::from_f32(graph[cache].ty.shape.clone(), Vec::new())?);
-        }
-        Ok(inputs)
+        let texts = self.texts.iter().enumerate();
+        let owners = texts.flat_map(|(index, text)| std::iter::repeat_n(index, text.len()));
+        let places: Vec<Place> = (owners.zip(self.first_position..))
+            .map(|(text, position)| Place { text, position })
+            .collect();
+        inputs(graph, &self.texts.concat(), &places, Vec::new(), hidden)
     }
+}
+
+/// Where a token stands, among texts that share a call.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Place {
+    pub text: usize,
+    pub position: usize,
+}
+
+/// The inputs of a float decoder. `places` are those of the cache's slots, then of `tokens`.
+/// `caches` are in the order of the inputs, and may be left out if they have no slots.
+pub(crate) fn inputs(
+    graph: &Graph,
+    tokens: &[u32],
+    places: &[Place],
+    caches: Vec<Tensor>,
+    hidden: f32,
+) -> Result<Vec<Tensor>, Error> {
+    let (new, mut caches) = (&places[places.len() - tokens.len()..], caches.into_iter());
+    let input = |&id: &NodeId| {
+        let shape = graph[id].ty.shape.clone();
+        match decoder::input_role(graph, id) {
+            Role::Tokens => Tensor::from_i32(shape, tokens.iter().map(|&id| id as i32).collect()),
+            Role::Positions => {
+                Tensor::from_i32(shape, new.iter().map(|it| it.position as i32).collect())
+            }
+            Role::Mask { window } => {
+                let sees = |query: &Place, key: &Place| {
+                    let distance = query.position.checked_sub(key.position);
+                    query.text == key.text
+                        && distance.is_some_and(|it| it < window.unwrap_or(usize::MAX))
+                };
+                let row = |query| (places.iter()).map(move |key| sees(query, key));
+                let cells = new.iter().flat_map(row);
+                let added = cells.map(|is_seen| if is_seen { 0.0 } else { hidden });
+                Tensor::from_f32(shape, added.collect())
+            }
+            _ => (caches.next()).map_or_else(|| Tensor::from_f32(shape, Vec::new()), Ok),
+        }
+    };
+    graph.inputs().iter().map(input).collect()
 }
 
 /// Fills up to `count` windows of `length` tokens, and leaves out a last one that is not full. A

@@ -41,6 +41,7 @@ mod inspect;
 mod logits;
 mod manifest;
 mod model;
+mod role;
 mod sampler;
 
 pub use cancel::Cancel;
@@ -56,4 +57,5 @@ pub use model::{
 pub use ptero_backend_qnn::{Performance, Soc};
 pub use ptero_runtime::Profiler;
 pub use ptero_tokenizer::{ChatConfig, ChatOptions, Message};
+pub use role::{MethodRoles, Role};
 pub use sampler::{Sampler, Sampling};

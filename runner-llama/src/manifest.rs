@@ -3,6 +3,8 @@
 use ptero_tokenizer::ChatConfig;
 use serde::{Deserialize, Serialize};
 
+use crate::MethodRoles;
+
 /// The description that ptero's exporter stores in each program, as JSON.
 ///
 /// Readers skip keys that they do not know, so adding one keeps the format version.
@@ -46,6 +48,9 @@ pub struct Manifest {
     pub quality: Quality,
     /// The file name, without a folder, of the same model lowered for the CPU.
     pub twin: Option<String>,
+    /// How each of the decoder's methods is called. Without it, ExecuTorch's order is assumed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub methods: Vec<MethodRoles>,
 }
 
 /// Agreement between the forms of one model. Each figure is absent unless it was measured.
@@ -106,6 +111,7 @@ impl Manifest {
             emulator: false,
             quality: Quality::default(),
             twin: None,
+            methods: Vec::new(),
         }
     }
 

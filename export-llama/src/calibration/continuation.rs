@@ -3,13 +3,13 @@
 //! All texts advance together: each is one row of a call, they share one growing cache, and the
 //! mask shows each row only its own slots. So a step reads the weights once for all of them.
 
-use ptero_exir::{Error, Graph, Tensor, execute};
+use ptero_exir::{Error, Graph, execute};
 use rand::distr::{Distribution, weighted::WeightedIndex};
 use rand::{Rng, SeedableRng};
 
 use crate::decoder::{self, Shape, names};
 use crate::divergence::{argmax, relative_probability};
-use crate::window::{HIDDEN_EXACTLY, Window};
+use crate::window::{self, HIDDEN_EXACTLY, Place, Window};
 
 #[derive(Debug, Default)]
 pub(crate) struct Continuations {
@@ -41,38 +41,29 @@ pub(crate) fn continue_texts(
     let prefill = decoder::with_outputs(&prefill, &cache_names)?;
     let mut caches = execute(&prefill, known.inputs(&prefill, HIDDEN_EXACTLY)?)?;
 
-    let (mut owners, mut positions) = (Vec::new(), Vec::new());
-    for (index, text) in known.texts.iter().enumerate() {
-        owners.extend(std::iter::repeat_n(index, text.len()));
-        positions.push(owners.len() as i32);
+    let (mut places, mut next_positions) = (Vec::new(), Vec::new());
+    for (text, tokens) in known.texts.iter().enumerate() {
+        let positions = places.len()..places.len() + tokens.len();
+        places.extend(positions.map(|position| Place { text, position }));
+        next_positions.push(places.len());
     }
     let step = decoder::with_outputs(graph, &[&cache_names[..], &[names::HEAD.into()]].concat())?;
     let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(seed);
     let mut active: Vec<usize> = (0..texts.len()).collect();
     let mut new_tokens = 0;
     for done in 0..steps {
-        let (rows, past) = (active.len(), owners.len());
-        owners.extend(&active);
-        let tokens = active
-            .iter()
-            .flat_map(|&text| texts[text].last())
-            .map(|&id| id as i32);
-        let mask = active.iter().flat_map(|text| {
-            owners
-                .iter()
-                .map(move |owner| if owner == text { 0.0 } else { HIDDEN_EXACTLY })
-        });
-        let at = active.iter().map(|&text| positions[text] + done as i32);
-        let mut inputs = vec![
-            Tensor::from_i32([1, rows], tokens.collect())?,
-            Tensor::from_f32([1, 1, rows, past + rows], mask.collect())?,
-            Tensor::from_i32([1, rows], at.collect())?,
-        ];
-        inputs.append(&mut caches);
-        caches = execute(
-            &decoder::reshape(&step, "step", Shape { tokens: rows, past })?,
-            inputs,
-        )?;
+        let (rows, past) = (active.len(), places.len());
+        places.extend(active.iter().map(|&text| Place {
+            text,
+            position: next_positions[text] + done,
+        }));
+        let last = active.iter().flat_map(|&text| texts[text].last().copied());
+        let (step, tokens) = (
+            decoder::reshape(&step, "step", Shape { tokens: rows, past })?,
+            last.collect::<Vec<_>>(),
+        );
+        let inputs = window::inputs(&step, &tokens, &places, caches, HIDDEN_EXACTLY)?;
+        caches = execute(&step, inputs)?;
         let logits = caches.pop().expect("the last output").into_real();
         for (&text, row) in active.iter().zip(logits.chunks_exact(logits.len() / rows)) {
             texts[text].push(draw(row, &mut random));
@@ -93,7 +84,7 @@ fn whole_caches(graph: &Graph) -> Vec<String> {
     let caches = graph
         .inputs()
         .iter()
-        .filter(|&&id| graph[id].name.ends_with("_cache"));
+        .filter(|&&id| decoder::input_role(graph, id).is_cache());
     caches
         .map(|id| graph[users[id.index()][0]].name.clone())
         .collect()

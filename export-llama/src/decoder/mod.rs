@@ -1,18 +1,22 @@
 //! The one decoder that serves every model family, under ExecuTorch's static LLM contract.
 //!
-//! Inputs: tokens, mask, positions, a key cache for each layer, a value cache for each layer.
+//! Inputs: tokens, the masks, positions, a key cache for each layer, a value cache for each layer.
 //! Outputs: logits, each layer's new keys, each layer's new values.
 
+mod roles;
 mod shape;
 
-use ptero_exir::{Builder, Constant, Element, Error, Graph, NodeId, Op, Tensor};
+use ptero_exir::{Builder, Constant, Error, Graph, NodeId, Op, Tensor};
+use ptero_runner_llama::Role;
 
 use crate::checkpoint::{Checkpoint, Layer, Linear, ModelConfig};
+pub(crate) use roles::{input_role, roles};
 pub(crate) use shape::{Shape, reshape, with_outputs};
 
 /// Names of the nodes that recipes, shards and reports refer to.
 pub(crate) mod names {
-    pub const MASK: &str = "mask";
+    /// The pattern of every mask.
+    pub const MASKS: &str = "mask*";
     pub const TABLE: &str = "embedding.table";
     pub const EMBEDDING: &str = "embedding.output";
     pub const FINAL_NORM: &str = "norm";
@@ -56,16 +60,17 @@ pub(crate) fn build(model: &Checkpoint, context: usize, shape: Shape) -> Result<
     let config = &model.config;
     let (Shape { tokens, past }, heads, size) = (shape, config.kv_heads, config.head_dim);
     let mut g = Builder::new("forward");
-    let ids = g.input("tokens", Element::I32, &[1, tokens])?;
-    let mask = g.input(names::MASK, Element::F32, &[1, 1, tokens, past + tokens])?;
-    let positions = g.input("positions", Element::I32, &[1, tokens])?;
-    let mut caches = |kind: &str, shape: [usize; 4]| {
+    let ids = roles::input(&mut g, Role::Tokens, &[1, tokens])?;
+    let causal = Role::Mask { window: None };
+    let mask = roles::input(&mut g, causal, &[1, 1, tokens, past + tokens])?;
+    let positions = roles::input(&mut g, Role::Positions, &[1, tokens])?;
+    let mut caches = |role: fn(usize) -> Role, shape: [usize; 4]| {
         (0..config.layers)
-            .map(|layer| g.input(&format!("layers.{layer}.{kind}"), Element::F32, &shape))
+            .map(|layer| roles::input(&mut g, role(layer), &shape))
             .collect::<Result<Vec<_>, _>>()
     };
-    let key_caches = caches("key_cache", [1, heads, size, past])?;
-    let value_caches = caches("value_cache", [1, heads, past, size])?;
+    let key_caches = caches(|layer| Role::Keys { layer }, [1, heads, size, past])?;
+    let value_caches = caches(|layer| Role::Values { layer }, [1, heads, past, size])?;
 
     let [cos, sin] = rope_tables(config, context)?;
     let shared = Shared {

@@ -1,6 +1,9 @@
 //! Gives a decoder other sizes and outputs, while it keeps its weights and encodings.
 
 use ptero_exir::{Builder, Error, Graph, Node, NodeId, Op, passes};
+use ptero_runner_llama::Role;
+
+use super::input_role;
 
 /// The sizes of one call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,14 +27,12 @@ impl Shape {
         }
     }
 
-    fn of(self, node: &Node) -> Vec<usize> {
+    fn of(self, role: Role, node: &Node) -> Vec<usize> {
         let mut sizes = node.ty.shape.clone();
-        match node.name.rsplit('.').next() {
-            Some(super::names::MASK) => {
-                (sizes[2], sizes[3]) = (self.tokens, self.past + self.tokens)
-            }
-            Some("key_cache") => sizes[3] = self.past,
-            Some("value_cache") => sizes[2] = self.past,
+        match role {
+            Role::Mask { .. } => (sizes[2], sizes[3]) = (self.tokens, self.past + self.tokens),
+            Role::Keys { .. } => sizes[3] = self.past,
+            Role::Values { .. } => sizes[2] = self.past,
             _ => sizes[1] = self.tokens,
         }
         sizes
@@ -40,12 +41,14 @@ impl Shape {
 
 /// The same decoder, float or quantized, as the method `name` with another shape.
 pub(crate) fn reshape(graph: &Graph, name: &str, shape: Shape) -> Result<Graph, Error> {
-    rebuild(graph, name, graph.outputs(), |g, node, inputs| {
-        match node.op {
-            Op::Input => g.input(&node.name, node.ty.element, &shape.of(node)),
-            Op::Reshape => g.reshape(&node.name, inputs[0], &shape.of(node)),
-            _ => g.apply_as(&node.name, node.op.clone(), inputs, node.ty.element),
+    rebuild(graph, name, graph.outputs(), |g, id, node| match node.op {
+        Op::Input => {
+            let sizes = shape.of(input_role(graph, id), node);
+            g.input(&node.name, node.ty.element, &sizes)
         }
+        // Every reshape of a decoder has the tokens where their ids have them.
+        Op::Reshape => g.reshape(&node.name, node.inputs[0], &shape.of(Role::Tokens, node)),
+        _ => g.apply_as(&node.name, node.op.clone(), &node.inputs, node.ty.element),
     })
 }
 
@@ -53,19 +56,20 @@ pub(crate) fn reshape(graph: &Graph, name: &str, shape: Shape) -> Result<Graph, 
 pub(crate) fn with_outputs(graph: &Graph, names: &[String]) -> Result<Graph, Error> {
     let find = |name: &String| graph.find(name).expect("a node of every decoder");
     let outputs: Vec<NodeId> = names.iter().map(find).collect();
-    passes::remove_dead_code(&rebuild(graph, graph.name(), &outputs, Builder::copy)?)
+    let copy = |g: &mut Builder, _, node: &Node| g.copy(node, &node.inputs);
+    passes::remove_dead_code(&rebuild(graph, graph.name(), &outputs, copy)?)
 }
 
 fn rebuild(
     graph: &Graph,
     name: &str,
     outputs: &[NodeId],
-    add: impl Fn(&mut Builder, &Node, &[NodeId]) -> Result<NodeId, Error>,
+    add: impl Fn(&mut Builder, NodeId, &Node) -> Result<NodeId, Error>,
 ) -> Result<Graph, Error> {
     // Each node gives one node, so ids stay valid.
     let mut builder = Builder::new(name);
-    for (_, node) in graph.nodes() {
-        add(&mut builder, node, &node.inputs)?;
+    for (id, node) in graph.nodes() {
+        add(&mut builder, id, node)?;
     }
     builder.finish(outputs)
 }

@@ -1,6 +1,7 @@
 //! The methods of a decoder's program, and the metadata that ExecuTorch's runners read.
 
 use ptero_exir::{Element, Graph, NodeId, passes};
+use ptero_runner_llama::Role;
 use ptero_runtime::schema::{ProgramBuilder, Value};
 
 use super::Export;
@@ -45,6 +46,11 @@ impl Export<'_> {
             ),
         ] {
             program.add_metadata(name, [int(value)]);
+        }
+        for role in decoder::roles(graph).inputs {
+            if let Role::Mask { window: Some(size) } = role {
+                program.add_metadata("get_sliding_window", [int(size)]);
+            }
         }
         program.add_metadata("get_use_kv_cache", [Value::Bool(true)]);
         if !language.stop_ids.is_empty() {

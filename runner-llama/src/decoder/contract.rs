@@ -1,13 +1,14 @@
-//! Works out, from a program's signatures alone, how its language model is called.
+//! How a program's language model is called: the roles of each method, held against its tensors.
 //!
-//! ExecuTorch changed this contract several times without a version number, and not every trait at
-//! once. So each trait is read from the file by itself.
+//! ptero's files state their roles. ExecuTorch changed its contract several times without a version
+//! number, and not every trait at once, so each trait is read from the file by itself.
 
 use ptero_runtime::schema::{ExecutionPlan, Tensor, Value};
 use ptero_runtime::{Method, Program, ScalarType};
 
 use super::cache::CacheLayout;
-use crate::Error;
+use super::guess;
+use crate::{Error, Manifest, MethodRoles, Role};
 
 /// Far above any model's context, and small enough that no size computed from it overflows.
 const MAX_CONTEXT: usize = 1 << 20;
@@ -25,36 +26,45 @@ pub(crate) struct Contract {
     pub prefill: Option<Signature>,
     /// The scale and zero point of integer logits, if the file states them.
     pub logits_encoding: Option<(f32, i32)>,
-    pub sliding_window: Option<usize>,
-    /// Keys, then values. Empty if the method keeps its own cache.
+    /// In the order of the outputs. Empty if the method keeps its own cache.
     pub caches: Vec<CacheLayout>,
 }
 
 /// One method's arguments. The types are those of the bytes, whatever the file declares.
 #[derive(Clone, Debug)]
 pub(crate) struct Signature {
-    pub name: &'static str,
+    pub name: String,
     /// The tokens in one call.
     pub width: usize,
     /// The most earlier tokens that a call can attend to.
     pub slots: usize,
-    pub tokens: ScalarType,
-    /// One for the causal mask, and then one for a sliding window's.
-    pub masks: Vec<ScalarType>,
+    /// Caches come in the order of their new entries, which follow the logits.
+    pub inputs: Vec<(Role, ScalarType)>,
+    /// Zero if the method has no mask, and keeps its own cache.
     pub mask_rank: usize,
-    pub positions: Option<ScalarType>,
-    /// The type and rank of the first cache input.
+    /// The type and rank of the first cache.
     pub cache: Option<(ScalarType, usize)>,
     pub logits: ScalarType,
     /// Whether the file declares f32 for tensors whose bytes are integers.
     pub misdeclared: bool,
-}
-
-/// What one method says about the whole model.
-struct Reading {
-    signature: Signature,
     vocab: usize,
     caches: Vec<CacheLayout>,
+}
+
+impl Signature {
+    pub fn context(&self) -> usize {
+        self.slots + self.width
+    }
+
+    /// The inputs that are written anew for each call, with their bytes.
+    pub fn own_inputs(&self) -> impl Iterator<Item = (Role, ScalarType, usize)> {
+        let own = self.inputs.iter().filter(|(role, _)| !role.is_cache());
+        own.map(|&(role, scalar)| {
+            let is_mask = matches!(role, Role::Mask { .. });
+            let columns = if is_mask { self.context() } else { 1 };
+            (role, scalar, self.width * columns * scalar.size())
+        })
+    }
 }
 
 impl Contract {
@@ -65,11 +75,15 @@ impl Contract {
 
     /// Reads the contract, and takes a delegate's word over the file's on a tensor's type.
     pub fn detect_loaded(program: &Program, loaded: &[Method]) -> Result<Self, Error> {
-        let read = |name: &'static str| {
+        // Whoever needs the rest of a damaged manifest reports it.
+        let manifest = Manifest::of(program).ok().flatten();
+        let stated = manifest.map(|it| it.methods).unwrap_or_default();
+        let read = |name: &str| {
             let method = loaded.iter().find(|method| method.meta().name == name);
+            let roles = stated.iter().find(|roles| roles.name == name);
             let plan = program.method(name);
-            let reading = plan.map(|plan| read(program, plan, name, method));
-            reading.transpose().map_err(|problem| Error::Contract {
+            let signature = plan.map(|plan| read(program, plan, roles, method));
+            signature.transpose().map_err(|problem| Error::Contract {
                 method: name.into(),
                 problem,
             })
@@ -85,36 +99,21 @@ impl Contract {
                 methods: methods.take(8).map(|plan| plan.name.clone()).collect(),
             });
         };
-        let context = first.signature.slots + first.signature.width;
-        let invalid = |problem: &str| Error::Contract {
-            method: first.signature.name.into(),
-            problem: problem.into(),
-        };
-        if let Some(other) = &prefill {
-            let other_context = other.signature.slots + other.signature.width;
-            if (other.vocab, other_context) != (first.vocab, context)
-                || other.caches != first.caches
-            {
-                return Err(invalid(
-                    "its context, vocabulary or cache differs from that of `prefill_forward`",
-                ));
-            }
-        }
-        let sliding_window = positive(program, "get_sliding_window");
-        let mut readings = decode.iter().chain(&prefill);
-        if sliding_window.is_none() && readings.any(|it| it.signature.masks.len() > 1) {
-            return Err(invalid(
-                "it takes two masks but has no `get_sliding_window`",
-            ));
+        let model = |it: &Signature| (it.vocab, it.context(), it.caches.clone());
+        if prefill.as_ref().is_some_and(|it| model(it) != model(first)) {
+            return Err(Error::Contract {
+                method: first.name.clone(),
+                problem: "its context, vocabulary or cache differs from that of `prefill_forward`"
+                    .into(),
+            });
         }
         Ok(Self {
-            context,
+            context: first.context(),
             vocab: first.vocab,
             caches: first.caches.clone(),
             logits_encoding: logits_encoding(program),
-            sliding_window,
-            decode: decode.map(|reading| reading.signature),
-            prefill: prefill.map(|reading| reading.signature),
+            decode,
+            prefill,
         })
     }
 
@@ -131,9 +130,9 @@ impl Contract {
     pub fn io_bytes(&self) -> u64 {
         let per_token: u64 = self.caches.iter().map(|it| it.bytes(1) as u64).sum();
         let own = self.signatures().map(|it| {
-            let masks: usize = it.masks.iter().map(|mask| mask.size()).sum();
-            let row = self.vocab * it.logits.size() + self.context * masks;
-            (it.width as u64).saturating_mul(per_token + row as u64)
+            let inputs: u64 = it.own_inputs().map(|(.., bytes)| bytes as u64).sum();
+            let row = per_token + (self.vocab * it.logits.size()) as u64;
+            (it.width as u64).saturating_mul(row).saturating_add(inputs)
         });
         own.fold(per_token * self.max_slots() as u64, u64::saturating_add)
     }
@@ -173,158 +172,163 @@ fn tensors(
 fn read(
     program: &Program,
     plan: &ExecutionPlan,
-    name: &'static str,
+    stated: Option<&MethodRoles>,
     method: Option<&Method>,
-) -> Result<Reading, String> {
-    let inputs = tensors(plan, &plan.inputs, |index| method?.input_type(index))?;
-    let outputs = tensors(plan, &plan.outputs, |index| method?.output_type(index))?;
-    let ([tokens, rest @ ..], [logits, new @ ..]) = (&inputs[..], &outputs[..]) else {
-        return Err("it has no inputs or no outputs".into());
+) -> Result<Signature, String> {
+    let mut inputs = tensors(plan, &plan.inputs, |index| method?.input_type(index))?;
+    let mut outputs = tensors(plan, &plan.outputs, |index| method?.output_type(index))?;
+    let window = positive(program, "get_sliding_window");
+    let roles = match stated {
+        Some(roles) => roles.clone(),
+        None => guess::roles(&plan.name, &inputs, &outputs, window)?,
+    };
+    let types_known = stated.is_some() || method.is_some_and(|it| it.output_type(1).is_some());
+    let misdeclared = !types_known && declare_integers(program, &mut inputs, &mut outputs);
+    let mut signature = check(&roles, &inputs, &outputs)?;
+    signature.misdeclared = misdeclared;
+    if signature.mask_rank == 0 {
+        let context = positive(program, "get_max_context_len")
+            .or_else(|| positive(program, "get_max_seq_len"))
+            .filter(|&context| context <= MAX_CONTEXT);
+        signature.slots = context.ok_or("the file has no usable `get_max_seq_len`")? - 1;
+    }
+    Ok(signature)
+}
+
+/// Before ExecuTorch 1.4 every file declares f32, and only its metadata says otherwise. Gives the
+/// tensors of such a file the types of their bytes, and says whether it is one.
+fn declare_integers(program: &Program, inputs: &mut [Tensor], outputs: &mut [Tensor]) -> bool {
+    let (Some(mask), Some(entry)) = (inputs.get(1), outputs.get(1)) else {
+        return false;
+    };
+    let kv_bits = positive(program, "get_kv_io_bit_width");
+    // The oldest have none of that, but a mask and caches of rank 3.
+    let is_old = mask.shape.len() == 3 || entry.shape.len() == 3;
+    if entry.scalar_type != ScalarType::F32 || !kv_bits.map_or(is_old, |bits| bits != 32) {
+        return false;
+    }
+    let first_cache = inputs.iter().rposition(is_index).filter(|&at| at > 0);
+    let (own, caches) = inputs.split_at_mut(first_cache.unwrap_or(inputs.len()));
+    let (logits, entries) = outputs.split_at_mut(1);
+    let narrow = match kv_bits {
+        Some(16) => ScalarType::U16,
+        _ => ScalarType::U8,
+    };
+    let wide = own.iter_mut().chain(logits).map(|it| (it, ScalarType::U16));
+    for (tensor, integer) in wide.chain(caches.iter_mut().chain(entries).map(|it| (it, narrow))) {
+        if tensor.scalar_type == ScalarType::F32 {
+            tensor.scalar_type = integer;
+        }
+    }
+    true
+}
+
+/// Holds each tensor against its role.
+fn check(roles: &MethodRoles, inputs: &[Tensor], outputs: &[Tensor]) -> Result<Signature, String> {
+    if (roles.inputs.len(), roles.outputs.len()) != (inputs.len(), outputs.len()) {
+        let (taken, returned) = (inputs.len(), outputs.len());
+        return Err(format!(
+            "no decoder takes these {taken} tensors and returns {returned}"
+        ));
+    }
+    let arguments = || roles.inputs.iter().copied().zip(inputs);
+    let (Some((_, tokens)), [Role::Logits, cache_roles @ ..]) = (
+        arguments().find(|(role, _)| *role == Role::Tokens),
+        &roles.outputs[..],
+    ) else {
+        return Err("it takes no tokens, or its first output is not the logits".into());
     };
     let (true, &[1, width @ 1..=MAX_CONTEXT]) = (is_index(tokens), &tokens.shape[..]) else {
-        return Err(format!(
-            "its first input, {tokens}, is not a row of token ids"
-        ));
+        return Err(format!("its input {tokens} is not a row of token ids"));
     };
     if tokens.dynamic {
         return Err(
             "its shapes are dynamic, and the NPU needs ExecuTorch's `disable_dynamic_shape`".into(),
         );
     }
+    let logits = &outputs[0];
     let vocab = logits.shape.last().copied().unwrap_or(0);
-    if !(1..=MAX_VOCAB).contains(&vocab) || logits.element_count() != width as u64 * vocab as u64 {
+    let has_rows = logits.element_count() == width as u64 * vocab as u64;
+    if !(1..=MAX_VOCAB).contains(&vocab) || !has_rows || !is_real(logits) {
         return Err(format!(
             "its first output, {logits}, is not logits for {tokens}"
         ));
     }
-    let mut signature = Signature {
-        name,
+    let mask = arguments().find(|(role, _)| matches!(role, Role::Mask { .. }));
+    let mask_shape = mask.map_or(&[][..], |(_, mask)| &mask.shape);
+    let slots = match *mask_shape {
+        [] if inputs.len() == 1 => {
+            return Err("it keeps no KV cache (ExecuTorch's `use_kv_cache`)".into());
+        }
+        [] if width == 1 && inputs.len() == 2 && cache_roles.is_empty() => 0,
+        [1, rows, context] | [1, 1, rows, context]
+            if rows == width && (width..=MAX_CONTEXT).contains(&context) =>
+        {
+            context - width
+        }
+        _ => return Err(format!("it takes no attention mask for {width} tokens")),
+    };
+
+    let mut caches = Vec::new();
+    let mut cache_inputs = arguments().filter(|(role, _)| role.is_cache());
+    for (&role, entry) in cache_roles.iter().zip(&outputs[1..]) {
+        let from_end = 1 + usize::from(matches!(role, Role::Values { .. }));
+        let axis = (entry.shape.len().checked_sub(from_end))
+            .filter(|&axis| role.is_cache() && entry.shape[axis] == width)
+            .filter(|_| entry.element_count() > 0)
+            .ok_or_else(|| format!("its output {entry} is not a cache entry for {width} tokens"))?;
+        let mut shape = entry.shape.clone();
+        shape[axis] = slots;
+        let fits = |(own, cache): (Role, &Tensor)| {
+            (own, &cache.shape, cache.scalar_type) == (role, &shape, entry.scalar_type)
+        };
+        // A method as wide as the context has nothing earlier to attend to.
+        if slots > 0 && !cache_inputs.next().is_some_and(fits) {
+            return Err(format!("it takes no cache that fits its output {entry}"));
+        }
+        caches.push(CacheLayout {
+            rows: shape[..axis].iter().product(),
+            cell: shape[axis + 1..].iter().product::<usize>() * entry.scalar_type.size(),
+        });
+    }
+    if cache_inputs.next().is_some() || (slots > 0 && caches.is_empty()) {
+        return Err("its caches and its new entries do not pair up".into());
+    }
+    for (role, tensor) in arguments() {
+        let fits = match role {
+            Role::Tokens => tensor.shape == tokens.shape && is_index(tensor),
+            Role::Positions => is_index(tensor) && tensor.element_count() == width as u64,
+            Role::Mask { window } => {
+                tensor.shape == mask_shape && is_real(tensor) && window != Some(0)
+            }
+            Role::Keys { .. } | Role::Values { .. } => true,
+            Role::Logits | Role::Unknown => {
+                return Err("it takes an input that this ptero does not know; update ptero".into());
+            }
+        };
+        if !fits {
+            return Err(format!("its input {tensor} cannot serve as {role:?}"));
+        }
+    }
+    Ok(Signature {
+        name: roles.name.clone(),
         width,
-        slots: 0,
-        tokens: tokens.scalar_type,
-        masks: Vec::new(),
-        mask_rank: 0,
-        positions: None,
-        cache: None,
+        slots,
+        inputs: (arguments().map(|(role, it)| (role, it.scalar_type))).collect(),
+        mask_rank: mask_shape.len(),
+        cache: (outputs.get(1)).map(|it| (it.scalar_type, it.shape.len())),
         logits: logits.scalar_type,
         misdeclared: false,
-    };
-    let caches = match rest {
-        [] => return Err("it keeps no KV cache (ExecuTorch's `use_kv_cache`)".into()),
-        [position] if is_index(position) && position.element_count() == 1 && width == 1 => {
-            let context = positive(program, "get_max_context_len")
-                .or_else(|| positive(program, "get_max_seq_len"))
-                .filter(|&context| context <= MAX_CONTEXT)
-                .ok_or("the file has no usable `get_max_seq_len`")?;
-            signature.slots = context - 1;
-            signature.positions = Some(position.scalar_type);
-            Vec::new()
-        }
-        _ => {
-            let types_known = method.is_some_and(|method| method.output_type(1).is_some());
-            let float_cache = new
-                .first()
-                .is_some_and(|it| it.scalar_type == ScalarType::F32);
-            // Before ExecuTorch 1.4 every file declares f32, and only its metadata says otherwise.
-            let kv_bits = positive(program, "get_kv_io_bit_width");
-            // The oldest have none of that, but a mask and caches of rank 3.
-            let is_old = (rest.iter().take(1).chain(new)).any(|it| it.shape.len() == 3);
-            let quantized = kv_bits.map_or(is_old, |bits| bits != 32);
-            signature.misdeclared = float_cache && quantized && !types_known;
-            read_static(rest, new, kv_bits, &mut signature)?
-        }
-    };
-    use ScalarType::{F16, F32, U8, U16};
-    let mut types = signature.masks.iter().chain(Some(&signature.logits));
-    if let Some(other) = types.find(|it| !matches!(it, U8 | U16 | F16 | F32)) {
-        return Err(format!(
-            "a mask or logits of type {other} are not supported"
-        ));
-    }
-    Ok(Reading {
-        signature,
         vocab,
         caches,
     })
 }
 
-/// Reads what follows the tokens and the logits when the runner owns the cache.
-fn read_static(
-    inputs: &[Tensor],
-    new: &[Tensor],
-    kv_bits: Option<usize>,
-    signature: &mut Signature,
-) -> Result<Vec<CacheLayout>, String> {
-    let width = signature.width;
-    let mask = &inputs[0];
-    let ([1, rows, context] | [1, 1, rows, context]) = mask.shape[..] else {
-        return Err(format!(
-            "its second input, {mask}, is not an attention mask"
-        ));
-    };
-    if rows != width || !(width..=MAX_CONTEXT).contains(&context) {
-        return Err(format!("its mask, {mask}, does not fit {width} tokens"));
-    }
-    let is_mask = |tensor: &&Tensor| tensor.shape == mask.shape && !is_index(tensor);
-    let (masks, rest) = inputs.split_at(inputs.iter().take(2).take_while(is_mask).count());
-    let slots = context - width;
-    let caches = match rest {
-        // A method as wide as the context has nothing earlier to attend to.
-        [] if slots == 0 => rest,
-        [positions, caches @ ..] if is_index(positions) && positions.shape == [1, width] => {
-            signature.positions = Some(positions.scalar_type);
-            caches
-        }
-        _ => return Err("it takes no positions after its mask".into()),
-    };
-    let expected = if slots == 0 { 0 } else { new.len() };
-    if caches.len() != expected || !new.len().is_multiple_of(2) || (slots > 0 && new.is_empty()) {
-        let (taken, returned) = (caches.len(), new.len());
-        return Err(format!(
-            "it takes {taken} cache tensors and returns {returned}"
-        ));
-    }
-
-    let kv_integer = match kv_bits {
-        Some(16) => ScalarType::U16,
-        _ => ScalarType::U8,
-    };
-    let misdeclared = signature.misdeclared;
-    let actual = |tensor: &Tensor, integer| match tensor.scalar_type {
-        ScalarType::F32 if misdeclared => integer,
-        declared => declared,
-    };
-    signature.slots = slots;
-    signature.masks = masks.iter().map(|it| actual(it, ScalarType::U16)).collect();
-    signature.mask_rank = mask.shape.len();
-    signature.cache = new
-        .first()
-        .map(|it| (actual(it, kv_integer), it.shape.len()));
-    if misdeclared && signature.logits == ScalarType::F32 {
-        signature.logits = ScalarType::U16;
-    }
-
-    let layouts = new.iter().enumerate().map(|(index, entry)| {
-        let from_end = if index < new.len() / 2 { 1 } else { 2 };
-        let axis = (entry.shape.len().checked_sub(from_end))
-            .filter(|&axis| entry.shape[axis] == width && entry.element_count() > 0)
-            .ok_or_else(|| format!("its output {entry} is not a cache entry for {width} tokens"))?;
-        let scalar = actual(entry, kv_integer);
-        if let Some(cache) = caches.get(index) {
-            let mut shape = entry.shape.clone();
-            shape[axis] = slots;
-            if cache.shape != shape || actual(cache, kv_integer) != scalar {
-                return Err(format!("its cache {cache} does not fit its output {entry}"));
-            }
-        }
-        Ok(CacheLayout {
-            rows: entry.shape[..axis].iter().product(),
-            cell: entry.shape[axis + 1..].iter().product::<usize>() * scalar.size(),
-        })
-    });
-    layouts.collect()
+pub(super) fn is_index(tensor: &Tensor) -> bool {
+    matches!(tensor.scalar_type, ScalarType::I32 | ScalarType::I64)
 }
 
-fn is_index(tensor: &Tensor) -> bool {
-    matches!(tensor.scalar_type, ScalarType::I32 | ScalarType::I64)
+fn is_real(tensor: &Tensor) -> bool {
+    use ScalarType::{F16, F32, U8, U16};
+    matches!(tensor.scalar_type, U8 | U16 | F16 | F32)
 }

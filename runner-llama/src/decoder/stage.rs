@@ -1,5 +1,6 @@
 //! One method of the model, with the buffers of its inputs and outputs.
 
+use std::iter::repeat;
 use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
@@ -9,7 +10,7 @@ use ptero_runtime::{Backend, Hints, Method, ScalarType};
 use super::block::Block;
 use super::contract::{Contract, Signature};
 use super::mask::Mask;
-use crate::{Error, Logits};
+use crate::{Error, Logits, Role};
 
 /// Far below any attention score, yet finite when added to one in 16-bit floats.
 const FLOAT_HIDE: f32 = -16384.0;
@@ -26,7 +27,6 @@ pub(super) struct Stage {
     /// Logits, then the new keys and values.
     outputs: Block,
     vocab: usize,
-    sliding_window: usize,
     scale: f32,
     zero_point: i32,
     /// One row of 8-bit or half-precision logits, widened.
@@ -42,11 +42,7 @@ impl Stage {
         backend: Option<&dyn Backend>,
     ) -> Result<Self, Error> {
         let width = signature.width;
-        let masks = signature.masks.iter();
-        let inputs = [width * signature.tokens.size()]
-            .into_iter()
-            .chain(masks.map(|mask| width * contract.context * mask.size()))
-            .chain(signature.positions.map(|scalar| width * scalar.size()));
+        let inputs = signature.own_inputs().map(|(.., bytes)| bytes);
         let outputs = [width * contract.vocab * signature.logits.size()]
             .into_iter()
             .chain(contract.caches.iter().map(|cache| cache.bytes(width)));
@@ -63,7 +59,6 @@ impl Stage {
             inputs: Block::new(backend, inputs)?,
             outputs: Block::new(backend, outputs)?,
             vocab: contract.vocab,
-            sliding_window: contract.sliding_window.unwrap_or(usize::MAX),
             scale,
             zero_point,
             codes: Vec::new(),
@@ -76,41 +71,38 @@ impl Stage {
         &mut self,
         tokens: &[u32],
         cached: usize,
-        caches: impl Iterator<Item = &'a [u8]>,
+        mut caches: impl Iterator<Item = &'a [u8]>,
         wanted: Range<usize>,
     ) -> Result<(), Error> {
         let Signature { width, slots, .. } = self.signature;
-        {
-            let mut inputs = self.inputs.parts_mut();
-            if let Some(bytes) = inputs.next() {
-                let padded = tokens.iter().copied().chain(std::iter::repeat(0));
-                write_indices(bytes, self.signature.tokens, padded);
-            }
-            let masks = (self.signature.masks.iter()).zip([usize::MAX, self.sliding_window]);
-            for ((&scalar, window), bytes) in masks.zip(&mut inputs) {
-                let mask = Mask {
-                    width,
-                    slots,
-                    cached,
-                    window,
-                };
-                write_mask(bytes, scalar, mask);
-            }
-            if let Some((scalar, bytes)) = self.signature.positions.zip(inputs.next()) {
-                write_indices(bytes, scalar, cached as u32..);
+        for ((role, scalar, _), bytes) in self.signature.own_inputs().zip(self.inputs.parts_mut()) {
+            match role {
+                Role::Mask { window } => {
+                    let window = window.unwrap_or(usize::MAX);
+                    let mask = Mask {
+                        width,
+                        slots,
+                        cached,
+                        window,
+                    };
+                    write_mask(bytes, scalar, mask);
+                }
+                Role::Positions => write_indices(bytes, scalar, cached as u32..),
+                _ => write_indices(bytes, scalar, tokens.iter().copied().chain(repeat(0))),
             }
         }
         let hints = Hints::default()
             .with_valid_rows(tokens.len())
             .with_wanted_rows(wanted);
         let mut call = self.method.bind();
-        let own = self.inputs.parts();
-        let first_cache = 1 + self.signature.masks.len() + 1;
-        for (index, bytes) in own.enumerate() {
-            call.set_input(index, bytes)?;
-        }
-        for (index, bytes) in (first_cache..).zip(caches.filter(|_| slots > 0)) {
-            call.set_input(index, bytes)?;
+        let mut own = self.inputs.parts();
+        for (index, (role, _)) in self.signature.inputs.iter().enumerate() {
+            let bytes = if role.is_cache() {
+                caches.next()
+            } else {
+                own.next()
+            };
+            call.set_input(index, bytes.expect("the contract has checked the roles"))?;
         }
         for (index, bytes) in self.outputs.parts_mut().enumerate() {
             call.set_output(index, bytes)?;
@@ -149,7 +141,7 @@ impl Stage {
 
     /// Clears a cache that the method keeps itself.
     pub fn reset(&mut self) {
-        if self.signature.masks.is_empty() {
+        if self.signature.mask_rank == 0 {
             self.method.reset();
         }
     }
