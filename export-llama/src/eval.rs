@@ -58,8 +58,8 @@ pub fn evaluate(
     let (vocabulary, own) = (source.config().vocab_size, model.decoder().vocab_size());
     if vocabulary != own {
         return Err(Error::Mismatch(format!(
-            "the file has a vocabulary of {own} and {} has {vocabulary}; give --against the model \
-             that the file was exported from",
+            "the file has a vocabulary of {own} and {} has {vocabulary}; give the option `against` the \
+             model that the file was exported from",
             source.name()
         )));
     }
@@ -133,11 +133,11 @@ fn cut(
     let length = options.window.unwrap_or(USUAL_WINDOW.min(context));
     if length < 2 || options.windows == 0 {
         return Err(Error::Option(
-            "--window must be at least 2, and --windows at least 1".into(),
+            "the option `window` must be at least 2, and the option `windows` at least 1".into(),
         ));
     } else if length > context {
         return Err(Error::Mismatch(format!(
-            "a window of {length} tokens is longer than the file's context; give --window {context} or less"
+            "a window of {length} tokens is longer than the file's context; give the option `window={context}` or less"
         )));
     } else if ids.len() < 2 {
         return Err(Error::Mismatch(

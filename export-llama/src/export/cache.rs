@@ -7,20 +7,40 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use ptero_exir::store;
+use ptero_exir::{Graph, store};
+use sha2::{Digest, Sha256};
 
 use super::quantize::{Quantized, Summary};
-use crate::Error;
+use super::{Journal, Model, Target};
+use crate::{Calibration, Error};
 
+/// Part of every key. Raise it with any change to what the quantizer gives.
+const REVISION: u32 = 2;
 const SUMMARY_FILE: &str = "summary.json";
 /// Beyond this size, the entries that were used longest ago go.
 const MAX_BYTES: u64 = 10_000_000_000;
 /// An entry that was used more recently may belong to an export that is still running.
 const IN_USE: Duration = Duration::from_secs(6 * 3600);
 
+pub(super) fn key(model: &Model, target: &Target, calibration: &Calibration) -> String {
+    let (options, language) = (&target.options, &model.language);
+    let chip = options
+        .soc
+        .map(|it| (it.supports_lpbq(), it.supports_16x16()));
+    let (version, context) = (env!("CARGO_PKG_VERSION"), target.lengths.context);
+    let inputs = (
+        (version, REVISION, &model.checkpoint.fingerprint),
+        (target.recipe.quantize(), chip, context, options.seed),
+        (calibration, language.bos_id, &language.stop_ids),
+    );
+    let json = serde_json::to_vec(&inputs).expect("plain data");
+    format!("{:.32x}", Sha256::digest(json))
+}
+
 /// The entry at `folder`. One that is damaged is removed.
-pub(super) fn find(folder: &Path) -> Option<Quantized> {
-    let found = folder.exists().then(|| open(folder).ok())?;
+pub(super) fn find(folder: &Path, journal: &Journal) -> Option<Quantized> {
+    // The passes leave no dumps unless they run.
+    let found = (journal.dump_folder.is_none() && folder.exists()).then(|| open(folder).ok())?;
     let is_whole = |it: &Quantized| {
         let mut constants = it.graph.nodes().filter_map(|(_, node)| node.constant());
         constants.all(|constant| constant.load().is_ok())
@@ -31,16 +51,23 @@ pub(super) fn find(folder: &Path) -> Option<Quantized> {
         Some(_) => File::open(folder).and_then(|it| it.set_modified(SystemTime::now())),
         None => fs::remove_dir_all(folder),
     };
-    found
+    let (mut found, folder) = (found?, folder.display());
+    journal.note(format!(
+        "the quantized weights come from the cache at {folder}"
+    ));
+    found.cached = true;
+    Some(found)
 }
 
 /// Completes the entry whose weights are in `aside`, and moves it to `folder`.
-pub(super) fn keep(quantized: &Quantized, aside: &Path, folder: &Path) -> Result<Quantized, Error> {
-    store::save_graphs(aside, std::slice::from_ref(&quantized.graph))?;
-    let (path, summary) = (
-        aside.join(SUMMARY_FILE),
-        serde_json::to_vec(&quantized.summary),
-    );
+pub(super) fn keep(
+    graph: &Graph,
+    summary: &Summary,
+    aside: &Path,
+    folder: &Path,
+) -> Result<Quantized, Error> {
+    store::save_graphs(aside, std::slice::from_ref(graph))?;
+    let (path, summary) = (aside.join(SUMMARY_FILE), serde_json::to_vec(summary));
     fs::write(&path, summary.expect("plain data")).map_err(Error::io("write", &path))?;
     // Another export may have finished the same entry first.
     let renamed = fs::rename(aside, folder)
@@ -67,16 +94,9 @@ fn open(folder: &Path) -> Result<Quantized, Error> {
 pub(super) fn prune(cache: &Path) {
     let list = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();
     let describe = |path: PathBuf| {
-        let idle = path
-            .metadata()
-            .and_then(|it| it.modified())
-            .ok()?
-            .elapsed()
-            .ok()?;
-        let bytes: u64 = list(&path)
-            .flat_map(|file| file.metadata())
-            .map(|it| it.len())
-            .sum();
+        let idle = path.metadata().ok()?.modified().ok()?.elapsed().ok()?;
+        let files = list(&path).flat_map(|file| file.metadata());
+        let bytes: u64 = files.map(|it| it.len()).sum();
         Some((idle, bytes, path))
     };
     let is_partial = |path: &Path| path.extension().is_some_and(|it| it == "partial");

@@ -2,7 +2,10 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
+
+use ptero_exir::Graph;
 
 use crate::{Error, Event, Listener};
 
@@ -44,6 +47,8 @@ impl Stage {
 
 pub(super) struct Journal<'a> {
     pub listener: Listener<'a>,
+    /// Gets the graph's text after each pass.
+    pub dump_folder: Option<PathBuf>,
     state: RefCell<State>,
 }
 
@@ -54,12 +59,15 @@ struct State {
     spent: BTreeMap<Stage, f64>,
     current: Option<(Stage, Instant)>,
     warnings: Vec<String>,
+    matches: BTreeMap<String, usize>,
+    dumps: usize,
 }
 
 impl<'a> Journal<'a> {
-    pub fn new(listener: Listener<'a>) -> Self {
+    pub fn new(listener: Listener<'a>, dump_folder: Option<PathBuf>) -> Self {
         Self {
             listener,
+            dump_folder,
             state: RefCell::default(),
         }
     }
@@ -68,10 +76,10 @@ impl<'a> Journal<'a> {
         self.state.borrow_mut().expected.extend(stages);
     }
 
-    pub fn run<T>(
+    pub fn run<T, E: Into<Error>>(
         &self,
         stage: Stage,
-        work: impl FnOnce() -> Result<T, Error>,
+        work: impl FnOnce() -> Result<T, E>,
     ) -> Result<T, Error> {
         let start = Instant::now();
         self.state.borrow_mut().current = Some((stage, start));
@@ -79,7 +87,29 @@ impl<'a> Journal<'a> {
         self.progress(0.0);
         let result = work();
         *self.state.borrow_mut().spent.entry(stage).or_default() += start.elapsed().as_secs_f64();
-        result
+        result.map_err(Into::into)
+    }
+
+    /// Verifies what the pass `name` gave, so that a fault shows where it was made, and dumps it.
+    pub fn pass(&self, name: &str, graph: Graph) -> Result<Graph, Error> {
+        if let Some(folder) = &self.dump_folder {
+            let dumps = &mut self.state.borrow_mut().dumps;
+            let path = folder.join(format!("{dumps:02}-{name}.ir"));
+            std::fs::write(&path, graph.to_string()).map_err(Error::io("write", &path))?;
+            *dumps += 1;
+        }
+        ptero_exir::verify(std::slice::from_ref(&graph))?;
+        Ok(graph)
+    }
+
+    /// The same for each of a program's methods.
+    pub fn methods(&self, label: &str, methods: &[Graph]) -> Result<(), Error> {
+        let pass = |it: &Graph| self.pass(&format!("{label}.{}", it.name()), it.clone());
+        methods.iter().try_for_each(|it| pass(it).map(drop))
+    }
+
+    pub fn matches(&self) -> BTreeMap<String, usize> {
+        self.state.borrow().matches.clone()
     }
 
     /// Reports the share of the current stage that is done.
@@ -131,5 +161,10 @@ impl<'a> Journal<'a> {
 impl ptero_quantizer::Monitor for &Journal<'_> {
     fn progress(&mut self, done: f64) {
         Journal::progress(self, done);
+    }
+
+    fn matched(&mut self, pattern: &'static str, count: usize) {
+        let matches = &mut self.state.borrow_mut().matches;
+        matches.insert(pattern.into(), count);
     }
 }

@@ -1,40 +1,34 @@
-//! The export pipeline: plan, quantize, finish.
+//! The export pipeline. This page calls the stages in order, and each has a module of its own.
 
 mod cache;
 mod emulator;
 mod figures;
-mod finish;
 mod journal;
 mod needs;
 mod npu;
 mod options;
+mod plan;
 mod program;
+mod quality;
 mod quantize;
 mod shards;
 mod size;
 mod trial;
-mod verdict;
 mod worker;
+mod workspace;
 
-use std::cell::Cell;
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use ptero_exir::Graph;
-
-use crate::checkpoint::{Checkpoint, ModelSource};
-use crate::decoder::{self, Shape};
-use crate::language::Language;
+use crate::checkpoint::ModelSource;
 use crate::listener::downloads;
-use crate::scratch::{Scratch, check_replaceable};
-use crate::{Error, Listener, Recipe, Report};
+use crate::scratch::Scratch;
+use crate::{Calibration, Error, Listener, Report};
 use journal::{Journal, Stage};
-use npu::Npu;
 pub use options::{Backend, ExportOptions, Mode};
-use options::{Lengths, Paths};
+use plan::{Model, Target};
 pub use quantize::Quantized;
-use size::Size;
 pub use worker::serve_as_worker;
+use workspace::Workspace;
 
 /// An export that has passed every check that needs no weight.
 ///
@@ -42,24 +36,10 @@ pub use worker::serve_as_worker;
 /// calibration tokens or a pass of its own: [`calibration`](Self::calibration),
 /// [`quantize`](Self::quantize), [`finish`](Self::finish).
 pub struct Export<'a> {
-    name: String,
-    options: ExportOptions,
-    /// As fitted to the chip.
-    recipe: Recipe,
-    recipe_changes: Vec<String>,
-    checkpoint: Checkpoint,
-    language: Language,
-    /// The start token that the model's files name, whether or not prompts use it.
-    named_bos_id: Option<u32>,
-    lengths: Lengths,
-    size: Size,
-    /// `None` for the CPU alone.
-    npu: Option<Npu>,
-    paths: Paths,
-    scratch: Scratch,
-    cache: PathBuf,
+    model: Model,
+    target: Target,
+    workspace: Workspace,
     journal: Journal<'a>,
-    dumps: Cell<usize>,
 }
 
 impl<'a> Export<'a> {
@@ -71,85 +51,30 @@ impl<'a> Export<'a> {
         listener: Listener<'a>,
     ) -> Result<Self, Error> {
         options.check()?;
-        let journal = Journal::new(listener);
+        let journal = Journal::new(listener, options.dump_ir.clone());
         options.without_effect().for_each(|text| journal.warn(text));
-        let source = journal.run(Stage::Read, || {
-            Ok(ModelSource::resolve(
-                model,
-                &options.source,
-                &downloads(listener),
-            )?)
-        })?;
+        let find = || ModelSource::resolve(model, &options.source, &downloads(listener));
+        let source = journal.run(Stage::Read, find)?;
         if let Some(reason) = source.offline_reason() {
             journal.note(format!("the model comes from the hub's cache, as {reason}"));
         }
-        let language = language(&source, &options, &journal)?;
-        let lengths = Lengths::of(&options, source.config())?;
-        let (mut recipe, mut recipe_changes) = match options.soc {
-            Some(soc) => options.recipe.fitted_to(soc),
-            None => (options.recipe.clone(), Vec::new()),
-        };
-
-        let paths = Paths::of(&options, source.name())?;
-        let scratch = Scratch::beside(&paths.program, listener)?;
-        paths
-            .reports(true)
-            .iter()
-            .chain([&paths.twin()])
-            .try_for_each(|path| check_replaceable(path))?;
-        if let Some(folder) = &options.dump_ir {
-            fs::create_dir_all(folder).map_err(Error::io("create", folder))?;
-        }
-        let size = Size::of(source.config(), &recipe);
-        let soc = options.soc.filter(|_| options.backend == Backend::Qnn);
-        let npu = soc
-            .map(|soc| Npu::plan(soc, &options, &size, lengths, &journal))
-            .transpose()?;
-        let old_sdk = npu
-            .as_ref()
-            .and_then(|npu| npu.sdk_version)
-            .filter(|it| !it.supports_lpbq());
-        if let Some(version) = old_sdk.filter(|_| recipe.drop_blocks()) {
-            recipe_changes.push(format!(
-                "SDK {version} has no LPBQ, so 4-bit weights have one scale a channel"
-            ));
-        }
-        recipe_changes
-            .iter()
-            .for_each(|change| journal.note(change));
-        options
-            .calibration
-            .iter()
-            .try_for_each(|file| file.metadata().map(drop).map_err(Error::io("read", file)))?;
-
-        let export = Self {
-            checkpoint: journal.run(Stage::Read, || Ok(source.open(&downloads(listener))?))?,
-            cache: cache_folder(&options, &scratch, &journal)?,
-            name: source.name().into(),
-            named_bos_id: source.bos_id(),
-            dumps: Cell::new(0),
-            options,
-            recipe,
-            recipe_changes,
-            language,
-            lengths,
-            size,
-            npu,
-            paths,
-            scratch,
+        let language = plan::language(&source, &options, &journal)?;
+        let workspace = Workspace::open(&options, source.name(), &journal)?;
+        let target = Target::plan(options, source.config(), &journal)?;
+        let model = journal.run(Stage::Read, || Model::open(&source, language, listener))?;
+        quantize::check_recipe(&model, &target)?;
+        needs::state(&model.name, &target, &workspace, &journal)?;
+        Ok(Self {
+            model,
+            target,
+            workspace,
             journal,
-        };
-        if let Some(recipe) = export.recipe.quantize() {
-            let graph = decoder::build(&export.checkpoint, lengths.context, Shape::window(1))?;
-            ptero_quantizer::prepare(&graph, &*export.rules(), &recipe.config())?;
-        }
-        export.state_needs()?;
-        Ok(export)
+        })
     }
 
     /// The path that the program will have.
     pub fn output(&self) -> &Path {
-        &self.paths.program
+        &self.workspace.program
     }
 
     /// Calibrates, quantizes, judges, compiles and writes.
@@ -158,56 +83,109 @@ impl<'a> Export<'a> {
         self.finish(&quantized)
     }
 
-    fn dump(&self, pass: &str, graph: &Graph) -> Result<(), Error> {
-        let Some(folder) = &self.options.dump_ir else {
-            return Ok(());
-        };
-        let path = folder.join(format!(
-            "{:02}-{pass}.ir",
-            self.dumps.replace(self.dumps.get() + 1)
-        ));
-        fs::write(&path, graph.to_string()).map_err(Error::io("write", &path))
+    /// The user's calibration text and the built-in one, as tokens.
+    pub fn calibration(&self) -> Result<Calibration, Error> {
+        if self.target.recipe.quantize().is_none() {
+            return Ok(Calibration::from_tokens(Vec::new()));
+        }
+        Calibration::gather(
+            &self.model.language,
+            &self.target.options.calibration,
+            self.target.calibration_tokens(),
+            |text| self.journal.note(text),
+            |text| self.journal.warn(text),
+        )
     }
-}
 
-/// The model's language, with the ids that the user gave.
-fn language(
-    source: &ModelSource,
-    options: &ExportOptions,
-    journal: &Journal,
-) -> Result<Language, Error> {
-    let mut language = Language::of(source)?;
-    let vocabulary = source.config().vocab_size;
-    let exists = |id: &u32| {
-        let exists = (*id as usize) < vocabulary;
-        if !exists {
-            journal.warn(format!(
-                "the token id {id} is left out, as the model has only {vocabulary} tokens"
+    /// Quantizes the model, or takes the result of an earlier export from the cache.
+    pub fn quantize(&self, calibration: &Calibration) -> Result<Quantized, Error> {
+        let (model, target, journal) = (&self.model, &self.target, &self.journal);
+        let (workspace, context) = (&self.workspace, target.lengths.context);
+        let Some(recipe) = target.recipe.quantize() else {
+            return Ok(Quantized::new(
+                journal.pass("float", model.graph(context, 1)?)?,
             ));
+        };
+        calibration.check(model.checkpoint.config.vocab_size)?;
+        let entry = workspace.cache.join(cache::key(model, target, calibration));
+        if let Some(found) = cache::find(&entry, journal) {
+            return Ok(found);
         }
-        exists
-    };
-    language.bos_id = options.bos_id.filter(exists).or(language.bos_id);
-    let given: Vec<u32> = options.stop_ids.iter().copied().filter(exists).collect();
-    language.stop_ids.retain(|id| !given.contains(id));
-    language.stop_ids.splice(..0, given);
-    Ok(language)
-}
+        cache::prune(&workspace.cache);
+        needs::check_cache_room(target, &workspace.cache)?;
+        if let Some(npu) = &target.npu {
+            let folder = workspace.scratch.folder("trial")?;
+            journal.run(Stage::Trial, || {
+                trial::compile(model, target, npu, recipe, &folder)
+            })?;
+        }
+        let aside = Scratch::inside(&workspace.cache, journal.listener)?;
 
-/// The user's cache, or a folder that goes with the export if there is none to write to.
-fn cache_folder(
-    options: &ExportOptions,
-    scratch: &Scratch,
-    journal: &Journal,
-) -> Result<PathBuf, Error> {
-    if let Some(folder) = &options.cache {
-        let made = fs::create_dir_all(folder).map_err(Error::io("create", folder));
-        match made.and_then(|()| Scratch::inside(folder, journal.listener)) {
-            Ok(inside) => return Ok(inside.path().parent().unwrap_or(folder).to_owned()),
-            Err(error) => {
-                journal.warn(format!("the quantized weights will not be cached: {error}"))
-            }
+        let generated = quantize::continuations(model, target, calibration, journal)?;
+        let (windows, used) = calibration.windows(&generated, context, model.language.bos_id);
+        let float = journal.pass("float", model.graph(context, windows[0].len())?)?;
+        let batches = quantize::Batches::of(&windows, &float)?;
+        let float = quantize::transform(float, recipe, target.options.seed, &batches, journal)?;
+        let config = quantize::choose_formats(&float, recipe, &*target.rules(), &batches, journal)?;
+        let prepared = ptero_quantizer::prepare(&float, &*target.rules(), &config)?;
+        let graph = quantize::solve(prepared, &batches, aside.path(), journal)?;
+        let locate = || quantize::errors_by_layer(model, context, &float, &graph);
+        let summary = quantize::Summary {
+            calibration: used,
+            errors: journal.run(Stage::Locate, locate)?,
+            matches: journal.matches(),
+        };
+        cache::keep(&graph, &summary, aside.path(), &entry)
+    }
+
+    /// Judges `quantized`, compiles it and writes the files.
+    ///
+    /// # Errors
+    /// [`Error::Rejected`] if it fails the gate. Then only `X.rejected.report.*` are written.
+    pub fn finish(self, quantized: &Quantized) -> Result<Report, Error> {
+        let (model, target, journal) = (&self.model, &self.target, &self.journal);
+        let (graph, scratch) = (&quantized.graph, &self.workspace.scratch);
+        let mut report = figures::report(model, target, quantized);
+        quantize::warn_of_idle_passes(&quantized.summary, journal);
+
+        let (fast, shipped) = (target.lengths.for_cpu(), target.twin_lengths());
+        let pack = |lengths, label| program::twin(model, graph, lengths, label, scratch, journal);
+        let mut twin = target
+            .recipe
+            .quantize()
+            .map(|_| pack(fast, "twin"))
+            .transpose()?;
+        let probe = journal.run(Stage::Verdict, || match &twin {
+            Some(twin) => quality::judge_twin(model, target, twin, scratch, &mut report, journal),
+            None => quality::probe_from_question(model, target),
+        })?;
+        if twin.is_some() && report.failures.is_empty() && shipped.prefill != fast.prefill {
+            twin = Some(pack(shipped, "twin-as-asked")?);
+        }
+
+        let mut compiled = None;
+        if let Some(npu) = target.npu.as_ref().filter(|_| report.failures.is_empty()) {
+            let methods = program::methods(graph, target.lengths)?;
+            journal.methods("npu", &methods)?;
+            let mut lowered = journal.run(Stage::Compile, || {
+                npu.lower(&methods, "shard", scratch, |done| journal.progress(done))
+            })?;
+            program::add_metadata(&mut lowered.program, model, target.lengths, graph);
+            npu::warn_of_large_shards(&lowered, journal);
+            let emulate = || emulator::run(model, target, &methods, &lowered, &probe, scratch);
+            let (rows, bytes) = journal.run(Stage::Emulate, emulate)?;
+            report.add_npu(&lowered.shards, lowered.peak_memory, bytes);
+            quality::judge_emulator(model, target, &probe, &rows, &mut report, journal);
+            compiled = Some(lowered.program);
+        }
+
+        report.accepted = report.failures.is_empty();
+        self.workspace
+            .write(model, target, [compiled, twin], &mut report, journal)?;
+        if report.accepted {
+            Ok(report)
+        } else {
+            Err(Error::Rejected(Box::new(report)))
         }
     }
-    scratch.folder("cache")
 }

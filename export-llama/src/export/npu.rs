@@ -60,14 +60,11 @@ impl Npu {
         }
         let mut options = Options::new(soc);
         options.share_weights &= !export.emulator && lengths.prefill.is_some();
-        options.optimization_level = export
-            .optimization_level
-            .unwrap_or(options.optimization_level);
-        let copies = if options.share_weights {
-            1
-        } else {
-            lengths.methods().len() as u64
-        };
+        if let Some(level) = export.optimization_level {
+            options.optimization_level = level;
+        }
+        let methods = lengths.methods().len() as u64;
+        let copies = if options.share_weights { 1 } else { methods };
         let parts = size.parts();
         let boundaries = names::residuals(parts.len() / 2 - 1);
         let cuts = shards::choose_cuts(&parts, copies, soc, export.shards)?;
@@ -82,10 +79,7 @@ impl Npu {
         }
 
         let sdk = Sdk::find_or_install(export.qnn_sdk.as_deref(), export.accept_qnn_license)?;
-        if let Some(old) = sdk
-            .version()
-            .filter(|&version| version < SdkVersion::OLDEST_TESTED)
-        {
+        if let Some(old) = sdk.version().filter(|&it| it < SdkVersion::OLDEST_TESTED) {
             journal.warn(format!(
                 "the SDK is {old}, and the oldest that ptero was tested with is {}; the trial compile \
                  will show whether it takes this recipe",
@@ -100,10 +94,7 @@ impl Npu {
                 sdk: sdk.root().to_owned(),
                 verbose: export.verbose,
             },
-            cuts: cuts
-                .into_iter()
-                .map(|part| boundaries[part].clone())
-                .collect(),
+            cuts: cuts.iter().map(|&part| boundaries[part].clone()).collect(),
         })
     }
 
@@ -125,23 +116,32 @@ impl Npu {
         let count = partitioned.shards().len();
         let (mut shards, mut peak_memory) = (Vec::new(), None);
         for (index, shard) in partitioned.shards().iter().enumerate() {
-            let doing = format!(
-                "compiling shard {} of {count} for {}",
-                index + 1,
-                self.options.soc
-            );
+            let (number, options) = (index + 1, self.options);
+            let doing = format!("compiling shard {number} of {count} for {}", options.soc);
             let folder = scratch.folder(&format!("{label}{index}"))?;
             let (compiled, memory) =
                 self.worker
-                    .compile(&doing, &shard.graphs, self.options, &folder)?;
+                    .compile(&doing, &shard.graphs, options, &folder)?;
             shards.push(compiled);
             peak_memory = peak_memory.max(memory);
-            progress((index + 1) as f64 / count as f64);
+            progress(number as f64 / count as f64);
         }
         Ok(Lowered {
             program: ptero_exir::emit(&partitioned, link(&shards)?)?,
             shards,
             peak_memory,
         })
+    }
+}
+
+pub(super) fn warn_of_large_shards(lowered: &Lowered, journal: &Journal) {
+    let largest = lowered.shards.iter().map(|shard| shard.blob_bytes).max();
+    if let Some(largest) = largest.filter(|&bytes| bytes > Soc::RISKY_MAPPING_BYTES) {
+        journal.warn(format!(
+            "the largest shard has {}, and some devices fail to map more than {} at once; if it \
+             does not load, export again with more shards",
+            size_text(largest),
+            size_text(Soc::RISKY_MAPPING_BYTES)
+        ));
     }
 }

@@ -1,7 +1,7 @@
 //! What a user may choose, and the choices once they have been checked against the model.
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use ptero_backend_qnn::Soc;
 use serde::{Deserialize, Serialize};
@@ -14,24 +14,26 @@ pub(super) const PREFILL_METHOD: &str = "prefill_forward";
 pub(super) const DECODE_METHOD: &str = "kv_forward";
 
 /// What runs the exported file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Backend {
     /// Qualcomm's NPU, with a twin for the CPU beside it
+    #[default]
     Qnn,
     /// The CPU alone, which needs no SDK
     Cpu,
 }
 
 /// Which methods a file has.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Mode {
     /// One method for the prompt and one for each new token
+    #[default]
     Hybrid,
     /// One method, which reads the prompt token by token too
     Kv,
@@ -133,15 +135,15 @@ impl ExportOptions {
     pub(super) fn check(&self) -> Result<(), Error> {
         let for_cpu = self.backend == Backend::Cpu;
         let problem = if !for_cpu && self.soc.is_none() {
-            "the NPU needs a chip; name it with --soc"
+            "the NPU needs a chip; name it with the option `soc`"
         } else if for_cpu && self.recipe.quantize().is_none() {
-            "fp16 runs only on the NPU; give --backend cpu another --recipe"
+            "fp16 runs only on the NPU; give the option `backend=cpu` another recipe"
         } else if self.max_kl.is_nan() || self.max_kl < 0.0 {
-            "--max-kl must be zero or more"
+            "the option `max_kl` must be zero or more"
         } else if self.shards == Some(0) {
-            "--shards must be at least 1"
+            "the option `shards` must be at least 1"
         } else if !matches!(self.optimization_level, None | Some(1..=3)) {
-            "--optimization-level must be 1, 2 or 3"
+            "the option `optimization_level` must be 1, 2 or 3"
         } else {
             return Ok(());
         };
@@ -150,32 +152,21 @@ impl ExportOptions {
 
     /// A sentence for each option that this export has no use for.
     pub(super) fn without_effect(&self) -> impl Iterator<Item = String> {
-        let (for_cpu, cpu) = (self.backend == Backend::Cpu, "--backend cpu");
-        let is_float = self.recipe.quantize().is_none();
+        let cpu = (self.backend == Backend::Cpu).then_some("the option `backend=cpu`");
+        let kv = (self.mode == Mode::Kv).then_some("the option `mode=kv`");
+        let fp16 = self.recipe.quantize().is_none().then_some("fp16");
         [
-            (for_cpu && self.shards.is_some(), "--shards", cpu),
-            (
-                for_cpu && self.optimization_level.is_some(),
-                "--optimization-level",
-                cpu,
-            ),
-            (for_cpu && self.emulator, "--emulator", cpu),
-            (for_cpu && self.qnn_sdk.is_some(), "--qnn-sdk", cpu),
-            (
-                self.mode == Mode::Kv && self.prefill.is_some(),
-                "--prefill",
-                "--mode kv",
-            ),
-            (
-                is_float && !self.calibration.is_empty(),
-                "--calibration",
-                "fp16",
-            ),
-            (is_float && self.seed != 0, "--seed", "fp16"),
+            ("shards", self.shards.is_some(), cpu),
+            ("optimization_level", self.optimization_level.is_some(), cpu),
+            ("emulator", self.emulator, cpu),
+            ("qnn_sdk", self.qnn_sdk.is_some(), cpu),
+            ("prefill", self.prefill.is_some(), kv),
+            ("calibration", !self.calibration.is_empty(), fp16),
+            ("seed", self.seed != 0, fp16),
         ]
         .into_iter()
-        .filter(|&(unused, ..)| unused)
-        .map(|(_, option, cause)| format!("{option} has no effect with {cause}"))
+        .filter_map(|(name, is_given, cause)| Some((name, cause.filter(|_| is_given)?)))
+        .map(|(name, cause)| format!("the option `{name}` has no effect with {cause}"))
     }
 }
 
@@ -199,7 +190,7 @@ impl Lengths {
         let context = options.context.unwrap_or(longest.min(1024));
         if !(4..=longest).contains(&context) {
             return Err(Error::Option(format!(
-                "--context is {context}, but must be from 4 to {longest} for this model"
+                "the option `context` is {context}, but must be from 4 to {longest} for this model"
             )));
         }
         let prefill = options.prefill.unwrap_or((context / 2).min(32));
@@ -207,8 +198,8 @@ impl Lengths {
         let prefill = Some(prefill).filter(|_| options.mode == Mode::Hybrid);
         if let Some(tokens) = prefill.filter(|tokens| !(2..=widest).contains(tokens)) {
             return Err(Error::Option(format!(
-                "--prefill is {tokens}, but must be from 2 to {widest} with a context of {context}; \
-                 --mode kv has no prefill"
+                "the option `prefill` is {tokens}, but must be from 2 to {widest} with a context of {context}; \
+                 the option `mode=kv` has no prefill"
             )));
         }
         Ok(Self { context, prefill })
@@ -228,54 +219,5 @@ impl Lengths {
         let both = [(DECODE_METHOD, 1)].into_iter().chain(prefill);
         both.map(|(name, tokens)| (name, Shape::within(self.context, tokens)))
             .collect()
-    }
-}
-
-/// The files of one export.
-#[derive(Clone, Debug)]
-pub(super) struct Paths {
-    pub program: PathBuf,
-}
-
-impl Paths {
-    pub fn of(options: &ExportOptions, model: &str) -> Result<Self, Error> {
-        let target = match (options.backend, options.soc) {
-            (Backend::Qnn, Some(soc)) => soc.name,
-            _ => "cpu",
-        };
-        let program = options
-            .output
-            .clone()
-            .unwrap_or_else(|| format!("{model}-{target}.pte").into());
-        if program.file_name().is_none() || program.as_os_str().as_encoded_bytes().ends_with(b"/") {
-            let problem = format!(
-                "-o is `{}`, but must name a file, such as model.pte",
-                program.display()
-            );
-            return Err(Error::Option(problem));
-        }
-        Ok(Self { program })
-    }
-
-    pub fn twin(&self) -> PathBuf {
-        self.ending_in(".cpu.pte")
-    }
-
-    /// The JSON and the HTML report. Those of a rejected export leave an earlier export's alone.
-    pub fn reports(&self, accepted: bool) -> [PathBuf; 2] {
-        let kind = if accepted { "" } else { ".rejected" };
-        ["json", "html"].map(|format| self.ending_in(&format!("{kind}.report.{format}")))
-    }
-
-    fn ending_in(&self, ending: &str) -> PathBuf {
-        let is_pte = self.program.extension().is_some_and(|it| it == "pte");
-        let stem = if is_pte {
-            Path::file_stem
-        } else {
-            Path::file_name
-        };
-        let mut name = stem(&self.program).unwrap_or_default().to_owned();
-        name.push(ending);
-        self.program.with_file_name(name)
     }
 }

@@ -31,7 +31,7 @@ pub(super) fn choose_cuts(
     match wanted.unwrap_or(fewest) {
         count if (fewest..=parts.len()).contains(&count) => Ok(balance(parts, count)),
         count => Err(Error::Option(format!(
-            "--shards is {count}, but this model takes from {fewest} to {} on {soc}",
+            "the option `shards` is {count}, but this model takes from {fewest} to {} on {soc}",
             parts.len()
         ))),
     }

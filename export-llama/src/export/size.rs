@@ -6,6 +6,21 @@ use super::options::Lengths;
 use crate::checkpoint::ModelConfig;
 use crate::{Error, Recipe};
 
+/// The work allowed for tokens or calls, each of which reads all the weights once.
+#[derive(Clone, Copy)]
+pub(super) struct Budget {
+    pub weight_reads: f64,
+    /// The count that even the largest model gets.
+    pub least: usize,
+}
+
+impl Budget {
+    pub fn times(mut self, factor: f64) -> Self {
+        self.weight_reads *= factor;
+        self
+    }
+}
+
 /// Counts of weights, and the bytes that a recipe gives them.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Size {
@@ -43,9 +58,10 @@ impl Size {
         self.layers as f64 * (self.attention + self.mlp) + self.table
     }
 
-    /// As many of something as `work` buys, if each costs one pass over the weights.
-    pub fn affordable(&self, work: f64, least: usize, most: usize) -> usize {
-        ((work / self.weights()) as usize).clamp(least, most.max(least))
+    /// As many as `budget` buys, up to `most`.
+    pub fn affordable(&self, budget: Budget, most: usize) -> usize {
+        let bought = (budget.weight_reads / self.weights()) as usize;
+        bought.max(budget.least).min(most)
     }
 
     /// The tokens whose float cache fits into `bytes`.
@@ -120,10 +136,6 @@ pub(super) fn peak_memory() -> Option<u64> {
 fn kilobytes_in(file: &str, key: &str) -> Option<u64> {
     let text = std::fs::read_to_string(file).ok()?;
     let value = text.lines().find_map(|line| line.strip_prefix(key))?;
-    value
-        .trim()
-        .strip_suffix(" kB")?
-        .parse::<u64>()
-        .ok()?
-        .checked_mul(1024)
+    let kilobytes: u64 = value.trim().strip_suffix(" kB")?.parse().ok()?;
+    kilobytes.checked_mul(1024)
 }

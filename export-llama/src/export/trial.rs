@@ -1,10 +1,12 @@
 //! Compiles one roughly quantized layer, so that a chip or an SDK refuses before the long work.
 
+use std::path::Path;
+
 use ptero_exir::{Constant, Tensor};
 use ptero_quantizer::{Override, Solver};
 
 use super::npu::Npu;
-use super::{Export, program};
+use super::{Model, Target, program};
 use crate::Error;
 use crate::decoder::{self, Shape, names};
 use crate::recipe::Quantize;
@@ -12,45 +14,44 @@ use crate::window::{HIDDEN_IN_CODES, Window};
 
 const VOCABULARY: usize = 64;
 
-impl Export<'_> {
-    pub(super) fn trial(&self, npu: &Npu, recipe: &Quantize) -> Result<(), Error> {
-        let mut model = self.checkpoint.clone();
-        model.layers.truncate(1);
-        (model.config.layers, model.config.vocab_size) = (1, VOCABULARY);
-        let table = (0..VOCABULARY * model.config.dim).map(|index| (index as f32).sin());
-        model.embedding = Constant::new(Tensor::from_f32(
-            [VOCABULARY, model.config.dim],
-            table.collect(),
-        )?);
-        model.head = model.embedding.clone();
+pub(super) fn compile(
+    model: &Model,
+    target: &Target,
+    npu: &Npu,
+    recipe: &Quantize,
+    folder: &Path,
+) -> Result<(), Error> {
+    let mut model = model.checkpoint.clone();
+    model.layers.truncate(1);
+    (model.config.layers, model.config.vocab_size) = (1, VOCABULARY);
+    let table = (0..VOCABULARY * model.config.dim).map(|index| (index as f32).sin());
+    model.embedding = Constant::new(Tensor::from_f32(
+        [VOCABULARY, model.config.dim],
+        table.collect(),
+    )?);
+    model.head = model.embedding.clone();
 
-        let window = Window::of(&[0, 1, 2, 3]);
-        let mut graph = decoder::build(&model, self.lengths.context, Shape::window(window.len()))?;
-        let batches = [window.inputs(&graph, HIDDEN_IN_CODES)?];
-        if recipe.equalize {
-            graph = ptero_quantizer::equalize(&graph, &batches, &mut ())?;
-        }
-        let (rules, mut config) = (self.rules(), recipe.general_config());
-        config.solver = Solver::Nearest;
-        // Each format meets the compiler on one projection, if the projection can take it.
-        for (name, format) in names::PROJECTIONS.iter().zip(recipe.formats()) {
-            config
-                .overrides
-                .push(Override::weights(&format!("layers.0.{name}"), format));
-            if ptero_quantizer::prepare(&graph, &*rules, &config).is_err() {
-                config.overrides.pop();
-            }
-        }
-        let mut prepared = ptero_quantizer::prepare(&graph, &*rules, &config)?;
-        prepared.calibrate(&batches, &mut ())?;
-        let methods = program::methods(&prepared.convert()?, self.lengths)?;
-        let doing = format!("compiling one layer for {} as a trial", npu.options.soc);
-        npu.worker.compile(
-            &doing,
-            &methods,
-            npu.options,
-            &self.scratch.folder("trial")?,
-        )?;
-        Ok(())
+    let window = Window::of(&[0, 1, 2, 3]);
+    let mut graph = decoder::build(&model, target.lengths.context, Shape::window(window.len()))?;
+    let batches = [window.inputs(&graph, HIDDEN_IN_CODES)?];
+    if recipe.equalize {
+        graph = ptero_quantizer::equalize(&graph, &batches, &mut ())?;
     }
+    let (rules, mut config) = (target.rules(), recipe.general_config());
+    config.solver = Solver::Nearest;
+    // Each format meets the compiler on one projection, if the projection can take it.
+    for (name, format) in names::PROJECTIONS.iter().zip(recipe.formats()) {
+        config
+            .overrides
+            .push(Override::weights(&format!("layers.0.{name}"), format));
+        if ptero_quantizer::prepare(&graph, &*rules, &config).is_err() {
+            config.overrides.pop();
+        }
+    }
+    let mut prepared = ptero_quantizer::prepare(&graph, &*rules, &config)?;
+    prepared.calibrate(&batches, &mut ())?;
+    let methods = program::methods(&prepared.convert()?, target.lengths)?;
+    let doing = format!("compiling one layer for {} as a trial", npu.options.soc);
+    npu.worker.compile(&doing, &methods, npu.options, folder)?;
+    Ok(())
 }

@@ -70,10 +70,8 @@ pub fn serve_as_worker() -> Result<(), Error> {
         let _ = io::copy(&mut io::stdin(), &mut io::sink());
         std::process::exit(1);
     });
-    let outcome = Outcome {
-        compiled: job.run()?,
-        peak_memory: peak_memory(),
-    };
+    let mut outcome = job.run()?;
+    outcome.peak_memory = peak_memory();
     let path = job.folder.join(OUTCOME_FILE);
     std::fs::write(&path, serde_json::to_vec(&outcome).expect("plain data"))
         .map_err(Error::io("write", &path))
@@ -118,13 +116,7 @@ impl Worker {
             Some([program, arguments @ ..]) => job
                 .delegate(Command::new(program).args(arguments))
                 .map_err(|it| it.to_string()),
-            _ => job
-                .run()
-                .map(|compiled| Outcome {
-                    compiled,
-                    peak_memory: None,
-                })
-                .map_err(|it| it.to_string()),
+            _ => job.run().map_err(|it| it.to_string()),
         };
         outcome.map_err(|reason| failure(doing, &reason))
     }
@@ -167,12 +159,14 @@ impl Job {
         )?)?)
     }
 
-    fn run(&self) -> Result<Option<Compiled>, Error> {
+    fn run(&self) -> Result<Outcome, Error> {
         ptero_backend_qnn::diagnostics::set_verbose(self.verbose);
+        let mut outcome = Outcome::default();
         match &self.task {
-            Task::Compile(options) => self.compile(*options).map(Some),
-            Task::Emulate(emulation) => self.emulate(emulation).map(|()| None),
+            Task::Compile(options) => outcome.compiled = Some(self.compile(*options)?),
+            Task::Emulate(emulation) => self.emulate(emulation)?,
         }
+        Ok(outcome)
     }
 
     fn compile(&self, options: Options) -> Result<Compiled, Error> {

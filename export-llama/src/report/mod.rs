@@ -10,10 +10,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Backend, CalibrationSummary, ExportOptions, Mode, size_text};
 
-/// The verdict and the figures of one export, as in `X.report.json`. It displays as a summary.
+/// The quality check and the figures of one export, as in `X.report.json`. It displays as a summary.
 ///
 /// Readers skip keys that they do not know, so adding one keeps the format version.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Report {
     /// The version of this format.
@@ -82,6 +82,9 @@ pub struct Report {
     pub float_sample: String,
     /// The embedding, each layer, and the head.
     pub layers: Vec<LayerReport>,
+    /// The number of places in which each pass of the quantizer applied.
+    #[serde(default)]
+    pub pass_matches: BTreeMap<String, usize>,
     /// The context binaries.
     pub shards: Vec<ShardReport>,
     /// For each method, the bytes that one call reads from main memory, as the compiler counts them.
@@ -189,77 +192,55 @@ impl Report {
             _ => "16a8w",
         };
         text + &format!(
-            "\nTry --recipe {other}, more bits for single layers (`ptero recipe` prints a file to edit), or \
-             --calibration with text like the model's own; --max-kl {:.2} accepts it as it is.",
+            "\nTry the option `recipe={other}`, more bits for single layers (`ptero recipe` prints a file to edit), or \
+             the option `calibration` with text like the model's own; the option `max_kl={:.2}` accepts it as it is.",
             (needed * 100.0).floor() / 100.0 + 0.01
         )
     }
 
     /// The main figures, each with its label.
     fn facts(&self) -> Vec<(&'static str, String)> {
-        let percent = |share: f64| format!("{:.1}%", 100.0 * share);
-        let judged = if self.emulator_kl.is_none() && self.emulator_ran.is_some() {
-            "emulator"
-        } else {
-            "twin"
-        };
-        let target = self
-            .soc
-            .as_deref()
-            .filter(|_| self.backend == Backend::Qnn)
-            .unwrap_or("the CPU");
-        let mut facts = vec![
-            (
-                "model",
-                format!("{} for {target}, context {}", self.model, self.context),
-            ),
-            (
-                "recipe",
-                format!("{}, {:.2} bits a weight", self.recipe, self.bits_per_weight),
-            ),
-        ];
-        facts.extend(
-            self.recipe_changes
-                .iter()
-                .map(|change| ("chip", change.clone())),
+        let mut facts = Vec::new();
+        let mut add = |label, fact: String| facts.push((label, fact));
+        let soc = self.soc.as_deref().filter(|_| self.backend == Backend::Qnn);
+        let (model, target, context) = (&self.model, soc.unwrap_or("the CPU"), self.context);
+        add("model", format!("{model} for {target}, context {context}"));
+        let (recipe, bits) = (&self.recipe, self.bits_per_weight);
+        add("recipe", format!("{recipe}, {bits:.2} bits a weight"));
+        for change in &self.recipe_changes {
+            add("chip", change.clone());
+        }
+        for (pass, count) in &self.pass_matches {
+            add("pass", format!("{pass} matched {count}"));
+        }
+        let has_twin = self.emulator_kl.is_some() || self.emulator_ran.is_none();
+        let (kl, top1, tokens) = (self.kl, 100.0 * self.top1, self.tokens);
+        let fact = format!(
+            "KL {kl:.4} from the float model, top-1 {top1:.1}%, on {tokens} held-out tokens"
         );
-        facts.push((
-            judged,
-            format!(
-                "KL {:.4} from the float model, top-1 {}, on {} held-out tokens",
-                self.kl,
-                percent(self.top1),
-                self.tokens
-            ),
-        ));
+        add(if has_twin { "twin" } else { "emulator" }, fact);
         if let (Some(kl), Some(top1), Some(float_kl)) =
             (self.emulator_kl, self.emulator_top1, self.emulator_float_kl)
         {
-            let (top1, tokens) = (percent(top1), self.emulator_tokens);
-            facts.push(("emulator", format!("KL {kl:.4} from the twin, top-1 {top1}, KL {float_kl:.4} from the float model, on {tokens} tokens")));
+            let (top1, tokens) = (100.0 * top1, self.emulator_tokens);
+            let fact = format!(
+                "KL {kl:.4} from the twin, top-1 {top1:.1}%, KL {float_kl:.4} from the float model, on {tokens} tokens"
+            );
+            add("emulator", fact);
         }
-        facts.extend(
-            self.emulator_ran
-                .iter()
-                .map(|bytes| ("it ran", bytes.clone())),
-        );
-        facts.extend(
-            self.sdk_version
-                .iter()
-                .map(|version| ("runtime", format!("a device needs QNN {version} or later"))),
-        );
-        let traffic = self.ddr_read_bytes.iter();
-        facts.extend(traffic.map(|(method, &bytes)| {
-            (
-                "traffic",
-                format!("{method} reads {} a call", size_text(bytes)),
-            )
-        }));
-        facts.extend(
-            self.files
-                .iter()
-                .map(|(name, &bytes)| ("wrote", format!("{name}, {}", size_text(bytes)))),
-        );
+        if let Some(bytes) = &self.emulator_ran {
+            add("it ran", bytes.clone());
+        }
+        if let Some(version) = &self.sdk_version {
+            add("runtime", format!("a device needs QNN {version} or later"));
+        }
+        for (method, &bytes) in &self.ddr_read_bytes {
+            let size = size_text(bytes);
+            add("traffic", format!("{method} reads {size} a call"));
+        }
+        for (name, &bytes) in &self.files {
+            add("wrote", format!("{name}, {}", size_text(bytes)));
+        }
         facts
     }
 }
