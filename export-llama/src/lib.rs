@@ -23,7 +23,8 @@
 //! ```
 //!
 //! [`evaluate`] measures a file on any text. Qualcomm's library runs in the calling process unless
-//! [`ExportOptions::worker`] is set. The default feature `cli` adds the `ptero` binary.
+//! [`ExportOptions::worker`] is set. The default feature `hub` adds downloads and with them TLS,
+//! and `cli` adds the `ptero` binary.
 
 mod calibration;
 pub mod checkpoint;
