@@ -11,7 +11,7 @@ use crate::aligned::Aligned;
 use crate::code::Code;
 use crate::ops::attention::{Attention, Inputs};
 use crate::ops::linear::MAX_PROJECTIONS;
-use crate::ops::{Context, Local, copy};
+use crate::ops::{Context, Local, copy, elementwise};
 use crate::plan::{Kernel, Place, Plan, Step};
 use crate::pool::Pool;
 use crate::simd::Cpu;
@@ -200,6 +200,12 @@ fn run_step<'a>(
             elements(2),
         ),
         Kernel::Sigmoid(op) => op.run(context, codes(0), cast_slice_mut(out), elements(2)),
+        Kernel::LookUp => elementwise::look_up(
+            context,
+            [codes(0), codes(1)],
+            cast_slice_mut(out),
+            elements(2),
+        ),
         Kernel::Softmax(op) => op.run(context, codes(0), cast_slice_mut(out), elements(2)),
         Kernel::Convert(op) => op.run(context, operand(0), out, elements(op.to.size())),
         Kernel::Unfold { windows, zero } => {
@@ -232,7 +238,15 @@ fn run_step<'a>(
 fn attend<K: Code, V: Code>(
     context: &mut Context,
     attention: &Attention,
-    [queries, mask, cached_keys, keys, cached_values, values]: [&[u8]; 6],
+    [
+        queries,
+        mask,
+        cached_keys,
+        keys,
+        cached_values,
+        values,
+        cap_table,
+    ]: [&[u8]; 7],
     out: &mut [u8],
     tokens: Range<usize>,
 ) {
@@ -241,6 +255,7 @@ fn attend<K: Code, V: Code>(
         keys: [cached_keys, keys].map(cast_slice),
         values: [cached_values, values].map(cast_slice),
         mask: cast_slice(mask),
+        cap_table: cast_slice(cap_table),
     };
     attention.run(context, &inputs, cast_slice_mut(out), tokens);
 }

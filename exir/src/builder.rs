@@ -15,7 +15,7 @@ const MAX_RANK: usize = 8;
 /// Every node gets a name, which [`scoped`](Self::scoped) prefixes.
 #[derive(Debug)]
 pub struct Builder {
-    graph: Graph,
+    pub(crate) graph: Graph,
     scope: String,
 }
 
@@ -28,6 +28,7 @@ impl Builder {
             ids: HashMap::new(),
             inputs: Vec::new(),
             outputs: Vec::new(),
+            composites: Vec::new(),
         };
         Self {
             graph,
@@ -87,6 +88,7 @@ impl Builder {
             op,
             inputs: inputs.to_vec(),
             ty,
+            composite: None,
         });
         Ok(id)
     }
@@ -112,9 +114,14 @@ impl Builder {
         self.apply_as(name, op, inputs, element)
     }
 
-    /// Adds a node of another graph unchanged, reading `inputs`.
+    /// Adds a node of another graph unchanged, reading `inputs`. A composite stays one if
+    /// all its nodes are copied, in order.
     pub fn copy(&mut self, node: &Node, inputs: &[NodeId]) -> Result<NodeId, Error> {
-        self.typed(&node.name, node.op.clone(), inputs, node.ty.clone())
+        let id = self.typed(&node.name, node.op.clone(), inputs, node.ty.clone())?;
+        if let Some(composite) = node.composite {
+            self.graph.name_composite(id, composite);
+        }
+        Ok(id)
     }
 
     /// Adds the next argument.

@@ -1,6 +1,6 @@
 //! Shape inference: what each operator accepts and gives.
 
-use crate::{Element, Op, TensorType};
+use crate::{Element, Op, PoolKind, TensorType};
 
 /// The output shape of `op`, or why it cannot take these inputs. `declared` is the shape for the
 /// operators that state their own: inputs and reshapes.
@@ -89,7 +89,25 @@ pub(crate) fn output_shape(
             Ok(shape)
         }
         (&Op::Concat { axis }, [first, rest @ ..]) => concatenated(axis, first, rest),
-        _ => Err("the number of inputs or their ranks are wrong"),
+        (
+            Op::Input
+            | Op::Constant(_)
+            | Op::Linear
+            | Op::Conv2d { .. }
+            | Op::Pool { .. }
+            | Op::MatMul
+            | Op::Binary(_)
+            | Op::Unary(_)
+            | Op::Softmax
+            | Op::RmsNorm { .. }
+            | Op::Gather
+            | Op::Reshape
+            | Op::Transpose { .. }
+            | Op::Slice { .. }
+            | Op::Concat { .. }
+            | Op::Convert,
+            _,
+        ) => Err("the number of inputs or their ranks are wrong"),
     }
 }
 
@@ -134,7 +152,14 @@ pub(crate) fn check_elements(
                 "the output's element differs from the table's",
             )
         }
-        _ if op.moves_data() => require(
+        Op::Reshape
+        | Op::Transpose { .. }
+        | Op::Slice { .. }
+        | Op::Concat { .. }
+        | Op::Pool {
+            kind: PoolKind::Max,
+            ..
+        } => require(
             !matches!(output, Element::Weight(_)) && inputs.iter().all(|ty| ty.element == output),
             "the inputs and the output must have one element type and encoding",
         ),
@@ -153,7 +178,15 @@ pub(crate) fn check_elements(
                 "float and quantized values are mixed",
             )
         }
-        _ => require(
+        Op::Pool {
+            kind: PoolKind::Average,
+            ..
+        }
+        | Op::MatMul
+        | Op::Binary(_)
+        | Op::Unary(_)
+        | Op::Softmax
+        | Op::RmsNorm { .. } => require(
             is_real(output) && inputs.iter().all(is_like_output),
             "float and quantized values are mixed",
         ),

@@ -1,7 +1,8 @@
 //! A typed tensor graph with passes, a float executor, partitioning and `.pte` emission.
 //!
 //! - A [`Builder`] makes a [`Graph`] of [`Op`]s, and checks each node's type as it is added.
-//!   Weights are [`Constant`]s, which are read only when they are needed.
+//!   Weights are [`Constant`]s, which are read only when they are needed. A [`Composite`] is a
+//!   named group of nodes, such as GELU.
 //! - [`passes`] simplify a graph, [`verify()`] checks it, [`text`] prints and parses it, and
 //!   [`store`] keeps it on disk.
 //! - [`execute()`] runs a float or quantized graph, on the products of [`linalg`].
@@ -26,7 +27,9 @@
 //! # Ok::<(), ptero_exir::Error>(())
 //! ```
 
+mod attention;
 mod builder;
+mod composite;
 mod constant;
 mod error;
 mod execute;
@@ -44,7 +47,9 @@ pub mod text;
 mod types;
 mod verify;
 
+pub use attention::{Attention, Entries};
 pub use builder::Builder;
+pub use composite::{Composite, CompositeCall};
 pub use constant::Constant;
 pub use error::Error;
 pub use execute::{Observer, evaluate, evaluate_with, execute, execute_batch, execute_observed};

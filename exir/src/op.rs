@@ -2,7 +2,8 @@
 
 use crate::Constant;
 
-/// What a node computes. Every operator has one output.
+/// What a node computes. Every operator has one output. The set is closed: a new function is a
+/// [`Composite`](crate::Composite).
 ///
 /// An operator is defined on real numbers. On quantized values it means: dequantize the inputs,
 /// apply the operator, round to the output's encoding and saturate. Operators that only
@@ -137,17 +138,23 @@ impl Op {
 
     /// Whether every output element is a copy of an input element.
     pub fn moves_data(&self) -> bool {
-        matches!(
-            self,
+        match self {
             Self::Gather
-                | Self::Reshape
-                | Self::Transpose { .. }
-                | Self::Slice { .. }
-                | Self::Concat { .. }
-                | Self::Pool {
-                    kind: PoolKind::Max,
-                    ..
-                }
-        )
+            | Self::Reshape
+            | Self::Transpose { .. }
+            | Self::Slice { .. }
+            | Self::Concat { .. } => true,
+            Self::Pool { kind, .. } => *kind == PoolKind::Max,
+            Self::Input
+            | Self::Constant(_)
+            | Self::Linear
+            | Self::Conv2d { .. }
+            | Self::MatMul
+            | Self::Binary(_)
+            | Self::Unary(_)
+            | Self::Softmax
+            | Self::RmsNorm { .. }
+            | Self::Convert => false,
+        }
     }
 }

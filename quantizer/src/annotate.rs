@@ -20,7 +20,7 @@ pub(crate) struct Group {
 #[derive(Debug)]
 pub(crate) struct Annotations {
     pub groups: Vec<Group>,
-    /// By node. `None` for indices and weights.
+    /// By node. `None` for indices, weights, and the bodies of composites that stay whole.
     pub group_of: Vec<Option<usize>>,
     /// For each weight, the formats that it may take; never empty.
     pub formats: HashMap<NodeId, Vec<WeightFormat>>,
@@ -46,7 +46,7 @@ pub(crate) fn annotate(
             node: node.name.clone(),
         });
     }
-    let (group_of, count) = share_encodings(graph);
+    let (group_of, count) = share_encodings(graph, rules);
     let group = Group {
         width: config.activations,
         symmetric: false,
@@ -66,11 +66,15 @@ pub(crate) fn annotate(
 }
 
 /// Groups the values that data-moving operators join. Returns each node's group, and their number.
-fn share_encodings(graph: &Graph) -> (Vec<Option<usize>>, usize) {
+fn share_encodings(graph: &Graph, rules: &dyn Rules) -> (Vec<Option<usize>>, usize) {
+    let stays_float = |id| {
+        let call = graph.composite_call(id);
+        call.is_some_and(|call| call.output != id && rules.takes_whole(call.composite))
+    };
     let mut neighbours = vec![Vec::new(); graph.len()];
     let mut needs_group: Vec<bool> = graph
         .nodes()
-        .map(|(_, node)| node.ty.element == Element::F32)
+        .map(|(id, node)| node.ty.element == Element::F32 && !stays_float(id))
         .collect();
     for (id, node) in graph.nodes() {
         if let Some(weight) = weight_of(node) {

@@ -1,48 +1,26 @@
-//! Finds attention in a graph, by its structure.
+//! The attentions whose operands the quantizer may change.
 
-use ptero_exir::{BinaryOp, NodeId, Op};
+use ptero_exir::{Attention, Entries, NodeId, Op};
 
 use crate::edit::Edits;
 
-/// `softmax(queries · keys + mask) · values`
-pub(crate) struct Attention {
-    /// The product of queries and keys.
-    pub scores: NodeId,
-    /// The product of probabilities and values.
-    pub mixed: NodeId,
-}
-
+/// Those of which nothing else sees the scores or the probabilities.
 pub(crate) fn find_attention(edits: &Edits) -> Vec<Attention> {
-    let graph = edits.graph;
-    let from_scores = |scores: NodeId| {
-        let mut next = edits.only_user(scores)?;
-        if graph[next].op == Op::Binary(BinaryOp::Add) {
-            next = edits.only_user(next)?;
-        }
-        let mixed = edits
-            .only_user(next)
-            .filter(|_| graph[next].op == Op::Softmax)?;
-        (graph[mixed].op == Op::MatMul && graph[mixed].inputs[0] == next)
-            .then_some(Attention { scores, mixed })
+    let is_sealed = |attention: &Attention| {
+        let mut inner = attention.chain.iter().chain([&attention.scores]);
+        inner.all(|&id| edits.only_user(id).is_some())
     };
-    graph
-        .nodes()
-        .filter(|(_, node)| node.op == Op::MatMul)
-        .filter_map(|(id, _)| from_scores(id))
-        .collect()
+    edits.graph.attentions().filter(is_sealed).collect()
 }
 
-/// Looks through a concatenation along `axis` of a cache input and new entries, to the new entries.
-pub(crate) fn behind_cache(edits: &Edits, id: NodeId, axis: usize) -> Option<NodeId> {
-    let graph = edits.graph;
-    edits.only_user(id)?;
-    match (&graph[id].op, graph[id].inputs.as_slice()) {
-        (Op::Concat { axis: joined }, &[cache, new]) => {
-            let is_cache =
-                *joined == axis && graph[cache].op == Op::Input && edits.only_user(cache).is_some();
-            // The new entries are an output too, which the caller feeds back as the cache.
-            (is_cache && edits.users(new) == [id]).then_some(new)
-        }
-        _ => Some(id),
-    }
+/// The new keys or values behind `all`, if only this attention and the caller's cache see them.
+pub(crate) fn new_entries(edits: &Edits, entries: Entries) -> Option<NodeId> {
+    edits.only_user(entries.all)?;
+    let is_own = |cache| {
+        // The new entries are an output too, which the caller feeds back as the cache.
+        edits.graph[cache].op == Op::Input
+            && edits.only_user(cache).is_some()
+            && edits.users(entries.new) == [entries.all]
+    };
+    entries.cache.is_none_or(is_own).then_some(entries.new)
 }

@@ -54,7 +54,9 @@ impl Prepared<'_> {
                     };
                 }
             }
-            Ok(builder.typed(&node.name, node.op.clone(), &inputs, ty)?)
+            let mut quantized = node.clone();
+            quantized.ty = ty;
+            Ok(builder.copy(&quantized, &inputs)?)
         })
     }
 

@@ -9,9 +9,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use ptero_exir::linalg::Precision;
-use ptero_exir::{BinaryOp, Constant, Graph, NodeId, Op, Tensor};
+use ptero_exir::{Attention, BinaryOp, Constant, Graph, NodeId, Op, Tensor};
 
-use crate::attention::{behind_cache, find_attention};
+use crate::attention::{find_attention, new_entries};
 use crate::edit::{Edits, Insertion, scale_columns};
 use crate::sweep::{Sweep, check_finite};
 use crate::{Error, Monitor};
@@ -28,7 +28,7 @@ pub fn equalize(
     let mut edits = Edits::new(graph);
     let keys: Vec<Keys> = find_attention(&edits)
         .iter()
-        .filter_map(|attention| Keys::find(&edits, attention.scores))
+        .filter_map(|attention| Keys::find(&edits, attention))
         .collect();
     let gates: Vec<Gate> = graph
         .nodes()
@@ -143,9 +143,9 @@ struct Keys {
 }
 
 impl Keys {
-    fn find(edits: &Edits, scores: NodeId) -> Option<Self> {
+    fn find(edits: &Edits, attention: &Attention) -> Option<Self> {
         let graph = edits.graph;
-        let transposed = &graph[behind_cache(edits, graph[scores].inputs[1], 3)?];
+        let transposed = &graph[new_entries(edits, attention.keys)?];
         let convert = *transposed.inputs.first()?;
         let &[_, heads, _, head_size] = graph[convert].ty.shape.as_slice() else {
             return None;
@@ -160,7 +160,7 @@ impl Keys {
         fits.then(|| Self {
             source: graph[convert].inputs[0],
             convert,
-            scores,
+            scores: attention.scores,
             heads,
             head_size,
         })

@@ -1,6 +1,6 @@
 //! What a backend demands of a quantized graph.
 
-use ptero_exir::{Element, Encoding, Op, UnaryOp, WeightFormat};
+use ptero_exir::{Composite, Element, Encoding, Op, UnaryOp, WeightFormat};
 use serde::{Deserialize, Serialize};
 
 /// The width of an activation's codes.
@@ -74,6 +74,12 @@ pub trait Rules: Sync {
         0.0
     }
 
+    /// Whether the backend takes `composite` whole, and rounds only its output. If it does not, each
+    /// step of the body is quantized.
+    fn takes_whole(&self, _composite: Composite) -> bool {
+        false
+    }
+
     /// The encoding of `op`'s output, where the backend fixes it.
     fn fixed_output(&self, op: &Op, width: Width) -> Option<Encoding> {
         let is_probability = matches!(op, Op::Softmax | Op::Unary(UnaryOp::Sigmoid));
@@ -84,21 +90,25 @@ pub trait Rules: Sync {
     }
 }
 
-/// The provided [`Rules`], for a backend with no demands of its own.
+/// The provided [`Rules`], for a backend with no demands of its own, which takes every composite.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct GenericRules;
 
 impl GenericRules {
     fn operand_rule(op: &Op, index: usize, width: Width) -> OperandRule {
-        match (op, index) {
-            (Op::MatMul, 1) => OperandRule {
-                narrowest: Width::U8,
-                widest: width,
-                symmetric: true,
-            },
-            _ => OperandRule::exactly(width),
+        if (op, index) != (&Op::MatMul, 1) {
+            return OperandRule::exactly(width);
+        }
+        OperandRule {
+            narrowest: Width::U8,
+            widest: width,
+            symmetric: true,
         }
     }
 }
 
-impl Rules for GenericRules {}
+impl Rules for GenericRules {
+    fn takes_whole(&self, _composite: Composite) -> bool {
+        true
+    }
+}

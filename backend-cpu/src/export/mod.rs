@@ -2,12 +2,13 @@
 
 mod constants;
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use ptero_exir as exir;
 use ptero_exir::{
-    BinaryOp, DelegateMethod, Graph, NodeId, Partitioner, PoolKind, Preprocess, Preprocessed,
-    Support, UnaryOp, WeightFormat,
+    BinaryOp, Composite, Constant, DelegateMethod, Graph, NodeId, Partitioner, PoolKind,
+    Preprocess, Preprocessed, Support, UnaryOp, WeightFormat,
 };
 use ptero_runtime::schema::Payload;
 
@@ -20,7 +21,7 @@ use constants::ConstantFile;
 
 /// Lowers graphs for [`CpuBackend`](crate::CpuBackend); pass it to [`ptero_exir::lower()`].
 ///
-/// It takes every quantized operator, conversions from and to `f32`, and data movement.
+/// It takes every quantized operator and composite, conversions from and to `f32`, and data movement.
 ///
 /// ```
 /// use ptero_backend_cpu::{CpuBackend, CpuTarget, Options};
@@ -59,46 +60,25 @@ impl Partitioner for CpuTarget {
     }
 
     fn supports(&self, graph: &Graph, node: NodeId) -> Result<Support, exir::Error> {
-        let inputs: Vec<Node> = graph[node]
-            .inputs
-            .iter()
-            .map(|&input| translate(&graph[input]))
-            .collect();
-        Ok(
-            match check_node(&translate(&graph[node]), &inputs.iter().collect::<Vec<_>>()) {
-                Ok(()) => Support::Yes,
-                Err(reason) => Support::No(reason.to_owned()),
-            },
-        )
+        // A body goes wherever its composite does.
+        let id = graph.composite_call(node).map_or(node, |call| call.output);
+        let operands = graph.operands(id).iter().map(|&it| translate(&graph[it]));
+        let (mut node, mut inputs) = (translate(&graph[id]), operands.collect::<Vec<_>>());
+        if let Some(composite) = graph.composite(id) {
+            let table = table(composite, graph, id);
+            inputs.push(constant_node(table.ty()));
+            node.op = Op::LookUp;
+        }
+        let checked = check_node(&node, &inputs.iter().collect::<Vec<_>>());
+        Ok(checked.map_or_else(|reason| Support::No(reason.into()), |()| Support::Yes))
     }
 }
 
 impl Preprocess for CpuTarget {
     fn preprocess(&self, graphs: &[Graph], work_dir: &Path) -> Result<Preprocessed, exir::Error> {
         let mut constants = ConstantFile::create(work_dir.join("constants.bin"))?;
-        let mut nets = Vec::new();
-        for graph in graphs {
-            let mut nodes = Vec::with_capacity(graph.len());
-            for (id, source) in graph.nodes() {
-                if !source.inputs.is_empty()
-                    && let Support::No(reason) = self.supports(graph, id)?
-                {
-                    let reason = format!("node `{}`: {reason}", source.name);
-                    return Err(exir::Error::Lowering { reason });
-                }
-                let mut node = translate(source);
-                if let Some(constant) = source.constant() {
-                    let offset = constants.add(&source.name, constant, &node)?;
-                    node.op = Op::Constant { offset };
-                }
-                nodes.push(node);
-            }
-            nets.push(Net {
-                method: graph.name().to_owned(),
-                nodes,
-                outputs: graph.outputs().iter().map(|id| id.index()).collect(),
-            });
-        }
+        let nets = graphs.iter().map(|graph| self.net(graph, &mut constants));
+        let nets = nets.collect::<Result<Vec<_>, _>>()?;
         let head = blob::encode(&nets).ok_or_else(|| exir::Error::Lowering {
             reason: "the graphs take more than 16 MiB; cut them into more shards".to_owned(),
         })?;
@@ -110,12 +90,93 @@ impl Preprocess for CpuTarget {
     }
 }
 
+impl CpuTarget {
+    fn net(&self, graph: &Graph, constants: &mut ConstantFile) -> Result<Net, exir::Error> {
+        let (mut nodes, mut places) = (Vec::new(), HashMap::new());
+        let refuse = |id: NodeId, reason: &str| exir::Error::Lowering {
+            reason: format!("node `{}`: {reason}", graph[id].name),
+        };
+        let place = |places: &HashMap<NodeId, usize>, id: &NodeId| {
+            let found = places.get(id).copied();
+            found.ok_or_else(|| refuse(*id, "it is read from outside its composite"))
+        };
+        let mut stored = |name: &str, constant: &Constant| {
+            let mut node = constant_node(constant.ty());
+            let offset = constants.add(name, constant, &node)?;
+            node.op = Op::Constant { offset };
+            Ok::<_, exir::Error>(node)
+        };
+        for (id, source) in graph.nodes().filter(|&(id, _)| !graph.is_in_body(id)) {
+            if !source.inputs.is_empty()
+                && let Support::No(reason) = self.supports(graph, id)?
+            {
+                return Err(refuse(id, &reason));
+            }
+            let mut node = match source.constant() {
+                Some(constant) => stored(&source.name, constant)?,
+                None => translate(source),
+            };
+            let operands = graph.operands(id).iter().map(|it| place(&places, it));
+            node.inputs = operands.collect::<Result<_, _>>()?;
+            if let Some(composite) = graph.composite(id) {
+                // Methods may give one name different encodings, and then need different tables.
+                let from = graph[graph.operands(id)[0]].ty.element;
+                let name = format!("{composite:?} {from} {}", source.ty.element);
+                node.inputs.push(nodes.len());
+                node.op = Op::LookUp;
+                nodes.push(stored(&name, &table(composite, graph, id))?);
+            }
+            places.insert(id, nodes.len());
+            nodes.push(node);
+        }
+        let outputs = graph.outputs().iter().map(|it| place(&places, it));
+        Ok(Net {
+            method: graph.name().to_owned(),
+            outputs: outputs.collect::<Result<_, _>>()?,
+            nodes,
+        })
+    }
+}
+
+/// The code that `composite`, whose output is `id`, gives for each code of its input.
+fn table(composite: Composite, graph: &Graph, id: NodeId) -> Constant {
+    let [from, to] = [graph.operands(id)[0], id].map(|it| graph[it].ty.element);
+    let entries = 1 << (8 * from.byte_size().min(2));
+    let plain = exir::Encoding {
+        scale: 1.0,
+        zero_point: 0,
+    };
+    let ty = exir::TensorType::new(exir::Element::U16(plain), [entries]);
+    Constant::lazy(ty.clone(), move || {
+        let [input, output] =
+            [from, to].map(|it| it.encoding().expect("`supports` has seen codes"));
+        let mut builder = exir::Builder::new("table");
+        let x = builder.input("x", exir::Element::F32, &[entries])?;
+        let y = builder.composite("y", composite, x, exir::Element::F32)?;
+        let reals = (0..entries as i32).map(|code| input.dequantize(code));
+        let inputs = vec![exir::Tensor::from_f32([entries], reals.collect())?];
+        let results = exir::execute(&builder.finish(&[y])?, inputs)?.remove(0);
+        let max_code = (1 << (8 * to.byte_size())) - 1;
+        let code = |real| output.quantize(real, max_code) as u16;
+        let codes = results.into_real().into_iter().map(code).collect();
+        exir::Tensor::new(ty.clone(), exir::Data::U16(codes))
+    })
+}
+
+fn constant_node(ty: &exir::TensorType) -> Node {
+    Node {
+        op: Op::Constant { offset: 0 },
+        inputs: Vec::new(),
+        element: translate_element(ty),
+        shape: ty.shape.clone(),
+    }
+}
+
+/// The node, as yet without its inputs.
 fn translate(node: &exir::Node) -> Node {
     Node {
         op: translate_op(&node.op),
-        inputs: node.inputs.iter().map(|id| id.index()).collect(),
-        element: translate_element(&node.ty),
-        shape: node.ty.shape.clone(),
+        ..constant_node(&node.ty)
     }
 }
 

@@ -38,14 +38,14 @@ impl Net {
             .map(|&input| self.nodes[..id].get(input))
             .collect();
         check_node(node, &inputs.ok_or("it reads a later node")?)?;
-        match node.op {
-            Op::Constant { offset } => require(
-                offset.is_multiple_of(ALIGNMENT)
-                    && offset.saturating_add(node.bytes()) <= constants_len,
-                "its data lies outside the blob",
-            ),
-            _ => Ok(()),
-        }
+        let Op::Constant { offset } = node.op else {
+            return Ok(());
+        };
+        require(
+            offset.is_multiple_of(ALIGNMENT)
+                && offset.saturating_add(node.bytes()) <= constants_len,
+            "its data lies outside the blob",
+        )
     }
 }
 
@@ -57,9 +57,11 @@ pub fn check_node(node: &Node, inputs: &[&Node]) -> Verdict {
         "the CPU backend computes only on 8-bit and 16-bit codes",
     )?;
     require(shapes_fit(node, inputs), "its shapes do not fit together")?;
-    let depth = match node.op {
-        Op::Linear | Op::Conv2d { .. } => inputs[1].shape[1..].iter().product(),
-        Op::MatMul => inputs[0].width(),
+    let depth = match inputs {
+        [_, weight] if matches!(weight.element, Element::Weight(_)) => {
+            weight.shape[1..].iter().product()
+        }
+        [left, _] if node.op == Op::MatMul => left.width(),
         _ => 0,
     };
     require(depth <= MAX_DEPTH, "it sums more than 64,000 products")
@@ -104,21 +106,29 @@ fn elements_fit(node: &Node, inputs: &[&Node]) -> bool {
     use Element::{Code, F32, I32, Weight};
     let elements: Vec<Element> = inputs.iter().map(|input| input.element).collect();
     let unchanged = || elements.iter().all(|&element| element == node.element);
-    match (&node.op, elements.as_slice(), node.element) {
-        (Op::Input | Op::Constant { .. }, [], _)
-        | (Op::Convert, [F32 | Code(_)], F32 | Code(_))
-        | (Op::Linear | Op::Conv2d { .. }, [Code(_), Weight(_)], Code(_))
-        | (Op::Sigmoid | Op::Relu | Op::Softmax | Op::AveragePool { .. }, [Code(_)], Code(_))
-        | (
-            Op::Add | Op::Sub | Op::Mul | Op::MatMul | Op::RmsNorm { .. },
-            [Code(_), Code(_)],
-            Code(_),
-        ) => true,
-        (Op::Gather, &[table, I32], element) => table == element,
-        (Op::MaxPool { .. }, [Code(_)], _)
-        | (Op::Reshape | Op::Transpose { .. } | Op::Slice { .. }, [_], _)
-        | (Op::Concat { .. }, [_, ..], _) => unchanged(),
-        _ => false,
+    let gives_codes = matches!(node.element, Code(_));
+    match node.op {
+        Op::Input | Op::Constant { .. } => elements.is_empty(),
+        Op::Convert => matches!(
+            (&elements[..], node.element),
+            ([F32 | Code(_)], F32 | Code(_))
+        ),
+        Op::Linear | Op::Conv2d { .. } => {
+            gives_codes && matches!(elements[..], [Code(_), Weight(_)])
+        }
+        Op::Sigmoid | Op::Relu | Op::Softmax | Op::AveragePool { .. } => {
+            gives_codes && matches!(elements[..], [Code(_)])
+        }
+        Op::Add | Op::Sub | Op::Mul | Op::MatMul | Op::RmsNorm { .. } => {
+            gives_codes && matches!(elements[..], [Code(_), Code(_)])
+        }
+        Op::LookUp => {
+            gives_codes && matches!(elements[..], [Code(_), Code(table)] if table.is_wide())
+        }
+        Op::Gather => elements == [node.element, I32],
+        Op::MaxPool { .. } => gives_codes && elements == [node.element],
+        Op::Reshape | Op::Transpose { .. } | Op::Slice { .. } => elements == [node.element],
+        Op::Concat { .. } => !elements.is_empty() && unchanged(),
     }
 }
 
@@ -168,6 +178,7 @@ fn shapes_fit(node: &Node, inputs: &[&Node]) -> bool {
         (Op::RmsNorm { epsilon }, &[x @ [.., width], [gains]]) => {
             x == out && width == gains && *epsilon >= 0.0 && epsilon.is_finite()
         }
+        (Op::LookUp, &[x, &[entries]]) => x == out && entries > inputs[0].encoding().max.into(),
         (Op::Gather, &[[_, width], indices]) => out.split_last() == Some((width, indices)),
         (Op::Reshape, [_]) => inputs[0].len() == node.len(),
         (Op::Transpose { permutation }, [x]) => {
@@ -185,7 +196,30 @@ fn shapes_fit(node: &Node, inputs: &[&Node]) -> bool {
                     .fold(0, |sum: usize, part| sum.saturating_add(part[axis]))
                     == out[axis]
         }
-        _ => false,
+        (
+            Op::Input
+            | Op::Constant { .. }
+            | Op::Linear
+            | Op::Conv2d { .. }
+            | Op::MaxPool { .. }
+            | Op::AveragePool { .. }
+            | Op::MatMul
+            | Op::Add
+            | Op::Sub
+            | Op::Mul
+            | Op::Sigmoid
+            | Op::Relu
+            | Op::Softmax
+            | Op::RmsNorm { .. }
+            | Op::Gather
+            | Op::Reshape
+            | Op::Transpose { .. }
+            | Op::Slice { .. }
+            | Op::Concat { .. }
+            | Op::Convert
+            | Op::LookUp,
+            _,
+        ) => false,
     }
 }
 

@@ -1,7 +1,7 @@
-//! The graph that a blob stores: exir's operators, one for one, without depending on exir.
+//! The graph that a blob stores: exir's operators and a table for its composites, without depending on exir.
 //!
-//! These types are the file format. Any change to them, except a variant added at the end, calls
-//! for a new [`blob::VERSION`].
+//! These types are the file format, and a test pins their encoding. It grows by a variant at the
+//! end of [`Op`], with the next number in [`Op::since_version`] and in [`blob::VERSION`].
 
 pub mod blob;
 mod check;
@@ -87,6 +87,37 @@ pub enum Op {
         axis: usize,
     },
     Convert,
+    /// `table[x]` for codes `x` and a table of `u16`: any composite, rounded once.
+    LookUp,
+}
+
+impl Op {
+    /// The first version of the blob that has this operator.
+    pub fn since_version(&self) -> u32 {
+        match self {
+            Op::Input
+            | Op::Constant { .. }
+            | Op::Linear
+            | Op::Conv2d { .. }
+            | Op::MaxPool { .. }
+            | Op::AveragePool { .. }
+            | Op::MatMul
+            | Op::Add
+            | Op::Sub
+            | Op::Mul
+            | Op::Sigmoid
+            | Op::Relu
+            | Op::Softmax
+            | Op::RmsNorm { .. }
+            | Op::Gather
+            | Op::Reshape
+            | Op::Transpose { .. }
+            | Op::Slice { .. }
+            | Op::Concat { .. }
+            | Op::Convert => 1,
+            Op::LookUp => 2,
+        }
+    }
 }
 
 impl Element {

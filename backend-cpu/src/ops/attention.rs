@@ -33,6 +33,8 @@ pub struct Attention {
     /// The slots of each part.
     pub slots: [usize; 2],
     pub scores: Factors,
+    /// The highest code of a score, after any cap.
+    pub highest_score: u16,
     pub masking: Combine,
     pub softmax: Softmax,
     pub mixing: Factors,
@@ -45,6 +47,8 @@ pub struct Inputs<'a, K, V> {
     pub keys: [&'a [K]; 2],
     pub values: [&'a [V]; 2],
     pub mask: &'a [u16],
+    /// What each score's code becomes. Empty if the scores have no cap.
+    pub cap_table: &'a [u16],
 }
 
 /// The slots of each part that are computed. Side by side, with the first part padded to whole
@@ -63,6 +67,7 @@ struct Rows<'a> {
     queries: &'a [u16],
     /// Each row's mask.
     masks: &'a [&'a [u16]],
+    cap_table: &'a [u16],
     out: &'a mut [u16],
 }
 
@@ -133,7 +138,7 @@ impl Attention {
         let views = [visible, self.full_view()];
         let mut highest_hidden = [0];
         self.masking
-            .apply(cpu, &[self.scores.to.max], &[0], &mut highest_hidden);
+            .apply(cpu, &[self.highest_score], &[0], &mut highest_hidden);
 
         // A line of the grid has rows that are adjacent in memory and share their keys.
         let (line_rows, lines_per_group, wanted) = match self.tokens {
@@ -164,6 +169,7 @@ impl Attention {
                             queries: &inputs.queries[row * self.key_width..]
                                 [..count * self.key_width],
                             masks: &masks[..count],
+                            cap_table: inputs.cap_table,
                             out,
                         };
                         // Once a group has needed all slots, its other rows use them too.
@@ -266,6 +272,12 @@ impl Attention {
             let (cached, new) = codes.split_at_mut(view.second_start);
             let ((cached, gap), (new, rest)) =
                 (cached.split_at_mut(first), new.split_at_mut(second));
+            if !rows.cap_table.is_empty() {
+                for columns in [0..first, second_columns.clone()] {
+                    let capped = |code: &mut u16| *code = rows.cap_table[usize::from(*code)];
+                    scores[columns].iter_mut().for_each(capped);
+                }
+            }
             self.masking.apply(cpu, scores, mask_part(row, 0), cached);
             self.masking
                 .apply(cpu, &scores[view.second_start..], mask_part(row, 1), new);

@@ -132,6 +132,20 @@ impl Sigmoid {
     }
 }
 
+/// Any function of one code, as a table with an entry for each.
+pub fn look_up(
+    context: &mut Context,
+    [input, table]: [&[u16]; 2],
+    out: &mut [u16],
+    span: Range<usize>,
+) {
+    context.pieces(out, span, 1, |first, out, _| {
+        for (out, &code) in out.iter_mut().zip(&input[first..]) {
+            *out = table[usize::from(code)];
+        }
+    });
+}
+
 /// How numbers are stored on one side of a [`Convert`].
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Storage {

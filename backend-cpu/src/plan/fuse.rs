@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use ptero_attention::{Entries, Step};
+
 use crate::net::{Net, Node, Op};
 use crate::ops::attention::Attention;
 use crate::ops::elementwise::Combine;
@@ -28,6 +30,8 @@ pub struct FusedAttention {
     pub mask: usize,
     /// The keys' two parts, then the values'. Without a cache, the first of each is missing.
     pub parts: [Option<usize>; 4],
+    /// The table that the scores go through before the mask.
+    pub cap_table: Option<usize>,
 }
 
 pub fn roles(net: &Net) -> Vec<Role> {
@@ -59,9 +63,8 @@ pub fn roles(net: &Net) -> Vec<Role> {
             }
         }
         // An inner node has no other reader, and is not the result of another fusion.
-        let inner =
-            |id: usize| (uses[id] == 1 && matches!(roles[id], Role::Alone)).then(|| &net.nodes[id]);
-        if let Some((fused, absorbed)) = attention(net, node, &inner) {
+        let is_inner = |id: usize| uses[id] == 1 && matches!(roles[id], Role::Alone);
+        if let Some((fused, absorbed)) = attention(net, id, &is_inner) {
             absorbed
                 .into_iter()
                 .for_each(|id| roles[id] = Role::Absorbed);
@@ -71,27 +74,52 @@ pub fn roles(net: &Net) -> Vec<Role> {
     roles
 }
 
-/// Matches `matmul(softmax(matmul(queries, keys) + mask), values)`, and lists its inner nodes.
-fn attention<'a>(
-    net: &'a Net,
-    mixed: &Node,
-    inner: &dyn Fn(usize) -> Option<&'a Node>,
+/// What node `id` is, as far as attention goes.
+fn step(net: &Net, id: usize) -> Option<Step<usize>> {
+    let node = &net.nodes[id];
+    if let (&Op::Concat { axis }, &[first, second]) = (&node.op, &node.inputs[..]) {
+        return Some(Step::Concat(first, second, node.shape.len() - 1 - axis));
+    }
+    match node.inputs[..] {
+        [a, b] if node.op == Op::MatMul => Some(Step::MatMul(a, b)),
+        [a, b] if node.op == Op::Add => Some(Step::Add(a, b)),
+        [x] if node.op == Op::Softmax => Some(Step::Softmax(x)),
+        [x, _] if node.op == Op::LookUp => Some(Step::Map(x)),
+        _ => None,
+    }
+}
+
+/// The kernel for the attention that ends at `mixed`, and the nodes that it makes needless.
+fn attention(
+    net: &Net,
+    mixed: usize,
+    is_inner: &dyn Fn(usize) -> bool,
 ) -> Option<(FusedAttention, Vec<usize>)> {
-    let inner_op = |id: usize, op: Op| inner(id).filter(|node| node.op == op);
-    let (&Op::MatMul, &[weights_id, values_id]) = (&mixed.op, mixed.inputs.as_slice()) else {
-        return None;
-    };
-    let weights = inner_op(weights_id, Op::Softmax)?;
-    let masked = inner_op(weights.inputs[0], Op::Add)?;
-    let side = (0..2).find(|&side| inner_op(masked.inputs[side], Op::MatMul).is_some())?;
-    let (scores_id, mask_id) = (masked.inputs[side], masked.inputs[1 - side]);
-    let (scores, mask) = (&net.nodes[scores_id], &net.nodes[mask_id]);
-    let [queries, keys, values] =
-        [scores.inputs[0], scores.inputs[1], values_id].map(|id| &net.nodes[id]);
+    let found = ptero_attention::Attention::ending_at(mixed, |id| step(net, id))?;
+    let masking = found.mask?;
+    let cap = Some(masking.scores).filter(|&id| id != found.scores);
+    let chain: Vec<usize> = cap
+        .into_iter()
+        .chain([masking.sum, found.softmax])
+        .collect();
+    let mut absorbed = [&[found.scores], &chain[..]].concat();
+    let [queries, keys, values, scores, capped, mask, masked, weights] = [
+        found.queries,
+        found.keys.all,
+        found.values.all,
+        found.scores,
+        masking.scores,
+        masking.mask,
+        masking.sum,
+        found.softmax,
+    ]
+    .map(|id| &net.nodes[id]);
 
     let rank = scores.shape.len();
     let (tokens, slots) = (scores.shape[rank - 2], scores.width());
-    let fits = masked.shape == scores.shape
+    let fits = found.chain == chain
+        && absorbed.iter().all(|&id| is_inner(id))
+        && masked.shape == scores.shape
         && (mask.len(), mask.width()) == (tokens * slots, slots)
         && mask.shape.ends_with(&[tokens, slots])
         && keys.shape[..rank - 2] == values.shape[..rank - 2]
@@ -102,20 +130,17 @@ fn attention<'a>(
         return None;
     }
 
-    let mut absorbed = vec![weights_id, weights.inputs[0], scores_id];
-    let halves = |id: usize, axis: usize| match *inner_op(id, Op::Concat { axis })?.inputs {
-        [cache, new] => Some((cache, new, net.nodes[cache].shape[axis])),
-        _ => None,
+    let (k, v) = (found.keys, found.values);
+    let cache_slots = |entries: Entries<usize>, axis: usize| {
+        let cache = entries.cache.filter(|_| is_inner(entries.all))?;
+        Some(net.nodes[cache].shape[axis])
     };
-    let (parts, cached) = match (
-        halves(scores.inputs[1], rank - 1),
-        halves(values_id, rank - 2),
-    ) {
-        (Some(k), Some(v)) if k.2 == v.2 => {
-            absorbed.extend([scores.inputs[1], values_id]);
-            ([k.0, k.1, v.0, v.1].map(Some), k.2)
+    let (parts, cached) = match (cache_slots(k, rank - 1), cache_slots(v, rank - 2)) {
+        (Some(cached), Some(same)) if cached == same => {
+            absorbed.extend([k.all, v.all]);
+            ([k.cache, Some(k.new), v.cache, Some(v.new)], cached)
         }
-        _ => ([None, Some(scores.inputs[1]), None, Some(values_id)], 0),
+        _ => ([None, Some(k.all), None, Some(v.all)], 0),
     };
     let factors = |left: &Node, right: &Node, to: &Node| Factors {
         left: left.encoding(),
@@ -130,15 +155,17 @@ fn attention<'a>(
         value_width: values.width(),
         slots: [cached, slots - cached],
         scores: factors(queries, keys, scores),
-        masking: Combine::add(scores.encoding(), mask.encoding(), 1.0, masked.encoding()),
+        highest_score: capped.encoding().max,
+        masking: Combine::add(capped.encoding(), mask.encoding(), 1.0, masked.encoding()),
         softmax: Softmax::new(slots, masked.encoding(), weights.encoding()),
-        mixing: factors(weights, values, mixed),
+        mixing: factors(weights, values, &net.nodes[mixed]),
     };
     let fused = FusedAttention {
         kernel,
-        queries: scores.inputs[0],
-        mask: mask_id,
+        queries: found.queries,
+        mask: masking.mask,
         parts,
+        cap_table: cap.map(|_| capped.inputs[1]),
     };
     Some((fused, absorbed))
 }

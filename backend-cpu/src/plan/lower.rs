@@ -32,12 +32,14 @@ pub fn lower(net: &Net, logits: Option<usize>) -> (Vec<Step>, usize) {
     // Fused linear nodes read constants that are declared after the first of them.
     let mut inputs = 0;
     for (node, result) in net.nodes.iter().zip(&mut lowering.results) {
-        let place = match node.op {
-            Op::Input => Place::Input(inputs),
-            Op::Constant { offset } => Place::Constant { offset },
-            _ => continue,
+        let place = if let Op::Constant { offset } = node.op {
+            Place::Constant { offset }
+        } else if node.op == Op::Input {
+            inputs += 1;
+            Place::Input(inputs - 1)
+        } else {
+            continue;
         };
-        inputs += usize::from(node.op == Op::Input);
         let bytes = node.bytes();
         *result = Tensor { place, bytes };
     }
@@ -164,11 +166,8 @@ impl Lowering<'_> {
 
     fn attention(&mut self, id: usize, fused: FusedAttention) {
         let mut inputs = vec![self.widened(fused.queries), self.widened(fused.mask)];
-        inputs.extend(
-            fused
-                .parts
-                .map(|part| part.map_or(Tensor::EMPTY, |id| self.results[id])),
-        );
+        let optional = fused.parts.into_iter().chain([fused.cap_table]);
+        inputs.extend(optional.map(|part| part.map_or(Tensor::EMPTY, |id| self.results[id])));
         let rows = self.rows[id].along(self.nodes[id].shape.len() - 2);
         self.arithmetic(
             Kernel::Attention(Box::new(fused.kernel)),
@@ -181,128 +180,132 @@ impl Lowering<'_> {
     fn node(&mut self, id: usize) {
         let (nodes, rows) = (self.nodes, self.rows[id]);
         let node = &nodes[id];
-        let Some(input) = node.inputs.first().map(|&input| &nodes[input]) else {
+        let Some((&first, &last)) = node.inputs.first().zip(node.inputs.last()) else {
             return;
         };
-        let operands: Vec<Tensor> = node
-            .inputs
-            .iter()
-            .map(|&input| self.results[input])
-            .collect();
-        if is_identity(node, input) {
-            self.results[id] = operands[0];
-        } else if let Some(kernel) = storage_kernel(nodes, node) {
-            self.results[id] = self.step(kernel, operands, node.bytes(), rows);
-        } else if let Op::Conv2d { stride, padding } = node.op {
-            let weight = &nodes[node.inputs[1]];
-            let kernel = Kernel::Unfold {
-                windows: windows(
-                    input,
-                    node,
-                    [weight.shape[1], weight.shape[2]],
-                    stride,
-                    padding,
-                ),
-                zero: input.encoding().zero,
-            };
-            let bytes = 2 * (node.len() / node.width()) * (weight.len() / node.width());
-            let image = self.widened(node.inputs[0]);
-            let unfolded = self.step(kernel, vec![image], bytes, rows);
-            self.project(unfolded, &[id]);
-        } else {
-            let mut inputs = vec![self.widened(node.inputs[0])];
-            inputs.extend(node.inputs.get(1).map(|&second| match node.op {
-                Op::MatMul => operands[1],
-                _ => self.widened(second),
-            }));
-            self.arithmetic(arithmetic_kernel(nodes, node), inputs, &[id], rows);
+        let (a, b) = (&nodes[first], &nodes[last]);
+        let (element_size, same_shape) = (node.element.size(), node.shape == a.shape);
+        let codes = || [a, b, node].map(Node::encoding);
+        let binary =
+            |combine| Kernel::Binary(Binary::new(combine, [&a.shape, &b.shape], &node.shape));
+        let add = |sign| {
+            binary(Combine::add(
+                a.encoding(),
+                b.encoding(),
+                sign,
+                node.encoding(),
+            ))
+        };
+        let form = match node.op {
+            Op::Input | Op::Constant { .. } | Op::Linear => {
+                unreachable!("these have their own steps")
+            }
+            Op::Reshape => Form::SameBytes,
+            Op::Convert if node.element == a.element => Form::SameBytes,
+            Op::Slice { .. } | Op::Concat { .. } if same_shape => Form::SameBytes,
+            Op::Transpose { ref permutation } if keeps_order(permutation, a) => Form::SameBytes,
+            Op::Convert | Op::Relu => Form::Stored(Kernel::Convert(Convert {
+                from: storage(a),
+                to: storage(node),
+                rectify: node.op == Op::Relu,
+            })),
+            Op::Gather => Form::Stored(Kernel::Gather {
+                row_bytes: node.width() * element_size,
+            }),
+            Op::Transpose { ref permutation } => Form::Stored(Kernel::Rearrange {
+                copy: Rearrange::transpose(&a.shape, &node.shape, permutation),
+                element_size,
+            }),
+            Op::Slice { axis, start } => Form::Stored(Kernel::Rearrange {
+                copy: Rearrange::slice(&a.shape, &node.shape, axis, start),
+                element_size,
+            }),
+            Op::Concat { axis } => {
+                let width = |&part: &usize| {
+                    nodes[part].shape[axis..].iter().product::<usize>() * element_size
+                };
+                let widths = node.inputs.iter().map(width).collect();
+                Form::Stored(Kernel::Concat(Concat { widths }))
+            }
+            Op::Conv2d { stride, padding } => {
+                let kernel = Kernel::Unfold {
+                    windows: windows(a, node, [b.shape[1], b.shape[2]], stride, padding),
+                    zero: a.encoding().zero,
+                };
+                let bytes = 2 * (node.len() / node.width()) * (b.len() / node.width());
+                let image = self.widened(first);
+                let unfolded = self.step(kernel, vec![image], bytes, rows);
+                return self.project(unfolded, &[id]);
+            }
+            Op::MatMul => {
+                let [left, right, to] = codes();
+                let groups: usize = b.shape[..b.shape.len() - 2].iter().product();
+                let kernel = Kernel::MatMul(MatMul {
+                    factors: Factors { left, right, to },
+                    rows: node.len() / node.width() / groups,
+                    depth: a.width(),
+                    columns: node.width(),
+                });
+                let inputs = vec![self.widened(first), self.results[last]];
+                return self.arithmetic(kernel, inputs, &[id], rows);
+            }
+            Op::Add => Form::Wide(add(1.0)),
+            Op::Sub => Form::Wide(add(-1.0)),
+            Op::Mul => {
+                let [from, other, to] = codes();
+                Form::Wide(binary(Combine::multiply(from, other, to)))
+            }
+            Op::Sigmoid => {
+                let [from, _, to] = codes();
+                Form::Wide(Kernel::Sigmoid(Sigmoid { from, to }))
+            }
+            Op::LookUp => Form::Wide(Kernel::LookUp),
+            Op::Softmax => Form::Wide(Kernel::Softmax(Softmax::new(
+                node.width(),
+                a.encoding(),
+                node.encoding(),
+            ))),
+            Op::RmsNorm { epsilon } => Form::Wide(Kernel::RmsNorm(RmsNorm {
+                width: node.width(),
+                epsilon,
+                from: [a, b].map(Node::encoding),
+                to: node.encoding(),
+            })),
+            Op::MaxPool { window, stride } => {
+                Form::Wide(Kernel::MaxPool(windows(a, node, window, stride, [0, 0])))
+            }
+            Op::AveragePool { window, stride } => Form::Wide(Kernel::AveragePool(
+                windows(a, node, window, stride, [0, 0]),
+                [a, node].map(Node::encoding),
+            )),
+        };
+        match form {
+            Form::SameBytes => self.results[id] = self.results[first],
+            Form::Stored(kernel) => {
+                let operands = node.inputs.iter().map(|&it| self.results[it]).collect();
+                self.results[id] = self.step(kernel, operands, node.bytes(), rows);
+            }
+            Form::Wide(kernel) => {
+                let operands = node.inputs.iter().map(|&it| self.widened(it)).collect();
+                self.arithmetic(kernel, operands, &[id], rows);
+            }
         }
     }
 }
 
-/// Whether `node` has the same bytes as its first input.
-fn is_identity(node: &Node, input: &Node) -> bool {
-    match &node.op {
-        Op::Reshape => true,
-        Op::Convert => node.element == input.element,
-        Op::Slice { .. } | Op::Concat { .. } => node.shape == input.shape,
-        Op::Transpose { permutation } => permutation
-            .iter()
-            .filter(|&&axis| input.shape[axis] > 1)
-            .is_sorted(),
-        _ => false,
-    }
+/// How a node is computed.
+enum Form {
+    /// It has the bytes of its first input.
+    SameBytes,
+    /// By a kernel that works on tensors as they are stored.
+    Stored(Kernel),
+    /// By a kernel that works on `u16`.
+    Wide(Kernel),
 }
 
-/// The kernel of an operator that works on tensors as they are stored.
-fn storage_kernel(nodes: &[Node], node: &Node) -> Option<Kernel> {
-    let (input, element_size) = (&nodes[node.inputs[0]], node.element.size());
-    Some(match node.op {
-        Op::Convert | Op::Relu => Kernel::Convert(Convert {
-            from: storage(input),
-            to: storage(node),
-            rectify: node.op == Op::Relu,
-        }),
-        Op::Gather => Kernel::Gather {
-            row_bytes: node.width() * element_size,
-        },
-        Op::Transpose { ref permutation } => Kernel::Rearrange {
-            copy: Rearrange::transpose(&input.shape, &node.shape, permutation),
-            element_size,
-        },
-        Op::Slice { axis, start } => Kernel::Rearrange {
-            copy: Rearrange::slice(&input.shape, &node.shape, axis, start),
-            element_size,
-        },
-        Op::Concat { axis } => {
-            let width =
-                |&part: &usize| nodes[part].shape[axis..].iter().product::<usize>() * element_size;
-            Kernel::Concat(Concat {
-                widths: node.inputs.iter().map(width).collect(),
-            })
-        }
-        _ => return None,
-    })
-}
-
-fn arithmetic_kernel(nodes: &[Node], node: &Node) -> Kernel {
-    let (a, b) = (
-        &nodes[node.inputs[0]],
-        &nodes[node.inputs[node.inputs.len() - 1]],
-    );
-    let (from, other, to) = (a.encoding(), b.encoding(), node.encoding());
-    let binary = |combine| Kernel::Binary(Binary::new(combine, [&a.shape, &b.shape], &node.shape));
-    match node.op {
-        Op::Add => binary(Combine::add(from, other, 1.0, to)),
-        Op::Sub => binary(Combine::add(from, other, -1.0, to)),
-        Op::Mul => binary(Combine::multiply(from, other, to)),
-        Op::Sigmoid => Kernel::Sigmoid(Sigmoid { from, to }),
-        Op::Softmax => Kernel::Softmax(Softmax::new(node.width(), from, to)),
-        Op::RmsNorm { epsilon } => Kernel::RmsNorm(RmsNorm {
-            width: node.width(),
-            epsilon,
-            from: [from, other],
-            to,
-        }),
-        Op::MaxPool { window, stride } => Kernel::MaxPool(windows(a, node, window, stride, [0, 0])),
-        Op::AveragePool { window, stride } => {
-            Kernel::AveragePool(windows(a, node, window, stride, [0, 0]), [from, to])
-        }
-        Op::MatMul => {
-            let groups: usize = b.shape[..b.shape.len() - 2].iter().product();
-            Kernel::MatMul(MatMul {
-                factors: Factors {
-                    left: from,
-                    right: other,
-                    to,
-                },
-                rows: node.len() / node.width() / groups,
-                depth: a.width(),
-                columns: node.width(),
-            })
-        }
-        _ => unreachable!("the other operators are lowered elsewhere"),
-    }
+fn keeps_order(permutation: &[usize], input: &Node) -> bool {
+    let moved = permutation.iter().filter(|&&axis| input.shape[axis] > 1);
+    moved.is_sorted()
 }
 
 fn windows(

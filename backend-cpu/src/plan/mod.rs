@@ -24,11 +24,12 @@ use crate::{code::Encoding, ops::Needs};
 #[derive(Debug)]
 pub enum Kernel {
     Linear(Linear),
-    /// Reads queries, mask, the keys' two parts and the values' two parts.
+    /// Reads queries, mask, the keys' two parts, the values' two parts and the table of a cap.
     Attention(Box<Attention>),
     MatMul(MatMul),
     Binary(Binary),
     Sigmoid(Sigmoid),
+    LookUp,
     Convert(Convert),
     RmsNorm(RmsNorm),
     Softmax(Softmax),
@@ -58,6 +59,7 @@ impl Kernel {
             Kernel::MatMul(_) => "matmul",
             Kernel::Binary(_) => "binary",
             Kernel::Sigmoid(_) => "sigmoid",
+            Kernel::LookUp => "look_up",
             Kernel::Convert(_) => "convert",
             Kernel::RmsNorm(_) => "rms_norm",
             Kernel::Softmax(_) => "softmax",
@@ -73,7 +75,19 @@ impl Kernel {
             Kernel::Linear(linear) => linear.needs(),
             Kernel::Attention(attention) => attention.needs(),
             Kernel::MatMul(matmul) => matmul.needs(),
-            _ => Needs::default(),
+            Kernel::Binary(_)
+            | Kernel::Sigmoid(_)
+            | Kernel::LookUp
+            | Kernel::Convert(_)
+            | Kernel::RmsNorm(_)
+            | Kernel::Softmax(_)
+            | Kernel::Unfold { .. }
+            | Kernel::MaxPool(_)
+            | Kernel::AveragePool(..)
+            | Kernel::Gather { .. }
+            | Kernel::Rearrange { .. }
+            | Kernel::Concat(_)
+            | Kernel::Copy => Needs::default(),
         }
     }
 }

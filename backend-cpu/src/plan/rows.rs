@@ -109,23 +109,26 @@ fn entry_axis(input: &Node) -> Option<usize> {
 
 /// The output axis whose index `i` depends only on index `i` of `axis` in this operand.
 fn follow(node: &Node, operand: usize, shape: &[usize], axis: usize) -> Option<usize> {
-    let followed = match (&node.op, operand) {
-        (Op::Sigmoid | Op::Relu | Op::Convert, _) | (Op::Gather, 1) => Some(axis),
-        (Op::Linear | Op::MatMul | Op::Softmax | Op::RmsNorm { .. }, 0) => {
-            (axis + 1 < shape.len()).then_some(axis)
+    let followed = match node.op {
+        Op::Sigmoid | Op::Relu | Op::Convert | Op::LookUp => (operand == 0).then_some(axis),
+        Op::Gather => (operand == 1).then_some(axis),
+        Op::Linear | Op::MatMul | Op::Softmax | Op::RmsNorm { .. } => {
+            (operand == 0 && axis + 1 < shape.len()).then_some(axis)
         }
-        (Op::Add | Op::Sub | Op::Mul, _) => Some(axis + node.shape.len() - shape.len()),
-        (Op::Transpose { permutation }, _) => permutation.iter().position(|&from| from == axis),
-        (&(Op::Slice { axis: cut, .. } | Op::Concat { axis: cut }), _) => {
-            (cut != axis).then_some(axis)
-        }
-        (Op::Reshape, _) => {
+        Op::Add | Op::Sub | Op::Mul => Some(axis + node.shape.len() - shape.len()),
+        Op::Transpose { ref permutation } => permutation.iter().position(|&from| from == axis),
+        Op::Slice { axis: cut, .. } | Op::Concat { axis: cut } => (cut != axis).then_some(axis),
+        Op::Reshape => {
             let before = |shape: &[usize], axis: usize| shape[..axis].iter().product::<usize>();
             (0..node.shape.len()).rfind(|&new| {
                 node.shape[new] == shape[axis] && before(&node.shape, new) == before(shape, axis)
             })
         }
-        _ => None,
+        Op::Input
+        | Op::Constant { .. }
+        | Op::Conv2d { .. }
+        | Op::MaxPool { .. }
+        | Op::AveragePool { .. } => None,
     };
     followed.filter(|&new| node.shape[new] == shape[axis])
 }

@@ -1,5 +1,6 @@
 //! The backend from the outside: graphs go through `lower` and run under the runtime.
 
+mod composites;
 mod errors;
 mod memory;
 mod models;

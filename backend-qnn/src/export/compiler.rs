@@ -8,6 +8,7 @@ use std::sync::Arc;
 use ptero_exir::{Element, Graph, NodeId, Op, Partitioner, Preprocess, Preprocessed, Support};
 use sha2::{Digest, Sha256};
 
+use super::composite::is_whole;
 use super::lower::{Lowering, output_name, refusal};
 use super::rules::check_node;
 use super::split_heads::split_heads;
@@ -152,9 +153,11 @@ impl Compiler {
 }
 
 fn computes_in_floats(graph: &Graph) -> bool {
-    graph.nodes().any(|(_, node)| {
+    graph.nodes().any(|(id, node)| {
+        let is_composite = graph.composite(id).is_some();
         node.ty.element == Element::F32
-            && !matches!(node.op, Op::Input | Op::Constant(_) | Op::Convert)
+            && !(graph.is_in_body(id) && is_whole(graph, id))
+            && (is_composite || !matches!(node.op, Op::Input | Op::Constant(_) | Op::Convert))
     })
 }
 
@@ -187,6 +190,9 @@ impl Partitioner for Compiler {
     }
 
     fn supports(&self, graph: &Graph, node: NodeId) -> Result<Support, ptero_exir::Error> {
+        // A body goes wherever its composite does.
+        let call = graph.composite_call(node).filter(|_| is_whole(graph, node));
+        let node = call.map_or(node, |call| call.output);
         if let Err(reason) = check_node(self.options.soc, graph, node) {
             return Ok(Support::No(reason));
         }

@@ -6,6 +6,7 @@ use std::ffi::CStr;
 use ptero_exir::{BinaryOp, Element, Graph, NodeId, Op, PoolKind, UnaryOp};
 
 use super::Options;
+use super::composite::is_whole;
 use super::masked_softmax::{self, MaskedSoftmax};
 use super::tensors::{Filter, activation_type, constant_bytes};
 use crate::api::builder::{GraphBuilder, Param, Role, TensorId, TensorType};
@@ -76,7 +77,8 @@ impl<'a, 'b> Lowering<'a, 'b> {
             )?;
             self.values.insert(id, tensor);
         }
-        let masked = |id| masked_softmax::find(graph, id).filter(|_| fuse_masks);
+        let softmaxes = masked_softmax::find(graph);
+        let masked = |id| softmaxes.get(&id).copied().filter(|_| fuse_masks);
         let mut is_needed = vec![false; graph.len()];
         graph
             .outputs()
@@ -84,8 +86,11 @@ impl<'a, 'b> Lowering<'a, 'b> {
             .for_each(|id| is_needed[id.index()] = true);
         for (id, node) in graph.nodes().rev() {
             if is_needed[id.index()] {
-                let reads =
-                    masked(id).map_or(node.inputs.clone(), |found| vec![found.scores, found.mask]);
+                let reads = match masked(id) {
+                    Some(found) => vec![found.scores, found.mask],
+                    None if is_whole(graph, id) => graph.operands(id).to_vec(),
+                    None => node.inputs.clone(),
+                };
                 reads
                     .iter()
                     .for_each(|input| is_needed[input.index()] = true);
@@ -163,10 +168,13 @@ impl<'a, 'b> Lowering<'a, 'b> {
             Op::Concat { axis } => self
                 .on_inputs(c"Concat", id)?
                 .with(c"axis", Param::U32(*axis as u32)),
-            Op::Convert => self.on_inputs(
-                conversion(self.graph[node.inputs[0]].ty.element, element),
-                id,
-            )?,
+            Op::Convert => match self.composite(id)? {
+                Some(call) => call,
+                None => self.on_inputs(
+                    conversion(self.graph[node.inputs[0]].ty.element, element),
+                    id,
+                )?,
+            },
         };
         let (name, role) = match self.graph.outputs().iter().position(|output| *output == id) {
             Some(index) => (output_name(self.graph, index), Role::Output),

@@ -1,6 +1,8 @@
 //! The softmax form in which hidden scores are replaced, where the plain form adds a mask to them.
 
-use ptero_exir::{BinaryOp, Constant, Element, Graph, NodeId, Op, Tensor, TensorType};
+use std::collections::HashMap;
+
+use ptero_exir::{Attention, Constant, Element, Graph, NodeId, Op, Tensor, TensorType};
 
 use super::lower::{Call, Lowering, conversion};
 use super::tensors::{activation_type, constant_bytes};
@@ -17,20 +19,17 @@ pub struct MaskedSoftmax {
     pub mask: NodeId,
 }
 
-/// Matches `softmax(scores + mask)`, where the mask is an input of the graph.
-pub fn find(graph: &Graph, id: NodeId) -> Option<MaskedSoftmax> {
-    let sum = &graph[*graph[id]
-        .inputs
-        .first()
-        .filter(|_| graph[id].op == Op::Softmax)?];
-    match (&sum.op, &sum.inputs[..]) {
-        (Op::Binary(BinaryOp::Add), &[scores, mask])
-            if graph[mask].op == Op::Input && graph[scores].ty.shape == sum.ty.shape =>
-        {
-            Some(MaskedSoftmax { scores, mask })
-        }
-        _ => None,
-    }
+/// The softmaxes that read their scores plus an input of the graph.
+pub fn find(graph: &Graph) -> HashMap<NodeId, MaskedSoftmax> {
+    let masked = |attention: Attention| {
+        let found = attention.mask?;
+        let fits = graph[attention.softmax].inputs == [found.sum]
+            && graph[found.mask].op == Op::Input
+            && graph[found.scores].ty.shape == graph[found.sum].ty.shape;
+        let (scores, mask) = (found.scores, found.mask);
+        fits.then_some((attention.softmax, MaskedSoftmax { scores, mask }))
+    };
+    graph.attentions().filter_map(masked).collect()
 }
 
 impl Lowering<'_, '_> {
@@ -83,7 +82,7 @@ impl Lowering<'_, '_> {
         )
     }
 
-    fn scalar(
+    pub(super) fn scalar(
         &mut self,
         id: NodeId,
         label: &str,

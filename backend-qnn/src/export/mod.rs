@@ -5,6 +5,7 @@
 
 mod compiled;
 mod compiler;
+mod composite;
 mod lower;
 mod masked_softmax;
 mod rules;

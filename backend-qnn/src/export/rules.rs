@@ -1,8 +1,9 @@
 //! What the HTP demands of a quantized graph.
 
-use ptero_exir::{Element, Graph, NodeId, Op, WeightFormat};
-use ptero_quantizer::{OperandRule, Rules, Width};
+use ptero_exir::{Composite, Element, Graph, NodeId, Op, WeightFormat};
+use ptero_quantizer::{GenericRules, OperandRule, Rules, Width};
 
+use super::composite::spelling;
 use crate::Soc;
 
 /// The quantizer's rules for a chip. They need no SDK.
@@ -23,22 +24,16 @@ impl Rules for HtpRules {
         if width == Width::U16 { 165.0 } else { 0.0 }
     }
 
+    fn takes_whole(&self, composite: Composite) -> bool {
+        spelling(composite).is_some()
+    }
+
     fn operand(&self, op: &Op, index: usize, width: Width) -> OperandRule {
-        match (op, index) {
-            (Op::MatMul, 1) => {
-                let widest = if self.0.supports_16x16() {
-                    width
-                } else {
-                    Width::U8
-                };
-                OperandRule {
-                    narrowest: Width::U8,
-                    widest,
-                    symmetric: true,
-                }
-            }
-            _ => OperandRule::exactly(width),
+        let mut rule = GenericRules.operand(op, index, width);
+        if (op, index) == (&Op::MatMul, 1) && !self.0.supports_16x16() {
+            rule.widest = Width::U8;
         }
+        rule
     }
 }
 
@@ -84,8 +79,11 @@ pub(super) fn check_node(soc: Soc, graph: &Graph, id: NodeId) -> Result<(), Stri
         Element::U16(_) => Some(Width::U16),
         _ => None,
     };
-    for ty in node
-        .inputs
+    if graph.is_in_body(id) {
+        return Ok(());
+    }
+    for ty in graph
+        .operands(id)
         .iter()
         .map(|input| &graph[*input].ty)
         .chain([&node.ty])

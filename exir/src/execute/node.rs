@@ -140,7 +140,17 @@ fn moved<T: Pod + Default + PartialOrd + Send + Sync>(
                 if b > a { b } else { a }
             })
         }
-        _ => unreachable!("{} does not move data", node.op.name()),
+        Op::Input
+        | Op::Constant(_)
+        | Op::Linear
+        | Op::Conv2d { .. }
+        | Op::MatMul
+        | Op::Binary(_)
+        | Op::Unary(_)
+        | Op::Softmax
+        | Op::RmsNorm { .. }
+        | Op::Reshape
+        | Op::Convert => unreachable!("{} does not move data", node.op.name()),
     }
 }
 

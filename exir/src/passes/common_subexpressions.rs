@@ -13,7 +13,7 @@ pub fn merge_common_subexpressions(graph: &Graph) -> Result<Graph, Error> {
     let mut readers: HashMap<Vec<NodeId>, Vec<NodeId>> = HashMap::new();
     graph.rewrite(|builder, id, inputs| {
         let node = &graph[id];
-        if inputs.is_empty() || is_float_convert(graph, id) {
+        if inputs.is_empty() || is_float_convert(graph, id) || graph.composite_call(id).is_some() {
             return builder.copy(node, inputs);
         }
         let readers = readers.entry(inputs.to_vec()).or_default();

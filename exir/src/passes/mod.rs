@@ -4,7 +4,7 @@
 //! the names of the outputs, and the name of every node that survives, and loads no constant.
 //!
 //! A float [`Op::Convert`] marks a place where the quantizer may change the encoding, so only
-//! [`remove_float_converts`] touches one.
+//! [`remove_float_converts`] touches one. Composites stay whole.
 
 mod common_subexpressions;
 mod constant_folding;

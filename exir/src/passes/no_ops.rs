@@ -16,7 +16,17 @@ pub fn remove_no_ops(graph: &Graph) -> Result<Graph, Error> {
             Op::Reshape | Op::Slice { .. } | Op::Concat { .. } => inputs.len() == 1,
             Op::Transpose { permutation } => permutation.is_sorted(),
             Op::Convert => !is_float_convert(graph, id),
-            _ => false,
+            Op::Input
+            | Op::Constant(_)
+            | Op::Linear
+            | Op::Conv2d { .. }
+            | Op::Pool { .. }
+            | Op::MatMul
+            | Op::Binary(_)
+            | Op::Unary(_)
+            | Op::Softmax
+            | Op::RmsNorm { .. }
+            | Op::Gather => false,
         };
         if copies_one_input && builder.graph()[inputs[0]].ty == node.ty {
             bypass(builder, node, inputs[0], is_output[id.index()])
@@ -30,7 +40,7 @@ pub fn remove_no_ops(graph: &Graph) -> Result<Graph, Error> {
 pub fn remove_float_converts(graph: &Graph) -> Result<Graph, Error> {
     let is_output = output_table(graph);
     graph.rewrite(|builder, id, inputs| {
-        if is_float_convert(graph, id) {
+        if is_float_convert(graph, id) && graph.composite_call(id).is_none() {
             bypass(builder, &graph[id], inputs[0], is_output[id.index()])
         } else {
             builder.copy(&graph[id], inputs)
@@ -39,16 +49,19 @@ pub fn remove_float_converts(graph: &Graph) -> Result<Graph, Error> {
 }
 
 fn needed_inputs(graph: &Graph, node: &Node, inputs: &[NodeId]) -> Vec<NodeId> {
-    match node.op {
-        Op::Concat { axis } if node.ty.shape[axis] > 0 => inputs
-            .iter()
-            .copied()
-            .filter(|&part| graph[part].ty.shape[axis] > 0)
-            .collect(),
-        Op::Concat { .. } => inputs[..1].to_vec(),
-        Op::Reshape if graph[inputs[0]].op == Op::Reshape => graph[inputs[0]].inputs.clone(),
-        _ => inputs.to_vec(),
+    if let Op::Concat { axis } = node.op {
+        let filled = |part: &NodeId| graph[*part].ty.shape[axis] > 0;
+        let parts: Vec<NodeId> = inputs.iter().copied().filter(filled).collect();
+        return if parts.is_empty() {
+            vec![inputs[0]]
+        } else {
+            parts
+        };
     }
+    if node.op == Op::Reshape && graph[inputs[0]].op == Op::Reshape {
+        return graph[inputs[0]].inputs.clone();
+    }
+    inputs.to_vec()
 }
 
 fn bypass(

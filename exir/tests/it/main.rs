@@ -1,5 +1,7 @@
 //! Tests of the public interface.
 
+mod attention;
+mod composites;
 mod executor;
 mod guides;
 mod linalg;

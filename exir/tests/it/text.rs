@@ -65,7 +65,7 @@ fn errors_give_the_line_and_the_cause() {
     let long = format!("y = {}", "a".repeat(text::MAX_LINE_BYTES));
     for (line, expected) in [
         ("y = relu(z) : f32[2]", "`z` is not defined above"),
-        ("y = gelu(x) : f32[2]", "there is no operator `gelu`"),
+        ("y = swish(x) : f32[2]", "there is no operator `swish`"),
         (
             "y = relu(x) : f32[3]",
             "node `y`: relu(f32[2]): the stated shape differs from the inferred one",

@@ -41,14 +41,19 @@ impl Shape {
 
 /// The same decoder, float or quantized, as the method `name` with another shape.
 pub(crate) fn reshape(graph: &Graph, name: &str, shape: Shape) -> Result<Graph, Error> {
-    rebuild(graph, name, graph.outputs(), |g, id, node| match node.op {
-        Op::Input => {
-            let sizes = shape.of(input_role(graph, id), node);
-            g.input(&node.name, node.ty.element, &sizes)
+    rebuild(graph, name, graph.outputs(), |g, id, node| {
+        let mut node = node.clone();
+        if node.op == Op::Input {
+            node.ty.shape = shape.of(input_role(graph, id), &node);
+        } else if node.op == Op::Reshape {
+            // Every reshape of a decoder has the tokens where their ids have them.
+            node.ty.shape = shape.of(Role::Tokens, &node);
+        } else if graph.composite(id).is_some() {
+            node.ty.shape = g.shape(node.inputs[0]).to_vec();
+        } else {
+            return g.apply_as(&node.name, node.op, &node.inputs, node.ty.element);
         }
-        // Every reshape of a decoder has the tokens where their ids have them.
-        Op::Reshape => g.reshape(&node.name, node.inputs[0], &shape.of(Role::Tokens, node)),
-        _ => g.apply_as(&node.name, node.op.clone(), &node.inputs, node.ty.element),
+        g.copy(&node, &node.inputs)
     })
 }
 

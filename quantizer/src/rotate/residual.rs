@@ -81,8 +81,19 @@ fn classify(edits: &Edits, members: &BTreeSet<NodeId>, size: usize) -> Option<St
             Op::Linear => stream.writers.push(edits.linear_weight(id)?),
             Op::Gather => stream.vectors.push(edits.own_constant(id, 0)?),
             Op::Constant(_) => stream.vectors.push(id),
-            op if is_linear_in_inputs(op) => {}
-            _ => return None,
+            Op::Binary(BinaryOp::Add | BinaryOp::Sub) | Op::Convert => {}
+            Op::Input
+            | Op::Conv2d { .. }
+            | Op::Pool { .. }
+            | Op::MatMul
+            | Op::Binary(BinaryOp::Mul)
+            | Op::Unary(_)
+            | Op::Softmax
+            | Op::RmsNorm { .. }
+            | Op::Reshape
+            | Op::Transpose { .. }
+            | Op::Slice { .. }
+            | Op::Concat { .. } => return None,
         }
         for &user in edits
             .users(id)

@@ -7,7 +7,7 @@ use ptero_exir::{BinaryOp, NodeId, Op};
 use rand::Rng;
 
 use super::orthogonal::Orthogonal;
-use crate::attention::{behind_cache, find_attention};
+use crate::attention::{find_attention, new_entries};
 use crate::edit::Edits;
 
 pub(super) fn rotate_values(edits: &mut Edits, random: &mut impl Rng) -> usize {
@@ -15,8 +15,7 @@ pub(super) fn rotate_values(edits: &mut Edits, random: &mut impl Rng) -> usize {
     for attention in find_attention(edits) {
         let shape = &graph[attention.mixed].ty.shape;
         let head_size = shape[shape.len() - 1];
-        let values = behind_cache(edits, graph[attention.mixed].inputs[1], shape.len() - 2)
-            .filter(|_| head_size > 0);
+        let values = new_entries(edits, attention.values).filter(|_| head_size > 0);
         let Some((weight, bias)) =
             values.and_then(|values| projection_before(edits, values, head_size))
         else {
@@ -51,7 +50,19 @@ fn keeps_heads(edits: &Edits, id: NodeId, head_size: usize) -> bool {
         Op::Transpose { permutation } => {
             whole_heads && permutation.last() == Some(&(permutation.len() - 1))
         }
-        _ => false,
+        Op::Input
+        | Op::Constant(_)
+        | Op::Linear
+        | Op::Conv2d { .. }
+        | Op::Pool { .. }
+        | Op::MatMul
+        | Op::Binary(_)
+        | Op::Unary(_)
+        | Op::Softmax
+        | Op::RmsNorm { .. }
+        | Op::Gather
+        | Op::Slice { .. }
+        | Op::Concat { .. } => false,
     }
 }
 

@@ -148,7 +148,16 @@ impl<'g> Gradients<'g> {
                         .to_owned(),
                 )
             }
-            (op, _) => {
+            (
+                op @ (Op::Input
+                | Op::Constant(_)
+                | Op::Linear
+                | Op::Conv2d { .. }
+                | Op::Pool { .. }
+                | Op::RmsNorm { .. }
+                | Op::Gather),
+                _,
+            ) => {
                 return Err(Error::NotDifferentiable {
                     node: node.name.clone(),
                     op: op.name(),
@@ -253,7 +262,7 @@ fn norm_gradient(gradient: &[f32], inputs: &[f32], gain: &[f32], epsilon: f32) -
 mod tests {
     use std::sync::Arc;
 
-    use ptero_exir::{Builder, Constant, Element, Tensor, execute};
+    use ptero_exir::{Builder, Composite, Constant, Element, Tensor, execute};
     use rand::{Rng, SeedableRng};
 
     use super::*;
@@ -275,7 +284,8 @@ mod tests {
         let probabilities = g.apply("probabilities", Op::Softmax, &[scores])?;
         let column = g.slice("column", first, 1, 2..3)?;
         let sigmoid = g.sigmoid("sigmoid", column)?;
-        let gated = g.mul("gated", probabilities, sigmoid)?;
+        let gelu = g.composite("gelu", Composite::Gelu, sigmoid, Element::F32)?;
+        let gated = g.mul("gated", probabilities, gelu)?;
         let shifted = g.sub("shifted", gated, column)?;
         let positive = g.apply("positive", Op::Unary(UnaryOp::Relu), &[shifted])?;
         let joined = g.concat("joined", &[positive, heads], 2)?;

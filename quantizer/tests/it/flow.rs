@@ -1,6 +1,8 @@
 //! Prepare, calibrate and convert.
 
-use ptero_exir::{Builder, Element, Encoding, Op, PoolKind, Tensor, UnaryOp, WeightFormat};
+use ptero_exir::{
+    Builder, Composite, Element, Encoding, Op, PoolKind, Tensor, UnaryOp, WeightFormat,
+};
 use ptero_quantizer::{
     Config, Error, GenericRules, Override, Rules, Width, error_by_part, prepare,
 };
@@ -44,6 +46,33 @@ fn encodings_follow_the_rules_and_are_shared_across_data_movement() {
             ..
         })
     ));
+}
+
+#[test]
+fn a_composite_is_rounded_once_or_step_by_step_as_the_backend_takes_it() {
+    struct KnowsNone;
+    impl Rules for KnowsNone {}
+
+    let mut random = Random::new(11);
+    let mut g = Builder::new("forward");
+    let x = g.input("x", Element::F32, &[64, 8]).unwrap();
+    let y = g.composite("y", Composite::GeluTanh, x, Element::F32);
+    let graph = g.finish(&[y.unwrap()]).unwrap();
+    let batches = vec![vec![random.tensor(&[64, 8], 1.0)]];
+    for (rules, is_whole) in [(&GenericRules as &dyn Rules, true), (&KnowsNone, false)] {
+        let mut prepared = prepare(&graph, rules, &Config::new(Width::U16, INT8)).unwrap();
+        prepared.calibrate(&batches, &mut ()).unwrap();
+        let quantized = prepared.convert().unwrap();
+        let floats = quantized
+            .nodes()
+            .filter(|it| it.1.ty.element == Element::F32);
+        assert_eq!(floats.count(), if is_whole { graph.len() - 2 } else { 0 });
+        assert_eq!(
+            quantized.composite(quantized.outputs()[0]).is_some(),
+            is_whole
+        );
+        assert!(error(&graph, &quantized, &batches) < 2e-3);
+    }
 }
 
 #[test]

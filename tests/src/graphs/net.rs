@@ -1,8 +1,8 @@
 //! Builds a graph whose encodings are stated, not calibrated, along with inputs to run it on.
 
 use ptero_exir::{
-    BinaryOp, Builder, Constant, Data, Element, Encoding, Graph, NodeId, Op, QuantizedWeight,
-    Tensor, TensorType, WeightCodes, WeightFormat,
+    BinaryOp, Builder, Composite, Constant, Data, Element, Encoding, Graph, NodeId, Op,
+    QuantizedWeight, Tensor, TensorType, WeightCodes, WeightFormat,
 };
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -157,6 +157,14 @@ impl Net {
     pub fn op(&mut self, op: Op, inputs: &[NodeId], element: Element) -> NodeId {
         self.builder
             .apply_as(&self.name(op.name()), op, inputs, element)
+            .unwrap()
+    }
+
+    /// A composite, taken whole.
+    pub fn composite(&mut self, composite: Composite, x: NodeId, element: Element) -> NodeId {
+        let name = self.name(composite.name());
+        self.builder
+            .composite(&name, composite, x, element)
             .unwrap()
     }
 

@@ -4,6 +4,7 @@
 #[allow(dead_code)] // Its `main`.
 mod classifier;
 mod compiler;
+mod composites;
 mod decoders;
 mod several_chips;
 mod tolerances;

@@ -1,0 +1,83 @@
+//! The composites that QNN has an operator for.
+
+use std::ffi::CStr;
+
+use ptero_exir::{Composite, Element, Encoding, Graph, NodeId};
+
+use super::lower::{Call, Lowering};
+use crate::Result;
+
+/// The composite as `stretch · operator(x / stretch)`, where a stretched operator stays within ±1.
+pub(super) fn spelling(composite: Composite) -> Option<(&'static CStr, Option<f32>)> {
+    match composite {
+        // The two are at most 0.0005 apart, and QNN has one operator for both.
+        Composite::Gelu | Composite::GeluTanh => Some((c"Gelu", None)),
+        _ => None,
+    }
+}
+
+/// Whether `id` is part of a composite that QNN takes whole.
+pub(super) fn is_whole(graph: &Graph, id: NodeId) -> bool {
+    (graph.composite_call(id)).is_some_and(|call| spelling(call.composite).is_some())
+}
+
+/// The only 16-bit encoding in which QNN gives a value within ±1.
+const UNIT: Element = Element::U16(Encoding {
+    scale: 1.0 / 32768.0,
+    zero_point: 32768,
+});
+
+impl Lowering<'_, '_> {
+    /// The last operator of the composite whose output is `id`, if QNN takes that whole.
+    pub(super) fn composite(&mut self, id: NodeId) -> Result<Option<Call>> {
+        let graph = self.graph;
+        let Some((operator, stretch)) = graph.composite(id).and_then(spelling) else {
+            return Ok(None);
+        };
+        let (input, output) = (graph.operands(id)[0], &graph[id].ty);
+        let mut x = self.value(input)?;
+        let Some(stretch) = stretch else {
+            return Ok(Some(Call::new(operator, &[x])));
+        };
+        // The steps in between have 16 bits, so that only the last one rounds much.
+        let wide = |element, factor: f32| match element {
+            Element::U8(Encoding { scale, zero_point }) => Element::U16(Encoding {
+                scale: scale * factor / 256.0,
+                zero_point: zero_point * 256,
+            }),
+            Element::U16(Encoding { scale, zero_point }) => Element::U16(Encoding {
+                scale: scale * factor,
+                zero_point,
+            }),
+            Element::F32 | Element::I32 | Element::Weight(_) => element,
+        };
+        let (from, shape) = (graph[input].ty.element, &output.shape);
+        if let Element::U8(_) = from {
+            x = self.step(
+                id,
+                "wide",
+                Call::new(c"Convert", &[x]),
+                wide(from, 1.0),
+                shape,
+            )?;
+        }
+        let or_float = |element| if from == Element::F32 { from } else { element };
+        let times = |this: &mut Self, label, x, factor: f32| -> Result<Call> {
+            let exact = Element::U16(Encoding {
+                scale: factor / 32768.0,
+                zero_point: 0,
+            });
+            let factor = this.scalar(id, label, factor, or_float(exact))?;
+            Ok(Call::new(c"ElementWiseMultiply", &[x, factor]))
+        };
+        let shrunk = times(self, "inverse", x, stretch.recip())?;
+        x = self.step(id, "shrunk", shrunk, wide(from, stretch.recip()), shape)?;
+        x = self.step(id, "unit", Call::new(operator, &[x]), or_float(UNIT), shape)?;
+        let stretched = times(self, "stretch", x, stretch)?;
+        let Element::U8(_) = output.element else {
+            return Ok(Some(stretched));
+        };
+        x = self.step(id, "stretched", stretched, wide(output.element, 1.0), shape)?;
+        Ok(Some(Call::new(c"Convert", &[x])))
+    }
+}
