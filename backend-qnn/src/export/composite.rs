@@ -12,6 +12,7 @@ pub(super) fn spelling(composite: Composite) -> Option<(&'static CStr, Option<f3
     match composite {
         // The two are at most 0.0005 apart, and QNN has one operator for both.
         Composite::Gelu | Composite::GeluTanh => Some((c"Gelu", None)),
+        Composite::SoftCap { cap } => Some((c"Tanh", Some(cap))),
         _ => None,
     }
 }

@@ -20,6 +20,11 @@ pub enum Composite {
     Gelu,
     /// GELU with `Φ(x)` taken as `(1 + tanh(√(2/π) · (x + 0.044715 x³))) / 2`.
     GeluTanh,
+    /// `cap · tanh(x / cap)`
+    SoftCap {
+        /// The bound that the result approaches. Positive.
+        cap: f32,
+    },
 }
 
 /// `logit(Φ(x)) / x` in powers of `x²`: a minimax fit that puts GELU within 7e-8 for every `x`.
@@ -39,12 +44,13 @@ impl Composite {
         match self {
             Self::Gelu => "gelu",
             Self::GeluTanh => "gelu_tanh",
+            Self::SoftCap { .. } => "soft_cap",
         }
     }
 
     /// The composite called `name`, with a placeholder for any parameter.
     pub(crate) fn named(name: &str) -> Option<Self> {
-        let all = [Self::Gelu, Self::GeluTanh];
+        let all = [Self::Gelu, Self::GeluTanh, Self::SoftCap { cap: 1.0 }];
         all.into_iter().find(|it| it.name() == name)
     }
 
@@ -52,6 +58,7 @@ impl Composite {
     pub(crate) fn parameter(&mut self) -> Option<(&'static str, &mut f32)> {
         match self {
             Self::Gelu | Self::GeluTanh => None,
+            Self::SoftCap { cap } => Some(("cap", cap)),
         }
     }
 
@@ -62,6 +69,13 @@ impl Composite {
             Self::GeluTanh => {
                 let slope = 2.0 * FRAC_2_PI.sqrt();
                 gated_by_logit(body, x, &[slope, slope * 0.044_715])
+            }
+            Self::SoftCap { cap } => {
+                let [slope, span, lowest] = [2.0 / cap, 2.0 * cap, -cap].map(|it| body.scalar(it));
+                let logit = body.mul(x, slope);
+                let share = body.sigmoid(logit);
+                let above_lowest = body.mul(share, span);
+                body.add(above_lowest, lowest)
             }
         }
     }

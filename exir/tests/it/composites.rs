@@ -13,6 +13,11 @@ const ALL: &[(Composite, &str, Definition)] = &[
         let inner = std::f64::consts::FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3));
         x * (1.0 + inner.tanh()) / 2.0
     }),
+    (
+        Composite::SoftCap { cap: 30.0 },
+        "soft_cap(x) cap=30.0",
+        |x| 30.0 * (x / 30.0).tanh(),
+    ),
 ];
 
 /// The density's integral, by the midpoint rule.
@@ -66,6 +71,18 @@ fn each_prints_on_one_line_and_parses_back() {
         let float = applied(composite, 2);
         let bare = passes::remove_float_converts(&float).unwrap();
         assert_eq!(bare.to_string(), float.to_string());
+    }
+}
+
+#[test]
+fn a_cap_must_be_positive() {
+    for cap in ["0", "-1", "NaN", "inf"] {
+        let source = format!(
+            "graph g {{
+ x = input : f32[1]
+ y = soft_cap(x) cap={cap} : f32[1]"
+        );
+        assert!(parse(&source).unwrap_err().to_string().contains("positive"));
     }
 }
 

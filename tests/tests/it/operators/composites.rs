@@ -44,3 +44,13 @@ fn gelu() {
         agrees_in_fp16(gelu, 2.0);
     }
 }
+
+#[test]
+#[ignore = "needs QNN_SDK_ROOT"]
+fn soft_cap() {
+    let cap = Composite::SoftCap { cap: 30.0 };
+    agree(case(cap, U16, 20.0, [80.0, 30.0]), 4.0);
+    agree(case(cap, U16, 20.0, [2000.0, 30.0]), 4.0);
+    agree(case(cap, U8, 20.0, [80.0, 30.0]), 1.0);
+    agrees_in_fp16(cap, 20.0);
+}
