@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::{Finding, ManifestError};
+use crate::{Finding, ManifestError, StateError};
 
 /// Why a model could not be loaded or run. Each message is complete without its source.
 #[derive(Debug, thiserror::Error)]
@@ -105,6 +105,25 @@ pub enum Error {
     /// A setting is out of its range.
     #[error("{0}")]
     Setting(String),
+    /// A field of some JSON is unknown, or has a value that cannot be used.
+    #[error("cannot use `{name}`: {problem}")]
+    Field {
+        /// The field's name.
+        name: String,
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// A schema or a regular expression is wrong, or asks for what cannot be enforced.
+    #[error("cannot hold the answer to this schema or regular expression: {0}")]
+    Constraint(String),
+    /// A saved state cannot be written or restored.
+    #[error("{}: {cause}", path.display())]
+    State {
+        /// The state's file.
+        path: PathBuf,
+        /// Why not.
+        cause: StateError,
+    },
 }
 
 fn twin_hint(twin: &std::path::Path) -> String {

@@ -52,10 +52,11 @@ pub use inspect::{DelegateInfo, Inspection, LanguageModelInfo, MethodInfo, QnnIn
 pub use logits::Logits;
 pub use manifest::{Manifest, ManifestError, Quality};
 pub use model::{
-    Answer, BackendKind, Chat, Generation, LoadOptions, Model, Prompt, Stats, Stop, Token,
+    Answer, BackendKind, Chat, Constraint, Generation, LoadOptions, Model, Prompt, StateError,
+    Stats, Stop, Token, ToolCall, ToolChoice, messages_from_json,
 };
 pub use ptero_backend_qnn::{Performance, Soc};
 pub use ptero_runtime::Profiler;
 pub use ptero_tokenizer::{ChatConfig, ChatOptions, Message};
 pub use role::{MethodRoles, Role};
-pub use sampler::{Sampler, Sampling};
+pub use sampler::{Logprobs, Sampler, Sampling};

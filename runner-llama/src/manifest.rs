@@ -32,6 +32,9 @@ pub struct Manifest {
     /// The tokens that end an answer.
     #[serde(default)]
     pub stop_ids: Vec<u32>,
+    /// The sampling that the checkpoint's `generation_config.json` states, if it states any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sampling: Option<crate::Sampling>,
     /// The chip that the model was quantized for, such as `SM8650`.
     pub soc: Option<String>,
     /// The version of Qualcomm's SDK that compiled the file.
@@ -104,6 +107,7 @@ impl Manifest {
             chat_template: None,
             bos_id: None,
             stop_ids: Vec::new(),
+            sampling: None,
             soc: None,
             sdk_version: None,
             recipe: None,

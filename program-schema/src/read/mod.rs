@@ -106,6 +106,14 @@ impl Program {
         self.0.named_data.keys().map(String::as_str)
     }
 
+    /// A hash that tells this program from others, and is the same in every release. It comes from
+    /// the record of checksums; a file that has none is read whole.
+    pub fn fingerprint(&self) -> u64 {
+        let record = (self.0.checksum_segment).map(|index| self.bytes(&self.0.segments[index]));
+        let hashed = record.unwrap_or_else(|| self.0.file.clone());
+        checksum::hash(hashed.clone()).unwrap_or_else(|| xxhash_rust::xxh3::xxh3_64(&hashed))
+    }
+
     /// Reads the whole file and compares each part with the checksum written with it.
     pub fn verify_checksums(&self) -> Checksums {
         let Some(record_index) = self.0.checksum_segment else {

@@ -1,19 +1,21 @@
 //! `chat`: a conversation in the terminal.
 
-use std::io::{self, IsTerminal};
-use std::path::PathBuf;
+use std::io::{self, BufRead, IsTerminal, Read};
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use rustyline::error::ReadlineError;
 use rustyline::{Behavior, Config, DefaultEditor};
 
-use super::args::{BackendArgs, GenerationArgs};
+use super::args::BackendArgs;
 use super::console::{self, Stream, note};
+use super::generation_args::GenerationArgs;
 use super::supervisor::Interrupt;
 use super::{Failure, run};
-use crate::{Error, Generation, LoadOptions, Model, Severity, Stop};
+use crate::{Error, Generation, LoadOptions, Message, Model, Severity, Stop};
 
 const HELP: &str = "/reset starts over, /quit or Ctrl-D ends, and Ctrl-C stops an answer";
+const MAX_LINE_BYTES: usize = 16 << 20;
 
 /// The arguments of `chat`.
 #[derive(Args, Clone, Debug)]
@@ -23,6 +25,12 @@ pub struct Chat {
     /// The system prompt
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     system: Option<String>,
+    /// The conversation so far, as a JSON list of messages in OpenAI's form
+    #[arg(long, value_name = "FILE", conflicts_with = "system")]
+    messages: Option<PathBuf>,
+    /// Go on with the conversation in this file if it exists, and save it there after each turn
+    #[arg(long, value_name = "FILE")]
+    state: Option<PathBuf>,
     /// A tokenizer file, for a model that holds none
     #[arg(long, value_name = "FILE")]
     tokenizer: Option<PathBuf>,
@@ -34,7 +42,12 @@ pub struct Chat {
 
 impl Chat {
     pub(super) fn run(self) -> Result<(), Failure> {
-        let generation = self.generation.generation()?;
+        let mut generation = self.generation.generation()?;
+        let history = run::read_history(self.system.as_deref(), self.messages.as_deref())?;
+        self.state
+            .as_deref()
+            .map(console::check_writable)
+            .transpose()?;
         let options = LoadOptions {
             tokenizer: self.tokenizer.clone(),
             ..LoadOptions::default()
@@ -42,76 +55,179 @@ impl Chat {
         self.backend.with_model(&self.file, options, |model| {
             model.tokenizer().ok_or(Error::NoTokenizer)?;
             model.chat_template().ok_or(Error::NoChatTemplate)?;
+            let is_interactive = io::stdin().is_terminal();
+            self.generation.fit(&mut generation, model, is_interactive);
             self.generation.check_thinking(model, true);
-            converse(model, crate::Chat::new(self.system.as_deref()), &generation)
+            let mut session = Session {
+                chat: self.open(model, history.unwrap_or_default())?,
+                model,
+                generation,
+                state: self.state.as_deref(),
+                is_interactive,
+            };
+            session.converse()
         })
+    }
+
+    /// The saved conversation, which must be the one that `history` begins, or else a new one.
+    fn open(&self, model: &mut Model, history: Vec<Message>) -> Result<crate::Chat, Failure> {
+        let Some(path) = self.state.as_ref().filter(|path| path.exists()) else {
+            return Ok(crate::Chat::from_messages(history));
+        };
+        let chat = crate::Chat::restore(model, path)?;
+        let (path, messages) = (path.display(), chat.messages().len());
+        if !chat.messages().starts_with(&history) {
+            return Err(Failure::failed(format!(
+                "the conversation in {path} has another beginning; leave out --system and \
+                 --messages to go on with it, or name another file"
+            )));
+        }
+        note(format_args!("restored {messages} messages from {path}"));
+        Ok(chat)
     }
 }
 
-fn converse(
-    model: &mut Model,
-    mut chat: crate::Chat,
-    generation: &Generation,
-) -> Result<(), Failure> {
-    let mut input = Input::open()?;
-    let interactive = matches!(input, Input::Terminal(_));
-    if interactive {
-        note(HELP);
-    }
-    // A terminal signals the supervisor too, whose copy can arrive after the answer has stopped.
-    let _late_interrupt = interactive.then(Interrupt::catch);
-    while let Some(line) = input.next_line()? {
-        match line.trim_start_matches('\u{FEFF}').trim() {
-            "" => {}
-            "/quit" | "/exit" => break,
-            "/help" => note(HELP),
-            "/reset" => {
-                chat.reset();
-                model.decoder_mut().reset();
-                note("the conversation starts over");
-            }
-            message => {
-                let (_interrupt, cancel) = Interrupt::catch();
-                let generation = &Generation {
-                    cancel,
-                    ..generation.clone()
-                };
-                let mut stream = Stream::new(false);
-                let answer = chat.send(model, message, generation, |token| stream.push(token));
-                stream.finish()?;
-                let answer = match answer {
-                    Err(error @ Error::ContextExceeded { .. }) if interactive => {
-                        console::labelled(Severity::Error, error);
-                        continue;
+struct Session<'a> {
+    model: &'a mut Model,
+    chat: crate::Chat,
+    generation: Generation,
+    state: Option<&'a Path>,
+    is_interactive: bool,
+}
+
+impl Session<'_> {
+    fn converse(&mut self) -> Result<(), Failure> {
+        let mut input = Input::open()?;
+        if self.is_interactive {
+            note(HELP);
+        }
+        // A Ctrl-C that comes just after an answer has ended must not end the chat.
+        let _late_interrupt = self.is_interactive.then(Interrupt::catch);
+        let awaits_answer = |last: &Message| last.role == "user" || last.role == "tool";
+        if self.chat.messages().last().is_some_and(awaits_answer) && self.open_call().is_none() {
+            self.answer(None)?;
+        } else if self.state.is_some_and(|path| !path.exists()) {
+            self.save()?;
+        }
+        while let Some(line) = input.next_line()? {
+            let line = line.trim_start_matches('\u{FEFF}').trim();
+            match command(line) {
+                None if line.is_empty() => {}
+                None => {
+                    let text = line
+                        .strip_prefix('/')
+                        .filter(|rest| command(rest).is_some());
+                    self.answer(Some(Message::user(text.unwrap_or(line))))?;
+                }
+                Some(("quit" | "exit", "")) => break,
+                Some(("help", "")) => note(HELP),
+                Some(("reset", "")) => {
+                    self.chat.reset();
+                    if self.state.is_none() {
+                        self.model.decoder_mut().reset();
                     }
-                    answer => answer?,
-                };
-                if answer.stop == Stop::Cancelled {
-                    note("the answer was stopped");
+                    self.save()?;
+                    note("the conversation starts over");
                 }
-                match answer.dropped_turns {
-                    0 => {}
-                    1 => note("the context was full, so the oldest turn was dropped"),
-                    turns => note(format_args!(
-                        "the context was full, so the {turns} oldest turns were dropped"
-                    )),
-                }
-                run::summarize(model, &answer);
+                Some(("tool", result)) => self.take_result(result)?,
+                Some((name, _)) => console::labelled(
+                    Severity::Error,
+                    format_args!(
+                        "unknown command `/{name}`, so this line was not sent; to send it, start \
+                         it with two slashes. {HELP}"
+                    ),
+                ),
             }
         }
+        Ok(())
     }
-    Ok(())
+
+    /// Answers once the last open call has its result.
+    fn take_result(&mut self, result: &str) -> Result<(), Failure> {
+        let Some((id, is_last)) = self.open_call() else {
+            console::labelled(Severity::Error, "no tool call awaits a result");
+            return Ok(());
+        };
+        let message = Message::tool(id, result);
+        if is_last {
+            return self.answer(Some(message));
+        }
+        self.chat.push(message);
+        Ok(())
+    }
+
+    /// The id of the first call that has no result yet, and whether it is the last.
+    fn open_call(&self) -> Option<(String, bool)> {
+        let mut messages = self.chat.messages().iter().rev().enumerate();
+        let (results, caller) = messages.find(|(_, message)| message.role != "tool")?;
+        let calls = caller.extra.get("tool_calls")?.as_array()?;
+        let id = calls.get(results)?["id"].as_str()?;
+        Some((id.into(), results + 1 == calls.len()))
+    }
+
+    fn answer(&mut self, message: Option<Message>) -> Result<(), Failure> {
+        let (_interrupt, cancel) = Interrupt::catch();
+        let generation = &Generation {
+            cancel,
+            ..self.generation.clone()
+        };
+        let mut chat = self.chat.clone();
+        message.into_iter().for_each(|message| chat.push(message));
+        let mut stream = Stream::new(false);
+        let answer = chat.reply(self.model, generation, |token| stream.push(token));
+        stream.finish()?;
+        let answer = match answer {
+            Err(error @ Error::ContextExceeded { .. }) if self.is_interactive => {
+                console::labelled(Severity::Error, error);
+                return Ok(());
+            }
+            answer => answer?,
+        };
+        self.chat = chat;
+        match answer.stop {
+            Stop::Cancelled => note("the answer was stopped"),
+            Stop::MaxNewTokens => note("the answer was cut at --max-new-tokens"),
+            _ => {}
+        }
+        let context = self.model.context_len();
+        let used = self.chat.count_tokens(self.model, generation)?.min(context);
+        let (percent, dim) = (100 * used / context, anstyle::Style::new().dimmed());
+        console::say(format_args!(
+            "{dim}[context {used}/{context}, {percent}% full]{dim:#}"
+        ));
+        run::conclude_answer(self.model, &answer)?;
+        if !answer.tool_calls.is_empty() {
+            note("give each call's result in turn, as /tool RESULT");
+        }
+        self.save()
+    }
+
+    fn save(&mut self) -> Result<(), Failure> {
+        let save = |path| self.chat.save(self.model, &self.generation, path);
+        Ok(self.state.map_or(Ok(()), save)?)
+    }
+}
+
+/// The name and the argument of a line such as `/tool 12 degrees`. A path is no command.
+fn command(line: &str) -> Option<(&str, &str)> {
+    let rest = line.strip_prefix('/')?;
+    let (name, argument) = rest.split_once(char::is_whitespace).unwrap_or((rest, ""));
+    let is_name = !name.is_empty()
+        && name
+            .chars()
+            .all(|it| it.is_alphanumeric() || "-_?".contains(it));
+    is_name.then_some((name, argument.trim_start()))
 }
 
 enum Input {
     Terminal(Box<DefaultEditor>),
-    Pipe(io::Lines<io::StdinLock<'static>>),
+    Pipe(io::StdinLock<'static>),
 }
 
 impl Input {
     fn open() -> Result<Self, Failure> {
         if !io::stdin().is_terminal() {
-            return Ok(Self::Pipe(io::stdin().lines()));
+            return Ok(Self::Pipe(io::stdin().lock()));
         }
         // The editor draws on the terminal itself, so a redirected stdout gets only the answers.
         let config = Config::builder().behavior(Behavior::PreferTerm);
@@ -121,7 +237,17 @@ impl Input {
 
     fn next_line(&mut self) -> Result<Option<String>, Failure> {
         match self {
-            Self::Pipe(lines) => lines.next().transpose().map_err(unreadable),
+            Self::Pipe(stdin) => {
+                let mut line = Vec::new();
+                let read = stdin
+                    .take(MAX_LINE_BYTES as u64 + 1)
+                    .read_until(b'\n', &mut line);
+                match read.map_err(unreadable)? {
+                    0 => Ok(None),
+                    1..=MAX_LINE_BYTES => String::from_utf8(line).map(Some).map_err(unreadable),
+                    _ => Err(unreadable("it is over 16 MiB, which no context holds")),
+                }
+            }
             Self::Terminal(editor) => match editor.readline("> ") {
                 Ok(line) => Ok(Some(line)),
                 Err(ReadlineError::Interrupted) => Ok(Some("/help".into())),

@@ -56,10 +56,12 @@ pub(super) fn labelled(severity: Severity, text: impl Display) {
     say(format_args!("{style}{severity}:{style:#} {text}"));
 }
 
-/// Writes an answer as it comes: its text, or its ids if there is no tokenizer.
+/// Writes an answer as it comes: its text, or its ids if there is no tokenizer. Reasoning goes to
+/// stderr.
 pub(super) struct Stream {
     ids: bool,
     line_is_open: bool,
+    is_reasoning: bool,
     failure: Option<Failure>,
 }
 
@@ -68,11 +70,20 @@ impl Stream {
         Self {
             ids,
             line_is_open: false,
+            is_reasoning: false,
             failure: None,
         }
     }
 
     pub fn push(&mut self, token: Token<'_>) -> ControlFlow<()> {
+        if !token.reasoning.is_empty() {
+            let (dim, reasoning) = (Style::new().dimmed(), token.reasoning);
+            let _ = write!(anstream::stderr().lock(), "{dim}{reasoning}{dim:#}");
+            self.is_reasoning = true;
+        }
+        if !token.text.is_empty() && std::mem::take(&mut self.is_reasoning) {
+            say("");
+        }
         let printed = if self.ids {
             let separator = if self.line_is_open { "," } else { "" };
             print(format_args!("{separator}{}", token.id))
@@ -90,6 +101,9 @@ impl Stream {
     }
 
     pub fn finish(self) -> Result<(), Failure> {
+        if self.is_reasoning {
+            say("");
+        }
         match self.failure {
             Some(failure) => Err(failure),
             None if self.line_is_open => print("\n"),

@@ -23,10 +23,12 @@ mod chat;
 pub mod console;
 mod explain;
 mod failure;
+mod generation_args;
 mod library_call;
 mod profile;
 mod prompt_file;
 mod run;
+mod serve;
 pub mod supervisor;
 mod upstream;
 
@@ -47,6 +49,9 @@ pub enum Command {
     /// Hold a conversation
     #[command(after_help = example("chat model.pte --system \"Answer in one sentence.\""))]
     Chat(chat::Chat),
+    /// Answer over HTTP, with OpenAI's interface
+    #[command(after_help = example("serve model.cpu.pte --port 8080"))]
+    Serve(serve::Serve),
     /// Show what is in a .pte file
     #[command(after_help = example("inspect model.pte"))]
     Inspect(explain::Inspect),
@@ -64,6 +69,7 @@ impl Command {
         conclude(match self {
             Self::Run(run) => run.run(),
             Self::Chat(chat) => chat.run(),
+            Self::Serve(serve) => serve.run(),
             Self::Inspect(inspect) => inspect.run(),
             Self::Doctor(doctor) => doctor.run(),
             Self::Bench(bench) => bench.run(),

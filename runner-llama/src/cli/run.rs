@@ -1,20 +1,25 @@
 //! `run`: one prompt, one answer.
 
 use std::ops::ControlFlow;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{ArgGroup, Args};
 use ptero_tokenizer::Message;
-use serde_json::json;
 
-use super::args::{BackendArgs, GenerationArgs};
+use super::args::BackendArgs;
 use super::console::{self, Stream, note};
+use super::generation_args::{GenerationArgs, read_json};
 use super::{Failure, prompt_file};
-use crate::{Answer, LoadOptions, Model, Prompt, Stop};
+use crate::model::Conversation;
+use crate::{Answer, Chat, Generation, LoadOptions, Model, Prompt, Stop, Token};
 
 /// The arguments of `run`.
 #[derive(Args, Clone, Debug)]
-#[command(group = ArgGroup::new("input").required(true))]
+#[command(group = ArgGroup::new("input"))]
+#[command(group = ArgGroup::new("any_input").required(true).multiple(true)
+    .args(["prompt", "prompt_file", "prompt_ids", "messages"]))]
+#[command(group = ArgGroup::new("untemplated").multiple(true)
+    .args(["raw", "prompt_ids"]).conflicts_with_all(["messages", "tools"]))]
 pub struct Run {
     /// The model, a .pte file
     file: PathBuf,
@@ -36,6 +41,12 @@ pub struct Run {
     /// The system prompt
     #[arg(long, value_name = "TEXT", conflicts_with_all = ["raw", "prompt_ids"], allow_hyphen_values = true)]
     system: Option<String>,
+    /// The conversation so far, as a JSON list of messages in OpenAI's form
+    #[arg(long, value_name = "FILE", conflicts_with = "system")]
+    messages: Option<PathBuf>,
+    /// Restore the conversation and its cache from this file if it exists, and save them to it
+    #[arg(long, value_name = "FILE")]
+    state: Option<PathBuf>,
     /// Skip the chat template, and read special-token text as those tokens
     #[arg(long)]
     raw: bool,
@@ -45,6 +56,9 @@ pub struct Run {
     /// Print one JSON object and stream nothing
     #[arg(long)]
     json: bool,
+    /// Add each token's log-probability to the JSON, with those of the N likeliest tokens
+    #[arg(long, value_name = "N", requires = "json")]
+    logprobs: Option<usize>,
     #[command(flatten)]
     generation: GenerationArgs,
     #[command(flatten)]
@@ -58,59 +72,133 @@ fn token_id(text: &str) -> Result<u32, &'static str> {
 
 impl Run {
     pub(super) fn run(self) -> Result<(), Failure> {
-        let generation = self.generation.generation()?;
+        let mut generation = self.generation.generation()?;
+        let is_templated = !self.raw && self.prompt_ids.is_none();
+        (generation.logprobs, generation.separate_reasoning) = (self.logprobs, is_templated);
         let text = match &self.prompt_file {
-            Some(path) => prompt_file::read_text(path)?,
-            None => self.prompt.clone().unwrap_or_default(),
+            Some(path) => Some(prompt_file::read_text(path)?),
+            None => self.prompt.clone(),
         };
-        let messages;
-        let prompt = match (&self.prompt_ids, &self.system) {
-            (Some(ids), _) => Prompt::Ids(ids),
-            (_, Some(system)) => {
-                messages = [Message::system(system), Message::user(&text)];
-                Prompt::Messages(&messages)
-            }
-            _ if self.raw => Prompt::Raw(&text),
-            _ => Prompt::User(&text),
-        };
+        let history = read_history(self.system.as_deref(), self.messages.as_deref())?;
+        self.state
+            .as_deref()
+            .map(console::check_writable)
+            .transpose()?;
         let options = LoadOptions {
             tokenizer: self.tokenizer.clone(),
             ..LoadOptions::default()
         };
         self.backend.with_model(&self.file, options, |model| {
-            let uses_template = matches!(prompt, Prompt::User(_) | Prompt::Messages(_));
-            self.generation.check_thinking(model, uses_template);
-            if self.json {
-                let answer = model.generate(prompt, &generation, |_| ControlFlow::Continue(()))?;
-                return console::print_json(&to_json(model, &answer));
-            }
+            self.generation.fit(&mut generation, model, false);
+            self.generation.check_thinking(model, is_templated);
             let mut stream = Stream::new(model.tokenizer().is_none());
-            let answer = model.generate(prompt, &generation, |token| stream.push(token));
+            let mut on_token = |token: Token<'_>| match self.json {
+                true => ControlFlow::Continue(()),
+                false => stream.push(token),
+            };
+            let is_chat = is_templated && (history.is_some() || model.chat_template().is_some());
+            let answer = match is_chat {
+                true => self.reply(model, history, text, &generation, &mut on_token),
+                false => self.complete(model, text, &generation, &mut on_token),
+            };
             stream.finish()?;
-            summarize(model, &answer?);
-            Ok(())
+            let answer = answer?;
+            if self.json {
+                let mut object = answer.to_json();
+                object["backend"] = model.backend().to_string().into();
+                return console::print_json(&object);
+            }
+            conclude_answer(model, &answer)
         })
+    }
+
+    /// Answers through the chat template. A `history` takes the place of the saved conversation,
+    /// whose cache still spares the beginning that they share.
+    fn reply(
+        &self,
+        model: &mut Model,
+        history: Option<Vec<Message>>,
+        text: Option<String>,
+        generation: &Generation,
+        on_token: impl FnMut(Token<'_>) -> ControlFlow<()>,
+    ) -> Result<Answer, Failure> {
+        let Some(path) = &self.state else {
+            let mut messages = history.unwrap_or_default();
+            messages.extend(text.map(Message::user));
+            return Ok(model.generate(Prompt::Messages(&messages), generation, on_token)?);
+        };
+        let saved = path
+            .exists()
+            .then(|| Chat::restore(model, path))
+            .transpose()?;
+        let chat = history.map(Chat::from_messages).or(saved);
+        let mut chat = chat.unwrap_or_else(|| Chat::new(None));
+        if let Some(text) = text {
+            chat.push(Message::user(text));
+        }
+        let answer = chat.reply(model, generation, on_token)?;
+        chat.save(model, generation, path)?;
+        Ok(answer)
+    }
+
+    /// Continues a prompt that is no conversation, so a state holds only its cache.
+    fn complete(
+        &self,
+        model: &mut Model,
+        text: Option<String>,
+        generation: &Generation,
+        on_token: impl FnMut(Token<'_>) -> ControlFlow<()>,
+    ) -> Result<Answer, Failure> {
+        let text = text.unwrap_or_default();
+        let prompt = match &self.prompt_ids {
+            Some(ids) => Prompt::Ids(ids),
+            None if self.raw => Prompt::Raw(&text),
+            None => Prompt::User(&text),
+        };
+        if let Some(path) = self.state.as_ref().filter(|path| path.exists())
+            && !model.read_state(path)?.messages.is_empty()
+        {
+            return Err(Failure::failed(format!(
+                "{} holds a conversation, which a prompt with no template would replace; name \
+                 another file",
+                path.display()
+            )));
+        }
+        let answer = model.generate(prompt, generation, on_token)?;
+        if let Some(path) = &self.state {
+            model.write_state(Conversation::default(), path)?;
+        }
+        Ok(answer)
     }
 }
 
-fn to_json(model: &Model, answer: &Answer) -> serde_json::Value {
-    json!({
-        "text": answer.text,
-        "token_ids": answer.token_ids,
-        "backend": model.backend(),
-        "stop": answer.stop,
-        "prompt_tokens": answer.stats.prompt_tokens,
-        "prefill_tokens_per_s": answer.stats.prefill_tokens_per_s(),
-        "decode_tokens_per_s": answer.stats.decode_tokens_per_s(),
-    })
+/// The messages that `--system` or `--messages` gives, if either does.
+pub(super) fn read_history(
+    system: Option<&str>,
+    file: Option<&Path>,
+) -> Result<Option<Vec<Message>>, Failure> {
+    let Some(path) = file else {
+        return Ok(system.map(|system| vec![Message::system(system)]));
+    };
+    let messages = crate::messages_from_json(&read_json(path)?);
+    let in_file = |error| Failure::failed(format!("{}: {error}", path.display()));
+    messages.map(Some).map_err(in_file)
 }
 
-/// Reports an answer's speed on stderr, and whether the context cut it short.
-pub(super) fn summarize(model: &Model, answer: &Answer) {
+/// Prints an answer's tool calls. Then reports on stderr what cut it short, and its speed.
+pub(super) fn conclude_answer(model: &Model, answer: &Answer) -> Result<(), Failure> {
+    answer.tool_calls.iter().try_for_each(console::print_json)?;
+    match answer.dropped_turns {
+        0 => {}
+        1 => note("the context was full, so the oldest turn was dropped"),
+        turns => note(format_args!(
+            "the context was full, so the {turns} oldest turns were dropped"
+        )),
+    }
     if answer.stop == Stop::ContextFull {
         note(format_args!(
             "the answer ends here because the context of {} tokens is full",
-            model.decoder().context_len()
+            model.context_len()
         ));
     }
     let (stats, dim) = (answer.stats, anstyle::Style::new().dimmed());
@@ -126,4 +214,5 @@ pub(super) fn summarize(model: &Model, answer: &Answer) {
         answer.token_ids.len(),
         speed(stats.decode_tokens_per_s()),
     ));
+    Ok(())
 }

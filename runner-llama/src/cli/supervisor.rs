@@ -5,7 +5,7 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{OsStr, c_int};
+use std::ffi::{OsStr, c_int, c_void};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
@@ -80,6 +80,50 @@ pub fn remove_at_exit(path: impl AsRef<Path>) {
     }
 }
 
+/// Runs `work` in a process of its own, and again in a new one whenever that one ends.
+///
+/// `ended` is told how it ended, and returns whether to go on. It runs in a third process, which
+/// does nothing else and so can always fork. Call this before any thread starts. Both new processes
+/// first drop their copies of `private`, which is returned to the caller.
+pub(super) fn keep_running<T>(
+    private: T,
+    work: impl Fn(),
+    ended: impl Fn(String) -> bool,
+) -> io::Result<T> {
+    let call = LibraryCall::shared()?;
+    // SAFETY: the only other thread is the watcher, which waits in `read` and holds no lock.
+    let fork = || match unsafe { libc::fork() } {
+        -1 => Err(io::Error::last_os_error()),
+        pid => Ok(pid),
+    };
+    if fork()? > 0 {
+        return Ok(private);
+    }
+    drop(private);
+    while let Ok(pid) = fork() {
+        if pid == 0 {
+            ptero_backend_qnn::diagnostics::observe_steps(|step| call.set(step));
+            end_now(catch_unwind(AssertUnwindSafe(&work)).is_err().into());
+        }
+        let Ok(status) = wait(pid) else { break };
+        if !ended(describe_crash(
+            status,
+            "loading or running the model",
+            &call.get(),
+        )) {
+            break;
+        }
+        call.set(None);
+    }
+    end_now(0)
+}
+
+/// Ends this process without running a destructor.
+pub(super) fn end_now(status: c_int) -> ! {
+    // SAFETY: `_exit` runs no destructor, so other threads cannot see a half-ended process.
+    unsafe { libc::_exit(status) }
+}
+
 /// While this lives, Ctrl-C cancels a generation and no longer ends the process.
 pub(super) struct Interrupt(libc::sighandler_t);
 
@@ -116,17 +160,20 @@ fn link() -> MutexGuard<'static, Option<Link>> {
     LINK.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Forks, and has the parent pass the stop signals on. None of them is lost in between.
+/// Forks, and has the parent pass the stop signals on.
 fn fork() -> io::Result<libc::pid_t> {
-    extern "C" fn forward(signal: c_int) {
+    extern "C" fn forward(signal: c_int, info: &libc::siginfo_t, _: *mut c_void) {
+        /// Linux's `SI_KERNEL`.
+        const SENT_BY_TERMINAL: c_int = 0x80;
         let child = CHILD.load(Ordering::Relaxed);
-        if child > 0 {
+        // The child has had a terminal's Ctrl-C too, and a late copy would stop its next answer.
+        if child > 0 && (signal, info.si_code) != (libc::SIGINT, SENT_BY_TERMINAL) {
             // SAFETY: `kill` is async-signal-safe and takes no pointer.
             unsafe { libc::kill(child, signal) };
         }
     }
     // SAFETY: the signal sets are plain data that outlive the calls. The process has one thread,
-    // so the child inherits no lock that is held.
+    // so the child inherits no lock that is held. The handler is async-signal-safe.
     unsafe {
         let (mut blocked, mut before) = (std::mem::zeroed(), std::mem::zeroed());
         libc::sigemptyset(&mut blocked);
@@ -140,8 +187,11 @@ fn fork() -> io::Result<libc::pid_t> {
         let error = io::Error::last_os_error();
         if pid > 0 {
             CHILD.store(pid, Ordering::Relaxed);
+            let mut action: libc::sigaction = std::mem::zeroed();
+            action.sa_sigaction = forward as *const () as libc::sighandler_t;
+            action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
             for signal in STOP_SIGNALS {
-                handle(signal, forward);
+                libc::sigaction(signal, &action, std::ptr::null_mut());
             }
         }
         libc::sigprocmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
@@ -150,7 +200,7 @@ fn fork() -> io::Result<libc::pid_t> {
 }
 
 fn handle(signal: c_int, handler: extern "C" fn(c_int)) -> libc::sighandler_t {
-    // SAFETY: both handlers of this module do only what is async-signal-safe.
+    // SAFETY: the handler of this module does only what is async-signal-safe.
     unsafe { libc::signal(signal, handler as libc::sighandler_t) }
 }
 
@@ -166,14 +216,17 @@ fn be_child(
         parent,
         temporaries: Vec::new(),
     });
+    let (is_watching, await_watcher) = std::sync::mpsc::channel::<()>();
     std::thread::Builder::new().spawn(move || {
+        drop(is_watching);
         // The parent never writes, so this returns when it dies.
         let _ = watched.read_to_end(&mut Vec::new());
         let link = link();
         link.iter().for_each(|link| remove(&link.temporaries));
-        // SAFETY: `_exit` runs no destructor, so other threads cannot see a half-ended process.
-        unsafe { libc::_exit(1) }
+        end_now(1)
     })?;
+    // A thread holds locks while it starts, which a fork in `keep_running` must not inherit.
+    let _ = await_watcher.recv();
     ptero_backend_qnn::diagnostics::observe_steps(|step| call.set(step));
     let status = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| {
         say("error: this is a bug in ptero; please report it with the lines above");

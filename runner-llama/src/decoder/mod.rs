@@ -5,6 +5,7 @@ mod cache;
 mod contract;
 mod guess;
 mod mask;
+mod snapshot;
 mod stage;
 
 use ptero_runtime::{Backend, Method, Profiler, Program};

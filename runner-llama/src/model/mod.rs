@@ -1,11 +1,20 @@
 //! A model that takes and gives text.
 
+mod answer;
 mod backend;
 mod chat;
+mod constraint;
 mod generate;
+mod generation;
+mod json;
+mod reply;
+mod state;
+mod tools;
+mod writer;
 
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 use ptero_backend_qnn::Performance;
 use ptero_runtime::{Profiler, Program};
@@ -13,11 +22,18 @@ use ptero_tokenizer::{ChatConfig, ChatOptions, ChatTemplate, Message, SpecialTok
 
 use crate::decoder::Contract;
 use crate::doctor::{self, Diagnosis, Finding, Severity};
-use crate::{Decoder, Error, Manifest, inspect};
+use crate::{Decoder, Error, Manifest, Sampling, inspect};
+pub use answer::{Answer, Stats, Stop, Token};
 pub(crate) use backend::BACKEND_IDS;
 pub use backend::BackendKind;
 pub use chat::Chat;
-pub use generate::{Answer, Generation, Stats, Stop, Token};
+pub use constraint::Constraint;
+pub use generation::Generation;
+pub use json::messages_from_json;
+#[cfg(feature = "cli")]
+pub(crate) use state::Conversation;
+pub use state::StateError;
+pub use tools::{ToolCall, ToolChoice};
 
 /// Choices for [`Model::load`]. A file that ptero exported needs none of them.
 #[derive(Clone, Debug)]
@@ -84,6 +100,10 @@ pub struct Model {
     bos_id: Option<u32>,
     stop_ids: Vec<u32>,
     findings: Vec<Finding>,
+    /// Kept for its fingerprint, which only a saved state needs.
+    program: Program,
+    fingerprint: OnceLock<u64>,
+    vocabulary: Option<Arc<constraint::Vocabulary>>,
 }
 
 impl Model {
@@ -152,7 +172,35 @@ impl Model {
             bos_id,
             stop_ids,
             findings: diagnosis.findings,
+            program,
+            fingerprint: OnceLock::new(),
+            vocabulary: None,
         })
+    }
+
+    /// The settings that an assistant should start from: the sampling that the model's makers
+    /// state, or else settings under which small models rarely loop, and reasoning kept apart.
+    pub fn default_generation(&self) -> Generation {
+        let stated = self.manifest.as_ref().and_then(|it| it.sampling);
+        Generation {
+            sampling: stated.unwrap_or(Sampling::FALLBACK),
+            separate_reasoning: true,
+            ..Generation::default()
+        }
+    }
+
+    /// The most tokens that a prompt and its answer can have together.
+    pub fn context_len(&self) -> usize {
+        self.decoder.context_len()
+    }
+
+    /// How many tokens of the context `prompt` takes, with the tools of `generation`.
+    pub fn count_tokens(
+        &self,
+        prompt: Prompt<'_>,
+        generation: &Generation,
+    ) -> Result<usize, Error> {
+        Ok(self.encode(prompt, &generation.chat_options())?.len())
     }
 
     /// What runs the model.
@@ -208,7 +256,8 @@ impl Model {
             Prompt::Messages(messages) => {
                 let tokenizer = tokenizer()?;
                 let template = self.template.as_ref().ok_or(Error::NoChatTemplate)?;
-                Ok(tokenizer.encode_chat(template, messages, options)?)
+                let messages = tools::prompt::spell_out(template, messages, options);
+                Ok(tokenizer.encode_chat(template, &messages, options)?)
             }
         }
     }

@@ -1,6 +1,9 @@
 //! Picks the next token from the logits.
 
+mod logprobs;
+mod penalties;
 mod scan;
+mod settings;
 
 use std::hash::{BuildHasher, RandomState};
 
@@ -8,40 +11,20 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use crate::{Error, Logits};
+pub use logprobs::Logprobs;
+use penalties::Penalties;
 use scan::{BLOCK, Weigher};
+pub use settings::Sampling;
 
-/// How to pick tokens. The default is greedy.
-///
-/// The steps apply in the order of `transformers`: temperature, top-k, top-p.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Sampling {
-    /// Divides the logits. Zero always takes the best token.
-    pub temperature: f32,
-    /// Keeps only this many of the best tokens. Zero keeps all.
-    pub top_k: usize,
-    /// Keeps the fewest best tokens that hold this share of the probability. One keeps all.
-    pub top_p: f32,
-    /// Makes the draws repeatable. Without it, each sampler draws differently.
-    pub seed: Option<u64>,
-}
-
-impl Default for Sampling {
-    fn default() -> Self {
-        Self {
-            temperature: 0.0,
-            top_k: 0,
-            top_p: 1.0,
-            seed: None,
-        }
-    }
-}
-
-/// Draws tokens. It allocates for its first token only.
+/// Draws the tokens of one answer, and counts them for the penalties. It allocates for its first
+/// token only.
 #[derive(Debug)]
 pub struct Sampler {
     sampling: Sampling,
     rng: ChaCha8Rng,
+    penalties: Penalties,
+    /// The logits after the bias, the penalties and the mask.
+    adjusted: Vec<f32>,
     /// Float logits, quantized so that one algorithm serves both kinds.
     quantized: Vec<u16>,
     tops: Vec<u16>,
@@ -59,23 +42,13 @@ struct Candidate {
 impl Sampler {
     /// Checks the settings and seeds the generator.
     pub fn new(sampling: Sampling) -> Result<Self, Error> {
-        let Sampling {
-            temperature, top_p, ..
-        } = sampling;
-        if !(temperature.is_finite() && temperature >= 0.0) {
-            return Err(Error::Setting(format!(
-                "the temperature must be 0 or more, not {temperature}"
-            )));
-        }
-        if !(top_p > 0.0 && top_p <= 1.0) {
-            return Err(Error::Setting(format!(
-                "top-p must be above 0 and at most 1, not {top_p}"
-            )));
-        }
+        sampling.check()?;
         let seed = (sampling.seed).unwrap_or_else(|| RandomState::new().hash_one(0));
         Ok(Self {
             sampling,
             rng: ChaCha8Rng::seed_from_u64(seed),
+            penalties: Penalties::default(),
+            adjusted: Vec::new(),
             quantized: Vec::new(),
             tops: Vec::new(),
             masses: Vec::new(),
@@ -83,8 +56,53 @@ impl Sampler {
         })
     }
 
+    /// Names the prompt's tokens, which the repetition penalty applies to as well.
+    #[must_use]
+    pub fn with_prompt(mut self, prompt: &[u32]) -> Self {
+        if self.sampling.penalizes() {
+            self.penalties.prompt = prompt.to_vec();
+        }
+        self
+    }
+
+    /// Adds a value to the logits of some tokens. Minus infinity bans a token.
+    #[must_use]
+    pub fn with_bias(mut self, bias: &[(u32, f32)]) -> Self {
+        self.penalties.bias = bias.to_vec();
+        self
+    }
+
     /// Picks a token.
     pub fn sample(&mut self, logits: Logits<'_>) -> u32 {
+        self.sample_among(logits, None)
+    }
+
+    /// Picks one of the tokens whose bit is set in `allowed`, 32 to a word.
+    pub(crate) fn sample_among(&mut self, logits: Logits<'_>, allowed: Option<&[u32]>) -> u32 {
+        let penalizes = self.sampling.penalizes();
+        if logits.is_empty() || !penalizes && self.penalties.bias.is_empty() && allowed.is_none() {
+            return self.draw(logits);
+        }
+        let mut adjusted = std::mem::take(&mut self.adjusted);
+        adjusted.clear();
+        logits.append_to(&mut adjusted);
+        self.penalties.apply(&self.sampling, &mut adjusted);
+        if let Some(allowed) = allowed {
+            scan::mask(&mut adjusted, allowed);
+        }
+        let mut token = self.draw(Logits::Float(&adjusted));
+        // The lowest code has a tiny weight, and not none.
+        if adjusted[token as usize] == f32::NEG_INFINITY {
+            token = Logits::Float(&adjusted).argmax();
+        }
+        if penalizes {
+            self.penalties.count(token);
+        }
+        self.adjusted = adjusted;
+        token
+    }
+
+    fn draw(&mut self, logits: Logits<'_>) -> u32 {
         let temperature = self.sampling.temperature;
         if temperature == 0.0 || self.sampling.top_k == 1 || logits.is_empty() {
             return logits.argmax();
@@ -93,11 +111,11 @@ impl Sampler {
             Logits::Codes { codes, scale, .. } => self.sample_codes(codes, scale / temperature),
             Logits::Float(values) => {
                 const CODES_PER_NAT: f32 = 2048.0;
-                let top = values.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+                let top = scan::highest(values);
                 let code = |value: f32| 65535.5 - (top - value) / temperature * CODES_PER_NAT;
                 let mut codes = std::mem::take(&mut self.quantized);
-                codes.clear();
-                codes.extend(values.iter().map(|&value| code(value) as u16));
+                codes.resize(values.len(), 0);
+                scan::quantize(values, &mut codes, code);
                 let token = self.sample_codes(&codes, CODES_PER_NAT.recip());
                 self.quantized = codes;
                 token
@@ -117,6 +135,8 @@ impl Sampler {
             halvings_per_code: (nats_per_code * std::f32::consts::LOG2_E).clamp(0.0, 100.0),
         };
         let top_p = f64::from(self.sampling.top_p);
+        // Min-p is a distance from the best token. At zero it is infinite, and the cast saturates.
+        let reach = (-self.sampling.min_p.ln() / nats_per_code) as u16;
         let draw = self.rng.random::<f64>();
 
         if (1..codes.len()).contains(&self.sampling.top_k) {
@@ -124,6 +144,8 @@ impl Sampler {
             if top_p < 1.0 {
                 self.keep_mass(0, top_p * mass(&self.candidates, weigher), weigher);
             }
+        } else if top_p == 1.0 && self.sampling.min_p > 0.0 {
+            self.gather(codes, weigher.top, 0, reach);
         } else {
             scan::block_masses(codes, &self.tops, weigher, &mut self.masses);
             let total: f64 = self.masses.iter().copied().map(f64::from).sum();
@@ -134,6 +156,9 @@ impl Sampler {
                 return (start + locate(block.map(|&code| weigher.weight(code)), rest).0) as u32;
             }
             self.gather_nucleus(codes, top_p * total, weigher);
+        }
+        if self.sampling.min_p > 0.0 {
+            self.candidates.retain(|it| it.below_top <= reach);
         }
         let weights = self.candidates.iter().map(|c| c.weight(weigher));
         let (index, _) = locate(weights, draw * mass(&self.candidates, weigher));

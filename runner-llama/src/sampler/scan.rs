@@ -63,6 +63,57 @@ fn vectorized(pass: impl FnOnce()) {
     pass();
 }
 
+/// The highest value that is a number.
+pub(super) fn highest(values: &[f32]) -> f32 {
+    let mut lanes = [f32::NEG_INFINITY; LANES];
+    let (groups, rest) = values.as_chunks::<LANES>();
+    vectorized(
+        #[inline(always)]
+        || {
+            for group in groups {
+                for (lane, &value) in lanes.iter_mut().zip(group) {
+                    *lane = if value > *lane { value } else { *lane };
+                }
+            }
+        },
+    );
+    let candidates = lanes.iter().chain(rest).copied();
+    candidates.fold(f32::NEG_INFINITY, f32::max)
+}
+
+/// Writes `code(value) as u16` for each value.
+pub(super) fn quantize(values: &[f32], codes: &mut [u16], code: impl Fn(f32) -> f32) {
+    vectorized(
+        #[inline(always)]
+        || {
+            for (&value, out) in values.iter().zip(codes) {
+                // A saturating cast does not vectorize, and these comparisons do.
+                let code = code(value);
+                let code = if code > 0.0 { code } else { 0.0 };
+                let code = if code < 65535.0 { code } else { 65535.0 };
+                // SAFETY: the comparisons leave a number from 0 to 65535, and turn NaN into 0.
+                *out = unsafe { code.to_int_unchecked::<i32>() } as u16;
+            }
+        },
+    );
+}
+
+/// Sets the logits whose bit in `allowed` is clear to minus infinity, and keeps the others above it.
+pub(super) fn mask(logits: &mut [f32], allowed: &[u32]) {
+    vectorized(
+        #[inline(always)]
+        || {
+            for (group, &word) in logits.chunks_mut(u32::BITS as usize).zip(allowed) {
+                for (bit, logit) in group.iter_mut().enumerate() {
+                    let kept = if *logit > f32::MIN { *logit } else { f32::MIN };
+                    let is_allowed = word.wrapping_shr(bit as u32) & 1 == 1;
+                    *logit = if is_allowed { kept } else { f32::NEG_INFINITY };
+                }
+            }
+        },
+    );
+}
+
 /// Writes each block's highest code.
 pub(super) fn block_tops(codes: &[u16], tops: &mut [u16]) {
     vectorized(

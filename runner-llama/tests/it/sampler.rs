@@ -1,8 +1,13 @@
-//! The sampler against the definitions of temperature, top-k and top-p.
+//! The sampler against the definitions of its settings.
 
-use ptero_runner_llama::{Logits, Sampler, Sampling};
+use std::process::{Command, Stdio};
+
+use ptero_runner_llama::{Logits, Logprobs, Sampler, Sampling};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
+use serde_json::json;
+
+use crate::support::required_path;
 
 const SCALE: f32 = 0.001;
 
@@ -158,5 +163,115 @@ fn settings_out_of_range_are_refused() {
         (1.0, f32::NAN),
     ] {
         assert!(Sampler::new(sampling(temperature, 0, top_p)).is_err());
+    }
+}
+
+#[test]
+fn penalties_count_the_answer_and_only_repetition_counts_the_prompt() {
+    let picks = |change: fn(&mut Sampling), logits: &[f32]| {
+        let mut sampling = Sampling::default();
+        change(&mut sampling);
+        let mut sampler = Sampler::new(sampling).unwrap().with_prompt(&[0, 0]);
+        [(); 5].map(|()| sampler.sample(Logits::Float(logits)))
+    };
+    assert_eq!(
+        picks(|it| it.presence_penalty = 1.0, &[3.0, 2.5, 1.0]),
+        [0, 1, 0, 0, 0]
+    );
+    assert_eq!(
+        picks(|it| it.frequency_penalty = 1.0, &[3.0, 2.5, 1.2]),
+        [0, 1, 0, 1, 2]
+    );
+    assert_eq!(
+        picks(|it| it.repetition_penalty = 2.0, &[3.0, 2.5, 1.0]),
+        [1, 0, 0, 0, 0]
+    );
+    assert_eq!(
+        picks(|it| it.repetition_penalty = 2.0, &[-1.0, -1.5, -9.0]),
+        [1, 0, 0, 0, 0]
+    );
+}
+
+#[test]
+#[ignore = "needs PTERO_TEST_PYTHON"]
+fn draws_and_log_probabilities_are_those_of_transformers() {
+    const DRAWS: u64 = 1500;
+    const VOCAB: u32 = 24;
+    let mut rng = ChaCha8Rng::seed_from_u64(5);
+    let (prompt, answer, bias) = ([1, 2, 3, 2], [3, 4, 4, 5, 4], [(4, 1.5), (7, -2.0)]);
+    let cases: Vec<_> = (0..12)
+        .map(|case| {
+            let mut it = sampling(
+                rng.random_range(0.5..2.0),
+                [0, 9][case % 2],
+                [1.0, 0.8, 1.0][case % 3],
+            );
+            it.min_p = [0.0, 0.1, 0.3][case / 4];
+            it.repetition_penalty = rng.random_range(0.8..2.0);
+            it.presence_penalty = rng.random_range(-1.0..1.0);
+            it.frequency_penalty = rng.random_range(-0.3..0.6);
+            (
+                it,
+                (0..VOCAB)
+                    .map(|_| rng.random_range(-2.0..2.0))
+                    .collect::<Vec<f32>>(),
+            )
+        })
+        .collect();
+    let described = cases.iter().map(|(sampling, logits)| {
+        json!({"sampling": sampling, "logits": logits, "prompt": prompt, "answer": answer, "bias": bias})
+    });
+    let mut python = Command::new(required_path("PTERO_TEST_PYTHON"));
+    python.arg(concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/tests/oracle/logits_processors.py"
+    ));
+    let mut python = python
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    serde_json::to_writer(python.stdin.take().unwrap(), &described.collect::<Vec<_>>()).unwrap();
+    let expected: Vec<[Vec<f32>; 2]> =
+        serde_json::from_slice(&python.wait_with_output().unwrap().stdout).unwrap();
+    assert_eq!(expected.len(), cases.len());
+
+    for ((mut sampling, logits), [shares, log_softmax]) in cases.into_iter().zip(expected) {
+        let mut counts = [0_f32; VOCAB as usize];
+        for seed in 0..DRAWS {
+            sampling.seed = Some(seed);
+            let mut sampler = Sampler::new(sampling)
+                .unwrap()
+                .with_prompt(&prompt)
+                .with_bias(&bias);
+            for id in answer {
+                let certain: Vec<_> = (0..VOCAB)
+                    .map(|it| if it == id { 99.0 } else { 0.0 })
+                    .collect();
+                assert_eq!(sampler.sample(Logits::Float(&certain)), id);
+            }
+            counts[sampler.sample(Logits::Float(&logits)) as usize] += 1.0;
+        }
+        for (count, share) in counts.into_iter().zip(shares) {
+            let mean = share * DRAWS as f32;
+            let allowed = if mean > 0.0 {
+                4.0 * mean.sqrt() + 2.0
+            } else {
+                0.0
+            };
+            assert!(
+                (count - mean).abs() <= allowed,
+                "{sampling:?}: {count} for {mean}"
+            );
+        }
+        let top = Logprobs::of(Logits::Float(&logits), 0, 5).top;
+        for (rank, (id, logprob)) in top.into_iter().enumerate() {
+            let exact = log_softmax[id as usize];
+            assert!((logprob - exact).abs() < 1e-5);
+            assert_eq!(
+                log_softmax.iter().filter(|&&other| other > exact).count(),
+                rank
+            );
+        }
     }
 }

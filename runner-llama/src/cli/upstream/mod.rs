@@ -103,7 +103,12 @@ impl UpstreamFlags {
         let generation = self.limited(generation, ids.len())?;
         let mut stream = Stream::new(model.tokenizer().is_none());
         if let Some(echo) = transcript.echo(turn) {
-            let _ = stream.push(crate::Token { id: 0, text: echo });
+            let _ = stream.push(crate::Token {
+                id: 0,
+                text: echo,
+                reasoning: "",
+                logprobs: None,
+            });
         }
         let answer = model.generate(Prompt::Ids(&ids), &generation, |token| stream.push(token));
         let end = SystemTime::now();

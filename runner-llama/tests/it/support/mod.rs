@@ -4,6 +4,7 @@ pub mod digest;
 pub mod idle;
 pub mod layout;
 pub mod sandbox;
+pub mod server;
 pub mod toy;
 
 use std::path::PathBuf;

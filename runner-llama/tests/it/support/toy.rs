@@ -25,6 +25,11 @@ pub struct Toy {
     pub endless: bool,
     /// Whether the file holds its manifest and tokenizer, as ptero's files do.
     pub described: bool,
+    /// What it says in place of [`ANSWER`]. Each piece is one more token, and is special if it
+    /// starts with `<|`.
+    pub script: &'static [&'static str],
+    /// Text for the chat template to hold in a comment, as the marks of a family do.
+    pub family: &'static str,
 }
 
 impl Default for Toy {
@@ -33,18 +38,24 @@ impl Default for Toy {
             context: 256,
             endless: false,
             described: true,
+            script: &[],
+            family: "",
         }
     }
 }
 
 impl Toy {
     fn successors(&self) -> Vec<usize> {
-        let mut next = vec![END as usize; VOCAB];
+        let mut next = vec![END as usize; VOCAB + self.script.len()];
         let answer = format!("\n{}", if self.endless { "0" } else { ANSWER });
         for chain in [answer.as_str(), "01234567890"] {
             for pair in chain.as_bytes().windows(2) {
                 next[usize::from(pair[0])] = pair[1].into();
             }
+        }
+        let mut last = usize::from(b'\n');
+        for piece in VOCAB..next.len() {
+            (next[last], last) = (piece, piece);
         }
         next
     }
@@ -57,21 +68,22 @@ impl Toy {
     }
 
     pub fn builder(&self) -> ProgramBuilder {
-        let mut table = vec![0_f32; VOCAB * VOCAB];
+        let vocab = VOCAB + self.script.len();
+        let mut table = vec![0_f32; vocab * vocab];
         for (token, next) in self.successors().into_iter().enumerate() {
-            table[token * VOCAB + next] = 8.0;
+            table[token * vocab + next] = 8.0;
         }
         let mut builder = ProgramBuilder::new();
         let table: Vec<u8> = table.into_iter().flat_map(f32::to_le_bytes).collect();
         let table = Storage::Constant(builder.add_data(table));
 
         let mut plan = ExecutionPlan::new("forward");
-        let table = plan.add_value(Tensor::new(ScalarType::F32, [VOCAB, VOCAB], table));
+        let table = plan.add_value(Tensor::new(ScalarType::F32, [vocab, vocab], table));
         let token = plan.add_value(Tensor::new(ScalarType::I64, [1, 1], Storage::Unplanned));
         let position = plan.add_value(Tensor::new(ScalarType::I64, [1], Storage::Unplanned));
         let logits = plan.add_value(Tensor::new(
             ScalarType::F32,
-            [1, 1, VOCAB],
+            [1, 1, vocab],
             Storage::Unplanned,
         ));
         let (padding, no) = (plan.add_value(-1_i64), plan.add_value(false));
@@ -84,8 +96,16 @@ impl Toy {
         builder.add_method(plan);
         builder.add_metadata("get_max_seq_len", [self.context as i64]);
         if self.described {
-            builder.add_named_data(Manifest::KEY, Self::manifest().to_bytes());
-            builder.add_named_data(Manifest::TOKENIZER_KEY, Self::tokenizer());
+            let mut manifest = Self::manifest();
+            manifest.vocab_size = vocab as u32;
+            let template = format!("{{# {} #}}{TEMPLATE}", self.family);
+            manifest.chat_template = Some(ChatConfig::new(template));
+            let tokenizer = match self.script {
+                [] => Self::tokenizer(),
+                script => byte_tokenizer(&[&["<|im_start|>", "<|im_end|>"], script].concat()),
+            };
+            builder.add_named_data(Manifest::KEY, manifest.to_bytes());
+            builder.add_named_data(Manifest::TOKENIZER_KEY, tokenizer);
         }
         builder
     }
@@ -102,8 +122,8 @@ impl Toy {
     }
 }
 
-/// A `tokenizer.json` in which each byte is its own id, and `special` follow from 256 on.
-pub fn byte_tokenizer(special: &[&str]) -> String {
+/// A `tokenizer.json` in which each byte is its own id, and `added` follow from 256 on.
+pub fn byte_tokenizer(added: &[&str]) -> String {
     let mut substitutes = '\u{100}'..;
     let symbol = |byte: u8| match byte {
         b'!'..=b'~' | 0xA1..=0xAC | 0xAE.. => char::from(byte),
@@ -112,8 +132,8 @@ pub fn byte_tokenizer(special: &[&str]) -> String {
     let vocab: serde_json::Map<_, _> = ((0..=255).map(symbol).enumerate())
         .map(|(id, symbol)| (symbol.into(), id.into()))
         .collect();
-    let added: Vec<_> = (special.iter().zip(START..))
-        .map(|(content, id)| json!({"id": id, "content": content, "special": true}))
+    let added: Vec<_> = (added.iter().zip(START..))
+        .map(|(text, id)| json!({"id": id, "content": text, "special": text.starts_with("<|")}))
         .collect();
     json!({
         "added_tokens": added,

@@ -1,0 +1,158 @@
+"""Measures what docs/generation.md reports of a model's answers, through a running `serve`.
+
+python answers.py URL endings|tuning|facts|schemas|tools [SETTINGS_AS_JSON]
+"""
+
+import json
+import sys
+from collections import Counter
+from typing import Any
+
+import jsonschema
+import openai
+
+RUNAWAY_TOKENS = 900
+# The default sampling was chosen on these, and is reported on the next ones.
+TUNING = [
+    "Write a poem about the sea.",
+    "List some fruits.",
+    "Write a song about rain.",
+    "Escribe un cuento corto sobre un gato.",
+    "Écris un poème sur l'hiver.",
+    "Was kann man in Berlin unternehmen?",
+    "Расскажи о Москве.",
+    "介绍一下北京。",
+    "Write a JavaScript function that shuffles an array.",
+    "List words that rhyme with cat.",
+    "Give me names for a bakery.",
+    "Write a long story about a dragon.",
+]
+OPEN = [
+    "Write a poem about autumn.",
+    "Write a limerick about a robot.",
+    "Write a lullaby.",
+    "Write a rap about coffee.",
+    "List the countries of Europe.",
+    "List things to pack for a camping trip.",
+    "Name as many animals as you can.",
+    "Give me ideas for a birthday party.",
+    "Write a Python function that parses a CSV file.",
+    "Write a C program that reverses a linked list.",
+    "Write an SQL query that finds duplicate emails.",
+    "Write an HTML page for a flower shop.",
+    "Schreibe ein Gedicht über den Mond.",
+    "Explique-moi comment faire une omelette.",
+    "¿Qué puedo visitar en Madrid?",
+    "Racconta una storia su un pescatore.",
+    "Напиши стихотворение о весне.",
+    "写一首关于春天的诗。",
+    "Tell me a story about a lighthouse keeper.",
+    "Plan a week of dinners.",
+]
+FACTS = {
+    "What is the capital of France?": "Paris",
+    "What is the capital of Japan?": "Tokyo",
+    "What is the capital of Italy?": "Rome",
+    "Who wrote Romeo and Juliet?": "Shakespeare",
+    "What is the largest planet in the solar system?": "Jupiter",
+    "What is the chemical formula of water?": "H2O",
+    "Who painted the Mona Lisa?": "Vinci",
+    "What is the largest ocean?": "Pacific",
+    "What language is spoken in Brazil?": "Portuguese",
+    "Who developed the theory of relativity?": "Einstein",
+}
+
+
+def record(**properties: Any) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": list(properties)}
+
+
+TEXT, WHOLE = {"type": "string"}, {"type": "integer"}
+TREE = record(name=TEXT, children={"type": "array", "items": {"$ref": "#"}, "maxItems": 2})
+SCHEMAS: dict[str, dict[str, Any]] = {
+    "a person": record(name=TEXT, age={**WHOLE, "minimum": 0, "maximum": 120}),
+    "a review's mood": record(mood={"enum": ["good", "bad", None]}, sure={"type": "boolean"}),
+    "three colours": {"type": "array", "items": TEXT, "minItems": 3, "maxItems": 3},
+    "a meeting": record(day={**TEXT, "format": "date"}, room={**TEXT, "pattern": "^[A-F][0-9]$"}),
+    "a price": {"type": "number", "exclusiveMinimum": 0, "maximum": 99.5},
+    "a family tree": TREE,
+    "an order": {
+        **record(items={"type": "array", "items": {"$ref": "#/$defs/item"}, "minItems": 1}),
+        "$defs": {"item": record(what={**TEXT, "maxLength": 12}, count={**WHOLE, "multipleOf": 5})},
+    },
+    "a shape": {"anyOf": [record(radius=WHOLE), record(width=WHOLE, height=WHOLE)]},
+    "a point": {"type": "array", "prefixItems": [WHOLE, WHOLE, {"const": "é"}], "items": False},
+    "some scores": {"type": "object", "additionalProperties": WHOLE},
+}
+TOOLS = {
+    "get_weather": ("Get the current weather in a city", record(city=TEXT)),
+    "set_timer": ("Start a countdown timer", record(minutes=WHOLE)),
+    "send_email": ("Send an email", record(to=TEXT, body=TEXT)),
+}
+TOOL_CASES = {
+    "What's the weather like in Lisbon?": ("get_weather", "city", "Lisbon"),
+    "Is it raining in Nairobi right now?": ("get_weather", "city", "Nairobi"),
+    "Set a timer for 12 minutes.": ("set_timer", "minutes", 12),
+    "Email ada@example.com that I am late.": ("send_email", "to", "ada@example.com"),
+}
+
+client = openai.OpenAI(base_url=sys.argv[1], api_key="none", timeout=3600)
+settings = json.loads(sys.argv[3]) if len(sys.argv) > 3 else {}
+
+
+def ask(prompt: str, **fields: Any) -> Any:
+    messages = [{"role": "user", "content": prompt}]
+    return client.chat.completions.create(model="", messages=messages, extra_body=fields | settings)
+
+
+def endings(prompts: list[str]) -> object:
+    answers = (ask(it, seed=seed, max_tokens=RUNAWAY_TOKENS) for seed, it in enumerate(prompts))
+    lengths = [answer.usage.completion_tokens for answer in answers]
+    return {"runaways": lengths.count(RUNAWAY_TOKENS), "lengths": lengths}
+
+
+def facts() -> object:
+    return Counter(
+        "right" if fact in ask(it, seed=seed, max_tokens=32).choices[0].message.content else it
+        for it, fact in FACTS.items()
+        for seed in range(3)
+    )
+
+
+def schemas() -> object:
+    outcomes: Counter[str] = Counter()
+    for what, schema in SCHEMAS.items():
+        for seed in range(20):
+            fields = {"json_schema": schema, "temperature": 1, "seed": seed, "max_tokens": 100}
+            (choice,) = ask(f"Make up {what}, as JSON.", **fields).choices
+            if choice.finish_reason != "length":
+                value = json.loads(choice.message.content)
+                jsonschema.validate(value, schema, format_checker=jsonschema.FormatChecker())
+            outcomes[choice.finish_reason] += 1
+    return outcomes
+
+
+def tools() -> object:
+    definitions = [
+        {"type": "function", "function": {"name": name, "description": text, "parameters": schema}}
+        for name, (text, schema) in TOOLS.items()
+    ]
+    outcomes = {}
+    for prompt, (name, key, value) in TOOL_CASES.items():
+        message = ask(prompt, tools=definitions, seed=0, max_tokens=100).choices[0].message
+        calls = [
+            (it.function.name, json.loads(it.function.arguments)) for it in message.tool_calls or []
+        ]
+        is_right = len(calls) == 1 and calls[0][0] == name and calls[0][1].get(key) == value
+        outcomes[prompt] = "right" if is_right else calls or message.content
+    return outcomes
+
+
+MEASURES = {
+    "endings": lambda: endings(OPEN),
+    "tuning": lambda: endings(TUNING),
+    "facts": facts,
+    "schemas": schemas,
+    "tools": tools,
+}
+print(MEASURES[sys.argv[2]]())

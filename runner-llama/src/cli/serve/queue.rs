@@ -1,0 +1,185 @@
+//! Hands the requests to the worker one at a time, in the order of their arrival.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::io;
+
+use hyper::StatusCode;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Split};
+use tokio::net::UnixStream;
+use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::sync::{Notify, mpsc};
+
+use super::http::Busy;
+use super::protocol::{self, Event, Job, ModelInfo, Order, Progress};
+use super::response::ApiError;
+use crate::cli::{Failure, console};
+
+const MAX_WAITING: usize = 64;
+
+#[derive(Default)]
+pub(super) struct Queue {
+    waiting: RefCell<VecDeque<Waiting>>,
+    arrival: Notify,
+    is_reloading: Cell<bool>,
+}
+
+struct Waiting {
+    job: Job,
+    /// Unbounded, so that a slow reader never holds up the model. The context bounds an answer.
+    client: mpsc::UnboundedSender<Progress>,
+    _connection: Busy,
+}
+
+impl Queue {
+    /// Dropping the receiver withdraws the job, or stops its answer.
+    pub fn submit(
+        &self,
+        job: Job,
+        connection: Busy,
+    ) -> Result<mpsc::UnboundedReceiver<Progress>, ApiError> {
+        let mut waiting = self.waiting.borrow_mut();
+        waiting.retain(|it| !it.client.is_closed());
+        if waiting.len() >= MAX_WAITING {
+            let message = format!("{MAX_WAITING} requests are waiting already; try again later");
+            return Err(ApiError::new(StatusCode::TOO_MANY_REQUESTS, message).code("queue_full"));
+        }
+        let (client, progress) = mpsc::unbounded_channel();
+        waiting.push_back(Waiting {
+            job,
+            client,
+            _connection: connection,
+        });
+        self.arrival.notify_one();
+        Ok(progress)
+    }
+
+    pub fn is_reloading(&self) -> bool {
+        self.is_reloading.get()
+    }
+
+    /// Returns only if the model can no longer be loaded.
+    pub async fn work_off(&self, mut worker: Worker) -> Failure {
+        loop {
+            let crash = tokio::select! {
+                biased;
+                crash = worker.crash() => Some(crash),
+                waiting = self.next() => worker.answer(waiting).await.err(),
+            };
+            if let Some(crash) = crash {
+                console::warn(format_args!("{crash}. Loading the model again"));
+                self.is_reloading.set(true);
+                if let Err(failure) = worker.loaded().await {
+                    return failure;
+                }
+                self.is_reloading.set(false);
+            }
+        }
+    }
+
+    async fn next(&self) -> Waiting {
+        loop {
+            let first = self.waiting.borrow_mut().pop_front();
+            match first {
+                Some(waiting) if waiting.client.is_closed() => {}
+                Some(waiting) => return waiting,
+                None => self.arrival.notified().await,
+            }
+        }
+    }
+}
+
+/// The server's end of the connection to the worker.
+pub(super) struct Worker {
+    events: Split<BufReader<OwnedReadHalf>>,
+    orders: OwnedWriteHalf,
+    last_job: u64,
+}
+
+impl Worker {
+    pub fn new(socket: std::os::unix::net::UnixStream) -> io::Result<Self> {
+        socket.set_nonblocking(true)?;
+        let (events, orders) = UnixStream::from_std(socket)?.into_split();
+        Ok(Self {
+            events: BufReader::new(events).split(b'\n'),
+            orders,
+            last_job: 0,
+        })
+    }
+
+    pub async fn loaded(&mut self) -> Result<ModelInfo, Failure> {
+        loop {
+            match self.event().await {
+                Event::Loaded(model) => return Ok(model),
+                Event::CannotLoad(cause) | Event::Crashed(cause) => {
+                    return Err(Failure::failed(cause));
+                }
+                Event::Job(..) => {}
+            }
+        }
+    }
+
+    async fn crash(&mut self) -> String {
+        loop {
+            if let Event::Crashed(crash) = self.event().await {
+                return crash;
+            }
+        }
+    }
+
+    /// Fails with the description of a crash, which the client has been told of.
+    async fn answer(&mut self, waiting: Waiting) -> Result<(), String> {
+        let Waiting {
+            job,
+            client,
+            _connection,
+        } = waiting;
+        self.last_job += 1;
+        self.order(&Order::Answer(self.last_job, job)).await;
+        let mut is_stopping = false;
+        loop {
+            let event = tokio::select! {
+                event = self.event() => event,
+                () = client.closed(), if !is_stopping => {
+                    is_stopping = true;
+                    self.order(&Order::Stop).await;
+                    continue;
+                }
+            };
+            match event {
+                Event::Job(number, progress) if number == self.last_job => {
+                    let is_last = !matches!(progress, Progress::Piece(_));
+                    let _ = client.send(progress);
+                    if is_last {
+                        return Ok(());
+                    }
+                }
+                Event::Crashed(crash) => {
+                    let error = ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, &crash);
+                    let _ = client.send(Progress::Failed(error.code("model_crashed")));
+                    // The job may still be in the socket, where the next worker finds it.
+                    self.order(&Order::Stop).await;
+                    return Err(crash);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// A socket that cannot be written to cannot be read either, and [`Self::event`] reports that.
+    async fn order(&mut self, order: &Order) {
+        if let Ok(line) = protocol::line(order) {
+            let _ = self.orders.write_all(line.as_bytes()).await;
+        }
+    }
+
+    /// Loses nothing if it is cancelled.
+    async fn event(&mut self) -> Event {
+        while let Ok(Some(line)) = self.events.next_segment().await {
+            if let Ok(event) = serde_json::from_slice(&line) {
+                return event;
+            }
+        }
+        Event::Crashed("the process that runs the model is gone".into())
+    }
+}

@@ -1,0 +1,52 @@
+//! The cache as a stream of bytes, for saved states.
+//!
+//! The order is: each cache tensor, each of its rows, and the row's cached tokens. It does not
+//! depend on how many slots the rows have at the moment.
+
+use std::io::{self, Read, Write};
+
+use super::Decoder;
+
+impl Decoder {
+    /// The tokens whose keys and values [`Self::write_cache`] writes. There are none for a method
+    /// that keeps its cache to itself.
+    pub(crate) fn saved_tokens(&self) -> &[u32] {
+        match self.layouts.is_empty() {
+            true => &[],
+            false => &self.tokens[..self.cached()],
+        }
+    }
+
+    pub(crate) fn write_cache(&self, out: &mut impl Write) -> io::Result<()> {
+        let used = self.saved_tokens().len();
+        for (layout, cache) in self.layouts.iter().zip(self.cache.parts()) {
+            for row in 0..layout.rows {
+                out.write_all(&cache[row * self.slots * layout.cell..][..used * layout.cell])?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Replaces the cache with that of `tokens`. After an error the decoder holds no token.
+    pub(crate) fn read_cache(&mut self, tokens: &[u32], input: &mut impl Read) -> io::Result<()> {
+        self.reset();
+        if tokens.is_empty() {
+            return Ok(());
+        }
+        if self.layouts.is_empty() || tokens.len() > self.max_slots || self.check(tokens).is_err() {
+            return Err(io::Error::other("its tokens do not fit the model"));
+        }
+        self.repack(self.max_slots, 0);
+        self.tokens.extend_from_slice(tokens);
+        let slots = self.slots;
+        let read =
+            (self.layouts.iter().zip(self.cache.parts_mut())).try_for_each(|(layout, cache)| {
+                (0..layout.rows).try_for_each(|row| {
+                    input.read_exact(
+                        &mut cache[row * slots * layout.cell..][..tokens.len() * layout.cell],
+                    )
+                })
+            });
+        read.inspect_err(|_| self.reset())
+    }
+}

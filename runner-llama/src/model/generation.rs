@@ -1,0 +1,82 @@
+//! The settings of one answer.
+
+use ptero_tokenizer::ChatOptions;
+
+use super::{Constraint, ToolChoice};
+use crate::{Cancel, Error, Logprobs, Sampling};
+
+/// How to produce one answer. The default is greedy, and runs to a stop token or a full context.
+///
+/// [`Model::default_generation`](crate::Model::default_generation) is the better start for an
+/// assistant, as greedy answers tend to loop.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Generation {
+    /// The most tokens to produce.
+    pub max_new_tokens: Option<usize>,
+    /// How to pick each token.
+    pub sampling: Sampling,
+    /// Goes on past stop tokens, as a benchmark must.
+    pub ignore_stop: bool,
+    /// What the chat template is given besides the messages, such as whether to think.
+    pub template: ChatOptions,
+    /// Ends the answer from another thread.
+    pub cancel: Cancel,
+    /// Values to add to the logits of these ids. Minus infinity bans a token.
+    pub logit_bias: Vec<(u32, f32)>,
+    /// The answer ends before the first of these texts, and no part of that one is streamed.
+    /// Reasoning and tool calls are not searched.
+    pub stop_strings: Vec<String>,
+    /// Reports each token's log-probability, with those of this many of the likeliest tokens.
+    pub logprobs: Option<usize>,
+    /// The form that the text must have.
+    pub constraint: Option<Constraint>,
+    /// Whether the answer must call one of the tools in [`Self::template`].
+    pub tool_choice: ToolChoice,
+    /// Gives at most one tool call.
+    pub single_tool_call: bool,
+    /// Gives what a model writes between `<think>` and `</think>` as reasoning, and not as text.
+    pub separate_reasoning: bool,
+}
+
+impl Generation {
+    const MAX_STOP_STRINGS: usize = 64;
+    const MAX_STOP_STRING_BYTES: usize = 1024;
+
+    /// Refuses the settings that are wrong for any model.
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        self.sampling.check()?;
+        let is_usable = |stop: &String| (1..=Self::MAX_STOP_STRING_BYTES).contains(&stop.len());
+        let problem = if self.stop_strings.len() > Self::MAX_STOP_STRINGS {
+            format!(
+                "there can be at most {} stop strings",
+                Self::MAX_STOP_STRINGS
+            )
+        } else if !self.stop_strings.iter().all(is_usable) {
+            format!(
+                "a stop string must have 1 to {} bytes",
+                Self::MAX_STOP_STRING_BYTES
+            )
+        } else if self.logprobs > Some(Logprobs::MAX_TOP) {
+            format!(
+                "log-probabilities are given for at most {} tokens",
+                Logprobs::MAX_TOP
+            )
+        } else if (self.logit_bias.iter()).any(|&(_, bias)| bias.is_nan() || bias == f32::INFINITY)
+        {
+            "a logit bias must be a number or minus infinity".into()
+        } else {
+            return Ok(());
+        };
+        Err(Error::Setting(problem))
+    }
+
+    /// What the chat template is given for this answer.
+    pub(super) fn chat_options(&self) -> ChatOptions {
+        let mut options = self.template.clone();
+        if self.tool_choice == ToolChoice::None {
+            options.tools.clear();
+        }
+        options
+    }
+}

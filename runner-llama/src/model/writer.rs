@@ -1,0 +1,184 @@
+//! One step of an answer: from the logits to a token and its text.
+
+use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
+
+use ptero_tokenizer::{StreamDecoder, Tokenizer};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::constraint::Guide;
+use super::reply::{Phase, Reply, THINK, THINK_END};
+use super::tools::Toolbox;
+use super::{Answer, Generation, Model, Stats, Stop, Token};
+use crate::{Error, Logits, Logprobs, Sampler};
+
+/// More than most tokens have, so that the text rarely grows its buffer.
+const BYTES_PER_TOKEN: usize = 8;
+/// A template that opens or closes the reasoning itself does so within its last few tokens.
+const PROMPT_END_TOKENS: usize = 16;
+
+type OnToken<'a> = &'a mut dyn FnMut(Token<'_>) -> ControlFlow<()>;
+
+/// An answer that is being written. It knows nothing of how its logits are computed.
+pub(super) struct Writer<'a> {
+    pub token_ids: Vec<u32>,
+    generation: &'a Generation,
+    stop_ids: Vec<u32>,
+    sampler: Sampler,
+    guide: Option<Guide>,
+    text_decoder: Option<(Tokenizer, StreamDecoder)>,
+    reply: Reply<'a>,
+    logprobs: Vec<Logprobs>,
+    /// `None` once it has asked to stop.
+    on_token: Option<OnToken<'a>>,
+    /// The bytes of the text and of the reasoning that `on_token` has had.
+    streamed: (usize, usize),
+    sampling_time: Duration,
+}
+
+impl Model {
+    pub(super) fn writer<'a>(
+        &mut self,
+        prompt: &[u32],
+        generation: &'a Generation,
+        toolbox: Option<&'a Toolbox>,
+        on_token: OnToken<'a>,
+    ) -> Result<Writer<'a>, Error> {
+        let vocab = self.decoder.vocab_size();
+        if let Some(&(id, _)) = generation
+            .logit_bias
+            .iter()
+            .find(|it| it.0 as usize >= vocab)
+        {
+            return Err(Error::UnknownToken { id, vocab });
+        }
+        if self.tokenizer.is_none() && !generation.stop_strings.is_empty() {
+            return Err(Error::NoTokenizer);
+        }
+        let phase = match generation.separate_reasoning {
+            true => self.phase_after(prompt),
+            false => Phase::Text,
+        };
+        let most_tokens = (generation.max_new_tokens.unwrap_or(usize::MAX)).min(self.context_len());
+        let mut reply = Reply::new(phase, &generation.stop_strings, toolbox);
+        reply.text.reserve(BYTES_PER_TOKEN * most_tokens);
+        let sampler = Sampler::new(generation.sampling)?;
+        Ok(Writer {
+            token_ids: Vec::with_capacity(most_tokens),
+            generation,
+            stop_ids: self.stop_ids.clone(),
+            sampler: sampler
+                .with_prompt(prompt)
+                .with_bias(&generation.logit_bias),
+            guide: self.guide(generation.constraint.as_ref(), toolbox, phase)?,
+            text_decoder: self.tokenizer.as_ref().map(|it| (it.clone(), it.decoder())),
+            reply,
+            logprobs: Vec::new(),
+            on_token: Some(on_token),
+            streamed: (0, 0),
+            sampling_time: Duration::ZERO,
+        })
+    }
+
+    /// Whether the answer to `prompt` starts within its reasoning, may open it, or has none.
+    fn phase_after(&self, prompt: &[u32]) -> Phase {
+        let Some(tokenizer) = &self.tokenizer else {
+            return Phase::Text;
+        };
+        let template = self.template.as_ref().map(|it| &it.config().template);
+        let reasons = template.is_some_and(|it| it.contains(THINK) || it.contains(THINK_END));
+        let end = tokenizer.decode(&prompt[prompt.len().saturating_sub(PROMPT_END_TOKENS)..]);
+        match end.trim_end() {
+            end if end.ends_with(THINK) => Phase::Reasoning,
+            end if end.ends_with(THINK_END) => Phase::Text,
+            _ if reasons || tokenizer.token_to_id(THINK).is_some() => Phase::Opening,
+            _ => Phase::Text,
+        }
+    }
+}
+
+impl Writer<'_> {
+    /// Picks the next token and streams it. Gives the token if the answer goes on.
+    pub fn write(&mut self, logits: Logits<'_>) -> Result<ControlFlow<Stop, u32>, Error> {
+        let (started, phase) = (Instant::now(), self.reply.phase);
+        let allowed = self.guide.as_mut().map(|guide| guide.allowed(phase));
+        let id = self.sampler.sample_among(logits, allowed.transpose()?);
+        let may_stop = !self.generation.ignore_stop || self.guide.is_some();
+        let is_stop_token = may_stop && self.stop_ids.contains(&id);
+        let is_complete = match &mut self.guide {
+            Some(guide) if !is_stop_token => guide.accept(id, phase)?,
+            _ => false,
+        };
+        self.sampling_time += started.elapsed();
+        if is_stop_token {
+            return Ok(ControlFlow::Break(Stop::StopToken));
+        }
+
+        self.token_ids.push(id);
+        (self.logprobs).extend(
+            self.generation
+                .logprobs
+                .map(|top| Logprobs::of(logits, id, top)),
+        );
+        if let Some((tokenizer, decoder)) = &mut self.text_decoder {
+            let special = tokenizer
+                .token_bytes(id)
+                .filter(|_| tokenizer.is_special(id));
+            let marker = special.and_then(|bytes| str::from_utf8(bytes).ok());
+            match marker.filter(|marker| self.reply.awaits(marker)) {
+                Some(marker) => self.reply.push(marker),
+                None => self.reply.push(decoder.push(id)),
+            }
+        }
+        self.stream(id, true);
+        Ok(ControlFlow::Break(if self.on_token.is_none() {
+            Stop::Cancelled
+        } else if self.reply.phase == Phase::Stopped {
+            Stop::StopString
+        } else if is_complete {
+            Stop::StopToken
+        } else if Some(self.token_ids.len()) == self.generation.max_new_tokens {
+            Stop::MaxNewTokens
+        } else {
+            return Ok(ControlFlow::Continue(id));
+        }))
+    }
+
+    pub fn finish(mut self, prompt: &[u32], stop: Stop, mut stats: Stats) -> Answer {
+        let mut tool_calls = self.reply.finish();
+        let was_held = self.streamed != (self.reply.text.len(), self.reply.reasoning.len());
+        if let (true, Some(&id)) = (was_held, self.token_ids.last()) {
+            self.stream(id, false);
+        }
+        // Ids come from the tokens, so that a seeded answer is the same in every part.
+        for (index, call) in (0..).zip(&mut tool_calls) {
+            let hash = |seed, ids: &[u32]| xxh3_64_with_seed(bytemuck::cast_slice(ids), seed);
+            call.id = format!("call_{:016x}", hash(hash(index, prompt), &self.token_ids));
+        }
+        stats.sampling = self.sampling_time;
+        Answer {
+            text: self.reply.text,
+            reasoning: self.reply.reasoning,
+            tool_calls,
+            logprobs: self.logprobs,
+            token_ids: self.token_ids,
+            stop,
+            dropped_turns: 0,
+            stats,
+        }
+    }
+
+    fn stream(&mut self, id: u32, is_new: bool) {
+        let Reply {
+            text, reasoning, ..
+        } = &self.reply;
+        let token = Token {
+            id,
+            text: &text[self.streamed.0..],
+            reasoning: &reasoning[self.streamed.1..],
+            logprobs: self.logprobs.last().filter(|_| is_new),
+        };
+        self.streamed = (text.len(), reasoning.len());
+        self.on_token.take_if(|on_token| on_token(token).is_break());
+    }
+}
