@@ -7,5 +7,7 @@ fn main() {
         Ok("linux" | "android")
     ) {
         println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,libptero.so");
+        // `llguidance` has a C interface of its own, which is no part of ours.
+        println!("cargo::rustc-link-arg-cdylib=-Wl,--exclude-libs,ALL");
     }
 }

@@ -23,6 +23,8 @@ typedef enum PteroStatus {
   PTERO_STATUS_BUSY = 4,
   // ptero has a bug. The model can only be freed.
   PTERO_STATUS_INTERNAL = 5,
+  // A saved state cannot be read or written, is damaged, or is from another model file.
+  PTERO_STATUS_BAD_STATE = 6,
 } PteroStatus;
 
 // Why an answer ended.
@@ -39,6 +41,12 @@ typedef enum PteroStop {
 
 // A loaded model and its conversation. Any thread may use it, one call at a time.
 typedef struct PteroModel PteroModel;
+
+// Gets each token, on the thread that asked for the answer, and returns false to stop.
+//
+// `text` has `length` bytes of whole UTF-8 characters and then a zero byte. It may be empty, and
+// is valid until the callback returns. The callback must not throw or jump out.
+typedef bool (*PteroTokenCallback)(const char *text, size_t length, uint32_t token, void *user_data);
 
 // Choices for `ptero_load`. Zero or null is each field's default.
 typedef struct PteroLoadOptions {
@@ -77,12 +85,6 @@ typedef struct PteroGenerateOptions {
   int32_t raw;
 } PteroGenerateOptions;
 
-// Gets each token, on the thread that called `ptero_generate`, and returns false to stop.
-//
-// `text` has `length` bytes of whole UTF-8 characters and then a zero byte. It may be empty, and
-// is valid until the callback returns. The callback must not throw or jump out.
-typedef bool (*PteroTokenCallback)(const char *text, size_t length, uint32_t token, void *user_data);
-
 // What `ptero_generate` reports about an answer.
 typedef struct PteroAnswer {
   // Set this to the struct's `sizeof`.
@@ -104,6 +106,83 @@ typedef struct PteroAnswer {
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
+
+// Adds a request's messages to the conversation, and answers. After a failure the conversation is
+// as it was.
+//
+// `request` is a JSON object with `prompt` (a user's message) or `messages` (a list in OpenAI's
+// form, such as the results of tools), and any of the settings that docs/generation.md lists.
+// `raw_prompt` is continued as it is, apart from the conversation. Sampling is greedy unless the
+// request has settings for it, or `"model_sampling": true`.
+//
+// `on_text` gets each token, and `on_reasoning` those that add to the reasoning. `*answer` becomes
+// a JSON object with `text`, `reasoning`, `tool_calls`, `logprobs`, `stop` and the counts, for
+// `ptero_free_json`; or null on failure.
+//
+// # Safety
+//
+// `model` is from `ptero_load`, and `request` is a C string. The other pointers are null or valid.
+enum PteroStatus ptero_reply(struct PteroModel *model,
+                             const char *request,
+                             PteroTokenCallback on_text,
+                             PteroTokenCallback on_reasoning,
+                             void *user_data,
+                             char **answer);
+
+// Releases JSON that this library returned.
+//
+// # Safety
+//
+// `json` is null, or from `ptero_reply` or `ptero_get_messages` and not used again.
+void ptero_free_json(char *json);
+
+// Gives the conversation as a JSON list of messages, for `ptero_free_json`.
+//
+// # Safety
+//
+// `model` is from `ptero_load`, and `messages` can be written.
+enum PteroStatus ptero_get_messages(struct PteroModel *model, char **messages);
+
+// Replaces the conversation, system prompt included, with a JSON list of messages. With
+// `ptero_get_messages`, one model can hold several conversations in turn.
+//
+// # Safety
+//
+// `model` is from `ptero_load`, and `messages` is a C string.
+enum PteroStatus ptero_set_messages(struct PteroModel *model, const char *messages);
+
+// The most tokens that a prompt and its answer can have together.
+//
+// # Safety
+//
+// `model` is from `ptero_load`, or null, which gives 0.
+size_t ptero_context_length(const struct PteroModel *model);
+
+// Counts the tokens of the prompt that `ptero_reply` would have for `request`, before any turn is
+// dropped. A null request counts the conversation so far.
+//
+// # Safety
+//
+// `model` is from `ptero_load`, `request` is null or a C string, and `count` can be written.
+enum PteroStatus ptero_count_tokens(struct PteroModel *model, const char *request, size_t *count);
+
+// Writes the conversation and its cache to a file, whole or not at all. What the cache lacks is
+// computed first, so a conversation that has only a system prompt is worth saving.
+//
+// `settings` is null, or a JSON object with the `tools` that later requests will have.
+//
+// # Safety
+//
+// `model` is from `ptero_load`, `path` is a C string, and `settings` is null or a C string.
+enum PteroStatus ptero_save_state(struct PteroModel *model, const char *path, const char *settings);
+
+// Replaces the conversation and the cache with those that `ptero_save_state` wrote for the same
+// model file. After a failure the conversation is as it was.
+//
+// # Safety
+//
+// `model` is from `ptero_load`, and `path` is a C string.
+enum PteroStatus ptero_restore_state(struct PteroModel *model, const char *path);
 
 // Loads a `.pte` file on the backend that it was made for. On failure `*model` is null.
 //
@@ -129,7 +208,7 @@ enum PteroStatus ptero_generate(struct PteroModel *model,
                                 void *user_data,
                                 struct PteroAnswer *answer);
 
-// Stops the `ptero_generate` that is under way, if any, before its next call of the model.
+// Stops the `ptero_generate` or `ptero_reply` that is under way, if any, before its next call of the model.
 //
 // Another thread, the callback or a signal handler may call this.
 //
@@ -159,7 +238,7 @@ const char *ptero_backend(const struct PteroModel *model);
 // `model` is null or from `ptero_load`. No other call uses it, now or later.
 void ptero_free(struct PteroModel *model);
 
-// The cause and the mend of this thread's last failure, in UTF-8. Never null.
+// The cause and the fix of this thread's last failure, in UTF-8. Never null.
 //
 // The text is valid until another call fails on this thread, or the thread ends.
 const char *ptero_last_error(void);

@@ -21,10 +21,15 @@
 
 #![allow(unsafe_code)]
 
+mod conversation;
 mod model;
 mod options;
 mod status;
 
+pub use conversation::{
+    ptero_context_length, ptero_count_tokens, ptero_free_json, ptero_get_messages, ptero_reply,
+    ptero_restore_state, ptero_save_state, ptero_set_messages,
+};
 pub use model::{
     PteroAnswer, PteroModel, PteroStop, PteroTokenCallback, ptero_backend, ptero_cancel,
     ptero_free, ptero_generate, ptero_load, ptero_reset,

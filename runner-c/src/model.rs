@@ -13,7 +13,8 @@ use crate::status::{Failure, PteroStatus, guard};
 #[derive(Debug)]
 pub struct PteroModel {
     session: Mutex<Session>,
-    cancel: Cancel,
+    pub(crate) cancel: Cancel,
+    pub(crate) context_len: usize,
     backend: CString,
 }
 
@@ -24,12 +25,12 @@ const _: () = {
 };
 
 #[derive(Debug)]
-struct Session {
-    model: Model,
-    chat: Chat,
+pub(crate) struct Session {
+    pub model: Model,
+    pub chat: Chat,
 }
 
-/// Gets each token, on the thread that called `ptero_generate`, and returns false to stop.
+/// Gets each token, on the thread that asked for the answer, and returns false to stop.
 ///
 /// `text` has `length` bytes of whole UTF-8 characters and then a zero byte. It may be empty, and
 /// is valid until the callback returns. The callback must not throw or jump out.
@@ -99,7 +100,7 @@ impl From<Answer> for PteroAnswer {
 
 impl PteroModel {
     /// Waiting would hang a callback that calls back in.
-    fn lock(&self) -> Result<MutexGuard<'_, Session>, Failure> {
+    pub(crate) fn lock(&self) -> Result<MutexGuard<'_, Session>, Failure> {
         self.session.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => Failure(
                 PteroStatus::Busy,
@@ -113,8 +114,29 @@ impl PteroModel {
     }
 }
 
-fn required<T>(argument: Option<T>, name: &str) -> Result<T, Failure> {
+pub(crate) fn required<T>(argument: Option<T>, name: &str) -> Result<T, Failure> {
     argument.ok_or_else(|| Failure::invalid(format!("{name} must not be null")))
+}
+
+/// Hands `text` to the callback, if there is one, through `buffer`.
+///
+/// # Safety
+///
+/// The callback can be called with `user_data`.
+pub(crate) unsafe fn deliver(
+    callback: PteroTokenCallback,
+    (text, id): (&str, u32),
+    buffer: &mut Vec<u8>,
+    user_data: *mut c_void,
+) -> ControlFlow<()> {
+    buffer.clear();
+    buffer.extend(text.bytes().chain([0]));
+    let (start, length) = (buffer.as_ptr().cast(), text.len());
+    // SAFETY: the text ends in a zero byte and outlives the call; the rest is the caller's.
+    match callback.is_none_or(|call| unsafe { call(start, length, id, user_data) }) {
+        true => ControlFlow::Continue(()),
+        false => ControlFlow::Break(()),
+    }
 }
 
 /// Loads a `.pte` file on the backend that it was made for. On failure `*model` is null.
@@ -147,6 +169,7 @@ pub unsafe extern "C" fn ptero_load(
         }
         let loaded = Box::new(PteroModel {
             backend: CString::new(model.backend().to_string()).unwrap_or_default(),
+            context_len: model.context_len(),
             session: Mutex::new(Session {
                 model,
                 chat: Chat::new(system),
@@ -192,16 +215,10 @@ pub unsafe extern "C" fn ptero_generate(
         generation.cancel = handle.cancel.clone();
         generation.cancel.clear();
 
-        let mut text = Vec::with_capacity(256);
-        let on_token = |token: Token<'_>| {
-            text.clear();
-            text.extend(token.text.bytes().chain([0]));
-            let (start, length) = (text.as_ptr().cast(), token.text.len());
-            // SAFETY: the text ends in a zero byte and outlives the call; the rest is the caller's.
-            match callback.is_none_or(|call| unsafe { call(start, length, token.id, user_data) }) {
-                true => ControlFlow::Continue(()),
-                false => ControlFlow::Break(()),
-            }
+        let mut buffer = Vec::with_capacity(256);
+        // SAFETY: the caller's promise.
+        let on_token = |token: Token<'_>| unsafe {
+            deliver(callback, (token.text, token.id), &mut buffer, user_data)
         };
         let finished = if options.raw != 0 {
             model.generate(Prompt::Raw(prompt), &generation, on_token)?
@@ -218,7 +235,7 @@ pub unsafe extern "C" fn ptero_generate(
     })
 }
 
-/// Stops the `ptero_generate` that is under way, if any, before its next call of the model.
+/// Stops the `ptero_generate` or `ptero_reply` that is under way, if any, before its next call of the model.
 ///
 /// Another thread, the callback or a signal handler may call this.
 ///

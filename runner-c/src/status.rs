@@ -23,6 +23,8 @@ pub enum PteroStatus {
     Busy = 4,
     /// ptero has a bug. The model can only be freed.
     Internal = 5,
+    /// A saved state cannot be read or written, is damaged, or is from another model file.
+    BadState = 6,
 }
 
 pub(crate) struct Failure(pub PteroStatus, pub String);
@@ -36,8 +38,11 @@ impl Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let status = match error {
-            Error::Setting(_) | Error::EmptyPrompt => PteroStatus::InvalidArgument,
+            Error::Setting(_) | Error::EmptyPrompt | Error::Field { .. } | Error::Constraint(_) => {
+                PteroStatus::InvalidArgument
+            }
             Error::ContextExceeded { .. } => PteroStatus::PromptTooLong,
+            Error::State { .. } => PteroStatus::BadState,
             _ => PteroStatus::Failed,
         };
         Self(status, error.to_string())
@@ -65,7 +70,7 @@ pub(crate) fn guard(body: impl FnOnce() -> Result<(), Failure>) -> PteroStatus {
     status
 }
 
-/// The cause and the mend of this thread's last failure, in UTF-8. Never null.
+/// The cause and the fix of this thread's last failure, in UTF-8. Never null.
 ///
 /// The text is valid until another call fails on this thread, or the thread ends.
 #[unsafe(no_mangle)]

@@ -100,10 +100,45 @@ static void check_stopping(void) {
   fails(ask("0", raw, NULL), PTERO_STATUS_INVALID_ARGUMENT, "top-p");
 }
 
+static bool ends_with(const char *text, const char *end) {
+  return strlen(text) >= strlen(end) && !strcmp(text + strlen(text) - strlen(end), end);
+}
+
+static void check_json(const char *model_path) {
+  const PteroStatus invalid = PTERO_STATUS_INVALID_ARGUMENT;
+  const char *request = "{\"prompt\": \"Hi\", \"stop\": \" ca\", \"model_sampling\": true}";
+  char *json, state[1024];
+  size_t count;
+  assert(ptero_set_messages(model, "[]") == PTERO_STATUS_OK && ptero_context_length(model) == 256);
+  assert(ptero_count_tokens(model, request, &count) == PTERO_STATUS_OK && count == 21);
+  seen[0] = 0;
+  assert(ptero_reply(model, request, collect, NULL, NULL, &json) == PTERO_STATUS_OK);
+  assert(!strcmp(seen, "Ok,") && strstr(json, "stop_string") && strstr(json, "\"prompt_tokens\":21"));
+  ptero_free_json(json);
+  fails(ptero_reply(model, "{\"prompt\": \"Hi\", \"top\": 1}", NULL, NULL, NULL, &json), invalid, "`top`");
+  assert(json == NULL);
+  fails(ptero_reply(model, "[", NULL, NULL, NULL, NULL), invalid, "JSON");
+  fails(ptero_reply(model, NULL, NULL, NULL, NULL, NULL), invalid, "request");
+
+  strcat(strcpy(state, model_path), ".state");
+  assert(ptero_save_state(model, state, NULL) == PTERO_STATUS_OK);
+  assert(ptero_reset(model) == PTERO_STATUS_OK);
+  fails(ptero_restore_state(model, model_path), PTERO_STATUS_BAD_STATE, "no state");
+  assert(ptero_restore_state(model, state) == PTERO_STATUS_OK);
+  assert(ptero_get_messages(model, &json) == PTERO_STATUS_OK && ends_with(json, "\"Ok,\"}]"));
+  ptero_free_json(json);
+
+  seen[0] = 0;
+  request = "{\"raw_prompt\": \"0\", \"regex\": \"[3-9]{3}\"}";
+  assert(ptero_reply(model, request, collect, NULL, NULL, NULL) == PTERO_STATUS_OK);
+  assert(!strcmp(seen, "345"));
+}
+
 int main(int argc, char **argv) {
   assert(argc == 2);
   check_loading(argv[1]);
   check_conversation();
   check_stopping();
+  check_json(argv[1]);
   ptero_free(model);
 }
