@@ -1,7 +1,6 @@
 //! The backend as the runtime sees it.
 
 use std::fmt;
-use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use ptero_runtime::{
@@ -20,7 +19,8 @@ use crate::{BACKEND_ID, Error, Isa};
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Options {
-    /// The number of threads, the caller's included. By default, one for each usable core.
+    /// The number of threads, the caller's included. By default, one for each usable core
+    /// that is not one of a phone's little ones.
     pub threads: Option<usize>,
     /// The instruction set. By default, [`Isa::best`].
     pub isa: Option<Isa>,
@@ -56,10 +56,9 @@ impl CpuBackend {
     pub fn new(options: Options) -> Result<Self, Error> {
         let isa = options.isa.unwrap_or_else(Isa::best);
         let cpu = Cpu::new(isa).ok_or(Error::MissingIsa { isa })?;
-        let cores = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
         let threads = options
             .threads
-            .unwrap_or_else(|| cores().min(Pool::MAX_THREADS));
+            .unwrap_or_else(|| crate::pool::default_threads().min(Pool::MAX_THREADS));
         let pool = Arc::new(Pool::new(threads)?);
         Ok(Self { cpu, pool })
     }

@@ -6,6 +6,7 @@
 
 #![allow(unsafe_code)]
 
+mod cores;
 mod grid;
 mod lookahead;
 
@@ -16,6 +17,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+pub use cores::default_threads;
 pub use grid::{Block, Grid};
 pub use lookahead::JOBS_AHEAD;
 
