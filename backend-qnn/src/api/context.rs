@@ -10,6 +10,9 @@ use super::{GraphInfo, Profiler, RpcBuffer, Session, TensorInfo, call, with_conf
 use crate::CallError;
 use crate::sys::{self, Custom, context_option};
 
+/// The API of SDK 2.36, from which on the option is taken to be known.
+const IO_ESTIMATION_API_MINOR: u32 = 27;
+
 pub struct Context {
     pub session: Arc<Session>,
     pub(super) handle: sys::Handle,
@@ -45,9 +48,14 @@ impl Context {
                 [leader, leader >> 32, group.bytes, group.bytes >> 32].map(|word| word as u32);
             Custom::aligned(context_option::SPILL_FILL_GROUP, &words)
         });
+        // Leaves room on the DSP for the inputs and outputs, whose registration may fail otherwise.
+        let library = &session.library;
+        let estimate = (!library.is_emulator && library.api_minor >= IO_ESTIMATION_API_MINOR)
+            .then(|| Custom::aligned(context_option::IO_MEMORY_ESTIMATION, &[1]));
+        let options: Vec<_> = option.into_iter().chain(estimate).collect();
         let mut handle = null_mut();
         // SAFETY: the session's handles are alive, and the options and bytes outlive the call.
-        with_configs(option.as_slice(), None, |configs| unsafe {
+        with_configs(&options, None, |configs| unsafe {
             let Session {
                 backend,
                 device,

@@ -136,6 +136,10 @@ impl Vote {
         }
         // The clocks matter most, so a device that refuses the RPC settings keeps its vote.
         let _ = vote.send(&rpc);
+        // Decode is bound by memory. The mode needs the highest bus corner, in a vote made before it.
+        if corner == voltage::MAX && arch >= Arch::V81 {
+            let _ = vote.send(&[Custom::packed(power_option::DDR_PERFORMANCE, &[1])]);
+        }
         Ok(Some(vote))
     }
 

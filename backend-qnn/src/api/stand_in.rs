@@ -228,7 +228,10 @@ unsafe extern "C" fn context_from_binary(
         leader: Handle,
         bytes: u64,
     }
-    let group = until_null(configs).first().map(|config| {
+    let options = until_null(configs);
+    let (estimation, others) = options.split_last().unwrap();
+    assert_eq!(*estimation.value.cast::<[u32; 3]>(), [6, 0, 1]);
+    let group = others.first().map(|config| {
         let group = &*config.value.cast::<Group>();
         assert_eq!((config.kind, group.option), (0, 2));
         (context_number(group.leader), group.bytes)

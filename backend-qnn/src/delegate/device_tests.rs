@@ -156,6 +156,9 @@ fn other_clocks_can_be_chosen_and_v68_never_polls() {
     };
     let latency = Event::Vote(vec![vec![2, 100]]);
     assert_eq!(votes("SM8650", &ONE_SHARD, "system"), []);
+    let ddr_mode = Event::Vote(vec![vec![7, 1]]);
+    assert_eq!(votes("SM8850", &ONE_SHARD, "burst")[2], ddr_mode);
+    assert!(!votes("SM8850", &ONE_SHARD, "high").contains(&ddr_mode));
     assert_eq!(
         votes("SM8650", &ONE_SHARD, "power_saver"),
         [clocks(0, 0x10, 1000, 0x40), latency.clone()]

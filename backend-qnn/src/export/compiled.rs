@@ -66,6 +66,8 @@ pub fn link(shards: &[Compiled]) -> Result<Vec<Preprocessed>> {
             weight_sharing: shard.weight_sharing,
             multi_contexts: shards.len() > 1,
             spill_fill_bytes: largest,
+            // Without it, ExecuTorch's runners copy the whole cache to the NPU for each token.
+            shared_buffer: true,
             ..Spec::new(shard.soc)
         };
         let specs = vec![CompileSpec {

@@ -45,6 +45,7 @@ pub mod device_option {
 pub mod context_option {
     pub const WEIGHT_SHARING: u32 = 1;
     pub const SPILL_FILL_GROUP: u32 = 2;
+    pub const IO_MEMORY_ESTIMATION: u32 = 6;
 }
 
 pub mod graph_option {
@@ -62,6 +63,7 @@ pub mod power_option {
     pub const DCVS: u32 = 1;
     pub const RPC_LATENCY: u32 = 2;
     pub const RPC_POLLING: u32 = 3;
+    pub const DDR_PERFORMANCE: u32 = 7;
 
     pub const MODE_POWER_SAVER: u32 = 0x4;
     pub const MODE_PERFORMANCE: u32 = 0x10;
