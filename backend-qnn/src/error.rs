@@ -21,6 +21,10 @@ pub enum Error {
         near: Vec<&'static str>,
     },
 
+    /// A chip that is given by id, generation and VTCM, and cannot be right.
+    #[error("the chip `{name}` is not possible: {reason}")]
+    ImpossibleSoc { name: String, reason: String },
+
     /// No SDK was named, and none is in the usual places.
     #[error(
         "Qualcomm's QNN libraries were not found (looked in {}). {}",
@@ -29,7 +33,7 @@ pub enum Error {
             "Run `ptero sdk install`, or point the option `qnn_sdk` or QNN_SDK_ROOT at an SDK"
         } else {
             "Put libQnnHtp.so, libQnnSystem.so and the Stub and Skel for this NPU in one folder, \
-             and name it in LD_LIBRARY_PATH and ADSP_LIBRARY_PATH; `ptero deploy` does that"
+             and name it in LD_LIBRARY_PATH, ADSP_LIBRARY_PATH and DSP_LIBRARY_PATH; `ptero deploy` does that"
         }
     )]
     SdkNotFound { searched: Vec<PathBuf> },
@@ -177,12 +181,16 @@ impl From<CallError> for Error {
 }
 
 fn suggest(near: &[&str]) -> String {
-    if near.is_empty() {
-        let all: Vec<_> = Soc::all().iter().map(|soc| soc.name).collect();
-        format!("the known ones are {}", all.join(", "))
-    } else {
-        format!("did you mean {}?", near.join(" or "))
-    }
+    let guess = match near {
+        [] => String::new(),
+        _ => format!("did you mean {}? ", near.join(" or ")),
+    };
+    format!(
+        "{guess}`ptero chips` lists the known ones. Give any other as idN-vNN-Nmb: QNN's id for it \
+         (in the SDK's QnnTypes.h), the generation of its NPU (in the name of the phone's \
+         /vendor/lib*/libQnnHtpV*Stub.so, or the SDK's table of supported devices), and its VTCM \
+         (2 MB fits every chip)"
+    )
 }
 
 fn list(paths: &[PathBuf]) -> String {

@@ -86,14 +86,24 @@ impl Sdk {
             );
         }
         if self.library_dir().is_absolute() {
-            let skel_path = env::var("ADSP_LIBRARY_PATH").or_else(|_| env::var("DSP_LIBRARY_PATH"));
+            let (variable, skel_path) = skel_path(|name| env::var(name).ok());
             found.extend(library_obstacles(
                 self.library_dir(),
                 arch,
-                &skel_path.unwrap_or_default(),
+                variable,
+                &skel_path,
             ));
         }
         found
+    }
+}
+
+/// The variable that FastRPC goes by, and its value. It ignores the second if the first is set.
+fn skel_path(variable: impl Fn(&str) -> Option<String>) -> (&'static str, String) {
+    let [first, second] = ["DSP_LIBRARY_PATH", "ADSP_LIBRARY_PATH"];
+    match variable(first) {
+        Some(folders) => (first, folders),
+        None => (second, variable(second).unwrap_or_default()),
     }
 }
 
@@ -105,7 +115,7 @@ fn has_fastrpc_driver() -> bool {
     })
 }
 
-/// Where FastRPC looks for a Skel after the folders of `ADSP_LIBRARY_PATH`.
+/// Where FastRPC looks for a Skel after the folders of its variable.
 const SYSTEM_SKEL_FOLDERS: [&str; 4] = [
     "/vendor/lib/rfsa/adsp",
     "/vendor/dsp/cdsp",
@@ -113,7 +123,7 @@ const SYSTEM_SKEL_FOLDERS: [&str; 4] = [
     "/usr/lib/dsp/cdsp",
 ];
 
-fn library_obstacles(dir: &Path, arch: Arch, skel_path: &str) -> Vec<Obstacle> {
+fn library_obstacles(dir: &Path, arch: Arch, variable: &str, skel_path: &str) -> Vec<Obstacle> {
     let [htp, _, stub, skel] = Sdk::device_library_names(arch);
     let mut found = Vec::new();
     let mut report = |cause, mend| found.push(Obstacle { cause, mend });
@@ -135,13 +145,13 @@ fn library_obstacles(dir: &Path, arch: Arch, skel_path: &str) -> Vec<Obstacle> {
         .map(|folder| Path::new(folder).join(&skel))
         .find(|path| path.is_file());
     if skel_file.is_none() {
-        let set = format!("set ADSP_LIBRARY_PATH to {}", dir.display());
+        let set = format!("set {variable} to {}", dir.display());
         let mend = match (skel_path.contains(':'), dir.join(&skel).is_file()) {
-            (true, _) => "separate the folders of ADSP_LIBRARY_PATH with `;`, not `:`".into(),
+            (true, _) => format!("separate the folders of {variable} with `;`, not `:`"),
             (false, true) => set,
             (false, false) => format!("{}, and {set}", copy(&skel)),
         };
-        report(format!("{skel} is not on ADSP_LIBRARY_PATH"), mend);
+        report(format!("{skel} is not on {variable}"), mend);
     }
 
     let files = [dir.join(&htp), dir.join(&stub)]
@@ -180,11 +190,20 @@ mod tests {
             "QCM6490"
         );
         assert_eq!(soc_in("SM8750P\n").unwrap().name, "SM8750");
+        assert_eq!(soc_in("qcom,x1e80100\0").unwrap().name, "SC8380XP");
         assert_eq!(soc_in("linux,dummy-virt\0"), None);
     }
 
     #[test]
-    fn each_library_problem_is_named_with_its_mend() {
+    fn the_skel_is_looked_for_where_fastrpc_looks() {
+        let both = skel_path(|name| Some(name.to_lowercase()));
+        assert_eq!(both, ("DSP_LIBRARY_PATH", "dsp_library_path".into()));
+        let older = skel_path(|name| name.starts_with('A').then(|| "/a".into()));
+        assert_eq!(older, ("ADSP_LIBRARY_PATH", "/a".into()));
+    }
+
+    #[test]
+    fn each_library_problem_is_named_with_its_fix() {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().to_str().unwrap();
         let put = |name, release| {
@@ -194,8 +213,12 @@ mod tests {
             )
             .unwrap()
         };
-        let check =
-            |skel_path: &str| format!("{:?}", library_obstacles(dir.path(), Arch::V75, skel_path));
+        let check = |skel_path: &str| {
+            format!(
+                "{:?}",
+                library_obstacles(dir.path(), Arch::V75, "ADSP_LIBRARY_PATH", skel_path)
+            )
+        };
 
         put("libQnnHtp.so", "2.37.0");
         assert!(check(path).contains("libQnnHtpV75Stub.so is missing"));

@@ -1,5 +1,7 @@
 //! The Snapdragon chips that we know, and what their NPUs can do.
 
+mod names;
+
 use std::fmt;
 
 use crate::{Error, Result};
@@ -16,6 +18,7 @@ impl Arch {
     pub const V75: Self = Self(75);
     pub const V79: Self = Self(79);
     pub const V81: Self = Self(81);
+    pub const V85: Self = Self(85);
 }
 
 impl fmt::Display for Arch {
@@ -47,14 +50,28 @@ const fn soc(name: &'static str, id: u32, arch: Arch, vtcm_mb: u32) -> Soc {
     }
 }
 
+const UNKNOWN: &str = "unknown";
+
+/// QNN's ids of the chips whose NPU does not compute in floats.
+const WITHOUT_FP16: &[u32] = &[30, 35, 45, 46, 58, 64, 68, 70, 73, 78, 85, 86, 93, 95, 96];
+
 static SOCS: &[Soc] = &[
     soc("SA8295", 39, Arch::V68, 8),
     soc("SM8350", 30, Arch::V68, 4),
     soc("QCM6490", 93, Arch::V68, 2),
+    soc("SA8540", 62, Arch::V68, 8),
+    soc("SM7325", 35, Arch::V68, 2),
     soc("SM8450", 36, Arch::V69, 8),
     soc("SM8475", 42, Arch::V69, 8),
     soc("SXR2230P", 53, Arch::V69, 8),
     soc("SM8550", 43, Arch::V73, 8),
+    soc("SM8635", 68, Arch::V73, 4),
+    soc("SM8735", 85, Arch::V73, 8),
+    soc("SM7550", 64, Arch::V73, 2),
+    soc("SM7635", 73, Arch::V73, 2),
+    soc("SM7675", 70, Arch::V73, 4),
+    soc("SM7750", 86, Arch::V73, 4),
+    soc("QCM6690", 78, Arch::V73, 2),
     soc("SA8255", 52, Arch::V73, 8),
     soc("QCS9100", 77, Arch::V73, 8),
     soc("SC8380XP", 60, Arch::V73, 8),
@@ -62,13 +79,18 @@ static SOCS: &[Soc] = &[
     soc("SSG2115P", 46, Arch::V73, 2),
     soc("SSG2125P", 58, Arch::V73, 2),
     soc("SM8650", 57, Arch::V75, 8),
+    soc("QCS8275", 82, Arch::V75, 8),
+    soc("SA7255P", 67, Arch::V75, 8),
     soc("SM8750", 69, Arch::V79, 8),
     soc("SXR2330P", 75, Arch::V79, 8),
     soc("SM8850", 87, Arch::V81, 8),
     soc("SM8845", 97, Arch::V81, 8),
+    soc("SC8480XP", 88, Arch::V81, 8),
     soc("SA8797", 72, Arch::V81, 16),
     soc("SAR2230P", 95, Arch::V81, 4),
     soc("SW6100", 96, Arch::V81, 4),
+    soc("SM8950", 113, Arch::V85, 8),
+    soc("SM8975", 103, Arch::V85, 12),
 ];
 
 /// Why a binary compiled for one chip does not load on another.
@@ -100,29 +122,12 @@ impl Soc {
         SOCS
     }
 
-    /// Looks a chip up by part number, ignoring case and a variant's suffix (`sm8650-ac`,
-    /// `SM8750P`). The error for an unknown one lists the nearest names.
-    pub fn named(name: &str) -> Result<Soc> {
-        let wanted = part_number(name);
-        if let Some(soc) = SOCS.iter().find(|soc| part_number(soc.name) == wanted) {
-            return Ok(*soc);
-        }
-        let distance = |soc: &Soc| strsim::damerau_levenshtein(&part_number(soc.name), &wanted);
-        let mut near: Vec<_> = SOCS.iter().filter(|soc| distance(soc) <= 2).collect();
-        near.sort_by_key(|soc| distance(soc));
-        near.truncate(4);
-        Err(Error::UnknownSoc {
-            name: name.into(),
-            near: near.iter().map(|soc| soc.name).collect(),
-        })
-    }
-
     /// A chip as a file or the library reports it, which need not be in the table.
     pub(crate) fn reported(id: u32, arch: Arch, vtcm_mb: u32) -> Soc {
         let name = SOCS
             .iter()
             .find(|soc| soc.id == id)
-            .map_or("unknown", |soc| soc.name);
+            .map_or(UNKNOWN, |soc| soc.name);
         Soc {
             name,
             id,
@@ -143,10 +148,7 @@ impl Soc {
 
     /// Whether the NPU computes in floats. That does not follow from its generation.
     pub fn supports_fp16(&self) -> bool {
-        !matches!(
-            self.name,
-            "SM8350" | "QCM6490" | "SXR1230P" | "SSG2115P" | "SSG2125P" | "SAR2230P" | "SW6100"
-        )
+        !WITHOUT_FP16.contains(&self.id)
     }
 
     /// Whether the graphs of one context can share one copy of their weights.
@@ -186,10 +188,11 @@ impl Soc {
     }
 }
 
+/// Prints what [`Soc::named`] reads.
 impl fmt::Display for Soc {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.name {
-            "unknown" => write!(f, "SoC number {}", self.id),
+            UNKNOWN => write!(f, "id{}-{}-{}mb", self.id, self.arch, self.vtcm_mb),
             name => f.pad(name),
         }
     }
@@ -203,57 +206,9 @@ impl std::str::FromStr for Soc {
     }
 }
 
-/// The letters and digits that identify a part, without what follows them.
-fn part_number(name: &str) -> String {
-    let name = name.trim();
-    let digits = name
-        .find(|c: char| c.is_ascii_digit())
-        .unwrap_or(name.len());
-    let end = name[digits..]
-        .find(|c: char| !c.is_ascii_digit())
-        .map_or(name.len(), |n| digits + n);
-    name[..end].to_ascii_uppercase()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn every_entry_is_found_by_its_own_name_and_id() {
-        for soc in Soc::all() {
-            assert_eq!(Soc::named(soc.name).unwrap(), *soc);
-            assert_eq!(Soc::reported(soc.id, soc.arch, soc.vtcm_mb), *soc);
-        }
-    }
-
-    #[test]
-    fn case_and_suffixes_are_ignored() {
-        for (typed, name) in [
-            ("sm8650-AC", "SM8650"),
-            (" SM8750P\n", "SM8750"),
-            ("sa8295p", "SA8295"),
-            ("SXR2230", "SXR2230P"),
-        ] {
-            assert_eq!(Soc::named(typed).unwrap().name, name);
-        }
-    }
-
-    #[test]
-    fn an_unknown_chip_gets_near_names_or_the_whole_table() {
-        let message = Soc::named("SM8560").unwrap_err().to_string();
-        assert!(
-            message.contains("SM8650") && !message.contains("QCM6490"),
-            "{message}"
-        );
-        assert!(Soc::named("SM86500").is_err());
-        assert!(
-            Soc::named("тензор")
-                .unwrap_err()
-                .to_string()
-                .contains("QCM6490")
-        );
-    }
 
     #[test]
     fn binaries_run_on_later_chips_of_the_same_line() {

@@ -65,7 +65,7 @@ impl Sdk {
                 Self::install(Wheel::Aarch64, license_accepted)
             }
             (Err(Error::SdkNotFound { .. }), os, cpu) => Err(Error::Install(format!(
-                "they need Linux, and this is {os} on {cpu}; use an x86-64 Linux machine, container or WSL"
+                "they need Linux, and this is {os} on {cpu}; export in WSL 2 on Windows, or in an x86-64 Linux container on a Mac"
             ))),
             (found, ..) => found,
         }

@@ -139,8 +139,9 @@ impl Sdk {
         let (folders, advice) = match os {
             DeviceOs::Android => (
                 ANDROID_FOLDERS,
-                "Android's libraries come only with the full Qualcomm AI Runtime (QAIRT) SDK, from \
-                 Qualcomm's Software Center; unzip it, and point the option `qnn_sdk` or QNN_SDK_ROOT at it",
+                "Android's libraries are in Qualcomm's package com.qualcomm.qti:qnn-runtime on Maven \
+                 Central, which `ptero deploy` fetches when no SDK is named, and in the full \
+                 Qualcomm AI Runtime (QAIRT) SDK",
             ),
             DeviceOs::Linux => (
                 LINUX_FOLDERS,

@@ -4,6 +4,8 @@ use std::fmt;
 use std::io::Read;
 use std::path::Path;
 
+use crate::Arch;
+
 /// A release of Qualcomm's SDK, such as 2.51.0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[allow(missing_docs)]
@@ -20,6 +22,27 @@ impl SdkVersion {
         minor: 47,
         patch: 0,
     };
+
+    /// The release that ptero installs, and so the one that compiles by default.
+    pub fn pinned() -> Self {
+        Self::parse(super::PINNED_RELEASE).expect("a version")
+    }
+
+    /// The oldest release that has libraries for this NPU and loads what `compiler` made. Its patch
+    /// number is 0, as patch releases change no format and Maven Central lacks some.
+    pub fn for_device(arch: Arch, compiler: Option<Self>) -> Self {
+        let first_minor = match arch {
+            _ if arch >= Arch::V85 => 52,
+            _ if arch >= Arch::V81 => 40,
+            _ => 0,
+        };
+        let first = Self {
+            major: 2,
+            minor: first_minor,
+            patch: 0,
+        };
+        compiler.map_or(first, |it| first.max(Self { patch: 0, ..it }))
+    }
 
     /// Reads `2.51`, `2.51.0` or a build id such as `v2.51.0.260929181845`.
     pub fn parse(text: &str) -> Option<Self> {
@@ -93,6 +116,14 @@ mod tests {
         let bytes = b"zlib v2.1.3\0v2.\xff v2.37.0.250724175447_124859.dccd\0";
         assert_eq!(find_build_id(bytes), Some("v2.37.0.250724175447_124859"));
         assert_eq!(find_build_id(b"v2."), None);
+    }
+
+    #[test]
+    fn a_device_needs_the_newer_of_its_npus_first_release_and_the_files() {
+        let needs = |arch, file| SdkVersion::for_device(arch, SdkVersion::parse(file)).to_string();
+        assert_eq!(needs(Arch::V75, "2.49.40"), "2.49.0");
+        assert_eq!(needs(Arch::V85, "2.51.0"), "2.52.0");
+        assert_eq!(needs(Arch::V85, "2.53.1"), "2.53.0");
     }
 
     #[test]

@@ -38,8 +38,8 @@ impl Inspect {
 pub struct Doctor {
     /// A .pte file; without one, only the chip and the libraries are checked
     file: Option<PathBuf>,
-    /// Ask about a device with this chip, not about this machine
-    #[arg(long, value_name = "NAME")]
+    /// Ask about devices with these chips, not about this machine
+    #[arg(long, value_name = "NAME,...")]
     soc: Option<String>,
     /// Qualcomm's SDK, or a folder with its libraries
     #[arg(long, value_name = "DIR")]
@@ -54,9 +54,11 @@ pub struct Doctor {
 
 impl Doctor {
     pub(super) fn run(self) -> Result<(), Failure> {
-        let soc = self.soc.as_deref().map(Soc::named).transpose();
+        let chips = self.soc.as_deref().map_or(Ok(Vec::new()), Soc::list);
+        let mut chips = chips.map_err(Failure::usage)?.into_iter();
         let options = DoctorOptions {
-            soc: soc.map_err(Failure::usage)?,
+            soc: chips.next(),
+            other_socs: chips.collect(),
             qnn_sdk: self.qnn_sdk,
             tokenizer: self.tokenizer,
         };

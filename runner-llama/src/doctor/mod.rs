@@ -22,6 +22,8 @@ use npu::Target;
 pub struct DoctorOptions {
     /// The chip of a device that is not this machine.
     pub soc: Option<Soc>,
+    /// More chips, on each of which the file must run too.
+    pub other_socs: Vec<Soc>,
     /// Where Qualcomm's libraries are, if not in the usual places.
     pub qnn_sdk: Option<PathBuf>,
     /// A tokenizer file to check in place of the file's own.
@@ -34,7 +36,16 @@ pub struct DoctorOptions {
 /// [`Model::load`](crate::Model::load) makes the same checks, but for the checksums.
 pub fn doctor(file: Option<&Path>, options: &DoctorOptions) -> Diagnosis {
     let mut diagnosis = Diagnosis::default();
-    let target = options.soc.map_or(Target::Here, Target::Remote);
+    let chips: Vec<_> = options
+        .soc
+        .iter()
+        .chain(&options.other_socs)
+        .copied()
+        .collect();
+    let target = match chips.as_slice() {
+        [] => Target::Here,
+        chips => Target::Remote(chips),
+    };
     let sdk = options.qnn_sdk.as_deref();
     let program = match file.map(inspect::open) {
         Some(Ok(program)) => program,

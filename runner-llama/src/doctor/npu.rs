@@ -10,12 +10,12 @@ use crate::inspect::Size;
 
 /// The machine that a file is checked for.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Target {
+pub(super) enum Target<'a> {
     Here,
     /// This machine, just before the libraries are loaded. They have the last word on whether the
     /// NPU opens, and the backend explains a refusal.
     Loading,
-    Remote(Soc),
+    Remote(&'a [Soc]),
 }
 
 pub(super) fn check(
@@ -27,11 +27,15 @@ pub(super) fn check(
     let remote = matches!(target, Target::Remote(_));
     let emulated = !remote && BackendKind::QNN_HERE == BackendKind::Emulator;
     let chip = match target {
-        Target::Remote(chip) => Some(chip),
+        Target::Remote(_) => None,
         _ if emulated => None,
         _ => Soc::detect(),
     };
-    if let Some(chip) = chip {
+    if let Target::Remote(chips) = target {
+        for &chip in chips {
+            check_chip(diagnosis, binaries, chip);
+        }
+    } else if let Some(chip) = chip {
         check_chip(diagnosis, binaries, chip);
     } else if emulated {
         diagnosis.pass("this is an x86 machine, so QNN runs on Qualcomm's emulator".into());
@@ -54,8 +58,10 @@ pub(super) fn check(
     }
 
     let compiler = binaries.iter().filter_map(|it| it.sdk_version).max();
-    if let Target::Remote(chip) = target {
-        note_device_libraries(diagnosis, chip, compiler);
+    if let Target::Remote(chips) = target {
+        for &chip in chips {
+            note_device_libraries(diagnosis, chip, compiler);
+        }
     }
     // The libraries on another device need not be the ones here, unless the user says so.
     if remote && sdk.is_none() {
@@ -117,7 +123,8 @@ fn check_chip(diagnosis: &mut Diagnosis, binaries: &[Description], device: Soc) 
 }
 
 fn note_device_libraries(diagnosis: &mut Diagnosis, chip: Soc, compiler: Option<SdkVersion>) {
-    let release = compiler.map(|version| format!(", {version} or later"));
+    let release =
+        compiler.map(|_| format!(", {} or later", SdkVersion::for_device(chip.arch, compiler)));
     let [htp, system, stub, skel] = Sdk::device_library_names(chip.arch);
     diagnosis.report(
         Severity::Note,

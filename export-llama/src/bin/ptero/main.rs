@@ -1,6 +1,7 @@
 //! The exporter, with the runner's commands for use on the host.
 
 mod allocator;
+mod chips;
 mod compat;
 mod deploy;
 mod eval;
@@ -45,6 +46,7 @@ enum Command {
     Tokenize(tokenize::Args),
     Compat(Box<compat::Args>),
     Deploy(deploy::Args),
+    Chips(chips::Args),
     Sdk(sdk::Args),
     Completions(Completions),
     #[command(name = WORKER, hide = true)]
@@ -65,6 +67,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Tokenize(args) => tokenize::run(args),
         Command::Compat(args) => compat::run(*args),
         Command::Deploy(args) => deploy::run(args),
+        Command::Chips(args) => chips::run(args),
         Command::Sdk(args) => sdk::run(args),
         Command::Completions(completions) => Ok(completions.run(Cli::command())),
         Command::Worker => {

@@ -1,8 +1,8 @@
 //! A whole decoder in each recipe and graph form, as prefill and as decode.
 
 use ptero_backend_cpu::CpuTarget;
-use ptero_backend_qnn::Soc;
 use ptero_backend_qnn::export::Heads;
+use ptero_backend_qnn::{Arch, Soc};
 use ptero_exir::WeightFormat::{Block, PerChannel};
 use ptero_exir::{WeightFormat, execute};
 use ptero_tests::graphs::Codes::{F32, U8, U16};
@@ -84,14 +84,14 @@ fn the_recipes_that_v68_has_run_on_it() {
 
 #[test]
 #[ignore = "needs QNN_SDK_ROOT"]
-fn the_other_generations_run_four_bits() {
-    for (soc, rms) in [
-        ("SM8450", 128.0),
-        ("SM8550", 64.0),
-        ("SM8750", 64.0),
-        ("SM8850", 64.0),
-    ] {
-        agrees_with_the_twin(soc, decoder(Some(Block { size: 32 }), U16, U8), rms);
+fn every_chip_runs_a_decoder_with_four_bits() {
+    for soc in Soc::all() {
+        let format = match soc.supports_lpbq() {
+            true => Block { size: 32 },
+            false => PerChannel { bits: 4 },
+        };
+        let rms = if soc.arch >= Arch::V73 { 64.0 } else { 128.0 };
+        agrees_with_the_twin(soc.name, decoder(Some(format), U16, U8), rms);
     }
 }
 
@@ -113,10 +113,9 @@ fn fp16_agrees_with_the_float_graph() {
 #[ignore = "needs QNN_SDK_ROOT"]
 fn the_table_knows_which_chips_compile_fp16() {
     let graphs = [decoder(None, F32, F32).build("decode", 1).graph];
-    for soc in Soc::all() {
-        let failure = lower(&graphs, &[&compiler(options(soc.name))]).err();
-        assert_eq!(soc.supports_fp16(), failure.is_none(), "{soc}: {failure:?}");
-    }
+    let compiles = |soc: &Soc| lower(&graphs, &[&compiler(options(soc.name))]).is_ok();
+    let wrong = (Soc::all().iter()).filter(|soc| soc.supports_fp16() != compiles(soc));
+    assert_eq!(Vec::from_iter(wrong.map(|soc| soc.name)), [""; 0]);
 }
 
 #[test]
