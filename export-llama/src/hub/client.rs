@@ -261,7 +261,7 @@ fn bearer(token: &str) -> Result<HeaderValue, Error> {
 }
 
 /// Trusts what the system does, or what `SSL_CERT_FILE` and `SSL_CERT_DIR` name.
-fn system_tls() -> TlsConfig {
+pub fn system_tls() -> TlsConfig {
     let roots = rustls_native_certs::load_native_certs().certs;
     #[allow(
         deprecated,

@@ -11,6 +11,10 @@ mod error;
 mod repo;
 mod settings;
 
+// For the `ptero` binary's other downloads.
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub use client::system_tls;
 pub use error::Error;
 pub use repo::{Repo, RepoId};
 pub use settings::Hub;

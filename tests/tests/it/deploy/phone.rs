@@ -11,7 +11,8 @@ use ptero_tests::Sandbox;
 const FOLDER: &str = "it's $(touch injected) \"here\"";
 
 /// Prints its library paths and its arguments, each followed by a zero.
-const RECORDER: &str = r#"printf '%s\0' "$LD_LIBRARY_PATH" "$ADSP_LIBRARY_PATH" "$@""#;
+const RECORDER: &str =
+    r#"printf '%s\0' "$LD_LIBRARY_PATH" "$ADSP_LIBRARY_PATH" "$DSP_LIBRARY_PATH" "$@""#;
 
 pub struct Phone {
     pub sandbox: Sandbox,

@@ -38,8 +38,9 @@ impl Device {
         ) {
             (Some(soc), _) => Ok(soc),
             (None, Some(name)) => bail!(
-                "the device's chip is {name}, which is no Snapdragon that ptero knows; name one \
-                 with the same NPU as --soc, or use a file for the CPU"
+                "the device's chip is {name}, which is no Snapdragon that ptero knows; give \
+                 --soc one with the same NPU (`ptero chips` lists them) or its idN-vNN-Nmb, or \
+                 use a file for the CPU"
             ),
             (None, None) => bail!("the device does not name its chip; name it with --soc"),
         }

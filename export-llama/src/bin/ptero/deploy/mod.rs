@@ -2,13 +2,14 @@
 
 mod adb;
 mod device;
+mod maven;
 mod transfer;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
-use ptero_backend_qnn::{BACKEND_ID, DeviceOs, Sdk, SdkVersion, Soc};
+use ptero_backend_qnn::{BACKEND_ID, DeviceOs, Error, Sdk, SdkVersion, Soc};
 use ptero_runner_llama::{DoctorOptions, Inspection, Severity, doctor, inspect};
 
 use self::adb::{Adb, quote};
@@ -23,7 +24,7 @@ const HOW_TO_BUILD: &str = "build one with `cargo xtask build`, adding `--target
 /// Push a model, a runner and Qualcomm's libraries to a phone, and run the model there
 #[derive(clap::Args, Clone, Debug)]
 #[command(after_help = "Example:\n  \
-    ptero deploy model.pte --runner ptero-run --qnn-sdk ~/qairt/2.51.0 --prompt \"Hello\" -- --max-new-tokens 64")]
+    ptero deploy model.pte --runner ptero-run --accept-qnn-license --prompt \"Hello\" -- --max-new-tokens 64")]
 pub struct Args {
     /// The model, a .pte file
     file: PathBuf,
@@ -39,9 +40,16 @@ pub struct Args {
     /// The device's chip, if it does not say itself
     #[arg(long, value_name = "NAME")]
     soc: Option<Soc>,
-    /// The SDK that has the device's libraries [default: QNN_SDK_ROOT]
-    #[arg(long, value_name = "DIR")]
+    /// An SDK with the device's libraries, or Qualcomm's qnn-runtime .aar [default: QNN_SDK_ROOT,
+    /// or else that package, from Maven Central]
+    #[arg(long, value_name = "PATH")]
     qnn_sdk: Option<PathBuf>,
+    /// Accept the licence of Qualcomm's package qnn-runtime, and download it if it is needed
+    #[arg(long)]
+    accept_qnn_license: bool,
+    /// The Maven repository that has that package
+    #[arg(long, value_name = "URL", env = "PTERO_MAVEN_URL", default_value = maven::CENTRAL)]
+    maven_url: String,
     /// A tokenizer file, for a model that holds none
     #[arg(long, value_name = "FILE")]
     tokenizer: Option<PathBuf>,
@@ -77,6 +85,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let command = run_command(&args, &items);
 
     let adb = Adb::connect(args.serial.as_deref())?;
+    let unpacked = tempfile::tempdir().context("cannot create a temporary folder")?;
     let mut options = DoctorOptions::default();
     options.tokenizer.clone_from(&args.tokenizer);
     if model.backends.iter().any(|id| id == BACKEND_ID) {
@@ -84,7 +93,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let soc = args.soc.map_or_else(|| device.soc(), Ok)?;
         options.soc = Some(soc);
         check_file(&args.file, &options)?;
-        for library in libraries(&model, soc, device.os, args.qnn_sdk.as_deref())? {
+        for library in libraries(&model, soc, device.os, &args, unpacked.path())? {
             items.push(Item::in_folder(&library, "lib")?);
         }
     } else {
@@ -126,27 +135,49 @@ fn libraries(
     model: &Inspection,
     soc: Soc,
     os: DeviceOs,
-    sdk: Option<&Path>,
+    args: &Args,
+    scratch: &Path,
 ) -> Result<[PathBuf; 4]> {
-    let sdk = match Sdk::find(sdk) {
-        Err(ptero_backend_qnn::Error::SdkNotFound { .. }) if os == DeviceOs::Android => bail!(
-            "there are no QNN libraries for Android; they come only with the full Qualcomm AI Runtime \
-             (QAIRT) SDK, from Qualcomm's Software Center. Unzip it and pass it as --qnn-sdk, or deploy \
-             the .cpu.pte file, which needs none"
-        ),
-        found => found?,
+    let compiler = model.sdk_version.as_deref().and_then(SdkVersion::parse);
+    let from_package =
+        |aar: PathBuf| anyhow::Ok((maven::unpack(&aar, soc.arch, scratch)?, aar, None));
+    let from_sdk = |path| {
+        let sdk = Sdk::find(path)?;
+        Ok((
+            sdk.device_libraries(soc.arch, os)?,
+            sdk.root().to_owned(),
+            sdk.version(),
+        ))
     };
-    let libraries = sdk.device_libraries(soc.arch, os)?;
-    let runtime = SdkVersion::of_library(&libraries[0]).or_else(|| sdk.version());
-    match (
-        runtime,
-        model.sdk_version.as_deref().and_then(SdkVersion::parse),
-    ) {
+    let (libraries, source, stated) = match args.qnn_sdk.as_deref() {
+        Some(aar) if aar.is_file() || aar.extension() == Some("aar".as_ref()) => {
+            ensure!(
+                os == DeviceOs::Android,
+                "an .aar has libraries for Android, and the device runs Linux; pass the folder \
+                 that `ptero sdk install --arch aarch64` prints as --qnn-sdk"
+            );
+            from_package(aar.into())?
+        }
+        named => match from_sdk(named) {
+            Err(Error::SdkNotFound { .. } | Error::MissingDeviceLibraries { .. })
+                if named.is_none() && os == DeviceOs::Android =>
+            {
+                let release = SdkVersion::for_device(soc.arch, compiler).max(SdkVersion::pinned());
+                from_package(maven::fetch(
+                    &args.maven_url,
+                    release,
+                    args.accept_qnn_license,
+                )?)?
+            }
+            found => found?,
+        },
+    };
+    match (SdkVersion::of_library(&libraries[0]).or(stated), compiler) {
         (Some(runtime), Some(file)) => ensure!(
             runtime.loads(file),
             "the file was compiled with QNN {file}, and the device's libraries in {} are {runtime}, \
              which cannot load it; use a newer SDK, or export again with this one as --qnn-sdk",
-            sdk.root().display()
+            source.display()
         ),
         _ => console::warn("cannot tell whether the device's libraries are as new as the file"),
     }
@@ -166,7 +197,7 @@ fn run_command(args: &Args, inputs: &[Item]) -> String {
     let libraries = quote(&format!("{}/lib", args.device_dir));
     format!(
         "cd {} && export LD_LIBRARY_PATH={libraries}\"${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}\" \
-         ADSP_LIBRARY_PATH={libraries} && exec ./{RUNNER} run {}",
+         ADSP_LIBRARY_PATH={libraries} DSP_LIBRARY_PATH={libraries} && exec ./{RUNNER} run {}",
         quote(&args.device_dir),
         words.join(" ")
     )
