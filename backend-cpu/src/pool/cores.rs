@@ -26,7 +26,8 @@ pub fn default_threads() -> usize {
 fn big_cores(cpuinfo: &str) -> Option<usize> {
     let values = |name| {
         let fields = cpuinfo.lines().filter_map(|line| line.split_once(':'));
-        fields.filter_map(move |(key, value)| (key.trim() == name).then(|| value.trim()))
+        let fields = fields.filter(move |(key, _)| key.trim() == name);
+        fields.map(|(_, value)| value.trim())
     };
     let cores = values("CPU implementer").zip(values("CPU part"));
     Some(cores.filter(|core| !LITTLE_CORES.contains(core)).count()).filter(|&count| count > 0)
