@@ -103,6 +103,22 @@ typedef struct PteroAnswer {
   enum PteroStop stop;
 } PteroAnswer;
 
+// What `ptero_selftest` found.
+typedef struct PteroSelftest {
+  // Set this to the struct's `sizeof`.
+  size_t size;
+  // Whether the file is whole, and every method answers as the twin did.
+  bool ok;
+  // The KL divergence from the twin, in nats, of the method that is furthest from it. NaN if the
+  // file is too damaged to be run.
+  double kl;
+  // The share of positions at which the twin's token is picked, or NaN.
+  double top1;
+  // One JSON object with the chip, the versions, the failures and each method's speed. It is
+  // valid until this thread calls `ptero_selftest` again, or ends.
+  const char *json;
+} PteroSelftest;
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -237,6 +253,19 @@ const char *ptero_backend(const struct PteroModel *model);
 //
 // `model` is null or from `ptero_load`. No other call uses it, now or later.
 void ptero_free(struct PteroModel *model);
+
+// Verifies a `.pte` file, loads it, and holds each method against the answers that the export
+// stored in it. The model is released before this returns.
+//
+// `PTERO_STATUS_OK` means that the test ran, and `result->ok` whether it passed. A file with no
+// probe, or one that does not load, gives `PTERO_STATUS_FAILED`.
+//
+// # Safety
+//
+// `path` is a C string, `options` is null or valid, and `result` can be read and written.
+enum PteroStatus ptero_selftest(const char *path,
+                                const struct PteroLoadOptions *options,
+                                struct PteroSelftest *result);
 
 // The cause and the fix of this thread's last failure, in UTF-8. Never null.
 //

@@ -24,6 +24,7 @@
 mod conversation;
 mod model;
 mod options;
+mod selftest;
 mod status;
 
 pub use conversation::{
@@ -35,4 +36,5 @@ pub use model::{
     ptero_free, ptero_generate, ptero_load, ptero_reset,
 };
 pub use options::{PteroGenerateOptions, PteroLoadOptions};
+pub use selftest::{PteroSelftest, ptero_selftest};
 pub use status::{PteroStatus, ptero_last_error};

@@ -43,6 +43,7 @@ mod manifest;
 mod model;
 mod role;
 mod sampler;
+mod selftest;
 
 pub use cancel::Cancel;
 pub use decoder::Decoder;
@@ -60,3 +61,4 @@ pub use ptero_runtime::Profiler;
 pub use ptero_tokenizer::{ChatConfig, ChatOptions, Message};
 pub use role::{MethodRoles, Role};
 pub use sampler::{Logprobs, Sampler, Sampling};
+pub use selftest::{MethodResult, Probe, Selftest, selftest};

@@ -76,6 +76,27 @@ fn the_library_keeps_the_headers_promises() {
 }
 
 #[test]
+fn selftest_tells_a_pass_from_a_failure_and_from_an_error() {
+    use ptero_runner_llama::{Model, Probe};
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = compile("tests/it/selftest.c", folder.path());
+    let mut twin = Model::open(command.get_args().next().unwrap()).unwrap();
+    let probe = Probe::record(twin.decoder_mut(), &[10], &[("forward", 1, 256)], 0.03).unwrap();
+    for endless in [false, true] {
+        let path = folder.path().join(format!("{endless}.pte"));
+        let mut builder = Toy {
+            endless,
+            ..Toy::default()
+        }
+        .builder();
+        builder.add_named_data(Probe::KEY, probe.to_bytes());
+        builder.write_to_path(&path).unwrap();
+        command.arg(path);
+    }
+    succeed(&mut command);
+}
+
+#[test]
 fn the_header_is_current() {
     let config = cbindgen::Config::from_file(in_crate("cbindgen.toml")).unwrap();
     let builder = cbindgen::Builder::new()

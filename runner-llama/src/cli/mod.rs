@@ -28,6 +28,7 @@ mod library_call;
 mod profile;
 mod prompt_file;
 mod run;
+mod selftest;
 mod serve;
 pub mod supervisor;
 mod upstream;
@@ -58,6 +59,9 @@ pub enum Command {
     /// Check that a file, a chip and Qualcomm's libraries go together
     #[command(after_help = example("doctor model.pte --soc SM8650"))]
     Doctor(explain::Doctor),
+    /// Check that this machine answers as the model did when it was exported
+    #[command(after_help = example("selftest model.pte --json"))]
+    Selftest(selftest::Selftest),
     /// Measure the speed of prefill and decode
     #[command(after_help = example("bench model.cpu.pte --prompt-tokens 128 --new-tokens 64 --threads 2"))]
     Bench(bench::Bench),
@@ -72,6 +76,7 @@ impl Command {
             Self::Serve(serve) => serve.run(),
             Self::Inspect(inspect) => inspect.run(),
             Self::Doctor(doctor) => doctor.run(),
+            Self::Selftest(selftest) => selftest.run(),
             Self::Bench(bench) => bench.run(),
         })
     }

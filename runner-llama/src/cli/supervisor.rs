@@ -21,6 +21,9 @@ use crate::Cancel;
 
 const STOP_SIGNALS: [c_int; 3] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP];
 
+/// The status of a child that aborted because an allocation failed.
+const OUT_OF_MEMORY: c_int = 100 + libc::ENOMEM;
+
 // A record is one of these tags, then its text, then a zero byte.
 const STEP: u8 = b'S';
 const TEMPORARY: u8 = b'T';
@@ -204,6 +207,19 @@ fn handle(signal: c_int, handler: extern "C" fn(c_int)) -> libc::sighandler_t {
     unsafe { libc::signal(signal, handler as libc::sighandler_t) }
 }
 
+/// Rust and C++ both abort when an allocation fails, which leaves its cause in `errno`.
+extern "C" fn on_abort(signal: c_int) {
+    let is_out_of_memory = io::Error::last_os_error().raw_os_error() == Some(libc::ENOMEM);
+    // SAFETY: these calls are async-signal-safe and take no pointer.
+    unsafe {
+        if is_out_of_memory {
+            libc::_exit(OUT_OF_MEMORY);
+        }
+        libc::signal(signal, libc::SIG_DFL);
+        libc::raise(signal);
+    }
+}
+
 fn be_child(
     parent: UnixStream,
     call: &'static LibraryCall,
@@ -211,6 +227,7 @@ fn be_child(
 ) -> io::Result<ExitCode> {
     // SAFETY: ignoring a signal has no precondition. A file size limit is now a write error.
     unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
+    handle(libc::SIGABRT, on_abort);
     let mut watched = parent.try_clone()?;
     *link() = Some(Link {
         parent,
@@ -282,6 +299,10 @@ fn wait(pid: libc::pid_t) -> io::Result<ExitStatus> {
 
 fn describe_crash(status: ExitStatus, step: &str, library_call: &str) -> String {
     match status.signal() {
+        None if status.code() == Some(OUT_OF_MEMORY) => format!(
+            "the process ran out of memory while {step}; \
+             close other programs, or use a smaller model or context"
+        ),
         Some(libc::SIGKILL) => format!(
             "the process was killed while {step}, most likely for lack of memory; \
              close other programs, or use a smaller model or context"

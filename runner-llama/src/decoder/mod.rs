@@ -41,6 +41,7 @@ pub struct Decoder {
     context: usize,
     vocab: usize,
     decode_only: bool,
+    last_stage: Option<usize>,
 }
 
 /// Which logits a call must produce.
@@ -103,6 +104,7 @@ impl Decoder {
             vocab: contract.vocab,
             layouts: contract.caches,
             decode_only: false,
+            last_stage: None,
         })
     }
 
@@ -125,6 +127,11 @@ impl Decoder {
     /// The tokens fed so far.
     pub fn tokens(&self) -> &[u32] {
         &self.tokens
+    }
+
+    /// The name of the method that made the last call.
+    pub fn last_method(&self) -> Option<&str> {
+        Some(&self.stages[self.last_stage?].signature.name)
     }
 
     /// Sends every token through the decode method, even where a prefill call would do. In a file
@@ -243,6 +250,7 @@ impl Decoder {
             Wanted::Last => 0..0,
         };
 
+        self.last_stage = Some(stage);
         self.repack(slots, cached);
         self.tokens.extend_from_slice(&new[..rows.len()]);
         let caches = self.layouts.iter().zip(self.cache.parts());

@@ -17,7 +17,10 @@ impl Decoder {
         }
     }
 
-    pub(crate) fn write_cache(&self, out: &mut impl Write) -> io::Result<()> {
+    /// Writes the keys and values of the tokens fed so far: each cache tensor in the order of the
+    /// method's inputs, and of each of its rows only the slots in use. A token that fills the
+    /// context has no slot.
+    pub fn write_cache(&self, out: &mut impl Write) -> io::Result<()> {
         let used = self.saved_tokens().len();
         for (layout, cache) in self.layouts.iter().zip(self.cache.parts()) {
             for row in 0..layout.rows {
@@ -27,8 +30,9 @@ impl Decoder {
         Ok(())
     }
 
-    /// Replaces the cache with that of `tokens`. After an error the decoder holds no token.
-    pub(crate) fn read_cache(&mut self, tokens: &[u32], input: &mut impl Read) -> io::Result<()> {
+    /// Replaces the cache with that of `tokens`, as [`Self::write_cache`] wrote it for the same
+    /// quantized model on any backend. After an error the decoder holds no token.
+    pub fn read_cache(&mut self, tokens: &[u32], input: &mut impl Read) -> io::Result<()> {
         self.reset();
         if tokens.is_empty() {
             return Ok(());

@@ -11,6 +11,7 @@ mod generation_flags;
 mod model;
 mod run_command;
 mod sampler;
+mod selftest;
 mod serve;
 mod shared_data;
 mod state;
