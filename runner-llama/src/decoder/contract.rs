@@ -13,6 +13,7 @@ use crate::{Error, Manifest, MethodRoles, Role};
 /// Far above any model's context, and small enough that no size computed from it overflows.
 const MAX_CONTEXT: usize = 1 << 20;
 const MAX_VOCAB: usize = 1 << 22;
+const MAX_METHODS: usize = 64;
 const MAX_IO_BYTES: u64 = 1 << 36;
 
 /// How a program's language model is called.
@@ -24,6 +25,8 @@ pub(crate) struct Contract {
     pub decode: Option<Signature>,
     /// The method for a prompt. At least one of the two is there.
     pub prefill: Option<Signature>,
+    /// Methods for shorter contexts and other widths, which only a manifest can name.
+    pub others: Vec<Signature>,
     /// The scale and zero point of integer logits, if the file states them.
     pub logits_encoding: Option<(f32, i32)>,
     /// In the order of the outputs. Empty if the method keeps its own cache.
@@ -107,6 +110,37 @@ impl Contract {
                     .into(),
             });
         }
+        let mut others: Vec<Signature> = Vec::new();
+        for roles in stated.iter().take(MAX_METHODS) {
+            let mut known = decode.iter().chain(&prefill).chain(&others);
+            // A later ptero may add methods that this one can do without.
+            if known.any(|it| it.name == roles.name)
+                || roles
+                    .inputs
+                    .iter()
+                    .chain(&roles.outputs)
+                    .any(|it| *it == Role::Unknown)
+            {
+                continue;
+            }
+            let fits = |it: &Signature| {
+                (it.vocab, &it.caches) == (first.vocab, &first.caches)
+                    && it.context() <= first.context()
+                    && it.slots <= first.slots
+                    && it.mask_rank > 0
+            };
+            others.push(
+                read(&roles.name)?
+                    .filter(fits)
+                    .ok_or_else(|| Error::Contract {
+                        method: roles.name.clone(),
+                        problem: format!(
+                            "the manifest names it, and it is missing or does not fit `{}`",
+                            first.name
+                        ),
+                    })?,
+            );
+        }
         Ok(Self {
             context: first.context(),
             vocab: first.vocab,
@@ -114,11 +148,12 @@ impl Contract {
             logits_encoding: logits_encoding(program),
             decode,
             prefill,
+            others,
         })
     }
 
     pub fn signatures(&self) -> impl Iterator<Item = &Signature> {
-        self.decode.iter().chain(&self.prefill)
+        self.decode.iter().chain(&self.prefill).chain(&self.others)
     }
 
     /// The slots of the largest cache that a method takes.

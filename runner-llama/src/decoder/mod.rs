@@ -14,6 +14,7 @@ use crate::{Cancel, Error, Logits};
 use block::Block;
 use cache::{Append, CacheLayout};
 pub(crate) use contract::Contract;
+use contract::Signature;
 use stage::Stage;
 
 /// The most bytes of cache, masks and logits that a file may ask for.
@@ -24,7 +25,8 @@ const MAX_IO_BYTES: u64 = 16 << 30;
 /// It reads from the program how the model is called: every generation of ExecuTorch's static
 /// contract (`kv_forward`, `prefill_forward` or both), or `forward(tokens, input_pos)`. Several
 /// tokens go through the prefill method while its shorter cache has room, and the rest through
-/// decode steps, so the whole context is used. Feeding tokens allocates nothing.
+/// decode steps, so the whole context is used. In a file with several lengths, each call takes the
+/// shortest that holds the tokens so far. Feeding tokens allocates nothing.
 #[derive(Debug)]
 pub struct Decoder {
     /// The decode method first, if there is one. Before `cache`, so that delegates let go of it
@@ -233,12 +235,13 @@ impl Decoder {
     fn advance(&mut self, new: &[u32], wanted: Wanted) -> Result<Advance, Error> {
         let (cached, before) = (self.cached(), self.tokens.len());
         let available = if self.decode_only { 1 } else { new.len() };
-        let mut fitting =
-            (0..self.stages.len()).filter(|&it| cached <= self.stages[it].signature.slots);
-        let stage = match available {
-            1 => fitting.next(),
-            _ => fitting.next_back(),
-        };
+        // A call costs a read of the weights, then of its cache's slots, then its rows.
+        let cost = |it: &Signature| (available.div_ceil(it.width), it.context(), it.width);
+        let signatures = self.stages.iter().map(|stage| &stage.signature).enumerate();
+        let fitting = signatures.filter(|(_, signature)| cached <= signature.slots);
+        let stage = fitting
+            .min_by_key(|(_, signature)| cost(signature))
+            .map(|(index, _)| index);
         let stage = stage.expect("the method with the most slots takes any cache");
         let signature = &self.stages[stage].signature;
         let (width, slots) = (signature.width, signature.slots);
@@ -276,7 +279,7 @@ impl Decoder {
         Ok(Advance { stage, rows })
     }
 
-    /// Both methods use the same bytes, each with its own number of slots in a row.
+    /// All methods use the same bytes, each with its own number of slots in a row.
     fn repack(&mut self, slots: usize, used: usize) {
         if slots != self.slots && used > 0 {
             for (layout, cache) in self.layouts.iter().zip(self.cache.parts_mut()) {

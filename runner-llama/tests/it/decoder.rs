@@ -1,6 +1,6 @@
 //! The run loop, on every form of the static contract.
 
-use ptero_runner_llama::{Decoder, Error};
+use ptero_runner_llama::{Decoder, Error, Manifest, MethodRoles, Role};
 use ptero_runtime::Program;
 use ptero_runtime::ScalarType::{F16, F32, I64, U8, U16};
 use ptero_runtime::schema::{ProgramBuilder, Value};
@@ -117,6 +117,64 @@ fn every_mode_and_type_gives_the_logits_of_the_whole_sequence() {
     for layout in layouts {
         (0..3).for_each(|seed| exercise(layout, seed));
     }
+}
+
+const LADDER: Layout = Layout {
+    others: &[(8, 1), (8, 6), (13, 1), (13, 3), (20, 3)],
+    ..SMALL
+};
+
+#[test]
+fn several_lengths_give_the_logits_of_one() {
+    for window in [None, Some(5)] {
+        (0..10).for_each(|seed| exercise(Layout { window, ..LADDER }, seed));
+    }
+}
+
+#[test]
+fn each_call_takes_the_shortest_length_and_the_narrowest_method_that_fit() {
+    let (mut decoder, backend) = load(LADDER);
+    for count in [6, 1, 1, 1, 3, 3, 1] {
+        decoder.feed(&vec![1; count]).unwrap();
+    }
+    let widths = backend.take_calls().into_iter().map(|call| call.0);
+    let calls: Vec<_> = backend
+        .contexts
+        .lock()
+        .unwrap()
+        .drain(..)
+        .zip(widths)
+        .collect();
+    assert_eq!(
+        calls,
+        [(8, 6), (8, 1), (8, 1), (13, 1), (13, 3), (20, 3), (20, 1)]
+    );
+}
+
+#[test]
+fn stated_roles_are_held_against_the_tensors() {
+    let program = LADDER.program();
+    let load_with = |change: fn(&mut MethodRoles)| {
+        let mut manifest = Manifest::of(&program).unwrap().unwrap();
+        change(&mut manifest.methods[0]);
+        let mut builder = ProgramBuilder::from_program(&program);
+        builder.add_named_data(Manifest::KEY, manifest.to_bytes());
+        let changed = Program::from_bytes(builder.to_vec().unwrap()).unwrap();
+        Decoder::load(&changed, &[&Digest::new(LADDER)])
+    };
+    let wrong: [fn(&mut MethodRoles); 5] = [
+        |it| it.name = "absent".into(),
+        |it| it.inputs.swap(0, 1),
+        |it| it.inputs.swap(3, 4),
+        |it| it.inputs[1] = Role::Mask { window: Some(0) },
+        |it| it.outputs.truncate(2),
+    ];
+    for change in wrong {
+        assert!(matches!(load_with(change), Err(Error::Contract { .. })));
+    }
+    let mut without = load_with(|it| it.inputs[2] = Role::Unknown).unwrap();
+    let logits = without.feed(&[1]).unwrap().to_vec();
+    assert_eq!(logits, expected_logits(&LADDER, &[1])[0]);
 }
 
 #[test]

@@ -22,6 +22,8 @@ pub struct Digest {
     layout: Layout,
     width: usize,
     calls: Arc<Mutex<Vec<Recorded>>>,
+    /// The context of each call.
+    pub contexts: Arc<Mutex<Vec<usize>>>,
 }
 
 impl Digest {
@@ -30,6 +32,7 @@ impl Digest {
             layout,
             width: 0,
             calls: Arc::default(),
+            contexts: Arc::default(),
         }
     }
 
@@ -131,8 +134,13 @@ impl Backend for Digest {
 
     fn init(&self, request: &DelegateRequest<'_>) -> Result<Box<dyn Delegate>, BackendError> {
         let width = request.arguments[0].shape[1];
+        let context = *request.arguments[1].shape.last().unwrap();
         Ok(Box::new(Self {
             width,
+            layout: Layout {
+                context,
+                ..self.layout
+            },
             ..self.clone()
         }))
     }
@@ -152,6 +160,8 @@ impl Delegate for Digest {
             .lock()
             .unwrap()
             .push((width, valid, wanted.clone()));
+
+        self.contexts.lock().unwrap().push(layout.context);
 
         let position = |row| {
             rest.first()

@@ -1,5 +1,6 @@
 //! Programs with the signatures of ExecuTorch's static contract, around one delegate.
 
+use ptero_runner_llama::{Manifest, MethodRoles, Role};
 use ptero_runtime::schema::{
     BackendDelegate, CompileSpec, ExecutionPlan, Instruction, ProgramBuilder, Storage, Tensor,
 };
@@ -25,6 +26,8 @@ pub struct Layout {
     pub mask_rank: usize,
     pub declares_f32: bool,
     pub window: Option<usize>,
+    /// The context and the width of further methods, which a manifest names.
+    pub others: &'static [(usize, usize)],
 }
 
 impl Layout {
@@ -44,6 +47,7 @@ impl Layout {
         mask_rank: 4,
         declares_f32: false,
         window: None,
+        others: &[],
     };
 
     pub fn masks(&self) -> usize {
@@ -85,6 +89,15 @@ impl Layout {
         for (name, width) in decode.into_iter().chain(prefill) {
             builder.add_method(self.method(name, width, delegate.clone()));
         }
+        let mut manifest = Manifest::new("ladder", self.vocab as u32);
+        for &(context, width) in self.others {
+            let name = format!("forward_{context}_{width}");
+            builder.add_method(Self { context, ..*self }.method(&name, width, delegate.clone()));
+            manifest.methods.push(self.roles(name));
+        }
+        if !self.others.is_empty() {
+            builder.add_named_data(Manifest::KEY, manifest.to_bytes());
+        }
         builder.add_metadata("get_logits_scale", [1.0]);
         if self.cache != ScalarType::U8 || !self.per_head {
             builder.add_metadata("get_kv_io_bit_width", [8 * self.cache.size() as i64]);
@@ -93,6 +106,25 @@ impl Layout {
             builder.add_metadata("get_sliding_window", [window as i64]);
         }
         builder
+    }
+
+    fn roles(&self, name: String) -> MethodRoles {
+        let keys = (0..self.layers).map(|layer| Role::Keys { layer });
+        let caches: Vec<_> = keys
+            .chain((0..self.layers).map(|layer| Role::Values { layer }))
+            .collect();
+        let masks = [None, self.window].map(|window| Role::Mask { window });
+        let inputs = [
+            &[Role::Tokens],
+            &masks[..self.masks()],
+            &[Role::Positions],
+            &caches,
+        ];
+        MethodRoles::new(
+            name,
+            inputs.concat(),
+            [&[Role::Logits], &caches[..]].concat(),
+        )
     }
 
     fn method(&self, name: &str, width: usize, delegate: BackendDelegate) -> ExecutionPlan {
