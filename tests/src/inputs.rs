@@ -22,6 +22,11 @@ pub fn real_model() -> PathBuf {
     required("PTERO_TEST_MODEL")
 }
 
+/// The wheel that `cargo xtask wheel` built.
+pub fn wheel() -> PathBuf {
+    required("PTERO_TEST_WHEEL")
+}
+
 fn required(name: &str) -> PathBuf {
     let value = std::env::var_os(name).filter(|value| !value.is_empty());
     let value = value.unwrap_or_else(|| panic!("{name} is not set; `cargo xtask test` sets it"));

@@ -33,7 +33,11 @@ pub fn run() -> Result<()> {
 
 fn python(sh: &Shell) -> Result<()> {
     let python = inputs::python()?;
-    let files = cmd!(sh, "git ls-files --cached --others --exclude-standard *.py").read()?;
+    let files = cmd!(
+        sh,
+        "git ls-files --cached --others --exclude-standard *.py *.pyi"
+    )
+    .read()?;
     let check = |tool: &[&str]| {
         let command = cmd!(sh, "{python} -m {tool...}").args(files.lines());
         Ok(command.run()?)

@@ -8,6 +8,7 @@ mod dist;
 mod inputs;
 mod lint;
 mod test;
+mod wheel;
 mod workspace;
 
 use std::process::ExitCode;
@@ -42,6 +43,9 @@ enum Task {
     /// Pack this machine's binaries into an archive
     #[command(after_help = "Example:\n  cargo xtask dist")]
     Dist,
+    /// Build the Python wheel, and print its path
+    #[command(after_help = "Example:\n  cargo xtask wheel")]
+    Wheel,
     /// Measure ptero and its peers side by side
     #[command(after_help = "Example:\n  cargo xtask bench twin tokenizer")]
     Bench(bench::Args),
@@ -68,6 +72,7 @@ fn run(task: Task) -> anyhow::Result<ExitCode> {
         Task::Build(args) => device::build(&args)?,
         Task::Deploy(args) => return device::deploy(&args),
         Task::Dist => dist::run()?,
+        Task::Wheel => wheel::run()?,
         Task::Bench(args) => bench::run(&args)?,
         Task::BenchSize(args) => bench::sizes(&args)?,
     }

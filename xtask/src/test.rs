@@ -37,6 +37,7 @@ pub fn run(args: &Args) -> Result<()> {
     use_binaries(sh, &folder, args.license)?;
     sh.set_var("PTERO_TEST_PYTHON", python);
     sh.set_var("PTERO_TEST_MODEL", model);
+    sh.set_var("PTERO_TEST_WHEEL", crate::wheel::build(sh, &folder)?);
 
     let mut skipped = vec!["--skip", QEMU_TESTS];
     let shared_data = inputs::shared_data();

@@ -1,0 +1,45 @@
+"""Exports language models for Qualcomm's NPU, and runs them.
+
+>>> import ptero
+>>> ptero.export("HuggingFaceTB/SmolLM2-135M-Instruct", "model.pte", soc="SM8650")
+>>> with ptero.load("model.cpu.pte") as model:
+...     print(model.generate("Name a planet.").text)
+"""
+
+from ._export import export
+from ._model import Chat, Model, load
+from ._native import __version__
+from ._stream import Stream
+from ._types import (
+    Answer,
+    ContextError,
+    Error,
+    ExportError,
+    Logprobs,
+    Message,
+    SettingError,
+    Settings,
+    StateError,
+    Token,
+    ToolCall,
+)
+
+__all__ = [
+    "Answer",
+    "Chat",
+    "ContextError",
+    "Error",
+    "ExportError",
+    "Logprobs",
+    "Message",
+    "Model",
+    "SettingError",
+    "Settings",
+    "StateError",
+    "Stream",
+    "Token",
+    "ToolCall",
+    "__version__",
+    "export",
+    "load",
+]

@@ -1,0 +1,64 @@
+"""Exports through the `ptero` command, whose own process keeps a compiler's crash from yours."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from importlib import metadata
+from typing import Any
+
+from ._types import Error, ExportError, Path
+
+Option = Path | bool | int | float | list[str] | list[int] | None
+
+
+def export(model: Path, output: Path, *, quiet: bool = False, **options: Option) -> dict[str, Any]:
+    """Exports a checkpoint's folder or a hub name to `output`, and returns the report.
+
+    Each option is a flag of `ptero export`: `soc="SM8650"` is `--soc SM8650`, `emulator=True` is
+    `--emulator`, and a list is joined with commas. Progress goes to stderr unless `quiet`.
+    """
+    command = [_command(), "export", "--json", f"--output={os.fspath(output)}"]
+    command += [*_flags(options), "--", os.fspath(model)]
+    log = []
+    with (
+        tempfile.TemporaryFile() as report,
+        subprocess.Popen(
+            command, stdout=report, stderr=subprocess.PIPE, encoding="utf-8", errors="replace"
+        ) as process,
+    ):
+        try:
+            for line in process.stderr or ():
+                log.append(line)
+                if not quiet:
+                    sys.stderr.write(line)
+        except BaseException:
+            # The command removes its unfinished files on this signal.
+            process.terminate()
+            raise
+        if process.wait() != 0:
+            text = "".join(log)
+            raise ExportError(text.partition("error: ")[2].strip() or text, process.returncode)
+        report.seek(0)
+        return json.load(report)
+
+
+def _flags(options: dict[str, Option]) -> Iterator[str]:
+    for name, value in options.items():
+        flag = "--" + name.replace("_", "-")
+        if value is True:
+            yield flag
+        elif isinstance(value, list | tuple):
+            yield f"{flag}={','.join(map(str, value))}"
+        elif value is not None and value is not False:
+            yield f"{flag}={value}"
+
+
+def _command() -> str:
+    """The command that was installed with this package, whatever is on `PATH`."""
+    for file in metadata.files("ptero") or ():
+        if file.parts[-2:] == ("bin", "ptero"):
+            return os.path.normpath(str(file.locate()))
+    raise Error("the `ptero` command is missing from this package; install its wheel again")

@@ -1,0 +1,137 @@
+"""Models and conversations."""
+
+from __future__ import annotations
+
+import json
+import warnings
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from . import _native
+from ._stream import Stream
+from ._types import Answer, Message, Path, SettingError, Settings, read_answer
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+Prompt = str | Sequence[Message]
+
+
+def load(
+    path: Path,
+    *,
+    threads: int | None = None,
+    tokenizer: Path | None = None,
+    qnn_sdk: Path | None = None,
+) -> Model:
+    """Checks a `.pte` file against this machine, and loads it on the backend it was made for.
+
+    `threads` is for a CPU file, `tokenizer` for a file that holds none, and `qnn_sdk` names the
+    folder with Qualcomm's libraries if they are not in the usual places.
+    """
+    return Model(_native.Model(path, threads, tokenizer, qnn_sdk))
+
+
+class Model:
+    """A loaded model, from `load`. It answers one call at a time; other threads' calls wait."""
+
+    def __init__(self, native: _native.Model) -> None:
+        self._native = native
+        description = json.loads(native.describe())
+        self.backend: str = description["backend"]
+        """`cpu`, `qnn` or `qnn-emulator`."""
+        self.context_length: int = description["context_length"]
+        """The most tokens that a prompt and its answer can have together."""
+        for warning in description["warnings"]:
+            warnings.warn(warning, stacklevel=3)
+
+    def generate(
+        self, prompt: Prompt, *, raw: bool = False, **settings: Unpack[Settings]
+    ) -> Answer:
+        """Answers a user's message or a list of messages. `raw` continues a text as it is."""
+        request = _json(prompt), raw, _json(settings)
+        return read_answer(self._native.generate(*request, None, _native.Cancel()))
+
+    def stream(self, prompt: Prompt, *, raw: bool = False, **settings: Unpack[Settings]) -> Stream:
+        """Like `generate`, but gives the tokens as they come."""
+        request = _json(prompt), raw, _json(settings)
+        return Stream(lambda sink, cancel: self._native.generate(*request, sink, cancel))
+
+    def count_tokens(
+        self, prompt: Prompt, *, raw: bool = False, **settings: Unpack[Settings]
+    ) -> int:
+        """How much of the context `prompt` takes, with its template and any tools."""
+        return self._native.count_tokens(_json(prompt), raw, _json(settings))
+
+    def chat(
+        self,
+        system: str | None = None,
+        *,
+        messages: Sequence[Message] = (),
+        **settings: Unpack[Settings],
+    ) -> Chat:
+        """Starts a conversation, whose answers have these settings unless they name others."""
+        first: list[Message] = [] if system is None else [{"role": "system", "content": system}]
+        return Chat(self._native, _native.Chat(_json([*first, *messages])), settings)
+
+    def restore(self, path: Path, **settings: Unpack[Settings]) -> Chat:
+        """Goes on with the conversation that `Chat.save` wrote for the same model file."""
+        return Chat(self._native, _native.Chat.restore(self._native, path), settings)
+
+    def close(self) -> None:
+        """Releases the model, once the answer that is under way has ended."""
+        self._native.close()
+
+    def __enter__(self) -> Model:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Chat:
+    """A conversation, from `Model.chat`. When the context fills, its oldest turns are dropped."""
+
+    def __init__(self, model: _native.Model, native: _native.Chat, settings: Settings) -> None:
+        self._model, self._native, self._settings = model, native, settings
+
+    @property
+    def messages(self) -> list[dict[str, Any]]:
+        """A copy of the messages that are still remembered."""
+        return json.loads(self._native.messages())
+
+    def send(self, message: Prompt, **settings: Unpack[Settings]) -> Answer:
+        """Adds a user's message, or a list such as tools' results, and answers.
+
+        After an error or Ctrl-C, the conversation is as it was.
+        """
+        request = self._request(message, settings)
+        return read_answer(self._native.reply(*request, None, _native.Cancel()))
+
+    def stream(self, message: Prompt, **settings: Unpack[Settings]) -> Stream:
+        """Like `send`. An answer that is stopped is remembered as far as it got."""
+        request = self._request(message, settings)
+        return Stream(lambda sink, cancel: self._native.reply(*request, sink, cancel))
+
+    def count_tokens(self) -> int:
+        """How much of the context the conversation takes."""
+        return self._native.count_tokens(self._model, _json(self._settings))
+
+    def reset(self) -> None:
+        """Forgets every turn, and keeps the system prompt."""
+        self._native.reset()
+
+    def save(self, path: Path) -> None:
+        """Writes the conversation with its cache, computing what the cache lacks of it."""
+        self._native.save(self._model, _json(self._settings), path)
+
+    def _request(self, message: Prompt, settings: Settings) -> tuple[_native.Model, str, str]:
+        messages = [{"role": "user", "content": message}] if isinstance(message, str) else message
+        return self._model, _json(messages), _json({**self._settings, **settings})
+
+
+def _json(value: object) -> str:
+    try:
+        return json.dumps(value, allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise SettingError(f"settings and messages must be plain JSON values: {error}") from error
