@@ -49,6 +49,14 @@ impl Tally {
         }
     }
 
+    pub fn merge(&mut self, other: &Self) {
+        self.positions += other.positions;
+        self.kl += other.kl;
+        self.agreed += other.agreed;
+        self.predictions += other.predictions;
+        self.surprise = [0, 1].map(|model| self.surprise[model] + other.surprise[model]);
+    }
+
     pub fn evaluation(&self) -> Evaluation {
         let positions = self.positions.max(1) as f64;
         let perplexity = |surprise: f64| {

@@ -172,11 +172,7 @@ struct LogitsFile {
 impl LogitsFile {
     const ASIDE: &str = "logits.npy";
 
-    fn create(
-        path: &Path,
-        [windows, window, vocabulary]: [usize; 3],
-        listener: Listener,
-    ) -> Result<Self, Error> {
+    fn create(path: &Path, shape: [usize; 3], listener: Listener) -> Result<Self, Error> {
         let scratch = Scratch::beside(path, listener)?;
         let file =
             File::create(scratch.path().join(Self::ASIDE)).map_err(Error::io("write", path))?;
@@ -185,12 +181,7 @@ impl LogitsFile {
             scratch,
             writer: Ok(BufWriter::new(file)),
         };
-        let fields = format!(
-            "{{'descr': '<f4', 'fortran_order': False, 'shape': ({windows}, {window}, {vocabulary}), }}"
-        );
-        // Version 1.0, with a header of 118 bytes so that the data starts at byte 128.
-        new.write(b"\x93NUMPY\x01\x00\x76\x00");
-        new.write(format!("{fields:117}\n").as_bytes());
+        new.write(&crate::npy::header(&shape));
         Ok(new)
     }
 

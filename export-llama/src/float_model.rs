@@ -6,6 +6,7 @@ use ptero_exir::{Graph, Tensor, execute_batch, linalg};
 use crate::Error;
 use crate::checkpoint::Checkpoint;
 use crate::decoder::{self, Shape, names};
+use crate::float_cache::{FloatCache, MOST_ROWS};
 use crate::window::{HIDDEN_EXACTLY, Window};
 
 /// Rows of logits that are in memory at once.
@@ -43,11 +44,19 @@ impl FloatModel {
         Ok(logits.into_raw_vec_and_offset().0)
     }
 
-    /// Runs windows of one length together, so that each weight is read once.
+    /// Runs short windows of one length together, so that each weight is read once, and a long
+    /// one piece by piece.
     pub(crate) fn states(&self, windows: &[Window]) -> Result<Vec<States>, Error> {
         let length = windows.first().map_or(0, Window::len);
         let last_start = windows.iter().map(|window| window.first_position).max();
-        let graph = self.body(last_start.unwrap_or(0) + length, length)?;
+        let context = last_start.unwrap_or(0) + length;
+        if length > MOST_ROWS {
+            let run = |it: &Window| {
+                FloatCache::new(&self.checkpoint, context)?.extend(&it.texts.concat(), &it.places())
+            };
+            return windows.iter().map(run).collect();
+        }
+        let graph = self.body(context, length)?;
         let inputs = windows.iter().map(|it| it.inputs(&graph, HIDDEN_EXACTLY));
         let outputs = execute_batch(&graph, inputs.collect::<Result<_, _>>()?)?;
         let dim = self.checkpoint.config.dim;
@@ -63,6 +72,17 @@ impl FloatModel {
     fn body(&self, context: usize, length: usize) -> Result<Graph, ptero_exir::Error> {
         let whole = decoder::build(&self.checkpoint, context, Shape::window(length))?;
         decoder::with_outputs(&whole, &[names::FINAL_NORM.to_owned()])
+    }
+}
+
+impl States {
+    pub fn new(values: Vec<f32>, positions: usize) -> Self {
+        let dim = values.len() / positions;
+        Self(matrix(values, dim))
+    }
+
+    pub fn select(&self, positions: &[usize]) -> Self {
+        Self(self.0.select(Axis(0), positions))
     }
 }
 

@@ -33,10 +33,12 @@ mod divergence;
 mod error;
 mod eval;
 mod export;
+mod float_cache;
 mod float_model;
 pub mod hub;
 mod language;
 mod listener;
+mod npy;
 mod recipe;
 mod report;
 mod scratch;
@@ -52,7 +54,7 @@ pub use float_model::FloatModel;
 pub use listener::{Event, Listener};
 pub use ptero_backend_qnn::Soc;
 pub use recipe::Recipe;
-pub use report::{LayerReport, Report, ShardReport};
+pub use report::{LayerDifference, LayerReport, Report, SampleReport, ShardReport};
 
 /// A size for people, in decimal units.
 fn size_text(bytes: u64) -> String {

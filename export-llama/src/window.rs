@@ -32,12 +32,22 @@ impl Window {
 
     /// The inputs of `graph`, which has this window's length and no cache.
     pub fn inputs(&self, graph: &Graph, hidden: f32) -> Result<Vec<Tensor>, Error> {
+        inputs(
+            graph,
+            &self.texts.concat(),
+            &self.places(),
+            Vec::new(),
+            hidden,
+        )
+    }
+
+    pub fn places(&self) -> Vec<Place> {
         let texts = self.texts.iter().enumerate();
         let owners = texts.flat_map(|(index, text)| std::iter::repeat_n(index, text.len()));
-        let places: Vec<Place> = (owners.zip(self.first_position..))
+        let places = owners.zip(self.first_position..);
+        places
             .map(|(text, position)| Place { text, position })
-            .collect();
-        inputs(graph, &self.texts.concat(), &places, Vec::new(), hidden)
+            .collect()
     }
 }
 
@@ -46,6 +56,26 @@ impl Window {
 pub(crate) struct Place {
     pub text: usize,
     pub position: usize,
+}
+
+impl Place {
+    /// A slot of the cache that no token sees.
+    pub const NOWHERE: Self = Self {
+        text: usize::MAX,
+        position: 0,
+    };
+
+    pub fn of_text(text: usize, positions: std::ops::Range<usize>) -> Vec<Self> {
+        positions.map(|position| Self { text, position }).collect()
+    }
+}
+
+/// The elements that one token takes in each row of a cache of this `shape`.
+pub(crate) fn cell_len(role: Role, shape: &[usize]) -> usize {
+    match role {
+        Role::Values { .. } => shape[3],
+        _ => 1,
+    }
 }
 
 /// The inputs of a float decoder. `places` are those of the cache's slots, then of `tokens`.

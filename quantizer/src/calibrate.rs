@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use ndarray::Array2;
 use ptero_exir::linalg::Precision;
-use ptero_exir::{BinaryOp, NodeId, Op, Tensor};
+use ptero_exir::{BinaryOp, Element, NodeId, Op, Tensor, TensorType};
 
 use crate::annotate::weight_of;
 use crate::matrix::{add_estimate, estimate, rows_of};
@@ -112,6 +112,12 @@ impl Prepared<'_> {
             else {
                 continue;
             };
+            let format = self.annotations.formats[&weight][0];
+            let ty = TensorType::new(Element::Weight(format), graph[weight].ty.shape.clone());
+            if let Some(solved) = monitor.recall(&graph[weight].name, &ty) {
+                self.weights.insert(weight, solved);
+                continue;
+            }
             let real = constants[&weight].to_real();
             check_finite(&graph[weight].name, &real)?;
             let channels = graph[weight].ty.shape[0];
@@ -120,7 +126,6 @@ impl Prepared<'_> {
             let has_statistics = node.op == Op::Linear
                 && self.solver != Solver::Nearest
                 && streams.quantized[0].contains_key(&input);
-            let format = self.annotations.formats[&weight][0];
             let residual = residual_beside(sweep, users, id).filter(|residual| {
                 streams
                     .float

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use ptero_exir::{Constant, Graph, NodeId, Tensor};
+use ptero_exir::{Constant, Graph, NodeId, Tensor, TensorType};
 
 use crate::annotate::{Annotations, annotate};
 use crate::{Config, Error, HistogramObserver, MinMaxObserver, Observer, Rules, Solver, Width};
@@ -20,6 +20,12 @@ pub trait Monitor {
     /// write it to disk and return a lazy constant.
     fn keep(&mut self, _name: &str, weight: Tensor) -> Result<Constant, ptero_exir::Error> {
         Ok(Constant::new(weight))
+    }
+
+    /// Called before a weight is solved. A monitor that has [kept](Self::keep) it with this type, in
+    /// an interrupted run on the same graph and batches, returns it, and it is not solved again.
+    fn recall(&mut self, _name: &str, _ty: &TensorType) -> Option<Constant> {
+        None
     }
 }
 

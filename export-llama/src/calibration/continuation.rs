@@ -79,7 +79,7 @@ pub(crate) fn continue_texts(
 }
 
 /// The nodes that join each cache input with its new entries, in the order of the inputs.
-fn whole_caches(graph: &Graph) -> Vec<String> {
+pub(crate) fn whole_caches(graph: &Graph) -> Vec<String> {
     let users = graph.users();
     let caches = graph
         .inputs()

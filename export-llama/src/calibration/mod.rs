@@ -10,7 +10,7 @@ use crate::Error;
 use crate::language::Language;
 use crate::text::{self, Sample};
 use crate::window::{self, Window};
-pub(crate) use continuation::{Continuations, continue_texts};
+pub(crate) use continuation::{Continuations, continue_texts, whole_caches};
 
 /// What a model is calibrated on.
 #[derive(Clone, Debug, PartialEq, Serialize)]

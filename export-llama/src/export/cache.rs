@@ -3,7 +3,7 @@
 //! An entry is a folder named after a hash of all that decides its weights. It is made under
 //! another name and renamed, so one that exists is whole.
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -15,7 +15,7 @@ use super::{Journal, Model, Target};
 use crate::{Calibration, Error};
 
 /// Part of every key. Raise it with any change to what the quantizer gives.
-const REVISION: u32 = 2;
+const REVISION: u32 = 3;
 const SUMMARY_FILE: &str = "summary.json";
 /// Beyond this size, the entries that were used longest ago go.
 const MAX_BYTES: u64 = 10_000_000_000;
@@ -57,6 +57,39 @@ pub(super) fn find(folder: &Path, journal: &Journal) -> Option<Quantized> {
     ));
     found.cached = true;
     Some(found)
+}
+
+/// The folder in which an entry is made. It is removed after an error, but outlasts an export that
+/// is interrupted or killed, so that the next one resumes.
+pub(super) struct Partial {
+    pub path: PathBuf,
+    _lock: File,
+}
+
+impl Partial {
+    /// The first such folder of `entry` that no other export is using.
+    pub fn of(entry: &Path) -> Result<Self, Error> {
+        let mut number = 0;
+        loop {
+            let path = entry.with_extension(format!("{number}.partial"));
+            let lock = fs::create_dir_all(&path).and_then(|()| File::open(&path));
+            let lock = lock.map_err(Error::io("create", &path))?;
+            // A file system with no locks only loses this protection.
+            if !matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) {
+                // Pruning spares what was used lately.
+                let _ = lock.set_modified(SystemTime::now());
+                return Ok(Self { path, _lock: lock });
+            }
+            number += 1;
+        }
+    }
+}
+
+impl Drop for Partial {
+    fn drop(&mut self) {
+        // It is gone already if it has become the entry.
+        let _ = fs::remove_dir_all(&self.path);
+    }
 }
 
 /// Completes the entry whose weights are in `aside`, and moves it to `folder`.

@@ -1,11 +1,10 @@
 //! Fills the report with what the export knows.
 
-use ptero_exir::{Element, Graph, Op};
+use ptero_exir::{Element, Graph, NodeId, Op};
 
-use super::quality::QUESTION;
 use super::{Model, Quantized, Target};
-use crate::decoder::names;
-use crate::{LayerReport, Report};
+use crate::decoder::{self, names};
+use crate::{LayerReport, Report, Soc};
 
 /// One constant's size.
 struct Stored {
@@ -41,7 +40,7 @@ pub(super) fn report(model: &Model, target: &Target, quantized: &Quantized) -> R
         ptero_version: env!("CARGO_PKG_VERSION").into(),
         model: model.name.clone(),
         backend: options.backend,
-        soc: options.soc.map(|soc| soc.name.into()),
+        soc: options.soc.map(|soc| soc.to_string()),
         recipe: target.recipe.name().into(),
         recipe_changes: target.recipe_changes.clone(),
         mode: options.mode,
@@ -54,11 +53,58 @@ pub(super) fn report(model: &Model, target: &Target, quantized: &Quantized) -> R
         calibration: quantized.summary.calibration,
         cached: quantized.cached,
         bits_per_weight: mean_bits(stored.iter().filter(|it| it.user.starts_with("layers."))),
-        sample_prompt: QUESTION.into(),
+        max_kl: Some(options.max_kl).filter(|limit| limit.is_finite()),
+        not_checked: not_checked(target),
+        loads_on: loads_on(target),
         layers: parts.enumerate().map(layer).collect(),
         pass_matches: quantized.summary.matches.clone(),
         ..Report::default()
     }
+}
+
+fn not_checked(target: &Target) -> Vec<String> {
+    let mut gaps = vec!["Nothing ran on a phone, so its speed there is unknown"];
+    if target
+        .npu
+        .as_ref()
+        .is_some_and(|it| it.options.share_weights)
+    {
+        gaps.push("The emulator cannot load shared weights, so it ran a second compile; selftest runs the file's own bytes");
+    }
+    gaps.push("Your own prompts: the check uses a built-in mix of text");
+    gaps.into_iter().map(Into::into).collect()
+}
+
+fn loads_on(target: &Target) -> Vec<String> {
+    let own = target.npu.as_ref().map(|npu| npu.options.soc);
+    let is_float = target.recipe.quantize().is_none();
+    let loads = |chip: &&Soc| {
+        own.is_some_and(|own| own.runs_on(chip).is_ok()) && (!is_float || chip.supports_fp16())
+    };
+    Soc::all()
+        .iter()
+        .filter(loads)
+        .map(Soc::to_string)
+        .collect()
+}
+
+/// The bytes that a device needs besides the weights: one cache, and each method's other inputs
+/// and its outputs.
+pub(super) fn working_bytes(methods: &[Graph]) -> u64 {
+    let (mut cache, mut others) = (0, 0);
+    for method in methods {
+        let bytes = |id: &NodeId| method[*id].ty.byte_size();
+        let is_cache = |id: &&NodeId| decoder::input_role(method, **id).is_cache();
+        let own: u64 = method.inputs().iter().filter(is_cache).map(bytes).sum();
+        let all: u64 = method
+            .inputs()
+            .iter()
+            .chain(method.outputs())
+            .map(bytes)
+            .sum();
+        (cache, others) = (own.max(cache), others + all - own);
+    }
+    cache + others
 }
 
 /// The weights of the projections and the embedding table.

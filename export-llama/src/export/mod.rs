@@ -3,7 +3,9 @@
 mod cache;
 mod emulator;
 mod figures;
+mod held_out;
 mod journal;
+mod layer_outputs;
 mod needs;
 mod npu;
 mod options;
@@ -11,24 +13,27 @@ mod plan;
 mod program;
 mod quality;
 mod quantize;
+mod recompile;
+mod samples;
 mod shards;
 mod size;
 mod trial;
+mod twin;
 mod worker;
 mod workspace;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::checkpoint::ModelSource;
 use crate::listener::downloads;
-use crate::scratch::Scratch;
 use crate::{Calibration, Error, Listener, Report};
 use journal::{Journal, Stage};
 pub use options::{Backend, ExportOptions, Mode};
 use plan::{Model, Target};
 pub use quantize::Quantized;
+use twin::Twin;
 pub use worker::serve_as_worker;
-use workspace::Workspace;
+use workspace::{Finished, Workspace};
 
 /// An export that has passed every check that needs no weight.
 ///
@@ -77,6 +82,11 @@ impl<'a> Export<'a> {
         &self.workspace.program
     }
 
+    /// The path that the report's page will have, if the export is `accepted` or if it is not.
+    pub fn report_page(&self, accepted: bool) -> PathBuf {
+        self.workspace.page(accepted)
+    }
+
     /// Calibrates, quantizes, judges, compiles and writes.
     pub fn run(self) -> Result<Report, Error> {
         let quantized = self.quantize(&self.calibration()?)?;
@@ -111,6 +121,7 @@ impl<'a> Export<'a> {
         if let Some(found) = cache::find(&entry, journal) {
             return Ok(found);
         }
+        let aside = cache::Partial::of(&entry)?;
         cache::prune(&workspace.cache);
         needs::check_cache_room(target, &workspace.cache)?;
         if let Some(npu) = &target.npu {
@@ -119,7 +130,6 @@ impl<'a> Export<'a> {
                 trial::compile(model, target, npu, recipe, &folder)
             })?;
         }
-        let aside = Scratch::inside(&workspace.cache, journal.listener)?;
 
         let generated = quantize::continuations(model, target, calibration, journal)?;
         let (windows, used) = calibration.windows(&generated, context, model.language.bos_id);
@@ -128,39 +138,68 @@ impl<'a> Export<'a> {
         let float = quantize::transform(float, recipe, target.options.seed, &batches, journal)?;
         let config = quantize::choose_formats(&float, recipe, &*target.rules(), &batches, journal)?;
         let prepared = ptero_quantizer::prepare(&float, &*target.rules(), &config)?;
-        let graph = quantize::solve(prepared, &batches, aside.path(), journal)?;
+        let graph = quantize::solve(prepared, &batches, &aside.path, journal)?;
         let locate = || quantize::errors_by_layer(model, context, &float, &graph);
         let summary = quantize::Summary {
             calibration: used,
             errors: journal.run(Stage::Locate, locate)?,
             matches: journal.matches(),
         };
-        cache::keep(&graph, &summary, aside.path(), &entry)
+        cache::keep(&graph, &summary, &aside.path, &entry)
     }
 
     /// Judges `quantized`, compiles it and writes the files.
     ///
     /// # Errors
-    /// [`Error::Rejected`] if it fails the gate. Then only `X.rejected.report.*` are written.
+    /// [`Error::Rejected`] if it fails the quality check. Then only `X.rejected.report.*` are written.
     pub fn finish(self, quantized: &Quantized) -> Result<Report, Error> {
         let (model, target, journal) = (&self.model, &self.target, &self.journal);
         let (graph, scratch) = (&quantized.graph, &self.workspace.scratch);
         let mut report = figures::report(model, target, quantized);
         quantize::warn_of_idle_passes(&quantized.summary, journal);
 
-        let (fast, shipped) = (target.lengths.for_cpu(), target.twin_lengths());
-        let pack = |lengths, label| program::twin(model, graph, lengths, label, scratch, journal);
-        let mut twin = target
-            .recipe
-            .quantize()
-            .map(|_| pack(fast, "twin"))
+        let texts = held_out::whole_contexts(&model.language, target.lengths.context)?;
+        let (text, is_float) = (&texts[0], target.recipe.quantize().is_none());
+        let answer = || samples::float_answer(model, text.len());
+        let answer = is_float
+            .then(|| journal.run(Stage::Verdict, answer))
             .transpose()?;
-        let probe = journal.run(Stage::Verdict, || match &twin {
-            Some(twin) => quality::judge_twin(model, target, twin, scratch, &mut report, journal),
-            None => quality::probe_from_question(model, target),
-        })?;
-        if twin.is_some() && report.failures.is_empty() && shipped.prefill != fast.prefill {
-            twin = Some(pack(shipped, "twin-as-asked")?);
+        let mut checks = emulator::plan(model, target, text, answer.as_ref(), scratch);
+
+        let (mut twin, mut probe) = (None, None);
+        if is_float {
+            journal.run(Stage::Verdict, || {
+                quality::prepare_float_checks(model, text, &mut checks)
+            })?;
+        } else {
+            let (fast, shipped) = (target.lengths.for_cpu(), target.twin_lengths());
+            let mut judged = Twin::pack(model, graph, fast, "twin", scratch, journal)?;
+            journal.run(Stage::Verdict, || {
+                quality::judge_twin(
+                    model,
+                    target,
+                    &mut judged.decoder,
+                    &texts,
+                    &mut checks,
+                    &mut report,
+                    journal,
+                )
+            })?;
+            journal.run(Stage::Samples, || {
+                samples::compare(model, &mut judged.decoder, &mut report, journal)
+            })?;
+            if target.npu.is_some() {
+                probe =
+                    Some(judged.probe(text, target.lengths, target.options.emulator_limit())?);
+            }
+            if shipped.prefill != fast.prefill {
+                judged = Twin::pack(model, graph, shipped, "twin-as-asked", scratch, journal)?;
+            }
+            twin = Some(Finished {
+                probe: Some(judged.probe(text, shipped, twin::MAX_SELFTEST_KL)?),
+                methods: program::methods(graph, shipped)?,
+                program: judged.program,
+            });
         }
 
         let mut compiled = None;
@@ -172,11 +211,27 @@ impl<'a> Export<'a> {
             })?;
             program::add_metadata(&mut lowered.program, model, target.lengths, graph);
             npu::warn_of_large_shards(&lowered, journal);
-            let emulate = || emulator::run(model, target, &methods, &lowered, &probe, scratch);
-            let (rows, bytes) = journal.run(Stage::Emulate, emulate)?;
-            report.add_npu(&lowered.shards, lowered.peak_memory, bytes);
-            quality::judge_emulator(model, target, &probe, &rows, &mut report, journal);
-            compiled = Some(lowered.program);
+            report.add_npu(&lowered.shards, lowered.peak_memory);
+            let subject = emulator::Subject {
+                model,
+                target,
+                npu,
+                methods: &methods,
+                exported: &lowered,
+                scratch,
+            };
+            journal.run(Stage::Emulate, || {
+                emulator::judge(&subject, &checks, answer.as_ref(), &mut report, journal)
+            })?;
+            compiled = Some(Finished {
+                program: lowered.program,
+                methods,
+                probe,
+            });
+        } else if target.npu.is_some() {
+            report
+                .not_checked
+                .push("The emulator, as the twin failed first".into());
         }
 
         report.accepted = report.failures.is_empty();

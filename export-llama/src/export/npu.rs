@@ -20,7 +20,7 @@ pub(super) struct Npu {
     pub worker: Worker,
     pub sdk_version: Option<SdkVersion>,
     /// The nodes after which a shard ends.
-    cuts: Vec<String>,
+    pub cuts: Vec<String>,
 }
 
 /// A program for the NPU, and what the compiler said of its shards.

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use ptero_backend_qnn::Soc;
+use ptero_backend_qnn::{Arch, Soc};
 use serde::{Deserialize, Serialize};
 
 use crate::checkpoint::{ModelConfig, SourceOptions};
@@ -65,6 +65,11 @@ pub struct ExportOptions {
     pub calibration: Vec<PathBuf>,
     /// The KL divergence from the float model above which the export is rejected.
     pub max_kl: f64,
+    /// The KL divergence of Qualcomm's emulator from the twin above which the export is rejected,
+    /// and above which a device fails its selftest. The default is 0.03, or 0.05 on a v68 NPU.
+    pub max_emulator_kl: Option<f64>,
+    /// A folder for each layer's output on the twin and on the emulator, as NumPy files.
+    pub dump_layers: Option<PathBuf>,
     /// Makes a file that the x86 emulator can load: its methods do not share their weights.
     pub emulator: bool,
     /// Seeds the rotations and the model's own calibration text.
@@ -117,6 +122,8 @@ impl ExportOptions {
             optimization_level: None,
             calibration: Vec::new(),
             max_kl: Self::DEFAULT_MAX_KL,
+            max_emulator_kl: None,
+            dump_layers: None,
             emulator: false,
             seed: 0,
             source: SourceOptions::default(),
@@ -131,6 +138,13 @@ impl ExportOptions {
         }
     }
 
+    pub(super) fn emulator_limit(&self) -> f64 {
+        // Its cache has 8 bits, so one rounding that differs weighs more.
+        let is_v68 = self.soc.is_some_and(|soc| soc.arch == Arch::V68);
+        self.max_emulator_kl
+            .unwrap_or(if is_v68 { 0.05 } else { 0.03 })
+    }
+
     /// Refuses what is wrong for any model.
     pub(super) fn check(&self) -> Result<(), Error> {
         let for_cpu = self.backend == Backend::Cpu;
@@ -140,6 +154,11 @@ impl ExportOptions {
             "fp16 runs only on the NPU; give the option `backend=cpu` another recipe"
         } else if self.max_kl.is_nan() || self.max_kl < 0.0 {
             "the option `max_kl` must be zero or more"
+        } else if self
+            .max_emulator_kl
+            .is_some_and(|it| it.is_nan() || it < 0.0)
+        {
+            "the option `max_emulator_kl` must be zero or more"
         } else if self.shards == Some(0) {
             "the option `shards` must be at least 1"
         } else if !matches!(self.optimization_level, None | Some(1..=3)) {
@@ -159,6 +178,12 @@ impl ExportOptions {
             ("shards", self.shards.is_some(), cpu),
             ("optimization_level", self.optimization_level.is_some(), cpu),
             ("emulator", self.emulator, cpu),
+            (
+                "max_emulator_kl",
+                self.max_emulator_kl.is_some(),
+                cpu.or(fp16),
+            ),
+            ("dump_layers", self.dump_layers.is_some(), cpu.or(fp16)),
             ("qnn_sdk", self.qnn_sdk.is_some(), cpu),
             ("prefill", self.prefill.is_some(), kv),
             ("calibration", !self.calibration.is_empty(), fp16),
@@ -179,7 +204,8 @@ pub(super) struct Lengths {
 }
 
 impl Lengths {
-    const MAX_CONTEXT: usize = 1 << 17;
+    /// The most products that the twin sums, as attention does over its context.
+    const MAX_CONTEXT: usize = 64_000;
     const MAX_PREFILL: usize = 4096;
 
     pub fn of(options: &ExportOptions, model: &ModelConfig) -> Result<Self, Error> {

@@ -1,16 +1,16 @@
 //! The stages from the float graph to one quantized graph, whose encodings every method shares.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use ptero_exir::passes::{self, Pass};
-use ptero_exir::{Constant, Graph, Tensor, store};
+use ptero_exir::{Constant, Graph, Tensor, TensorType, store};
 use ptero_quantizer::{Config, Monitor, Override, Prepared, Rules};
 use serde::{Deserialize, Serialize};
 
 use super::journal::{Journal, Stage};
 use super::size::Budget;
-use super::{Model, Target, quality};
+use super::{Model, Target, held_out};
 use crate::calibration::{Continuations, continue_texts};
 use crate::decoder::{self, Shape, names};
 use crate::recipe::Quantize;
@@ -162,15 +162,22 @@ pub(super) fn choose_formats(
     Ok(config)
 }
 
-/// Observes the ranges and solves the weights, which go to `folder`.
+/// Observes the ranges and solves the weights, which go to `folder`. Those that an interrupted
+/// export left there are not solved again.
 pub(super) fn solve(
     mut prepared: Prepared,
     batches: &Batches,
     folder: &Path,
     journal: &Journal,
 ) -> Result<Graph, Error> {
-    let spill = &mut Spill { journal, folder };
-    journal.run(Stage::Solve, || prepared.calibrate(&batches.all, spill))?;
+    let mut spill = Spill {
+        journal,
+        folder,
+        is_resumed: false,
+    };
+    journal.run(Stage::Solve, || {
+        prepared.calibrate(&batches.all, &mut spill)
+    })?;
     journal.pass("quantize", prepared.convert()?)
 }
 
@@ -181,7 +188,7 @@ pub(super) fn errors_by_layer(
     quantized: &Graph,
 ) -> Result<Vec<Option<f64>>, Error> {
     const TOKENS: usize = 128;
-    let window = quality::held_out_windows(&model.language, TOKENS.min(context), 1)?.remove(0);
+    let window = held_out::windows(&model.language, TOKENS.min(context), 1)?.remove(0);
     let reshape = |graph| decoder::reshape(graph, "probe", Shape::window(window.len()));
     let (float, quantized) = (reshape(float)?, reshape(quantized)?);
     let residuals = names::residuals(model.checkpoint.config.layers);
@@ -197,6 +204,13 @@ pub(super) fn errors_by_layer(
 struct Spill<'a, 'b> {
     journal: &'a Journal<'b>,
     folder: &'a Path,
+    is_resumed: bool,
+}
+
+impl Spill<'_, '_> {
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.join(format!("{name}.tensor"))
+    }
 }
 
 impl Monitor for Spill<'_, '_> {
@@ -205,6 +219,16 @@ impl Monitor for Spill<'_, '_> {
     }
 
     fn keep(&mut self, name: &str, weight: Tensor) -> Result<Constant, ptero_exir::Error> {
-        store::write_tensor(&self.folder.join(format!("{name}.tensor")), &weight)
+        store::write_tensor(&self.path(name), &weight)
+    }
+
+    fn recall(&mut self, name: &str, ty: &TensorType) -> Option<Constant> {
+        let found = store::open_tensor(&self.path(name)).ok();
+        let found = found.filter(|it| it.ty() == ty && it.load().is_ok())?;
+        if !std::mem::replace(&mut self.is_resumed, true) {
+            self.journal
+                .note("quantization resumes with the layers that an earlier export finished");
+        }
+        Some(found)
     }
 }

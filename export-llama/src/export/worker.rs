@@ -1,20 +1,23 @@
 //! Every call into Qualcomm's library, as a job that can run in a child process.
 
 use std::ffi::OsString;
-use std::io::{self, BufRead, Write};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use ptero_backend_cpu::CpuBackend;
 use ptero_backend_qnn::export::{Compiled, Compiler, Options};
-use ptero_backend_qnn::{QnnBackend, Sdk};
+use ptero_backend_qnn::{BACKEND_ID, QnnBackend, Sdk};
 use ptero_exir::{Tensor, store};
 use ptero_runner_llama::Decoder;
-use ptero_runtime::Program;
+use ptero_runtime::{Backend, Method, OwnedTensor, Program};
 use serde::{Deserialize, Serialize};
 
 use super::size::peak_memory;
 use crate::Error;
 
+pub(super) const PROGRAM_FILE: &str = "program.pte";
 const OUTCOME_FILE: &str = "outcome.json";
 const LOGITS_FILE: &str = "logits.tensor";
 
@@ -39,17 +42,24 @@ struct Job {
 enum Task {
     /// Of the graphs that are saved in the folder.
     Compile(Options),
+    /// Of the program that is in the folder, as is the next.
     Emulate(Emulation),
+    /// One call of this method, from the files `input<N>` to the files `output<N>`.
+    Call(String),
 }
 
-/// Tokens for a program on the emulator.
+/// Tokens for one method of a decoder on the emulator.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Emulation {
-    pub program: PathBuf,
-    pub is_sharded: bool,
-    pub prompt: Vec<u32>,
-    /// Fed one at a time, after the prompt.
-    pub steps: Vec<u32>,
+    pub method: String,
+    /// The tokens in one call.
+    pub width: usize,
+    /// The first `cached` of them are in the file `cache`.
+    pub tokens: Vec<u32>,
+    pub cached: usize,
+    pub cache: PathBuf,
+    /// The first position whose logits are wanted.
+    pub first_kept: usize,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -95,14 +105,21 @@ impl Worker {
         Ok((compiled, outcome.peak_memory))
     }
 
-    /// The logits after each token, one row after the other.
-    pub fn emulate(&self, emulation: Emulation, folder: &Path) -> Result<Vec<f32>, Error> {
-        self.run(
-            "running Qualcomm's emulator",
-            folder,
-            Task::Emulate(emulation),
-        )?;
+    /// The wanted logits of the [program](PROGRAM_FILE) in `folder`, one row after the other.
+    pub fn emulate(&self, folder: &Path, emulation: Emulation) -> Result<Vec<f32>, Error> {
+        let doing = format!("running {} on Qualcomm's emulator", emulation.method);
+        self.run(&doing, folder, Task::Emulate(emulation))?;
         Ok(store::open_tensor(&folder.join(LOGITS_FILE))?.load_real()?)
+    }
+
+    /// The bytes of the `outputs` of one call of the [program](PROGRAM_FILE) in `folder`.
+    pub fn call(&self, folder: &Path, method: &str, outputs: usize) -> Result<Vec<Vec<u8>>, Error> {
+        self.run(
+            "comparing the layers' outputs",
+            folder,
+            Task::Call(method.into()),
+        )?;
+        read_numbered(folder, "output", outputs)
     }
 
     fn run(&self, doing: &str, folder: &Path, task: Task) -> Result<Outcome, Error> {
@@ -164,7 +181,12 @@ impl Job {
         let mut outcome = Outcome::default();
         match &self.task {
             Task::Compile(options) => outcome.compiled = Some(self.compile(*options)?),
-            Task::Emulate(emulation) => self.emulate(emulation)?,
+            Task::Emulate(emulation) => self.with_program(|program, backends| {
+                self.emulate(emulation, Decoder::load(program, backends)?)
+            })?,
+            Task::Call(method) => {
+                self.with_program(|program, backends| self.call(program, method, backends))?
+            }
         }
         Ok(outcome)
     }
@@ -177,22 +199,70 @@ impl Job {
         Ok(compiler.compile(&graphs, &self.folder)?)
     }
 
-    fn emulate(&self, emulation: &Emulation) -> Result<(), Error> {
-        let backend = QnnBackend::new()
+    /// Gives `work` the program in the folder, and the backends for the NPU's and the twin's parts.
+    fn with_program(
+        &self,
+        work: impl FnOnce(&Program, &[&dyn Backend]) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let program = Program::open(self.folder.join(PROGRAM_FILE))?;
+        let is_sharded = program.methods().iter().any(|method| {
+            let delegates = method.delegates.iter();
+            delegates.filter(|it| it.id == BACKEND_ID).count() > 1
+        });
+        let qnn = QnnBackend::new()
             .with_sdk(&self.sdk)
-            .with_one_context_at_a_time(emulation.is_sharded);
-        let mut decoder = Decoder::load(&Program::open(&emulation.program)?, &[&backend])?;
+            .with_one_context_at_a_time(is_sharded);
+        let cpu = CpuBackend::new(Default::default()).map_err(ptero_exir::Error::external)?;
+        work(&program, &[&qnn, &cpu])
+    }
+
+    fn emulate(&self, emulation: &Emulation, mut decoder: Decoder) -> Result<(), Error> {
+        let Emulation { method, cache, .. } = emulation;
+        let (cached, new) = emulation.tokens.split_at(emulation.cached);
+        let read = |file| decoder.read_cache(cached, &mut BufReader::new(file));
+        File::open(cache)
+            .and_then(read)
+            .map_err(Error::io("read", cache))?;
         let mut logits = Vec::new();
-        let calls = [emulation.prompt.as_slice()]
-            .into_iter()
-            .chain(emulation.steps.chunks(1));
-        for tokens in calls.filter(|tokens| !tokens.is_empty()) {
-            decoder.feed_each(tokens, |_, row| row.append_to(&mut logits))?;
+        for call in new.chunks(emulation.width) {
+            let start = decoder.tokens().len();
+            decoder.feed_each(call, |index, row| {
+                if start + index >= emulation.first_kept {
+                    row.append_to(&mut logits);
+                }
+            })?;
+            if let Some(other) = decoder
+                .last_method()
+                .filter(|it| start == cached.len() && it != method)
+            {
+                return Err(Error::Mismatch(format!(
+                    "the runner took {other} in its place"
+                )));
+            }
         }
-        store::write_tensor(
-            &self.folder.join(LOGITS_FILE),
-            &Tensor::from_f32([logits.len()], logits)?,
-        )?;
+        let logits = Tensor::from_f32([logits.len()], logits)?;
+        store::write_tensor(&self.folder.join(LOGITS_FILE), &logits)?;
         Ok(())
     }
+
+    fn call(&self, program: &Program, name: &str, backends: &[&dyn Backend]) -> Result<(), Error> {
+        let runtime = |error| Error::Runner(ptero_runner_llama::Error::Runtime(error));
+        let mut method = Method::load(program, name, backends).map_err(runtime)?;
+        let declared = &method.meta().inputs;
+        let bytes = read_numbered(&self.folder, "input", declared.len())?;
+        let inputs = declared.iter().zip(bytes);
+        let inputs = inputs.map(|(info, bytes)| OwnedTensor::from_bytes(info.clone(), &bytes));
+        let inputs = inputs.collect::<Result<Vec<_>, _>>().map_err(runtime)?;
+        for (index, output) in method.run(&inputs).map_err(runtime)?.iter().enumerate() {
+            let path = self.folder.join(format!("output{index}"));
+            std::fs::write(&path, output.bytes()).map_err(Error::io("write", &path))?;
+        }
+        Ok(())
+    }
+}
+
+fn read_numbered(folder: &Path, stem: &str, count: usize) -> Result<Vec<Vec<u8>>, Error> {
+    let paths = (0..count).map(|index| folder.join(format!("{stem}{index}")));
+    let read = |path: PathBuf| std::fs::read(&path).map_err(Error::io("read", &path));
+    paths.map(read).collect()
 }

@@ -3,13 +3,14 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use ptero_runner_llama::Manifest;
+use ptero_exir::Graph;
+use ptero_runner_llama::{Manifest, Probe};
 use ptero_runtime::schema::ProgramBuilder;
 
 use super::journal::{Journal, Stage};
-use super::{Backend, ExportOptions, Model, Target};
+use super::{Backend, ExportOptions, Model, Target, figures};
 use crate::scratch::{Scratch, check_replaceable};
-use crate::{Error, Report};
+use crate::{Error, Report, decoder};
 
 const TWIN: &str = ".cpu.pte";
 const REPORTS: [&str; 2] = [".report.json", ".report.html"];
@@ -27,7 +28,10 @@ impl Workspace {
     /// Refuses now what could not be written later.
     pub fn open(options: &ExportOptions, model: &str, journal: &Journal) -> Result<Self, Error> {
         let soc = options.soc.filter(|_| options.backend == Backend::Qnn);
-        let usual = format!("{model}-{}.pte", soc.map_or("cpu", |soc| soc.name));
+        let usual = format!(
+            "{model}-{}.pte",
+            soc.map_or("cpu".into(), |soc| soc.to_string())
+        );
         let program = options.output.clone().unwrap_or(usual.into());
         if program.file_name().is_none() || program.as_os_str().as_encoded_bytes().ends_with(b"/") {
             return Err(Error::Option(format!(
@@ -39,7 +43,7 @@ impl Workspace {
         for ending in REPORTS.iter().chain([&TWIN]) {
             check_replaceable(&beside(&program, ending))?;
         }
-        if let Some(folder) = &options.dump_ir {
+        for folder in options.dump_ir.iter().chain(&options.dump_layers) {
             fs::create_dir_all(folder).map_err(Error::io("create", folder))?;
         }
         let try_cache = |folder: &PathBuf| {
@@ -65,7 +69,7 @@ impl Workspace {
         &self,
         model: &Model,
         target: &Target,
-        [compiled, twin]: [Option<ProgramBuilder>; 2],
+        [compiled, twin]: [Option<Finished>; 2],
         report: &mut Report,
         journal: &Journal,
     ) -> Result<(), Error> {
@@ -82,11 +86,30 @@ impl Workspace {
         }
         programs.extend(twin.map(|twin| (twin, manifest, twin_path)));
         programs.retain(|_| report.accepted);
-        for (mut program, manifest, path) in programs {
+        for (
+            Finished {
+                mut program,
+                methods,
+                probe,
+            },
+            mut manifest,
+            path,
+        ) in programs
+        {
+            manifest.methods = methods.iter().map(decoder::roles).collect();
+            if let Some(probe) = probe {
+                program.add_named_data(Probe::KEY, probe.to_bytes());
+            }
             program.add_named_data(Manifest::KEY, manifest.to_bytes());
             program.add_named_data(Manifest::TOKENIZER_KEY, &model.language.tokenizer_file[..]);
             let bytes = journal.run(Stage::Write, || program.write_to_path(aside(paths.len())))?;
             report.files.insert(file_name(&path), bytes);
+            if path == self.program {
+                let spills = report.shards.iter().map(|it| it.spill_fill_bytes).max();
+                let working = figures::working_bytes(&methods) + spills.unwrap_or(0);
+                (report.program, report.device_memory_bytes) =
+                    (Some(file_name(&path)), Some(bytes + working));
+            }
             paths.push(path);
         }
 
@@ -105,8 +128,51 @@ impl Workspace {
         for (index, path) in paths.iter().enumerate().rev() {
             fs::rename(aside(index), path).map_err(Error::io("write", path))?;
         }
+        if report.accepted {
+            self.remove_stale(&paths, journal);
+        }
         Ok(())
     }
+
+    /// The page of the report.
+    pub fn page(&self, accepted: bool) -> PathBuf {
+        beside(
+            &self.program,
+            if accepted {
+                REPORTS[1]
+            } else {
+                REJECTED_REPORTS[1]
+            },
+        )
+    }
+
+    /// Removes what an earlier export of this name left, and no longer describes the program.
+    fn remove_stale(&self, written: &[PathBuf], journal: &Journal) {
+        let twin = beside(&self.program, TWIN);
+        // A file that some other export wrote under the twin's name has a report of its own.
+        let twin = Some(twin).filter(|twin| !beside(twin, REPORTS[0]).exists());
+        let stale = REJECTED_REPORTS.map(|it| beside(&self.program, it));
+        for path in stale
+            .iter()
+            .chain(&twin)
+            .filter(|it| !written.contains(it) && it.is_file())
+        {
+            let name = path.display();
+            match fs::remove_file(path) {
+                Ok(()) => journal.note(format!("removed {name}, which an earlier export wrote")),
+                Err(error) => journal.warn(format!(
+                    "{name} is from an earlier export, and cannot be removed: {error}"
+                )),
+            }
+        }
+    }
+}
+
+/// A program that lacks only its description.
+pub(super) struct Finished {
+    pub program: ProgramBuilder,
+    pub methods: Vec<Graph>,
+    pub probe: Option<Probe>,
 }
 
 /// What both programs say of themselves.

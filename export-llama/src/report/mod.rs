@@ -1,14 +1,14 @@
 //! What an export measured.
 
 mod html;
+mod summary;
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use ptero_backend_qnn::export::{Compiled, CompiledMethod};
 use serde::{Deserialize, Serialize};
 
-use crate::{Backend, CalibrationSummary, ExportOptions, Mode, size_text};
+use crate::{Backend, CalibrationSummary, Mode};
 
 /// The quality check and the figures of one export, as in `X.report.json`. It displays as a summary.
 ///
@@ -44,10 +44,19 @@ pub struct Report {
     pub calibration: CalibrationSummary,
     /// Whether the quantized weights came from an earlier export.
     pub cached: bool,
-    /// Whether the export passed the gate.
+    /// Whether the export passed the quality check.
     pub accepted: bool,
     /// Why it did not.
     pub failures: Vec<String>,
+    /// For each option whose limit it exceeded, the highest KL that was found.
+    #[serde(default)]
+    pub needed_limits: BTreeMap<String, f64>,
+    /// What the quality check covered, in words.
+    #[serde(default)]
+    pub checked: Vec<String>,
+    /// What it did not.
+    #[serde(default)]
+    pub not_checked: Vec<String>,
     /// The warnings that it gave.
     pub warnings: Vec<String>,
     /// The mean KL divergence of the twin from the float model, in nats, on held-out text. With
@@ -61,6 +70,12 @@ pub struct Report {
     pub float_perplexity: f64,
     /// The positions that were compared.
     pub tokens: usize,
+    /// For the first position of each range of the context, the same KL within that range.
+    #[serde(default)]
+    pub kl_by_position: BTreeMap<usize, f64>,
+    /// The limit for each range, and for the emulator's KL from the float model.
+    #[serde(default)]
+    pub max_kl: Option<f64>,
     /// The mean size of a weight in the layers, codes and scales together.
     pub bits_per_weight: f64,
     /// The mean KL divergence of the emulator from the twin.
@@ -74,7 +89,20 @@ pub struct Report {
     pub emulator_tokens: usize,
     /// Which bytes it ran.
     pub emulator_ran: Option<String>,
-    /// The question of the samples.
+    /// For each method, the emulator's KL from the twin, or with fp16 from the float model.
+    #[serde(default)]
+    pub checked_methods: BTreeMap<String, f64>,
+    /// The limit for the emulator's KL from the twin.
+    #[serde(default)]
+    pub max_emulator_kl: Option<f64>,
+    /// The emulator against the twin after each attention, each layer and the head. It is empty
+    /// unless the two disagree or the outputs were dumped.
+    #[serde(default)]
+    pub layer_differences: Vec<LayerDifference>,
+    /// Whole answers of both models.
+    #[serde(default)]
+    pub samples: Vec<SampleReport>,
+    /// The question of the first sample.
     pub sample_prompt: String,
     /// The quantized model's greedy answer.
     pub sample: String,
@@ -101,6 +129,15 @@ pub struct Report {
     pub compiler_peak_memory_bytes: Option<u64>,
     /// The name and size of each program that was written.
     pub files: BTreeMap<String, u64>,
+    /// The name of the one to ship.
+    #[serde(default)]
+    pub program: Option<String>,
+    /// The memory that it takes on a device: its weights, cache, inputs, outputs and spills.
+    #[serde(default)]
+    pub device_memory_bytes: Option<u64>,
+    /// The known chips that load it.
+    #[serde(default)]
+    pub loads_on: Vec<String>,
 }
 
 /// One part of the model.
@@ -115,6 +152,34 @@ pub struct LayerReport {
     pub bits_per_weight: f64,
     /// The format of each of its weights, under the name that a recipe uses.
     pub formats: BTreeMap<String, String>,
+}
+
+/// The greedy answers to one prompt.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SampleReport {
+    /// The user's message.
+    pub prompt: String,
+    /// The quantized model's answer.
+    pub answer: String,
+    /// Whether the export stopped it before the model did.
+    pub is_cut: bool,
+    /// The float model's answer.
+    pub float_answer: String,
+    /// Whether the export stopped that one.
+    pub float_is_cut: bool,
+    /// Whether the quantized model repeats itself much more than the float model does.
+    pub loops: bool,
+}
+
+/// One value of a method, on the emulator and on the twin.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct LayerDifference {
+    /// Its node, such as `layers.3.attended`.
+    pub name: String,
+    /// The distance between the two, divided by the length of the twin's.
+    pub error: f64,
 }
 
 /// One context binary.
@@ -136,12 +201,7 @@ impl Report {
         serde_json::to_string_pretty(self).expect("plain data") + "\n"
     }
 
-    pub(crate) fn add_npu(
-        &mut self,
-        shards: &[Compiled],
-        peak_memory: Option<u64>,
-        emulator_ran: &str,
-    ) {
+    pub(crate) fn add_npu(&mut self, shards: &[Compiled], peak_memory: Option<u64>) {
         let total = |count: fn(&CompiledMethod) -> Option<u64>| {
             let mut sums = BTreeMap::new();
             for method in shards.iter().flat_map(|shard| &shard.methods) {
@@ -163,96 +223,43 @@ impl Report {
         };
         self.shards = shards.iter().map(describe).collect();
         self.compiler_peak_memory_bytes = peak_memory;
-        self.emulator_ran = Some(emulator_ran.into());
     }
 
-    /// Why the export failed the gate, where it loses most, and what to try.
-    pub(crate) fn rejection(&self) -> String {
-        let mut text = format!("the export is rejected: {}.", self.failures.join("; "));
-        let mut layers: Vec<_> = self
-            .layers
-            .iter()
-            .filter_map(|it| Some((it.error?, &it.name)))
-            .collect();
-        layers.sort_by(|a, b| b.0.total_cmp(&a.0));
-        let worst: Vec<_> = layers
-            .iter()
-            .take(3)
-            .map(|(error, name)| format!("{name} ({:.1}%)", 100.0 * error))
-            .collect();
-        if !worst.is_empty() {
-            text += &format!("\nThe layers that lose the most are {}.", worst.join(", "));
+    /// The first sample is also the one that the summary shows.
+    pub(crate) fn add_sample(&mut self, sample: SampleReport) {
+        if self.samples.is_empty() {
+            self.sample_prompt.clone_from(&sample.prompt);
+            (self.sample, self.float_sample) = (sample.answer.clone(), sample.float_answer.clone());
         }
-        let needed = self.kl.max(
-            self.emulator_kl
-                .map_or(0.0, |kl| kl.max(ExportOptions::DEFAULT_MAX_KL)),
-        );
-        let other = match self.recipe.as_str() {
-            "16a8w" => "16a16w",
-            _ => "16a8w",
-        };
-        text + &format!(
-            "\nTry the option `recipe={other}`, more bits for single layers (`ptero recipe` prints a file to edit), or \
-             the option `calibration` with text like the model's own; the option `max_kl={:.2}` accepts it as it is.",
-            (needed * 100.0).floor() / 100.0 + 0.01
-        )
+        self.samples.push(sample);
     }
 
-    /// The main figures, each with its label.
-    fn facts(&self) -> Vec<(&'static str, String)> {
-        let mut facts = Vec::new();
-        let mut add = |label, fact: String| facts.push((label, fact));
-        let soc = self.soc.as_deref().filter(|_| self.backend == Backend::Qnn);
-        let (model, target, context) = (&self.model, soc.unwrap_or("the CPU"), self.context);
-        add("model", format!("{model} for {target}, context {context}"));
-        let (recipe, bits) = (&self.recipe, self.bits_per_weight);
-        add("recipe", format!("{recipe}, {bits:.2} bits a weight"));
-        for change in &self.recipe_changes {
-            add("chip", change.clone());
-        }
-        for (pass, count) in &self.pass_matches {
-            add("pass", format!("{pass} matched {count}"));
-        }
-        let has_twin = self.emulator_kl.is_some() || self.emulator_ran.is_none();
-        let (kl, top1, tokens) = (self.kl, 100.0 * self.top1, self.tokens);
-        let fact = format!(
-            "KL {kl:.4} from the float model, top-1 {top1:.1}%, on {tokens} held-out tokens"
-        );
-        add(if has_twin { "twin" } else { "emulator" }, fact);
-        if let (Some(kl), Some(top1), Some(float_kl)) =
-            (self.emulator_kl, self.emulator_top1, self.emulator_float_kl)
-        {
-            let (top1, tokens) = (100.0 * top1, self.emulator_tokens);
-            let fact = format!(
-                "KL {kl:.4} from the twin, top-1 {top1:.1}%, KL {float_kl:.4} from the float model, on {tokens} tokens"
-            );
-            add("emulator", fact);
-        }
-        if let Some(bytes) = &self.emulator_ran {
-            add("it ran", bytes.clone());
-        }
-        if let Some(version) = &self.sdk_version {
-            add("runtime", format!("a device needs QNN {version} or later"));
-        }
-        for (method, &bytes) in &self.ddr_read_bytes {
-            let size = size_text(bytes);
-            add("traffic", format!("{method} reads {size} a call"));
-        }
-        for (name, &bytes) in &self.files {
-            add("wrote", format!("{name}, {}", size_text(bytes)));
-        }
-        facts
+    /// Records that `kl` is above the limit that `option` sets.
+    pub(crate) fn fail(
+        &mut self,
+        Failure {
+            option,
+            kl,
+            sentence,
+        }: Failure,
+    ) {
+        let needed = self.needed_limits.entry(option.into()).or_default();
+        *needed = needed.max(kl);
+        self.failures.push(sentence);
+    }
+
+    /// The first position and the KL of the range that is furthest from the float model.
+    pub(crate) fn worst_range(&self) -> (usize, f64) {
+        let ranges = self.kl_by_position.iter().map(|(&start, &kl)| (start, kl));
+        ranges
+            .max_by(|a, b| a.1.total_cmp(&b.1))
+            .unwrap_or((0, self.kl))
     }
 }
 
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (label, fact) in self.facts() {
-            writeln!(f, "{label:9} {fact}")?;
-        }
-        // Quoted, so that a model cannot send control codes to the terminal.
-        writeln!(f, "{:9} {}", "question", self.sample_prompt)?;
-        writeln!(f, "{:9} {:?}", "answer", self.sample)?;
-        writeln!(f, "{:9} {:?}", "float", self.float_sample)
-    }
+/// A KL that is above the limit that `option` sets.
+pub(crate) struct Failure {
+    pub option: &'static str,
+    pub kl: f64,
+    pub sentence: String,
 }

@@ -94,14 +94,13 @@ fn the_gate_refuses_with_status_3_and_a_second_try_resumes() {
     outcome.has_one_error(&["rejected", "layers.0", "16a8w", "--max-kl"]);
     assert_eq!(sandbox.read("x.pte"), b"an earlier file");
 
+    let rejected = sandbox.read_json("x.rejected.report.json");
     let (_, advice) = outcome.stderr.rsplit_once("--max-kl ").unwrap();
     let limit = advice.split(' ').next().unwrap();
     let report = export(&sandbox, &format!("-o x.pte --max-kl {limit}"));
     assert_eq!(report["cached"], true);
-    assert_eq!(
-        report["kl"],
-        sandbox.read_json("x.rejected.report.json")["kl"]
-    );
+    assert_eq!(report["kl"], rejected["kl"]);
+    assert!(sandbox.names().iter().all(|it| !it.contains("rejected")));
 }
 
 #[test]

@@ -45,6 +45,9 @@ pub struct Args {
     /// Reject an export whose KL from the float model is higher
     #[arg(long, value_name = "X", default_value_t = ExportOptions::DEFAULT_MAX_KL)]
     max_kl: f64,
+    /// Reject an export on which Qualcomm's emulator is further from the twin [default: 0.03; 0.05 on v68]
+    #[arg(long, value_name = "X")]
+    max_emulator_kl: Option<f64>,
     /// Make a file that the x86 emulator can load; in hybrid mode it is twice as large
     #[arg(long)]
     emulator: bool,
@@ -74,6 +77,9 @@ pub struct Args {
     /// Write the graph's text after each pass to this folder
     #[arg(long, value_name = "DIR")]
     dump_ir: Option<PathBuf>,
+    /// Write each layer's output on the twin and on the emulator to this folder, as .npy files
+    #[arg(long, value_name = "DIR")]
+    dump_layers: Option<PathBuf>,
     /// Print the report as one JSON object
     #[arg(long)]
     json: bool,
@@ -106,18 +112,21 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let options = options(args)?;
     let progress = Progress::new();
     let listener = |event: ptero_export_llama::Event<'_>| progress.show(event);
-    let outcome = Export::plan(model, options, &listener).and_then(Export::run);
+    let export = Export::plan(model, options, &listener)?;
+    let [page, rejected_page] = [true, false].map(|accepted| export.report_page(accepted));
+    let outcome = export.run();
     drop(progress);
-    let show = |report: &Report| {
+    let show = |report: &Report, page: PathBuf| {
         if json {
+            console::say(format_args!("the report is {}", page.display()));
             console::print_json(report)
         } else {
-            console::print(report)
+            console::print(format_args!("{report}{:9} {}\n", "report", page.display()))
         }
     };
     match outcome {
         Ok(report) => {
-            show(&report)?;
+            show(&report, page)?;
             console::say(format_args!(
                 "done in {:.0} s",
                 report.stages.values().sum::<f64>()
@@ -126,7 +135,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
         Err(Error::Rejected(report)) => {
             // The gate's status matters more than a closed pipe.
-            let _ = show(&report);
+            let _ = show(&report, rejected_page);
             Err(Error::Rejected(report).into())
         }
         Err(other) => Err(other.into()),
@@ -157,6 +166,8 @@ fn options(args: Args) -> anyhow::Result<ExportOptions> {
     options.optimization_level = args.optimization_level;
     options.calibration = args.calibration;
     options.max_kl = args.max_kl;
+    options.max_emulator_kl = args.max_emulator_kl;
+    options.dump_layers = args.dump_layers;
     options.emulator = args.emulator;
     options.seed = args.seed;
     options.source = args.source.into();
