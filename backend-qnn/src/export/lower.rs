@@ -11,7 +11,7 @@ use super::masked_softmax::{self, MaskedSoftmax};
 use super::tensors::{Filter, activation_type, constant_bytes};
 use crate::api::builder::{GraphBuilder, Param, Role, TensorId, TensorType};
 use crate::sys::data_type;
-use crate::{Arch, Error, Result};
+use crate::{Error, Result};
 
 /// The name that ExecuTorch's runtime needs for the graph's output number `index`.
 pub fn output_name(graph: &Graph, index: usize) -> String {
@@ -358,16 +358,11 @@ impl<'a, 'b> Lowering<'a, 'b> {
         let weight = self.graph[node.inputs[1]]
             .constant()
             .ok_or_else(|| refusal(self.graph, user, "its weight is not a constant".into()))?;
-        let short_multipliers = match (self.graph[node.inputs[0]].ty.element, node.ty.element) {
-            (Element::U16(input), Element::U16(output)) if self.options.soc.arch < Arch::V73 => {
-                Some(f64::from(input.scale) / f64::from(output.scale))
-            }
-            _ => None,
-        };
         let filter = Filter {
             weight,
-            as_float: node.ty.element == Element::F32,
-            short_multipliers,
+            input: self.graph[node.inputs[0]].ty.element,
+            output: node.ty.element,
+            arch: self.options.soc.arch,
         };
         let (ty, bytes) = if self.builder.is_validator() {
             filter.placeholder()

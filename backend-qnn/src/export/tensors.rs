@@ -1,7 +1,10 @@
 //! Puts exir's types and constants into QNN's forms.
 
+use std::borrow::Cow;
+
 use ptero_exir::{Constant, Data, Element, Encoding, WeightCodes, WeightFormat};
 
+use crate::Arch;
 use crate::api::builder::{Quantization, TensorType};
 use crate::sys::{ScaleOffset, data_type};
 
@@ -45,10 +48,10 @@ pub fn constant_bytes(constant: &Constant) -> Result<Vec<u8>, ptero_exir::Error>
 /// The weight of a convolution or a linear layer, as QNN's filter: `[height, width, in, out]`.
 pub struct Filter<'a> {
     pub weight: &'a Constant,
+    pub input: Element,
     /// A float convolution takes real numbers, whatever the weight is stored as.
-    pub as_float: bool,
-    /// The input's scale over the output's, if the NPU needs [`shortened`] scales.
-    pub short_multipliers: Option<f64>,
+    pub output: Element,
+    pub arch: Arch,
 }
 
 impl Filter<'_> {
@@ -61,19 +64,33 @@ impl Filter<'_> {
                 transposed(&tensor.to_real(), channels),
             ));
         };
+        // A channel's multiplier is its scale times this.
+        let encodings = self.input.encoding().zip(self.output.encoding());
+        let ratio =
+            encodings.map(|(input, output)| f64::from(input.scale) / f64::from(output.scale));
+        let least = ratio.map_or(0.0, |it| (least_multiplier(format, self.arch) / it) as f32);
+        let scales = &weight.channel_scales;
         let mut bytes = match &weight.codes {
-            WeightCodes::I8(codes) => transposed(codes, channels),
-            WeightCodes::I16(codes) => transposed(codes, channels),
+            WeightCodes::I8(codes) => {
+                transposed(&coarsened(codes, scales, least, |it| it as i8), channels)
+            }
+            WeightCodes::I16(codes) => {
+                transposed(&coarsened(codes, scales, least, |it| it as i16), channels)
+            }
         };
         // QNN wants these with the upper half cleared, though it wants LPBQ's sign-extended.
         if format == (WeightFormat::PerChannel { bits: 4 }) {
             bytes.iter_mut().for_each(|code| *code &= 0x0f);
         }
-        let scale = |&scale| {
-            self.short_multipliers
-                .map_or(scale, |ratio| shortened(scale, ratio))
-        };
-        let scales = weight.channel_scales.iter().map(scale).collect();
+        let is_wide = matches!(
+            (self.input, self.output),
+            (Element::U16(_), Element::U16(_))
+        );
+        let short = ratio.filter(|_| is_wide && self.arch < Arch::V73);
+        let scales = scales.iter().map(|scale| scale.max(least));
+        let scales = scales
+            .map(|it| short.map_or(it, |ratio| shortened(it, ratio)))
+            .collect();
         Ok((self.ty(scales, weight.block_multipliers.clone()), bytes))
     }
 
@@ -93,7 +110,7 @@ impl Filter<'_> {
 
     fn format(&self) -> Option<WeightFormat> {
         match self.weight.ty().element {
-            Element::Weight(format) if !self.as_float => Some(format),
+            Element::Weight(format) if self.output != Element::F32 => Some(format),
             _ => None,
         }
     }
@@ -136,6 +153,34 @@ impl Filter<'_> {
             quantization,
         }
     }
+}
+
+/// Twice the smallest multiplier from a channel's sum to its output code that the NPU holds. Below
+/// that it wraps around, and the channel saturates. The limits were measured on the emulator.
+fn least_multiplier(format: WeightFormat, arch: Arch) -> f64 {
+    let exponent = match format {
+        WeightFormat::PerChannel { bits: 16 } => -31,
+        WeightFormat::PerChannel { bits: 4 } if arch >= Arch::V85 => -19,
+        WeightFormat::PerChannel { .. } | WeightFormat::Block { .. } => -23,
+    };
+    2_f64.powi(exponent)
+}
+
+/// `codes`, with each row whose scale is below `least` rounded anew for that scale. This changes a
+/// product by a small fraction of an output code.
+fn coarsened<'a, T: Copy + Into<f32>>(
+    codes: &'a [T],
+    scales: &[f32],
+    least: f32,
+    narrow: fn(f32) -> T,
+) -> Cow<'a, [T]> {
+    let (columns, mut codes) = (codes.len() / scales.len(), Cow::Borrowed(codes));
+    for (row, scale) in scales.iter().enumerate().filter(|it| *it.1 < least) {
+        for code in &mut codes.to_mut()[row * columns..][..columns] {
+            *code = narrow(((*code).into() * (scale / least)).round());
+        }
+    }
+    codes
 }
 
 /// With blocks of 128, several counts of blocks below 20 compile and then crash. Blocks of 32 that

@@ -126,11 +126,23 @@ impl Net {
     /// A weight that uses every code and multiplier, and roughly keeps its input's deviation.
     /// `None` makes a float one.
     pub fn weight(&mut self, shape: &[usize], format: Option<WeightFormat>) -> NodeId {
+        let columns: usize = shape[1..].iter().product();
+        match format {
+            Some(format) => self.weight_with_rows(shape, format, |_| 1.0),
+            None => self.constant(shape, (1.0 / columns as f32).sqrt(), Element::F32),
+        }
+    }
+
+    /// A quantized [`weight`](Self::weight) with each row multiplied by its `factor`.
+    pub fn weight_with_rows(
+        &mut self,
+        shape: &[usize],
+        format: WeightFormat,
+        factor: impl Fn(usize) -> f32,
+    ) -> NodeId {
         let (rows, count) = (shape[0], shape.iter().product::<usize>());
         let deviation = (rows as f32 / count as f32).sqrt();
-        let Some(format) = format else {
-            return self.constant(shape, deviation, Element::F32);
-        };
+        let factors: Vec<f32> = (0..rows).map(factor).collect();
         let (ty, rng) = (TensorType::new(Element::Weight(format), shape), self.rng());
         self.add_constant(Constant::lazy(ty.clone(), move || {
             let (mut rng, (low, high)) = (rng.clone(), format.code_range());
@@ -144,9 +156,10 @@ impl Net {
                 WeightFormat::PerChannel { .. } => (0, 1.0),
             };
             let scale = deviation * 3_f32.sqrt() / high as f32 / multiplier;
+            let scales = repeating(rows, || scale * rng.random_range(0.6..1.2));
             let weight = QuantizedWeight {
                 codes,
-                channel_scales: repeating(rows, || scale * rng.random_range(0.6..1.2)),
+                channel_scales: scales.iter().zip(&factors).map(|(a, b)| a * b).collect(),
                 block_multipliers: repeating(blocks, || rng.random_range(1..=16)),
             };
             Tensor::new(ty.clone(), Data::Weight(weight))

@@ -6,6 +6,7 @@ mod classifier;
 mod compiler;
 mod composites;
 mod decoders;
+mod degenerate;
 mod several_chips;
 mod tolerances;
 
