@@ -30,6 +30,14 @@ impl JsonObject {
         })
     }
 
+    /// Adds the keys of the object `defaults` that are absent. A null stays, as it does in Python.
+    pub fn with_defaults(&self, defaults: &str) -> Self {
+        let mut fields: Map<_, _> = serde_json::from_str(defaults).expect("a JSON object");
+        fields.extend(self.fields.clone());
+        let path = self.path.clone();
+        Self { path, fields }
+    }
+
     pub fn value(&self, key: &str) -> Option<&Value> {
         self.fields.get(key).filter(|value| !value.is_null())
     }

@@ -11,9 +11,13 @@ mod names;
 mod place;
 mod shards;
 mod source;
+mod store;
 mod weights;
 
 pub use config::{Biases, Family, ModelConfig, Rope, RopeScaling};
 pub use error::Error;
 pub use source::{ModelSource, SourceOptions};
-pub use weights::{Checkpoint, Layer, Linear};
+pub use weights::Linear;
+pub(crate) use weights::{Weights, scaled};
+
+pub use crate::decoder::{Checkpoint, Layer};

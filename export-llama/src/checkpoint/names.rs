@@ -1,60 +1,31 @@
-//! What each kind of checkpoint calls the decoder's tensors.
+//! What each kind of checkpoint calls the tensors that the decoder asks for by the names of
+//! `transformers`.
 
-/// The names of modules, to which `.weight` or `.bias` is added. Those from `attention_norm` on
-/// follow `layers` and the layer's number.
-pub(super) struct Names {
-    pub embedding: &'static str,
-    pub final_norm: &'static str,
-    pub head: &'static str,
-    pub layers: &'static str,
-    pub attention_norm: &'static str,
-    pub query: &'static str,
-    pub key: &'static str,
-    pub value: &'static str,
-    pub output: &'static str,
-    pub query_norm: &'static str,
-    pub key_norm: &'static str,
-    pub mlp_norm: &'static str,
-    pub gate: &'static str,
-    pub up: &'static str,
-    pub down: &'static str,
+/// Parts of the names of `transformers`, each with what stands in its place.
+pub(super) type Naming = &'static [(&'static str, &'static str)];
+
+pub(super) const META: Naming = &[
+    ("model.", ""),
+    ("embed_tokens", "tok_embeddings"),
+    ("lm_head", "output"),
+    ("input_layernorm", "attention_norm"),
+    ("post_attention_layernorm", "ffn_norm"),
+    ("self_attn", "attention"),
+    ("q_proj", "wq"),
+    ("k_proj", "wk"),
+    ("v_proj", "wv"),
+    ("o_proj", "wo"),
+    ("q_norm", "q_norm_fn"),
+    ("k_norm", "k_norm_fn"),
+    ("mlp.gate_proj", "feed_forward.w1"),
+    ("mlp.up_proj", "feed_forward.w3"),
+    ("mlp.down_proj", "feed_forward.w2"),
+];
+
+pub(super) fn spell(naming: Naming, name: &str) -> String {
+    let replace = |name: String, (from, to): &(&str, &str)| name.replace(from, to);
+    naming.iter().fold(name.into(), replace)
 }
-
-pub(super) const TRANSFORMERS: Names = Names {
-    embedding: "model.embed_tokens",
-    final_norm: "model.norm",
-    head: "lm_head",
-    layers: "model.layers",
-    attention_norm: "input_layernorm",
-    query: "self_attn.q_proj",
-    key: "self_attn.k_proj",
-    value: "self_attn.v_proj",
-    output: "self_attn.o_proj",
-    query_norm: "self_attn.q_norm",
-    key_norm: "self_attn.k_norm",
-    mlp_norm: "post_attention_layernorm",
-    gate: "mlp.gate_proj",
-    up: "mlp.up_proj",
-    down: "mlp.down_proj",
-};
-
-pub(super) const META: Names = Names {
-    embedding: "tok_embeddings",
-    final_norm: "norm",
-    head: "output",
-    layers: "layers",
-    attention_norm: "attention_norm",
-    query: "attention.wq",
-    key: "attention.wk",
-    value: "attention.wv",
-    output: "attention.wo",
-    query_norm: "attention.q_norm_fn",
-    key_norm: "attention.k_norm_fn",
-    mlp_norm: "ffn_norm",
-    gate: "feed_forward.w1",
-    up: "feed_forward.w3",
-    down: "feed_forward.w2",
-};
 
 /// Whether a tensor is a table that older code saved, and that follows from the configuration.
 pub(super) fn is_derived_buffer(name: &str) -> bool {

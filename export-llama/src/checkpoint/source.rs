@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::config::{ConfigFile, Dialect};
 use super::json::JsonObject;
 use super::place::Place;
-use super::{Checkpoint, Error, ModelConfig, shards, weights};
+use super::{Checkpoint, Error, ModelConfig, shards, store};
 use crate::hub::{Hub, Progress, Repo, RepoId};
 
 const TOKENIZER_NAMES: [&str; 2] = ["tokenizer.json", "tokenizer.model"];
@@ -54,7 +54,7 @@ impl ModelSource {
         };
         let config = ConfigFile::read(&config_path, || {
             let path = find_weights(&place, weights.as_deref(), progress)?;
-            weights::embedding_rows(&path, &shards::list_tensors(&place, &path, progress)?)
+            store::embedding_rows(&path, &shards::list_tensors(&place, &path, progress)?)
         })?;
 
         let (tokenizer_place, tokenizer) = match &options.tokenizer {
@@ -94,7 +94,7 @@ impl ModelSource {
         if let Place::Hub(repo) = &self.place {
             repo.keep_for_offline_use()?;
         }
-        Checkpoint::assemble(&self.config, &path, tensors)
+        store::open(&self.config, &path, tensors)
     }
 
     /// A name to show, and to name files after, such as `SmolLM2-135M-Instruct`.

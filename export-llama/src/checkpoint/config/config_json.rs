@@ -1,79 +1,71 @@
 //! `config.json`, as `transformers` 4 and 5 write it.
 
+use super::family::{ARCHITECTURES, Architecture};
 use super::{
-    Biases, Family, MAX_DIM, MAX_HEAD_DIM, MAX_HEADS, MAX_HIDDEN_DIM, MAX_LAYERS, MAX_POSITIONS,
+    Biases, MAX_DIM, MAX_HEAD_DIM, MAX_HEADS, MAX_HIDDEN_DIM, MAX_LAYERS, MAX_POSITIONS,
     MAX_VOCAB_SIZE, ModelConfig, Rope, RopeScaling, refuse_partial_layers,
 };
 use crate::checkpoint::Error;
 use crate::checkpoint::json::JsonObject;
 
-/// Each family with its `model_type` and its class.
-const FAMILIES: [(Family, &str, &str); 3] = [
-    (Family::Llama, "llama", "LlamaForCausalLM"),
-    (Family::Qwen2, "qwen2", "Qwen2ForCausalLM"),
-    (Family::Qwen3, "qwen3", "Qwen3ForCausalLM"),
-];
-
 const EXPERT_COUNTS: [&str; 3] = ["num_experts", "num_local_experts", "n_routed_experts"];
 
 pub(super) fn parse(json: &JsonObject) -> Result<ModelConfig, Error> {
-    let family = family(json)?;
+    let architecture = architecture(json)?;
+    let json = &json.with_defaults(architecture.defaults);
     let dim = json.require_size("hidden_size", MAX_DIM)?;
     let layers = json.require_size("num_hidden_layers", MAX_LAYERS)?;
     let heads = json.require_size("num_attention_heads", MAX_HEADS)?;
     refuse_other_features(json, layers)?;
 
     let attention_bias = json.flag("attention_bias")?;
-    let biases = Biases {
-        qkv: family == Family::Qwen2 || attention_bias,
-        attention_output: family != Family::Qwen2 && attention_bias,
-        mlp: family == Family::Llama && json.flag("mlp_bias")?,
-    };
-    let default_head_dim = if family == Family::Qwen3 {
-        128
-    } else {
-        dim / heads
-    };
     let max_positions = json.size("max_position_embeddings", MAX_POSITIONS)?;
-    Ok(ModelConfig {
-        family,
+    let mut model = ModelConfig {
+        family: architecture.family,
         dim,
         layers,
         heads,
         kv_heads: json
             .size("num_key_value_heads", MAX_HEADS)?
             .unwrap_or(heads),
-        head_dim: json
-            .size("head_dim", MAX_HEAD_DIM)?
-            .unwrap_or(default_head_dim),
+        head_dim: json.size("head_dim", MAX_HEAD_DIM)?.unwrap_or(dim / heads),
         hidden_dim: json.require_size("intermediate_size", MAX_HIDDEN_DIM)?,
         vocab_size: json.require_size("vocab_size", MAX_VOCAB_SIZE)?,
         norm_epsilon: json.get("rms_norm_eps")?.unwrap_or(1e-6),
         max_positions,
         tied_embeddings: json.flag("tie_word_embeddings")?,
-        qk_norm: family == Family::Qwen3,
-        biases,
+        qk_norm: false,
+        biases: Biases {
+            qkv: attention_bias,
+            attention_output: attention_bias,
+            mlp: false,
+        },
         rope: rope(json, max_positions)?,
-    })
+    };
+    (architecture.adjust)(json, &mut model)?;
+    Ok(model)
 }
 
-fn family(json: &JsonObject) -> Result<Family, Error> {
+fn architecture(json: &JsonObject) -> Result<&'static Architecture, Error> {
     let model_type: Option<String> = json.get("model_type")?;
     let classes: Vec<String> = json.get("architectures")?.unwrap_or_default();
     let class = classes.first();
     // Early conversions spell the class `LLaMAForCausalLM`.
-    let known = FAMILIES.iter().find(|(_, known_type, known_class)| {
+    let known = ARCHITECTURES.iter().find(|known| {
         (model_type.is_some() || class.is_some())
-            && model_type.as_ref().is_none_or(|name| name == known_type)
-            && class.is_none_or(|name| name.eq_ignore_ascii_case(known_class))
+            && model_type
+                .as_ref()
+                .is_none_or(|name| name == known.model_type)
+            && class.is_none_or(|name| name.eq_ignore_ascii_case(known.class))
     });
-    known.map(|&(family, ..)| family).ok_or_else(|| {
+    known.ok_or_else(|| {
         let name = match (class, &model_type) {
             (Some(class), Some(model_type)) => format!("{class} (model_type `{model_type}`)"),
             (Some(name), None) | (None, Some(name)) => format!("`{name}`"),
             (None, None) => "with no name".into(),
         };
-        let supported = FAMILIES.map(|(.., class)| class).join(", ");
+        let classes: Vec<_> = ARCHITECTURES.iter().map(|known| known.class).collect();
+        let supported = classes.join(", ");
         json.unsupported(format!("the architecture {name}; it supports {supported}"))
     })
 }

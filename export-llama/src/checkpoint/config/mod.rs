@@ -1,14 +1,15 @@
 //! The shape of a decoder, whichever file described it.
 
 mod config_json;
+mod family;
 mod params_json;
 mod rope;
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+pub use self::family::Family;
 pub use self::rope::{Rope, RopeScaling};
 use super::Error;
 use super::json::JsonObject;
@@ -20,29 +21,6 @@ const MAX_HEAD_DIM: usize = 1 << 12;
 const MAX_HIDDEN_DIM: usize = 1 << 18;
 const MAX_VOCAB_SIZE: usize = 1 << 22;
 const MAX_POSITIONS: usize = 1 << 30;
-
-/// A line of models that share an architecture.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Family {
-    /// Llama 2 and 3.x, and models of their architecture such as SmolLM2.
-    Llama,
-    /// Qwen2 and Qwen2.5.
-    Qwen2,
-    /// Qwen3.
-    Qwen3,
-}
-
-impl fmt::Display for Family {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Llama => "llama",
-            Self::Qwen2 => "qwen2",
-            Self::Qwen3 => "qwen3",
-        })
-    }
-}
 
 /// Which projections add a bias.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

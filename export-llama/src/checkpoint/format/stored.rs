@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use half::f16;
 use half::slice::HalfFloatSliceExt;
+use ptero_exir::{Constant, Element, Tensor, TensorType};
 use sha2::{Digest, Sha256};
 
 use crate::checkpoint::Error;
@@ -167,7 +168,7 @@ fn gather(span: &[f32], shape: &[usize], strides: &[usize], values: &mut Vec<f32
 }
 
 /// A tensor that is known to lie inside its file.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(in crate::checkpoint) struct StoredTensor {
     file: Arc<WeightFile>,
     name: String,
@@ -237,8 +238,16 @@ impl StoredTensor {
         })
     }
 
+    pub fn lazy(&self) -> Constant {
+        let tensor = self.clone();
+        Constant::lazy(TensorType::new(Element::F32, self.shape()), move || {
+            let values = tensor.read().map_err(ptero_exir::Error::external)?;
+            Tensor::from_f32(tensor.shape(), values)
+        })
+    }
+
     /// The values in row-major order, all of them finite.
-    pub fn read(&self) -> Result<Vec<f32>, Error> {
+    fn read(&self) -> Result<Vec<f32>, Error> {
         let float_type = self.float_type()?;
         let row_major = self.view.is_row_major();
         let mut span = vec![0.0; self.byte_count() as usize / float_type.bytes()];
