@@ -9,9 +9,10 @@ mod roles;
 mod rope;
 mod shape;
 
-use ptero_exir::{Builder, Constant, Error, Graph, NodeId, Op};
+use ptero_exir::{Builder, Constant, Element, Error, Graph, NodeId, Op, Tensor, TensorType};
 use ptero_runner_llama::Role;
 
+use crate::checkpoint::{ModelConfig, Weights};
 pub use layer::Layer;
 use layer::{Entries, Inputs};
 pub use model::Checkpoint;
@@ -88,6 +89,18 @@ pub(crate) fn build(model: &Checkpoint, context: usize, shape: Shape) -> Result<
     outputs.extend(new.iter().map(|entries| entries.keys));
     outputs.extend(new.iter().map(|entries| entries.values));
     g.finish(&outputs)
+}
+
+/// The graph for one token, with zeros for weights, before the model's own are fetched.
+pub(crate) fn outline(config: &ModelConfig) -> Result<Graph, crate::Error> {
+    let zeros = |_: &str, shape: &[usize]| {
+        let ty = TensorType::new(Element::F32, shape);
+        Ok(Constant::lazy(ty.clone(), move || {
+            Tensor::from_real(ty.clone(), vec![0.0; ty.shape.iter().product()])
+        }))
+    };
+    let model = Checkpoint::load(config.clone(), &Weights::new(&zeros))?;
+    Ok(build(&model, 1, Shape::window(1))?)
 }
 
 fn look_up(g: &mut Builder, name: &str, table: Constant, rows: NodeId) -> Result<NodeId, Error> {

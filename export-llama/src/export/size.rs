@@ -1,9 +1,11 @@
-//! What a model's configuration says about the cost of exporting it.
+//! What a model's graph says about the cost of exporting it.
 
 use std::path::Path;
 
+use ptero_exir::{Graph, Op};
+
 use super::options::Lengths;
-use crate::checkpoint::ModelConfig;
+use crate::decoder::names;
 use crate::{Error, Recipe};
 
 /// The work allowed for tokens or calls, each of which reads all the weights once.
@@ -22,11 +24,10 @@ impl Budget {
 }
 
 /// Counts of weights, and the bytes that a recipe gives them.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Size {
-    layers: usize,
-    /// The weights of one layer's attention, of its MLP, and of the head or the embedding table.
-    attention: f64,
+    /// The weights of each attention and MLP in turn, of the largest, and of the head or the table.
+    branches: Vec<f64>,
     mlp: f64,
     table: f64,
     /// The bits of a projection's weight, of the head's and of the table's.
@@ -39,23 +40,34 @@ pub(super) struct Size {
 }
 
 impl Size {
-    pub fn of(model: &ModelConfig, recipe: &Recipe) -> Self {
-        let dim = model.dim as f64;
+    /// `graph` is a decoder for one token.
+    pub fn of(graph: &Graph, recipe: &Recipe) -> Self {
+        let count = |id| graph[id].ty.element_count() as f64;
+        let (mut parts, mut widest) = (vec![0.0], 0.0_f64);
+        let residuals = names::residuals(graph.outputs().len() / 2);
+        for (id, node) in graph.nodes() {
+            if node.op == Op::Linear {
+                *parts.last_mut().expect("a part") += count(node.inputs[1]);
+                widest = widest.max(count(node.inputs[0]));
+            } else if residuals.get(parts.len() - 1) == Some(&graph[id].name) {
+                parts.push(0.0);
+            }
+        }
+        let table = parts.pop().expect("the head");
         Self {
-            layers: model.layers,
-            attention: dim * (2 * (model.heads + model.kv_heads) * model.head_dim) as f64,
-            mlp: dim * 3.0 * model.hidden_dim as f64,
-            table: dim * model.vocab_size as f64,
+            mlp: parts.iter().copied().fold(0.0, f64::max),
+            branches: parts.split_off(1),
+            table,
             bits: recipe.quantize().map_or([16.0; 3], |it| it.expected_bits()),
-            widest: model.hidden_dim.max(model.dim) as f64,
-            vocabulary: model.vocab_size as f64,
-            cache_entries: (2 * model.layers * model.kv_heads * model.head_dim) as f64,
+            widest,
+            vocabulary: count(graph.outputs()[0]),
+            cache_entries: graph.outputs()[1..].iter().copied().map(count).sum(),
         }
     }
 
     /// The weights that each token is multiplied with.
     pub fn weights(&self) -> f64 {
-        self.layers as f64 * (self.attention + self.mlp) + self.table
+        self.branches.iter().sum::<f64>() + self.table
     }
 
     /// As many as `budget` buys, up to `most`.
@@ -72,7 +84,7 @@ impl Size {
     /// The compiled bytes of the embedding, of each attention and MLP in turn, and of the head.
     pub fn parts(&self) -> Vec<u64> {
         let [projection, head, table] = self.bits.map(|bits| bits / 8.0);
-        let layers = [self.attention * projection, self.mlp * projection].repeat(self.layers);
+        let layers: Vec<_> = self.branches.iter().map(|it| it * projection).collect();
         let parts = [&[self.table * table], &layers[..], &[self.table * head]].concat();
         parts.into_iter().map(|bytes| bytes as u64).collect()
     }
