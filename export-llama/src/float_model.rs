@@ -22,7 +22,10 @@ pub struct FloatModel {
 pub(crate) struct States(Array2<f32>);
 
 /// The output projection, in memory.
-pub(crate) struct Head(Array2<f32>);
+pub(crate) struct Head {
+    weights: Array2<f32>,
+    cap: Option<f32>,
+}
 
 impl FloatModel {
     /// Reads no weight.
@@ -66,7 +69,10 @@ impl FloatModel {
 
     pub(crate) fn head(&self) -> Result<Head, Error> {
         let weights = self.checkpoint.head.load_real()?;
-        Ok(Head(matrix(weights, self.checkpoint.config.dim)))
+        Ok(Head {
+            weights: matrix(weights, self.checkpoint.config.dim),
+            cap: self.checkpoint.config.variant.logit_cap,
+        })
     }
 
     fn body(&self, context: usize, length: usize) -> Result<Graph, ptero_exir::Error> {
@@ -88,7 +94,11 @@ impl States {
 
 impl Head {
     fn logits(&self, states: ArrayView2<f32>) -> Array2<f32> {
-        linalg::product(states, self.0.t())
+        let logits = linalg::product(states, self.weights.t());
+        match self.cap {
+            Some(cap) => logits.mapv_into(|logit| cap * (logit / cap).tanh()),
+            None => logits,
+        }
     }
 
     /// The logits of each position from `first` on, computed as they are asked for.

@@ -264,7 +264,7 @@ impl Quantize {
             Override::width("layers.*_cache", self.kv_cache.0),
             Override::weights(names::HEAD, self.head.format()),
             // The runners' contract has 16-bit logits and masks, and 8 bits cannot hold a mask's range.
-            Override::width(names::HEAD, Width::U16),
+            Override::width(names::LOGITS, Width::U16),
             Override::encoding(names::MASKS, Width::U16, MASK_ENCODING),
             Override::width("layers.*.masked", Width::U16),
             Override::width("layers.*.probabilities", Width::U16),

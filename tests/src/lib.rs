@@ -19,5 +19,7 @@ mod sandbox;
 
 pub use binaries::Binary;
 pub use hub::{Fault, LocalHub, Request};
-pub use model::{Dtype, Family, TinyModel, Weight, Weights, write_safetensors, write_torch};
+pub use model::{
+    Dtype, Family, TinyModel, Variant, Weight, Weights, write_safetensors, write_torch,
+};
 pub use sandbox::{Outcome, Run, Sandbox};

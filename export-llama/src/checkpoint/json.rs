@@ -11,6 +11,7 @@ use crate::text::read_text_up_to;
 const MAX_JSON_BYTES: u64 = 16 << 20;
 
 /// A JSON object, and the file that it came from. A null counts as an absent key.
+#[derive(Clone, Debug)]
 pub(super) struct JsonObject {
     pub path: PathBuf,
     fields: Map<String, Value>,
@@ -32,10 +33,15 @@ impl JsonObject {
 
     /// Adds the keys of the object `defaults` that are absent. A null stays, as it does in Python.
     pub fn with_defaults(&self, defaults: &str) -> Self {
-        let mut fields: Map<_, _> = serde_json::from_str(defaults).expect("a JSON object");
-        fields.extend(self.fields.clone());
+        let fields = serde_json::from_str(defaults).expect("a JSON object");
         let path = self.path.clone();
-        Self { path, fields }
+        self.or(Self { path, fields })
+    }
+
+    /// This object, with the keys of `other` that it lacks.
+    pub fn or(&self, mut other: Self) -> Self {
+        other.fields.extend(self.fields.clone());
+        other
     }
 
     pub fn value(&self, key: &str) -> Option<&Value> {
@@ -87,6 +93,16 @@ impl JsonObject {
     pub fn require_size(&self, key: &str, max: usize) -> Result<usize, Error> {
         self.size(key, max)?
             .ok_or_else(|| self.invalid(format!("`{key}` is missing")))
+    }
+
+    /// A multiplier or a cap, far from where `f32` would overflow.
+    pub fn factor(&self, key: &str) -> Result<Option<f32>, Error> {
+        match self.get(key)? {
+            factor @ (None | Some(1e-6..=1e6)) => Ok(factor),
+            Some(other) => {
+                Err(self.invalid(format!("`{key}` is {other}, but must be from 1e-6 to 1e6")))
+            }
+        }
     }
 
     pub fn invalid(&self, reason: impl Into<String>) -> Error {

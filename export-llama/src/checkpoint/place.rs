@@ -1,5 +1,6 @@
 //! Where a model's files are.
 
+use std::fmt;
 use std::path::{Path, PathBuf};
 
 use super::Error;
@@ -59,6 +60,15 @@ impl Place {
         match self {
             Self::Folder(folder) => folder_name(folder).unwrap_or_else(|| "model".into()),
             Self::Hub(repo) => repo.id().name().into(),
+        }
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Folder(folder) => folder.display().fmt(f),
+            Self::Hub(repo) => repo.id().fmt(f),
         }
     }
 }

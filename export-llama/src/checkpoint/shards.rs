@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use super::Error;
 use super::format::{self, Tensors};
 use super::json::JsonObject;
 use super::place::Place;
+use super::{Error, adapter};
 use crate::hub::Progress;
 
 const INDEX_ENDING: &str = ".index.json";
@@ -37,7 +37,8 @@ fn lone_checkpoint(place: &Place) -> Option<PathBuf> {
         return None;
     };
     let paths = folder.read_dir().ok()?.flatten().map(|entry| entry.path());
-    let mut checkpoints = paths.filter(|path| has_checkpoint_extension(path));
+    let mut checkpoints =
+        paths.filter(|path| has_checkpoint_extension(path) && !adapter::is_weights(path));
     checkpoints.next().filter(|_| checkpoints.next().is_none())
 }
 

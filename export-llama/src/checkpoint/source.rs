@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+use super::adapter::{self, Adapter};
 use super::config::{ConfigFile, Dialect};
 use super::json::JsonObject;
 use super::place::Place;
@@ -20,6 +21,11 @@ pub struct SourceOptions {
     pub config: Option<PathBuf>,
     /// A tokenizer's file, or the folder that holds it.
     pub tokenizer: Option<PathBuf>,
+    /// A PEFT adapter to merge into the model: its folder, or its id on the hub.
+    pub adapter: Option<PathBuf>,
+    /// Whether one of Meta's quantized checkpoints was made with SpinQuant. The default is what its
+    /// `params.json` says, and else that it was unless it has QLoRA's adapters.
+    pub spinquant: Option<bool>,
     /// Where ids are looked up. The default follows the environment.
     pub hub: Hub,
 }
@@ -32,6 +38,8 @@ pub struct ModelSource {
     /// The file of weights, if the user named it.
     weights: Option<PathBuf>,
     config: ConfigFile,
+    adapter: Option<Adapter>,
+    notes: Vec<String>,
     tokenizer: Option<PathBuf>,
     tokenizer_config: Option<PathBuf>,
     chat_template: Option<PathBuf>,
@@ -42,23 +50,66 @@ pub struct ModelSource {
 impl ModelSource {
     /// Finds `model`, which is a folder, a checkpoint file or a Hugging Face id with an optional
     /// `@revision`, and reads its configuration. A path that exists wins over an id.
+    ///
+    /// If `model` holds a PEFT adapter, that is merged into the model beside it, or else into the
+    /// one that it names.
     pub fn resolve(
         model: impl AsRef<Path>,
         options: &SourceOptions,
         progress: Progress,
     ) -> Result<Self, Error> {
-        let (place, weights) = locate(model.as_ref(), &options.hub)?;
+        let (mut place, mut weights) = locate(model.as_ref(), &options.hub)?;
+        weights.take_if(|path| adapter::is_weights(path) || path.ends_with(adapter::CONFIG_NAME));
+        let (mut name, mut notes) = (model_name(&place, weights.as_deref()), Vec::new());
+        let adapter = match &options.adapter {
+            Some(path) => {
+                let adapter = named_adapter(path, &options.hub, progress)?;
+                let own = place.find(&[adapter::CONFIG_NAME], progress)?;
+                if let Some(own) =
+                    own.filter(|it| it.canonicalize().ok() != adapter.config.canonicalize().ok())
+                {
+                    notes.push(format!(
+                        "the adapter of {} is left out, as another was given",
+                        own.display()
+                    ));
+                }
+                let adapter_name = adapter.place.model_name();
+                if adapter_name != name {
+                    name = format!("{name}-{adapter_name}");
+                }
+                Some(adapter)
+            }
+            None => Adapter::find(&place, progress)?,
+        };
+        if let Some(adapter) = &adapter {
+            if options.adapter.is_none() && weights.is_none() && !has_model(&place, progress)? {
+                (place, weights) = locate_base(adapter, &options.hub)?;
+            }
+            notes.push(format!(
+                "the adapter in {} is merged into the model in {place}",
+                adapter.place
+            ));
+        }
         let config_path = match &options.config {
             Some(path) => path.clone(),
             None => find_config(&place, weights.as_deref(), progress)?,
         };
-        let config = ConfigFile::read(&config_path, || {
+        let mut config = ConfigFile::read(&config_path, || {
             let path = find_weights(&place, weights.as_deref(), progress)?;
-            store::embedding_rows(&path, &shards::list_tensors(&place, &path, progress)?)
+            store::embedding_rows(&shards::list_tensors(&place, &path, progress)?)
+                .ok_or_else(|| Error::unsupported(&path, "a checkpoint with no embedding table"))
         })?;
+        config.fit(options.spinquant, adapter.as_ref())?;
+        notes.extend(config.notes());
 
+        // A fine-tune's files come before those of its base.
+        let adapter_place = adapter.as_ref().map(|it| &it.place);
+        let own: Vec<_> = adapter_place.into_iter().chain([&place]).collect();
         let (tokenizer_place, tokenizer) = match &options.tokenizer {
-            None => (place.clone(), place.find(&TOKENIZER_NAMES, progress)?),
+            None => {
+                let found = first_with(&own, &TOKENIZER_NAMES, progress)?;
+                (found.clone(), found.find(&TOKENIZER_NAMES, progress)?)
+            }
             Some(path) if path.metadata().map_err(Error::io(path))?.is_dir() => {
                 let folder = Place::Folder(path.clone());
                 let found = folder.find(&TOKENIZER_NAMES, progress)?;
@@ -69,13 +120,16 @@ impl ModelSource {
         };
         // The settings and the template come from one place, lest one override the other.
         let companions = ["tokenizer_config.json", "chat_template.jinja"];
-        let companion_place = match tokenizer_place.find(&companions, progress)? {
-            Some(_) => &tokenizer_place,
-            None => &place,
-        };
-        let (bos_id, stop_ids) = special_ids(&place, &config, progress)?;
+        let beside_given = options.tokenizer.as_ref().map(|_| &tokenizer_place);
+        let places: Vec<_> = beside_given
+            .into_iter()
+            .chain(own.iter().copied())
+            .collect();
+        let companion_place = first_with(&places, &companions, progress)?;
+        let (bos_id, stop_ids) = special_ids(adapter_place, &place, &config, progress)?;
         Ok(Self {
-            name: model_name(&place, weights.as_deref()),
+            name,
+            notes,
             tokenizer,
             tokenizer_config: companion_place.find(&companions[..1], progress)?,
             chat_template: companion_place.find(&companions[1..], progress)?,
@@ -84,6 +138,7 @@ impl ModelSource {
             place,
             weights,
             config,
+            adapter,
         })
     }
 
@@ -91,10 +146,17 @@ impl ModelSource {
     pub fn open(&self, progress: Progress) -> Result<Checkpoint, Error> {
         let path = find_weights(&self.place, self.weights.as_deref(), progress)?;
         let tensors = shards::list_tensors(&self.place, &path, progress)?;
-        if let Place::Hub(repo) = &self.place {
-            repo.keep_for_offline_use()?;
+        for place in self.adapter.iter().map(|it| &it.place).chain([&self.place]) {
+            if let Place::Hub(repo) = place {
+                repo.keep_for_offline_use()?;
+            }
         }
-        store::open(&self.config, &path, tensors)
+        store::open(&self.config, &path, &tensors, self.adapter.as_ref())
+    }
+
+    /// What a user should know of how the model is read, such as that an adapter is merged.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
     }
 
     /// A name to show, and to name files after, such as `SmolLM2-135M-Instruct`.
@@ -167,6 +229,70 @@ fn locate(model: &Path, hub: &Hub) -> Result<(Place, Option<PathBuf>), Error> {
     })
 }
 
+fn named_adapter(path: &Path, hub: &Hub, progress: Progress) -> Result<Adapter, Error> {
+    let (place, _) = locate(path, hub)?;
+    Adapter::find(&place, progress)?.ok_or_else(|| {
+        place.lacks(format!(
+            "{}, so it is no PEFT adapter",
+            adapter::CONFIG_NAME
+        ))
+    })
+}
+
+/// Trainers may save the base's configuration beside an adapter, so the weights decide. Those on
+/// the hub are looked for only where there is a configuration, as that downloads them.
+fn has_model(place: &Place, progress: Progress) -> Result<bool, Error> {
+    if matches!(place, Place::Hub(_)) && place.find(&["config.json"], progress)?.is_none() {
+        return Ok(false);
+    }
+    match shards::find(place, progress) {
+        Err(Error::MissingFile { .. }) => Ok(false),
+        found => found.map(|_| true),
+    }
+}
+
+fn locate_base(adapter: &Adapter, hub: &Hub) -> Result<(Place, Option<PathBuf>), Error> {
+    let advice = |problem: String| Error::BadConfig {
+        path: adapter.config.clone(),
+        reason: format!(
+            "{problem}; give the base as the model, and this with the option `adapter`"
+        ),
+    };
+    let base = adapter.base.as_deref().filter(|it| !it.is_empty());
+    let base = base.ok_or_else(|| advice("it names no base model".into()))?;
+    // A path in an adapter from the hub was one on its trainer's machine.
+    if let Place::Folder(folder) = &adapter.place
+        && let Some(path) = [base.into(), folder.join(base)]
+            .into_iter()
+            .find(|it: &PathBuf| it.exists())
+    {
+        return locate(&path, hub);
+    }
+    let id = match &adapter.base_revision {
+        Some(revision) => RepoId::parse(&format!("{base}@{revision}")),
+        None => RepoId::parse(base),
+    };
+    let id = id.ok_or_else(|| advice(format!("its base model, `{base}`, is not here")))?;
+    let repo = Repo::open(hub, id);
+    let repo = repo.map_err(|error| advice(format!("its base model cannot be had ({error})")))?;
+    Ok((Place::Hub(Box::new(repo)), None))
+}
+
+/// The first of `places` that has any of `names`, or else the last.
+fn first_with<'a>(
+    places: &[&'a Place],
+    names: &[&str],
+    progress: Progress,
+) -> Result<&'a Place, Error> {
+    let (last, others) = places.split_last().expect("the model's own place");
+    for place in others {
+        if place.find(names, progress)?.is_some() {
+            return Ok(place);
+        }
+    }
+    Ok(last)
+}
+
 fn find_weights(place: &Place, named: Option<&Path>, progress: Progress) -> Result<PathBuf, Error> {
     named.map_or_else(|| shards::find(place, progress), |path| Ok(path.into()))
 }
@@ -188,14 +314,9 @@ fn find_config(place: &Place, named: Option<&Path>, progress: Progress) -> Resul
     if let Some(path) = named {
         shards::list_tensors(place, path, progress)?;
     }
-    Err(match place.find(&["adapter_config.json"], progress)? {
-        Some(path) => Error::unsupported(
-            &path,
-            "LoRA adapters; merge the adapter into its base model first",
-        ),
-        None => place
-            .lacks("config.json or params.json; put the model's there, or name it with the option `config`"),
-    })
+    Err(place.lacks(
+        "config.json or params.json; put the model's there, or name it with the option `config`",
+    ))
 }
 
 fn model_name(place: &Place, weights: Option<&Path>) -> String {
@@ -212,12 +333,15 @@ fn model_name(place: &Place, weights: Option<&Path>) -> String {
 
 /// The first id for the start of a text, and every id for its end, that the files give.
 fn special_ids(
+    adapter: Option<&Place>,
     place: &Place,
     config: &ConfigFile,
     progress: Progress,
 ) -> Result<(Option<u32>, Vec<u32>), Error> {
+    let generation = |place: &Place| place.find(&["generation_config.json"], progress);
     let files = [
-        place.find(&["generation_config.json"], progress)?,
+        adapter.map(generation).transpose()?.flatten(),
+        generation(place)?,
         Some(config.path.clone()).filter(|path| path.is_file()),
         place
             .find(&["config.json"], progress)?
@@ -225,7 +349,8 @@ fn special_ids(
     ];
     let (mut bos_id, mut stop_ids) = (None, Vec::new());
     for path in files.iter().flatten() {
-        let json = JsonObject::read(path)?;
+        let outer = JsonObject::read(path)?;
+        let json = outer.or(outer.object("text_config")?);
         bos_id = bos_id.or(token_ids(&json, "bos_token_id", &config.model)?
             .first()
             .copied());

@@ -1,99 +1,161 @@
 //! Finds each tensor that the decoder asks for in a checkpoint's files, whatever they call it and
 //! however they lay it out.
 
-use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::ops::Range;
 use std::path::Path;
 
-use ptero_exir::Constant;
+use ptero_exir::{Constant, Element, Tensor, TensorType};
 use sha2::{Digest, Sha256};
 
+use super::adapter::{Adapter, Merger};
 use super::config::{ConfigFile, Dialect};
-use super::format::{StoredTensor, Tensors};
-use super::names::{self, Naming};
-use super::{Checkpoint, Error, ModelConfig, Weights};
-
-const EMBEDDING: &str = "model.embed_tokens.weight";
-const HEAD: &str = "lm_head.weight";
+use super::format::Tensors;
+use super::ledger::Ledger;
+use super::names::{self, EMBEDDING, HEAD, Naming};
+use super::{Checkpoint, Error, Family, ModelConfig, Weights, reorder_heads};
 
 /// Checks every name and shape against the configuration, and reads no weight.
-pub(super) fn open(config: &ConfigFile, path: &Path, files: Tensors) -> Result<Checkpoint, Error> {
-    let mut hasher = Sha256::new();
-    hasher.update(format!("{:?} {:?}", config.model, config.dialect));
-    for tensor in files.values() {
-        tensor.fingerprint(&mut hasher)?;
-    }
-    let mut store = Store::new(config, path, files)?;
+pub(super) fn open(
+    config: &ConfigFile,
+    path: &Path,
+    tensors: &Tensors,
+    adapter: Option<&Adapter>,
+) -> Result<Checkpoint, Error> {
+    let ledger = Ledger::new(path, &config.path, tensors)?;
+    let (naming, interleaved) = layout(config, &ledger)?;
+    let mut store = Store {
+        config,
+        ledger,
+        merger: adapter.map(Adapter::merger).transpose()?,
+        naming,
+        interleaved,
+    };
     let model = ModelConfig {
         tied_embeddings: store.tie_embeddings()?,
         ..config.model.clone()
     };
     let mut checkpoint = Checkpoint::load(model, &Weights::new(&|name, it| store.get(name, it)))?;
-    store.refuse_leftovers()?;
+
+    let mut hasher = Sha256::new();
+    hasher.update(format!(
+        "{:?}",
+        (&config.model, config.dialect, config.prequantized)
+    ));
+    hasher.update(format!("{:?}", adapter.map(|it| &it.settings)));
+    let adapted = store.merger.as_ref().map(|it| &it.ledger);
+    for ledger in [&store.ledger].into_iter().chain(adapted) {
+        ledger.refuse_leftovers(config.has_vision)?;
+        ledger.fingerprint(&mut hasher)?;
+    }
     checkpoint.fingerprint = format!("{:.32x}", hasher.finalize());
     Ok(checkpoint)
 }
 
-/// The vocabulary's size, for a configuration that leaves it out.
-pub(super) fn embedding_rows(path: &Path, tensors: &Tensors) -> Result<usize, Error> {
-    let table = [&names::spell(names::META, EMBEDDING), EMBEDDING].map(|name| tensors.get(name));
-    let rows = table.iter().find_map(|it| (*it)?.shape().first().copied());
-    rows.ok_or_else(|| Error::unsupported(path, "a checkpoint with no embedding table"))
+/// The size of the vocabulary, if `tensors` has an embedding table.
+pub(super) fn embedding_rows(tensors: &Tensors) -> Option<usize> {
+    let known = [names::META, &[]].map(|naming| names::bare(&names::spell(naming, EMBEDDING)));
+    let (_, table) = tensors
+        .iter()
+        .find(|(name, _)| known.contains(&names::bare(name)))?;
+    table.shape().first().copied()
+}
+
+/// The naming, and whether the two rows of each of RoPE's pairs lie side by side.
+fn layout(config: &ConfigFile, ledger: &Ledger) -> Result<(Naming, bool), Error> {
+    let first_query = "model.layers.0.self_attn.q_proj.weight";
+    let uses = |naming| ledger.peek(&names::spell(naming, first_query)).is_some();
+    let (naming, maker) = match (uses(names::TORCHTUNE), uses(names::META)) {
+        (true, _) => (names::TORCHTUNE, "torchtune"),
+        (_, true) => (names::META, "Meta"),
+        _ => return Ok((&[], false)),
+    };
+    match (config.dialect, config.model.family) {
+        (Dialect::Params { interleaved }, _) => Ok((naming, interleaved)),
+        // torchtune reorders the rows of some families as it loads them.
+        (_, Family::Llama | Family::Mistral) if naming == names::TORCHTUNE => Ok((naming, true)),
+        (_, Family::Qwen2 | Family::Qwen3 | Family::Phi3) if naming == names::TORCHTUNE => {
+            Ok((naming, false))
+        }
+        _ => Err(Error::BadConfig {
+            path: config.path.clone(),
+            reason: format!(
+                "{} has {maker}'s tensor names, and only its params.json can say how RoPE's rows are ordered; give that file instead",
+                ledger.path.display()
+            ),
+        }),
+    }
 }
 
 struct Store<'a> {
     config: &'a ConfigFile,
-    path: &'a Path,
-    tensors: Tensors,
-    used: RefCell<BTreeSet<String>>,
+    ledger: Ledger,
+    merger: Option<Merger<'a>>,
     naming: Naming,
-    /// Whether the two rows of each of RoPE's pairs lie side by side.
     interleaved: bool,
 }
 
-impl<'a> Store<'a> {
-    fn new(config: &'a ConfigFile, path: &'a Path, tensors: Tensors) -> Result<Self, Error> {
-        let has_meta_names = tensors.contains_key(&names::spell(names::META, EMBEDDING));
-        let (naming, interleaved): (Naming, _) = match (has_meta_names, config.dialect) {
-            (false, _) => (&[], false),
-            (true, Dialect::Params { interleaved }) => (names::META, interleaved),
-            (true, Dialect::Transformers) => {
-                return Err(Error::BadConfig {
-                    path: config.path.clone(),
-                    reason: format!(
-                        "{} has Meta's tensor names, and only its params.json can say how RoPE's rows are ordered; give that file instead",
-                        path.display()
-                    ),
-                });
-            }
-        };
-        Ok(Self {
-            config,
-            path,
-            tensors,
-            used: RefCell::default(),
-            naming,
-            interleaved,
-        })
-    }
-
+impl Store<'_> {
     /// Whether the head is the embedding table. A writer that drops shared tensors may keep either.
     fn tie_embeddings(&mut self) -> Result<bool, Error> {
-        let both = [EMBEDDING, HEAD].map(|name| names::spell(self.naming, name));
+        let [table, head] = [EMBEDDING, HEAD].map(|name| names::spell(self.naming, name));
         let may_tie =
             self.config.model.tied_embeddings || self.config.dialect != Dialect::Transformers;
-        match both.each_ref().map(|name| self.tensors.get(name).cloned()) {
-            [Some(table), Some(head)] => head.has_same_bytes(&table),
+        let same = match [&table, &head].map(|name| self.ledger.peek(name).cloned()) {
+            // Equal codes may have other scales.
+            [Some(table), Some(head)] => !head.holds_codes() && head.has_same_bytes(&table)?,
             [Some(kept), None] | [None, Some(kept)] if may_tie => {
-                self.tensors.extend(both.map(|name| (name, kept.clone())));
-                Ok(true)
+                self.ledger.insert(&table, kept.clone());
+                self.ledger.insert(&head, kept);
+                true
             }
-            _ => Ok(false),
+            _ => false,
+        };
+        let tied = same && self.merger.as_ref().is_none_or(|it| it.keeps_tie(may_tie));
+        if tied {
+            self.ledger.mark_used(&head);
         }
+        Ok(tied)
     }
 
     fn get(&self, name: &str, shape: &[usize]) -> Result<Constant, Error> {
-        let constant = self.take(name, shape)?.lazy();
+        let model = &self.config.model;
+        for (fused, parts) in names::FUSED {
+            let Some(index) = parts.iter().position(|part| name.contains(part)) else {
+                continue;
+            };
+            let whole = name.replace(parts[index], fused);
+            if self.ledger.peek(&whole).is_none() {
+                continue;
+            }
+            let rows = |part: &&str| match *part {
+                "self_attn.q_proj" => model.heads * model.head_dim,
+                "self_attn.k_proj" | "self_attn.v_proj" => model.kv_heads * model.head_dim,
+                _ => shape[0],
+            };
+            let start: usize = parts[..index].iter().map(rows).sum();
+            let whole_shape = [&[parts.iter().map(rows).sum()], &shape[1..]].concat();
+            return Ok(slice_rows(
+                self.adapted(&whole, &whole_shape)?,
+                start..start + shape[0],
+            ));
+        }
+        self.adapted(name, shape)
+    }
+
+    fn adapted(&self, name: &str, shape: &[usize]) -> Result<Constant, Error> {
+        let Some(merger) = &self.merger else {
+            return self.stored(name, shape);
+        };
+        self.ledger.mark_used(&names::spell(self.naming, name));
+        merger.merge(name, shape, || self.stored(name, shape))
+    }
+
+    fn stored(&self, name: &str, shape: &[usize]) -> Result<Constant, Error> {
+        let spelled = names::spell(self.naming, name);
+        let constant = match &self.config.prequantized {
+            Some(format) => format.read_weight(&self.ledger, &spelled, shape)?,
+            None => self.ledger.take_float(&spelled, shape)?,
+        };
         let meets_rope = ["q_proj", "k_proj", "q_norm", "k_norm"].map(|it| name.contains(it));
         if self.interleaved && meets_rope.contains(&true) {
             let head_dim = self.config.model.head_dim;
@@ -102,55 +164,13 @@ impl<'a> Store<'a> {
         }
         Ok(constant)
     }
-
-    fn take(&self, name: &str, shape: &[usize]) -> Result<&StoredTensor, Error> {
-        let name = names::spell(self.naming, name);
-        let missing = || self.mismatch(format!("has no tensor `{name}`"));
-        let tensor = self.tensors.get(&name).ok_or_else(missing)?;
-        tensor.float_type()?;
-        if tensor.shape() != shape {
-            return Err(self.mismatch(format!(
-                "has `{name}` in the shape {:?}, where the configuration calls for {shape:?}",
-                tensor.shape()
-            )));
-        }
-        self.used.borrow_mut().insert(name);
-        Ok(tensor)
-    }
-
-    fn refuse_leftovers(&self) -> Result<(), Error> {
-        let used = self.used.borrow();
-        let is_left = |name: &&String| !used.contains(*name) && !names::is_derived_buffer(name);
-        let mut unused = self.tensors.keys().filter(is_left);
-        let Some(first) = unused.next() else {
-            return Ok(());
-        };
-        let others = match unused.count() {
-            0 => String::new(),
-            count => format!(" and {count} more"),
-        };
-        Err(self.mismatch(format!(
-            "has the tensor `{first}`{others}, for which the configuration has no place"
-        )))
-    }
-
-    fn mismatch(&self, reason: String) -> Error {
-        Error::Mismatch {
-            weights: self.path.into(),
-            config: self.config.path.clone(),
-            reason,
-        }
-    }
 }
 
-/// Gives row `i` of each head the values of its row `order[i]`.
-fn reorder_heads(constant: &Constant, order: Vec<usize>) -> Constant {
-    let columns = constant.ty().shape.get(1).copied().unwrap_or(1);
-    constant.map(move |values| {
-        for head in values.chunks_exact_mut(order.len() * columns) {
-            let rows = order.iter().map(|row| &head[row * columns..][..columns]);
-            head.copy_from_slice(&rows.collect::<Vec<_>>().concat());
-        }
-        Ok(())
+fn slice_rows(whole: Constant, rows: Range<usize>) -> Constant {
+    let shape = [&[rows.len()], &whole.ty().shape[1..]].concat();
+    let columns: usize = shape[1..].iter().product();
+    Constant::lazy(TensorType::new(Element::F32, shape.clone()), move || {
+        let values = &whole.load_real()?[rows.start * columns..rows.end * columns];
+        Tensor::from_f32(shape.clone(), values.to_vec())
     })
 }

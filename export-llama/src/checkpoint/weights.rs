@@ -61,3 +61,15 @@ impl<'a> Weights<'a> {
         })
     }
 }
+
+/// Gives row `i` of each head the values of its row `order[i]`.
+pub(crate) fn reorder_heads(constant: &Constant, order: Vec<usize>) -> Constant {
+    let columns = constant.ty().shape.get(1).copied().unwrap_or(1);
+    constant.map(move |values| {
+        for head in values.chunks_exact_mut(order.len() * columns) {
+            let rows = order.iter().map(|row| &head[row * columns..][..columns]);
+            head.copy_from_slice(&rows.collect::<Vec<_>>().concat());
+        }
+        Ok(())
+    })
+}

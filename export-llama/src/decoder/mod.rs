@@ -9,10 +9,12 @@ mod roles;
 mod rope;
 mod shape;
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use ptero_exir::{Builder, Constant, Element, Error, Graph, NodeId, Op, Tensor, TensorType};
 use ptero_runner_llama::Role;
 
-use crate::checkpoint::{ModelConfig, Weights};
+use crate::checkpoint::{LayerRope, ModelConfig, Weights};
 pub use layer::Layer;
 use layer::{Entries, Inputs};
 pub use model::Checkpoint;
@@ -28,6 +30,10 @@ pub(crate) mod names {
     pub const EMBEDDING: &str = "embedding.output";
     pub const FINAL_NORM: &str = "norm";
     pub const HEAD: &str = "head";
+    /// The logits of a model that caps them.
+    pub const CAPPED_HEAD: &str = "head.capped";
+    /// The pattern of the logits, before a cap and after.
+    pub const LOGITS: &str = "head*";
     pub const PROJECTIONS: [&str; 7] = [
         "attention.query",
         "attention.key",
@@ -52,8 +58,14 @@ pub(crate) fn build(model: &Checkpoint, context: usize, shape: Shape) -> Result<
     let (Shape { tokens, past }, heads, size) = (shape, config.kv_heads, config.head_dim);
     let mut g = Builder::new("forward");
     let ids = roles::input(&mut g, Role::Tokens, &[1, tokens])?;
-    let causal = Role::Mask { window: None };
-    let mask = roles::input(&mut g, causal, &[1, 1, tokens, past + tokens])?;
+    // A window as long as the context hides nothing. The contract always has the causal mask.
+    let window_of = |layer: &Layer| layer.config.window.filter(|&window| window < context);
+    let windows: BTreeSet<_> = model.layers.iter().map(window_of).chain([None]).collect();
+    let mut masks = BTreeMap::new();
+    for window in windows {
+        let sizes = [1, 1, tokens, past + tokens];
+        masks.insert(window, roles::input(&mut g, Role::Mask { window }, &sizes)?);
+    }
     let positions = roles::input(&mut g, Role::Positions, &[1, tokens])?;
     let mut caches = |role: fn(usize) -> Role, shape: [usize; 4]| {
         (0..config.layers)
@@ -63,7 +75,17 @@ pub(crate) fn build(model: &Checkpoint, context: usize, shape: Shape) -> Result<
     let key_caches = caches(|layer| Role::Keys { layer }, [1, heads, size, past])?;
     let value_caches = caches(|layer| Role::Values { layer }, [1, heads, past, size])?;
 
-    let rotary = Rotary::new(&mut g, &config.inverse_frequencies(), context, positions)?;
+    let mut rotary = |scope, kind, rope: &_| {
+        let is_used = model.layers.iter().any(|layer| layer.config.rope == kind);
+        let look_up = |g: &mut _| Rotary::look_up(g, config, rope, context, positions);
+        is_used.then(|| g.scoped(scope, look_up)).transpose()
+    };
+    let global = rotary("rope", LayerRope::Global, &config.rope)?;
+    let local = rotary(
+        "rope.local",
+        LayerRope::Local,
+        &config.variant.local_rope.unwrap_or(config.rope),
+    )?;
     let embedded = look_up(&mut g, "embedding", model.embedding.clone(), ids)?;
     let mut x = g.apply(names::EMBEDDING, Op::Convert, &[embedded])?;
     let mut new = Vec::new();
@@ -74,8 +96,12 @@ pub(crate) fn build(model: &Checkpoint, context: usize, shape: Shape) -> Result<
         };
         let inputs = Inputs {
             config,
-            mask,
-            rotary,
+            mask: masks[&window_of(layer)],
+            rotary: match layer.config.rope {
+                LayerRope::Global => global,
+                LayerRope::Local => local,
+                LayerRope::None => None,
+            },
             cache,
         };
         let (output, entries) =
@@ -85,7 +111,13 @@ pub(crate) fn build(model: &Checkpoint, context: usize, shape: Shape) -> Result<
     }
     let gain = model.final_norm.clone();
     let x = g.rms_norm(names::FINAL_NORM, x, gain, config.norm_epsilon)?;
-    let mut outputs = vec![g.linear(names::HEAD, x, model.head.clone())?];
+    let logits = g.linear(names::HEAD, x, model.head.clone())?;
+    let mut outputs = vec![layer::soft_cap(
+        &mut g,
+        names::CAPPED_HEAD,
+        logits,
+        config.variant.logit_cap,
+    )?];
     outputs.extend(new.iter().map(|entries| entries.keys));
     outputs.extend(new.iter().map(|entries| entries.values));
     g.finish(&outputs)

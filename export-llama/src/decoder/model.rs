@@ -3,12 +3,15 @@
 use ptero_exir::Constant;
 
 use super::Layer;
-use crate::checkpoint::{Error, ModelConfig, Weights};
+use super::layer::load_gain;
+use crate::checkpoint::{Error, ModelConfig, Weights, scaled};
 
 /// A decoder's weights, as `f32` constants that are read from the file at each load.
 ///
 /// Every shape has been checked against the configuration. Query and key rows are in the order of
 /// `transformers`, where RoPE pairs element `i` of a head with element `i + head_dim / 2`.
+/// Adapters are merged, and a family's constant factors on the embedding, the gains, the branches
+/// and the logits are folded in.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Checkpoint {
@@ -20,7 +23,7 @@ pub struct Checkpoint {
     pub layers: Vec<Layer>,
     /// `[dim]`.
     pub final_norm: Constant,
-    /// `[vocab_size, dim]`. With tied embeddings, a clone of `embedding`.
+    /// `[vocab_size, dim]`. With tied embeddings, a clone of `embedding` before any factor.
     pub head: Constant,
     /// 32 hex digits for cache keys, from the configuration, the files' sizes and times, and a
     /// sample of each tensor. Not a checksum: a copy of the files may have another fingerprint.
@@ -31,17 +34,28 @@ impl Checkpoint {
     pub(crate) fn load(config: ModelConfig, weights: &Weights) -> Result<Self, Error> {
         let (body, table) = (weights.under("model"), [config.vocab_size, config.dim]);
         let embedding = body.weight("embed_tokens", &table)?;
-        let head = weights.weight("lm_head", &table)?;
-        let layer = |index| Layer::load(&config, &body.under(&format!("layers.{index}")));
+        let head = match config.tied_embeddings {
+            true => embedding.clone(),
+            false => weights.weight("lm_head", &table)?,
+        };
+        let layers = config
+            .variant
+            .layers
+            .iter()
+            .enumerate()
+            .map(|(index, &own)| {
+                Layer::load(&config, own, &body.under(&format!("layers.{index}")))
+            });
+        let final_norm = load_gain(&config, &body, "norm", config.dim)?;
+        let fold = |constant, factor: Option<f32>| match factor {
+            Some(factor) => scaled(&constant, factor),
+            None => constant,
+        };
         Ok(Self {
-            layers: (0..config.layers).map(layer).collect::<Result<_, _>>()?,
-            final_norm: body.weight("norm", &[config.dim])?,
-            head: if config.tied_embeddings {
-                embedding.clone()
-            } else {
-                head
-            },
-            embedding,
+            embedding: fold(embedding, config.variant.embedding_scale),
+            layers: layers.collect::<Result<_, _>>()?,
+            final_norm: fold(final_norm, config.variant.logit_scale),
+            head,
             config,
             fingerprint: String::new(),
         })

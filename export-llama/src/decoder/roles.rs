@@ -64,6 +64,9 @@ pub(crate) fn input_role(graph: &Graph, id: NodeId) -> Role {
 pub(crate) fn roles(method: &Graph) -> MethodRoles {
     let output = |&id: &NodeId| {
         let name = &method[id].name;
+        if name == names::CAPPED_HEAD {
+            return Role::Logits;
+        }
         let mut roles = candidates(name).into_iter();
         let role = roles.find(|&role| output_name(role).as_ref() == Some(name));
         role.unwrap_or(Role::Unknown)

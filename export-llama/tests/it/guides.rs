@@ -1,28 +1,16 @@
-//! The example of `docs/contributing/model.md`. The module `transformers` checks its logits.
-
-use std::path::Path;
+//! The example of `docs/contributing/model.md`.
 
 use ptero_export_llama::checkpoint::ModelSource;
 use ptero_tests::{Family, Sandbox, TinyModel};
 use serde_json::{Value, json};
 
-use crate::support::{assert_fails, edit, offline, quiet, resolve};
+use crate::support::{assert_fails, edit, offline, quiet, resolve, try_values, values};
 
-/// Up to the width of its window, Mistral computes what Llama does.
-pub fn mistral_as_llama(mut config: Value) -> Value {
+/// For a family that differs from Llama only in its name.
+pub fn as_llama(mut config: Value) -> Value {
     config["model_type"] = "llama".into();
     config["architectures"] = json!(["LlamaForCausalLM"]);
-    if let Some(window) = config["sliding_window"].as_u64() {
-        config["max_position_embeddings"] = window.into();
-    }
     config
-}
-
-pub fn make_mistral(folder: &Path) {
-    let changes = json!({
-        "model_type": "mistral", "architectures": ["MistralForCausalLM"], "sliding_window": 2048,
-    });
-    edit(&folder.join("config.json"), &changes);
 }
 
 #[test]
@@ -30,17 +18,16 @@ fn a_refused_family_is_read_through_a_translated_config() {
     let (sandbox, mut options) = (Sandbox::new(), offline());
     let folder = sandbox.path("model");
     TinyModel::new(Family::Llama2).write_hugging_face(&folder);
-    make_mistral(&folder);
-    assert_fails(resolve(&folder), &["MistralForCausalLM"]);
+    let expected = values(&folder);
+    let changes = json!({"model_type": "mine", "architectures": ["MineForCausalLM"]});
+    edit(&folder.join("config.json"), &changes);
+    assert_fails(resolve(&folder), &["MineForCausalLM"]);
 
-    let translated = mistral_as_llama(sandbox.read_json("model/config.json"));
+    let translated = as_llama(sandbox.read_json("model/config.json"));
     sandbox.write("as_llama.json", translated.to_string());
     options.config = Some(sandbox.path("as_llama.json"));
     let source = ModelSource::resolve(&folder, &options, &quiet).unwrap();
-    assert_eq!(
-        source.open(&quiet).unwrap().config.max_positions,
-        Some(2048)
-    );
+    assert!(try_values(&source.open(&quiet).unwrap()).unwrap() == expected);
 }
 
 #[test]

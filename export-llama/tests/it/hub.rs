@@ -104,10 +104,10 @@ fn an_unsupported_model_is_refused_before_its_weights_are_fetched() {
     let setup = Setup::new();
     edit(
         &setup.sandbox.path("model/config.json"),
-        &json!({"hidden_act": "gelu"}),
+        &json!({"hidden_act": "relu2"}),
     );
     setup.server.publish(ID, &setup.sandbox.path("model"));
-    assert_fails(setup.fetch(ID, &[]), &["gelu"]);
+    assert_fails(setup.fetch(ID, &[]), &["relu2"]);
     assert!(setup.downloads_of_weights().is_empty());
 }
 

@@ -4,12 +4,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use ptero_export_llama::FloatModel;
-use ptero_export_llama::checkpoint::ModelSource;
-use ptero_tests::{Dtype, Family, Run, Sandbox, TinyModel, Weight, inputs, write_safetensors};
-use serde_json::json;
+use ptero_tests::{
+    Dtype, Family, Run, Sandbox, TinyModel, Variant, Weight, inputs, write_safetensors,
+};
+use serde_json::{Value, json};
 
-use crate::guides;
-use crate::support::{edit, offline, open, quiet};
+use crate::support::{edit, open};
 
 const TOLERANCE: f32 = 1e-3;
 
@@ -20,6 +20,8 @@ struct Case {
     starts: [usize; 2],
     /// The forms that Python saves the model in, which must all give the same logits.
     forms: &'static [&'static str],
+    /// The settings of each LoRA adapter that Python puts on the model, in `folder/adapter-N`.
+    adapters: Vec<Value>,
 }
 
 fn check(sandbox: &Sandbox, cases: &[Case]) {
@@ -29,17 +31,22 @@ fn check(sandbox: &Sandbox, cases: &[Case]) {
         "/tests/oracle/reference_models.py"
     ));
     for case in cases {
-        let request = json!({"tokens": case.tokens, "starts": case.starts, "forms": case.forms});
+        let request = json!({"tokens": case.tokens, "starts": case.starts, "forms": case.forms, "adapters": case.adapters});
         fs::write(case.folder.join("request.json"), request.to_string()).unwrap();
         python.arg(&case.folder);
     }
     python.succeeds();
 
     for case in cases {
-        let bytes = fs::read(case.folder.join("logits.f32")).unwrap();
-        let expected: Vec<f32> = bytemuck::pod_collect_to_vec(&bytes);
-        for form in ["model"].iter().chain(case.forms) {
-            let path = case.folder.join(form);
+        let forms = ["model"]
+            .iter()
+            .chain(case.forms)
+            .map(|&it| (it.into(), "logits".into()));
+        let adapters = (0..case.adapters.len()).map(|it| format!("adapter-{it}"));
+        for (form, answer) in forms.chain(adapters.map(|it| (it.clone(), it))) {
+            let bytes = fs::read(case.folder.join(answer + ".f32")).unwrap();
+            let expected: Vec<f32> = bytemuck::pod_collect_to_vec(&bytes);
+            let path = case.folder.join::<String>(form);
             let actual = logits(&path, case);
             assert_eq!(actual.len(), expected.len());
             let errors = actual.iter().zip(&expected).map(|(a, b)| (a - b).abs());
@@ -51,10 +58,7 @@ fn check(sandbox: &Sandbox, cases: &[Case]) {
 }
 
 fn logits(model: &Path, case: &Case) -> Vec<f32> {
-    let mut options = offline();
-    options.config = Some(case.folder.join("as_llama.json")).filter(|path| path.exists());
-    let source = ModelSource::resolve(model, &options, &quiet).unwrap();
-    let model = FloatModel::new(&source.open(&quiet).unwrap());
+    let model = FloatModel::new(&open(model).unwrap());
     case.starts
         .map(|start| model.logits(&case.tokens, start).unwrap())
         .concat()
@@ -62,12 +66,23 @@ fn logits(model: &Path, case: &Case) -> Vec<f32> {
 
 fn tiny_case(sandbox: &Sandbox, name: &str, model: &TinyModel) -> Case {
     model.write_hugging_face(&sandbox.path(name).join("model"));
+    case_in(sandbox, name)
+}
+
+fn variant_case(sandbox: &Sandbox, variant: Variant) -> Case {
+    let name = format!("{variant:?}");
+    variant.write(&sandbox.path(&name).join("model"));
+    case_in(sandbox, &name)
+}
+
+fn case_in(sandbox: &Sandbox, name: &str) -> Case {
     Case {
         folder: sandbox.path(name),
         // RoPE sees only distances, so it is the length that brings out its slow frequencies.
         tokens: (0..200).map(|it| it * it % 317).collect(),
         starts: [0, 3800],
         forms: &["current"],
+        adapters: Vec::new(),
     }
 }
 
@@ -112,13 +127,53 @@ fn every_family_has_the_logits_of_transformers() {
     edit(&case.folder.join("model/config.json"), &changes);
     cases.push(case);
 
-    let mut case = tiny_case(&sandbox, "mistral", &model);
-    case.forms = &[];
-    guides::make_mistral(&case.folder.join("model"));
-    let translated = guides::mistral_as_llama(sandbox.read_json("mistral/model/config.json"));
-    sandbox.write("mistral/as_llama.json", translated.to_string());
-    cases.push(case);
+    for variant in Variant::ALL {
+        let mut case = variant_case(&sandbox, variant);
+        if matches!(variant, Variant::Gemma3 | Variant::Ministral3) {
+            case.forms = &["current", "with_vision"];
+        }
+        cases.push(case);
+    }
+    check(&sandbox, &cases);
+}
 
+#[test]
+#[ignore = "needs PTERO_TEST_PYTHON"]
+fn adapters_give_the_logits_of_peft() {
+    let sandbox = Sandbox::new();
+    let all = json!({"target_modules": "all-linear"});
+    let tied = TinyModel::new(Family::Qwen25).random();
+    let mut cases = [
+        tiny_case(&sandbox, "tied", &tied),
+        variant_case(&sandbox, Variant::Phi4Mini),
+        variant_case(&sandbox, Variant::Granite4),
+        variant_case(&sandbox, Variant::Gemma3),
+    ];
+    cases[0].adapters = vec![
+        json!({"r": 4, "lora_alpha": 12, "pickled": true}),
+        json!({"use_rslora": true, "target_modules": "all-linear"}),
+        json!({
+            "target_modules": ["q_proj", "v_proj", "down_proj"],
+            "rank_pattern": {"v_proj": 2, r"^model\.layers\.1\..*": 3},
+            "alpha_pattern": {"layers.0.mlp.down_proj": 20, "proj": 99},
+        }),
+        json!({"use_dora": true, "target_modules": "all-linear"}),
+        json!({"bias": "all", "modules_to_save": ["input_layernorm", "lm_head"]}),
+        json!({"modules_to_save": ["embed_tokens"]}),
+        json!({"modules_to_save": ["embed_tokens"], "ensure_weight_tying": true}),
+        json!({"modules_to_save": ["embed_tokens", "lm_head"], "new_tokens": 3}),
+        json!({"target_modules": ["embed_tokens", "lm_head"]}),
+        json!({"target_modules": ["embed_tokens"]}),
+        json!({"target_modules": ["embed_tokens"], "ensure_weight_tying": true}),
+    ];
+    cases[1].adapters = vec![json!({"use_dora": true, "target_modules": "all-linear"})];
+    cases[2].adapters = vec![all];
+    cases[3].adapters =
+        vec![json!({"target_modules": ["embed_tokens", "k_proj"], "modules_to_save": ["q_norm"]})];
+    for case in &mut cases {
+        case.tokens.truncate(24);
+        case.forms = &[];
+    }
     check(&sandbox, &cases);
 }
 
@@ -177,6 +232,7 @@ fn smollm2_has_the_logits_of_transformers_in_both_layouts() {
             .unwrap(),
         starts: [0, 4000],
         forms: &["meta"],
+        adapters: Vec::new(),
     };
     check(&sandbox, &[case]);
 }

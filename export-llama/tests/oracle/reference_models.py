@@ -1,6 +1,7 @@
 """Runs models on `transformers` and saves them in other forms, for `tests/it/transformers.rs`.
 
-Each folder given holds `model` and `request.json`. It gains `logits.f32` and the forms asked for.
+Each folder given holds `model` and `request.json`. It gains `logits.f32`, the forms asked for,
+and each adapter asked for, as `adapter-N` with its logits in `adapter-N.f32`.
 """
 
 import json
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
 META_MODULES = {
     "embed_tokens": "tok_embeddings",
@@ -72,26 +73,68 @@ def save_meta(model: Any, folder: Path) -> None:
     torch.save(state, folder / "consolidated.00.pth")
 
 
+def save_with_vision(model: Any, folder: Path) -> None:
+    """The decoder behind an image encoder, as Gemma 3 from 4B up and Ministral 3 are published."""
+    outer, encoder = {
+        "gemma3_text": ("gemma3", "siglip_vision_model"),
+        "ministral3": ("mistral3", "pixtral"),
+    }[model.config.model_type]
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "image_size": 32, "patch_size": 2}
+    vision = {"model_type": encoder, "num_hidden_layers": 1, "num_attention_heads": 1, **sizes}
+    config = AutoConfig.for_model(outer, text_config=model.config.to_dict(), vision_config=vision)
+    whole = AutoModelForImageTextToText.from_config(config)
+    whole.model.language_model.load_state_dict(model.model.state_dict())
+    whole.save_pretrained(folder)
+
+
+def adapt(model: Any, settings: dict[str, Any], folder: Path) -> Any:
+    """Saves an adapter whose every parameter has moved, as if by training."""
+    from peft import LoraConfig, get_peft_model
+
+    torch.manual_seed(0)
+    if count := settings.pop("new_tokens", 0):
+        model.resize_token_embeddings(model.config.vocab_size + count, mean_resizing=False)
+    pickled = settings.pop("pickled", False)
+    adapted = get_peft_model(model, LoraConfig(task_type="CAUSAL_LM", **settings))
+    for parameter in adapted.parameters():
+        if parameter.requires_grad:
+            parameter += 0.05 * torch.randn_like(parameter)
+    adapted.save_pretrained(folder, safe_serialization=not pickled)
+    return adapted.eval()
+
+
 FORMS: dict[str, Callable[[Any, Path], None]] = {
     "current": save_current,
     "pickled": save_pickled,
     "meta": save_meta,
+    "with_vision": save_with_vision,
 }
+
+
+def load(folder: Path) -> Any:
+    return AutoModelForCausalLM.from_pretrained(folder / "model", dtype=torch.float32)
+
+
+def save_logits(model: Any, request: dict[str, Any], path: Path) -> None:
+    tokens = torch.tensor([request["tokens"]])
+    logits = [
+        model(tokens, position_ids=start + torch.arange(tokens.shape[1])[None]).logits
+        for start in request["starts"]
+    ]
+    torch.cat(logits).numpy().tofile(path)
 
 
 def main() -> None:
     torch.set_grad_enabled(False)
     for folder in map(Path, sys.argv[1:]):
         request = json.loads((folder / "request.json").read_text())
-        model = AutoModelForCausalLM.from_pretrained(folder / "model", dtype=torch.float32)
-        tokens = torch.tensor([request["tokens"]])
-        logits = [
-            model(tokens, position_ids=start + torch.arange(tokens.shape[1])[None]).logits
-            for start in request["starts"]
-        ]
-        torch.cat(logits).numpy().tofile(folder / "logits.f32")
+        model = load(folder)
+        save_logits(model, request, folder / "logits.f32")
         for form in request["forms"]:
             FORMS[form](model, folder / form)
+        for index, settings in enumerate(request["adapters"]):
+            adapted = adapt(load(folder), settings, folder / f"adapter-{index}")
+            save_logits(adapted, request, folder / f"adapter-{index}.f32")
 
 
 if __name__ == "__main__":

@@ -4,10 +4,12 @@ mod circuit;
 mod formats;
 mod layouts;
 mod tokenizers;
+mod variants;
 
 use std::collections::BTreeMap;
 
 pub use formats::{Dtype, write_safetensors, write_torch};
+pub use variants::Variant;
 
 /// A line of models.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,6 +6,7 @@ mod deploy;
 mod export_cpu;
 mod export_npu;
 mod failures;
+mod families;
 mod field_cases;
 mod operators;
 mod real_model;

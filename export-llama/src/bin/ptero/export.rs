@@ -97,12 +97,19 @@ pub struct SourceArgs {
     /// The model's tokenizer, if it is not beside the weights
     #[arg(long, value_name = "FILE")]
     tokenizer: Option<PathBuf>,
+    /// A PEFT LoRA adapter to merge into the model: a folder or a Hugging Face id
+    #[arg(long, value_name = "DIR")]
+    adapter: Option<PathBuf>,
+    /// Whether Meta's quantized checkpoint is a SpinQuant one [default: yes, unless it is QLoRA]
+    #[arg(long, value_name = "true|false")]
+    spinquant: Option<bool>,
 }
 
 impl From<SourceArgs> for SourceOptions {
     fn from(args: SourceArgs) -> Self {
         let mut options = Self::default();
         (options.config, options.tokenizer) = (args.params, args.tokenizer);
+        (options.adapter, options.spinquant) = (args.adapter, args.spinquant);
         options
     }
 }

@@ -2,13 +2,30 @@
 
 use super::family::{ARCHITECTURES, Architecture};
 use super::{
-    Biases, MAX_DIM, MAX_HEAD_DIM, MAX_HEADS, MAX_HIDDEN_DIM, MAX_LAYERS, MAX_POSITIONS,
-    MAX_VOCAB_SIZE, ModelConfig, Rope, RopeScaling, refuse_partial_layers,
+    Activation, Biases, MAX_DIM, MAX_HEAD_DIM, MAX_HEADS, MAX_HIDDEN_DIM, MAX_LAYERS,
+    MAX_POSITIONS, MAX_VOCAB_SIZE, ModelConfig, Variant, refuse_other_layers, rope_json,
 };
 use crate::checkpoint::Error;
 use crate::checkpoint::json::JsonObject;
 
 const EXPERT_COUNTS: [&str; 3] = ["num_experts", "num_local_experts", "n_routed_experts"];
+
+/// The models that put an image encoder before a decoder that we know.
+const WITH_VISION: [&str; 2] = ["gemma3", "mistral3"];
+/// Phi-3's folders bring the code that has since become part of `transformers`.
+const ADOPTED_CODE: &str = "modeling_phi3.Phi3ForCausalLM";
+
+/// The decoder's own settings, if `json` describes a model that sees images too.
+pub(super) fn text_config(json: &JsonObject) -> Result<Option<JsonObject>, Error> {
+    let model_type = json.get::<String>("model_type")?;
+    if !model_type.is_some_and(|it| WITH_VISION.contains(&it.as_str())) {
+        return Ok(None);
+    }
+    refuse_other_features(json)?;
+    let tied = json.get("tie_word_embeddings")?.unwrap_or(true);
+    let defaults = format!(r#"{{"tie_word_embeddings": {tied}}}"#);
+    Ok(Some(json.object("text_config")?.with_defaults(&defaults)))
+}
 
 pub(super) fn parse(json: &JsonObject) -> Result<ModelConfig, Error> {
     let architecture = architecture(json)?;
@@ -16,10 +33,11 @@ pub(super) fn parse(json: &JsonObject) -> Result<ModelConfig, Error> {
     let dim = json.require_size("hidden_size", MAX_DIM)?;
     let layers = json.require_size("num_hidden_layers", MAX_LAYERS)?;
     let heads = json.require_size("num_attention_heads", MAX_HEADS)?;
-    refuse_other_features(json, layers)?;
+    refuse_other_features(json)?;
 
     let attention_bias = json.flag("attention_bias")?;
     let max_positions = json.size("max_position_embeddings", MAX_POSITIONS)?;
+    let rope = rope_json::settings(json)?;
     let mut model = ModelConfig {
         family: architecture.family,
         dim,
@@ -40,10 +58,37 @@ pub(super) fn parse(json: &JsonObject) -> Result<ModelConfig, Error> {
             attention_output: attention_bias,
             mlp: false,
         },
-        rope: rope(json, max_positions)?,
+        rope: rope_json::rope(json, &rope, "rope_theta")?,
+        variant: Variant {
+            activation: activation(json, "hidden_act")?,
+            short_factors: rope.get("short_factor")?.unwrap_or_default(),
+            long_factors: rope.get("long_factor")?.unwrap_or_default(),
+            ..Variant::llama(layers)
+        },
     };
     (architecture.adjust)(json, &mut model)?;
+    refuse_other_layers(json, &model)?;
+    refuse_other_rope(json, &model)?;
     Ok(model)
+}
+
+pub(super) fn activation(json: &JsonObject, key: &str) -> Result<Activation, Error> {
+    match json.get::<String>(key)?.as_deref() {
+        None | Some("silu" | "swish") => Ok(Activation::Silu),
+        Some("gelu") => Ok(Activation::Gelu),
+        Some("gelu_pytorch_tanh" | "gelu_new" | "gelu_fast") => Ok(Activation::GeluTanh),
+        Some(name) => Err(json.unsupported(format!(
+            "the activation `{name}` (`{key}`), only silu and gelu"
+        ))),
+    }
+}
+
+/// How many channels of a head `partial_rotary_factor` turns, if not all.
+pub(super) fn rotary_dim(json: &JsonObject, head_dim: usize) -> Result<Option<usize>, Error> {
+    let part = json
+        .get::<f64>("partial_rotary_factor")?
+        .filter(|&it| it != 1.0);
+    Ok(part.map(|part| (head_dim as f64 * part) as usize))
 }
 
 fn architecture(json: &JsonObject) -> Result<&'static Architecture, Error> {
@@ -51,13 +96,19 @@ fn architecture(json: &JsonObject) -> Result<&'static Architecture, Error> {
     let classes: Vec<String> = json.get("architectures")?.unwrap_or_default();
     let class = classes.first();
     // Early conversions spell the class `LLaMAForCausalLM`.
-    let known = ARCHITECTURES.iter().find(|known| {
-        (model_type.is_some() || class.is_some())
-            && model_type
-                .as_ref()
-                .is_none_or(|name| name == known.model_type)
-            && class.is_none_or(|name| name.eq_ignore_ascii_case(known.class))
+    let by_class = class.map(|name| {
+        ARCHITECTURES
+            .iter()
+            .find(|it| name.eq_ignore_ascii_case(it.class))
     });
+    let by_type = model_type
+        .as_ref()
+        .map(|name| ARCHITECTURES.iter().find(|it| name == it.model_type));
+    let known = match (by_type, by_class) {
+        (Some(Some(row)), Some(Some(other))) => Some(row).filter(|_| row.family == other.family),
+        (Some(row), None) | (None, Some(row)) => row,
+        _ => None,
+    };
     known.ok_or_else(|| {
         let name = match (class, &model_type) {
             (Some(class), Some(model_type)) => format!("{class} (model_type `{model_type}`)"),
@@ -70,7 +121,7 @@ fn architecture(json: &JsonObject) -> Result<&'static Architecture, Error> {
     })
 }
 
-fn refuse_other_features(json: &JsonObject, layers: usize) -> Result<(), Error> {
+fn refuse_other_features(json: &JsonObject) -> Result<(), Error> {
     for key in ["quantization_config", "quantization", "compression_config"] {
         if let Some(settings) = json.value(key) {
             let method = settings["quant_method"]
@@ -82,23 +133,10 @@ fn refuse_other_features(json: &JsonObject, layers: usize) -> Result<(), Error> 
             )));
         }
     }
-    if let Some(name) = json.get::<String>("hidden_act")?
-        && !matches!(name.as_str(), "silu" | "swish")
-    {
-        return Err(json.unsupported(format!("the activation `{name}` (`hidden_act`), only silu")));
-    }
     for key in EXPERT_COUNTS {
         if json.get::<u64>(key)?.is_some_and(|experts| experts > 1) {
             return Err(json.unsupported(format!("mixtures of experts (`{key}`)")));
         }
-    }
-    refuse_partial_layers(json)?;
-    // Qwen's configs name a window even where no layer uses it.
-    if json.value("layer_types").is_none()
-        && json.flag("use_sliding_window")?
-        && json.get::<usize>("max_window_layers")?.unwrap_or(0) < layers
-    {
-        return Err(json.unsupported("sliding window attention (`use_sliding_window`)"));
     }
     if json.flag("rope_interleaved")? {
         return Err(json.unsupported("interleaved RoPE in a config.json (`rope_interleaved`)"));
@@ -109,61 +147,37 @@ fn refuse_other_features(json: &JsonObject, layers: usize) -> Result<(), Error> 
     if json.get("is_causal")? == Some(false) {
         return Err(json.unsupported("bidirectional attention (`is_causal` is false)"));
     }
-    if json
-        .object("auto_map")?
+    if json.flag("use_bidirectional_attention")? {
+        return Err(json.unsupported("bidirectional attention (`use_bidirectional_attention`)"));
+    }
+    let code = json.object("auto_map")?;
+    let is_adopted = |name: &str| name.ends_with(ADOPTED_CODE);
+    if code
         .value("AutoModelForCausalLM")
-        .is_some()
+        .is_some_and(|it| !it.as_str().is_some_and(is_adopted))
     {
         return Err(json.unsupported("models that bring their own code (`auto_map`)"));
     }
     Ok(())
 }
 
-fn rope(json: &JsonObject, max_positions: Option<usize>) -> Result<Rope, Error> {
-    let mut settings = json.object("rope_scaling")?;
-    if settings.entries().next().is_none() {
-        settings = json.object("rope_parameters")?;
-    }
-    if let Some((layer_type, _)) = settings.entries().find(|(_, value)| value.is_object()) {
+/// Refuses the settings of RoPE that only other families than the model's have.
+fn refuse_other_rope(json: &JsonObject, model: &ModelConfig) -> Result<(), Error> {
+    let family = model.family;
+    let settings = rope_json::settings(json)?.or(json.clone());
+    if rotary_dim(&settings, model.head_dim)? != model.variant.rotary_dim {
         return Err(json.unsupported(format!(
-            "RoPE settings for each layer type (`{layer_type}`)"
+            "partial rotary embeddings (`partial_rotary_factor`) in a {family} model"
         )));
     }
-    let inner_or_outer = |key| Ok::<_, Error>(settings.get::<f32>(key)?.or(json.get(key)?));
-    if let Some(part) = inner_or_outer("partial_rotary_factor")?.filter(|&part| part != 1.0) {
-        return Err(json.unsupported(format!(
-            "partial rotary embeddings (`partial_rotary_factor` is {part})"
-        )));
-    }
-    let kind = settings
-        .get::<String>("rope_type")?
-        .or(settings.get("type")?);
-    let scaling = match kind.as_deref() {
-        None | Some("default") => RopeScaling::None,
-        Some("linear") => RopeScaling::Linear {
-            factor: settings.require("factor")?,
-        },
-        Some("llama3") => {
-            let key = "original_max_position_embeddings";
-            RopeScaling::Llama3 {
-                factor: settings.require("factor")?,
-                low_freq_factor: settings.require("low_freq_factor")?,
-                high_freq_factor: settings.require("high_freq_factor")?,
-                original_positions: json
-                    .size(key, MAX_POSITIONS)?
-                    .or(settings.size(key, MAX_POSITIONS)?)
-                    .or(max_positions)
-                    .ok_or_else(|| json.invalid(format!("`{key}` is missing")))?,
-            }
-        }
-        Some(other) => {
+    for key in ["rope_scaling", "rope_parameters"] {
+        if let Some((layer_type, _)) = json.object(key)?.entries().find(|(_, it)| it.is_object())
+            && (model.variant.local_rope.is_none() || key == "rope_scaling")
+        {
             return Err(json.unsupported(format!(
-                "RoPE scaling of the type `{other}`, only linear and llama3"
+                "RoPE settings for each layer type (`{layer_type}`) in a {family} model"
             )));
         }
-    };
-    Ok(Rope {
-        theta: inner_or_outer("rope_theta")?.unwrap_or(10_000.0),
-        scaling,
-    })
+    }
+    Ok(())
 }

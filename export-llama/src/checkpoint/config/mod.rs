@@ -4,6 +4,8 @@ mod config_json;
 mod family;
 mod params_json;
 mod rope;
+mod rope_json;
+mod variant;
 
 use std::path::{Path, PathBuf};
 
@@ -11,8 +13,11 @@ use serde::{Deserialize, Serialize};
 
 pub use self::family::Family;
 pub use self::rope::{Rope, RopeScaling};
-use super::Error;
+pub(crate) use self::variant::{Activation, LayerConfig, LayerRope, QueryScaling, Variant};
+use super::adapter::Adapter;
 use super::json::JsonObject;
+use super::prequantized::Prequantized;
+use super::{Error, store};
 
 const MAX_DIM: usize = 1 << 16;
 const MAX_LAYERS: usize = 1 << 10;
@@ -33,11 +38,12 @@ pub struct Biases {
     pub mlp: bool,
 }
 
-/// A pre-norm decoder with RMS norms, rotary grouped-query attention and a SiLU-gated MLP.
+/// A pre-norm decoder with RMS norms, rotary grouped-query attention and a gated MLP.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ModelConfig {
-    /// The family. The other fields say all that the maths depends on.
+    /// The family. The public fields say all that the maths of Llama and Qwen depends on; what
+    /// other families add, such as windows and soft caps, shows in the serialized form.
     pub family: Family,
     /// The width of the residual stream.
     pub dim: usize,
@@ -66,12 +72,39 @@ pub struct ModelConfig {
     pub biases: Biases,
     /// The rotary position embedding.
     pub rope: Rope,
+    #[serde(default)]
+    pub(crate) variant: Variant,
 }
 
 impl ModelConfig {
-    /// RoPE's `head_dim / 2` angles for each step in position.
+    /// RoPE's `head_dim / 2` angles for each step in position, in a short context. Pairs of
+    /// channels that do not turn have a 0.
     pub fn inverse_frequencies(&self) -> Vec<f32> {
-        self.rope.inverse_frequencies(self.head_dim)
+        self.frequencies(&self.rope, 0)
+    }
+
+    /// The same for one of the model's RoPEs, in a context of this length.
+    pub(crate) fn frequencies(&self, rope: &Rope, context: usize) -> Vec<f32> {
+        let (variant, rotary_dim) = (&self.variant, self.rotary_dim());
+        let mut frequencies = rope.inverse_frequencies(rotary_dim);
+        if let RopeScaling::LongRope {
+            original_positions, ..
+        } = rope.scaling
+        {
+            let factors = match context > original_positions {
+                true => &variant.long_factors,
+                false => &variant.short_factors,
+            };
+            for (pair, (frequency, factor)) in frequencies.iter_mut().zip(factors).enumerate() {
+                *frequency = (factor * rope.period(pair, rotary_dim)).recip();
+            }
+        }
+        frequencies.resize(self.head_dim / 2, 0.0);
+        frequencies
+    }
+
+    pub(crate) fn rotary_dim(&self) -> usize {
+        self.variant.rotary_dim.unwrap_or(self.head_dim)
     }
 
     /// The rules that join several keys, or that hold for derived values.
@@ -111,7 +144,32 @@ impl ModelConfig {
                 "the norms' epsilon is {norm_epsilon}, but must lie between 0 and 1"
             ));
         }
-        self.rope.check()
+        self.check_rope()
+    }
+
+    fn check_rope(&self) -> Result<(), String> {
+        let (variant, rotary_dim) = (&self.variant, self.rotary_dim());
+        if !(2..=self.head_dim).contains(&rotary_dim) || !rotary_dim.is_multiple_of(2) {
+            return Err(format!(
+                "`partial_rotary_factor` turns {rotary_dim} of a head's {} channels, but must turn whole pairs",
+                self.head_dim
+            ));
+        }
+        let fit = |factors: &[f32]| {
+            factors.len() == rotary_dim / 2 && factors.iter().all(|it| (1e-3..=1e6).contains(it))
+        };
+        for rope in variant.local_rope.iter().chain([&self.rope]) {
+            rope.check()?;
+            if matches!(rope.scaling, RopeScaling::LongRope { .. })
+                && !(fit(&variant.short_factors) && fit(&variant.long_factors))
+            {
+                return Err(format!(
+                    "LongRoPE needs {} short factors and as many long ones, each from 0.001 to 1e6",
+                    rotary_dim / 2
+                ));
+            }
+        }
+        Ok(())
     }
 }
 
@@ -130,6 +188,9 @@ pub(super) struct ConfigFile {
     pub path: PathBuf,
     pub dialect: Dialect,
     pub model: ModelConfig,
+    /// Whether the files hold an image encoder too.
+    pub has_vision: bool,
+    pub prequantized: Option<Prequantized>,
 }
 
 impl ConfigFile {
@@ -139,9 +200,13 @@ impl ConfigFile {
         embedding_rows: impl FnOnce() -> Result<usize, Error>,
     ) -> Result<Self, Error> {
         let json = JsonObject::read(path)?;
+        let text_config = config_json::text_config(&json)?;
         let has = |key| json.value(key).is_some();
         let (model, dialect) = if has("model_type") || has("architectures") {
-            (config_json::parse(&json)?, Dialect::Transformers)
+            (
+                config_json::parse(text_config.as_ref().unwrap_or(&json))?,
+                Dialect::Transformers,
+            )
         } else if has("dim") {
             let interleaved = !json.flag("use_hf_rope")?;
             (
@@ -156,17 +221,68 @@ impl ConfigFile {
             path: path.into(),
             dialect,
             model,
+            has_vision: text_config.is_some(),
+            prequantized: Prequantized::read(&json)?,
         })
+    }
+
+    /// Takes in what the user and an adapter say about the model.
+    pub fn fit(&mut self, spinquant: Option<bool>, adapter: Option<&Adapter>) -> Result<(), Error> {
+        let invalid = |path: &Path, reason: String| Error::BadConfig {
+            path: path.into(),
+            reason,
+        };
+        match (&mut self.prequantized, spinquant) {
+            (Some(_), _) if adapter.is_some() => {
+                let feature = "an adapter on a quantized checkpoint; use the float model that it was trained on";
+                return Err(Error::unsupported(&self.path, feature));
+            }
+            (Some(format), Some(given)) => format.spinquant = given,
+            (None, Some(true)) => {
+                let reason = "it has no `quantization_args`, so this is no SpinQuant checkpoint";
+                return Err(invalid(&self.path, reason.into()));
+            }
+            _ => {}
+        }
+        // A fine-tune that adds tokens brings a larger table.
+        if let Some(adapter) = adapter
+            && let Some(rows) = store::embedding_rows(&adapter.tensors)
+        {
+            self.model.vocab_size = rows;
+            self.model
+                .check()
+                .map_err(|reason| invalid(&adapter.config, reason))?;
+        }
+        Ok(())
+    }
+
+    pub fn notes(&self) -> impl Iterator<Item = String> {
+        let vision = self
+            .has_vision
+            .then(|| "the image encoder is left out: the file reads only text".into());
+        let quantized = self.prequantized.map(|it| format!(
+            "the checkpoint is read into float weights, {} SpinQuant's Hadamard transform (the option `spinquant` changes that), and quantized again",
+            if it.spinquant { "with" } else { "without" }
+        ));
+        vision.into_iter().chain(quantized)
     }
 }
 
-fn refuse_partial_layers(json: &JsonObject) -> Result<(), Error> {
+/// Refuses an entry of `layer_types` that the model's description of that layer does not match.
+fn refuse_other_layers(json: &JsonObject, model: &ModelConfig) -> Result<(), Error> {
     let types: Vec<String> = json.get("layer_types")?.unwrap_or_default();
-    match types.iter().find(|kind| *kind != "full_attention") {
-        Some(kind) if kind == "sliding_attention" => {
-            Err(json.unsupported("sliding window attention (`layer_types` has sliding_attention)"))
-        }
-        Some(kind) => Err(json.unsupported(format!("layers of the type `{kind}` (`layer_types`)"))),
-        None => Ok(()),
+    for (kind, layer) in types.iter().zip(&model.variant.layers) {
+        let feature = match (kind.as_str(), layer.window) {
+            ("full_attention" | "attention", None) | ("sliding_attention", Some(_)) => continue,
+            ("sliding_attention", None) => {
+                format!(
+                    "sliding window attention in this {} model, which sets no window",
+                    model.family
+                )
+            }
+            _ => format!("layers of the type `{kind}`"),
+        };
+        return Err(json.unsupported(format!("{feature} (`layer_types`)")));
     }
+    Ok(())
 }

@@ -2,9 +2,11 @@
 
 use serde_json::Value;
 
+use super::config_json::rotary_dim;
+use super::rope_json::{self, ORIGINAL_POSITIONS};
 use super::{
     Biases, Family, MAX_DIM, MAX_HEAD_DIM, MAX_HEADS, MAX_HIDDEN_DIM, MAX_LAYERS, MAX_POSITIONS,
-    MAX_VOCAB_SIZE, ModelConfig, Rope, RopeScaling, refuse_partial_layers,
+    MAX_VOCAB_SIZE, ModelConfig, Rope, RopeScaling, Variant, refuse_other_layers,
 };
 use crate::checkpoint::Error;
 use crate::checkpoint::json::JsonObject;
@@ -17,16 +19,23 @@ const KEYS_READ: &[&str] = &[
     "hidden_dim",
     "high_freq_factor",
     "layer_types",
+    "lora_args",
     "max_position_embeddings",
     "multiple_of",
     "n_heads",
     "n_kv_heads",
     "n_layers",
     "norm_eps",
+    "original_max_position_embeddings",
+    "partial_rotary_factor",
     "qk_norm_before_rope",
+    "quantization_args",
     "rope_freq_base",
     "rope_scale_factor",
+    "rope_scaling_long_factor",
+    "rope_scaling_short_factor",
     "rope_theta",
+    "sliding_window",
     "use_hf_rope",
     "use_qk_norm",
     "use_scaled_rope",
@@ -69,14 +78,16 @@ pub(super) fn parse(
         qkv: json.flag("attention_qkv_bias")?,
         ..Biases::default()
     };
-    Ok(ModelConfig {
+    let layers = json.require_size("n_layers", MAX_LAYERS)?;
+    let mut model = ModelConfig {
         family: match (qk_norm, biases.qkv) {
             (true, _) => Family::Qwen3,
             (false, true) => Family::Qwen2,
             (false, false) => Family::Llama,
         },
         dim,
-        layers: json.require_size("n_layers", MAX_LAYERS)?,
+        layers,
+        variant: Variant::llama(layers),
         heads,
         kv_heads: json.size("n_kv_heads", MAX_HEADS)?.unwrap_or(heads),
         head_dim: json.size("head_dim", MAX_HEAD_DIM)?.unwrap_or(dim / heads),
@@ -92,12 +103,43 @@ pub(super) fn parse(
             Some(size) if size != -1 => json.require_size("vocab_size", MAX_VOCAB_SIZE)?,
             _ => embedding_rows()?,
         },
-    })
+    };
+    read_phi_and_mistral(json, &mut model)?;
+    refuse_other_layers(json, &model)?;
+    Ok(model)
+}
+
+/// ExecuTorch's keys for Phi-4-mini, and the window in Mistral's own files.
+fn read_phi_and_mistral(json: &JsonObject, model: &mut ModelConfig) -> Result<(), Error> {
+    let variant = &mut model.variant;
+    variant.rotary_dim = rotary_dim(json, model.head_dim)?;
+    if variant.rotary_dim.is_some() && !json.flag("use_hf_rope")? {
+        return Err(json.unsupported("partial rotary embeddings without `use_hf_rope`"));
+    }
+    if let Some(short_factors) = json.get("rope_scaling_short_factor")? {
+        variant.short_factors = short_factors;
+        variant.long_factors = json.require("rope_scaling_long_factor")?;
+        let original_positions = json.require_size(ORIGINAL_POSITIONS, MAX_POSITIONS)?;
+        let longest = json.require_size("max_position_embeddings", MAX_POSITIONS)?;
+        let factor = longest as f64 / original_positions as f64;
+        model.rope.scaling = RopeScaling::LongRope {
+            original_positions,
+            attention_factor: rope_json::long_rope_attention_factor(factor, original_positions),
+        };
+        model.family = Family::Phi3;
+    }
+    if let Some(window) = json.size("sliding_window", MAX_POSITIONS)? {
+        variant
+            .layers
+            .iter_mut()
+            .for_each(|layer| layer.window = Some(window));
+        model.family = Family::Mistral;
+    }
+    Ok(())
 }
 
 /// The file names no architecture, so any key that we do not know may change the maths.
 fn refuse_other_features(json: &JsonObject) -> Result<(), Error> {
-    refuse_partial_layers(json)?;
     for (key, value) in json.entries() {
         if KEYS_READ.contains(&key) || KEYS_WITHOUT_EFFECT.contains(&key) || is_neutral(key, value)
         {
@@ -105,14 +147,12 @@ fn refuse_other_features(json: &JsonObject) -> Result<(), Error> {
         }
         let feature = match key {
             "moe" | "moe_args" | "num_experts" => "mixtures of experts",
-            "quantization_args" => "quantized checkpoints",
-            "lora_args" => "LoRA adapters",
-            "sliding_window" => "sliding window attention",
-            "partial_rotary_factor" => "partial rotary embeddings",
             "act_fn" => "activations other than silu",
             _ => "this setting",
         };
-        return Err(json.unsupported(format!("{feature} (`{key}` is {value})")));
+        return Err(json.unsupported(format!(
+            "{feature} in a params.json (`{key}` is {value}); try the model's Hugging Face weights and config.json"
+        )));
     }
     Ok(())
 }
@@ -122,7 +162,7 @@ fn is_neutral(key: &str, value: &Value) -> bool {
         "act_fn" => value == "silu",
         "attention_type" => value == "mha",
         "norm_type" => value == "rmsnorm",
-        "embedding_scale_factor" | "partial_rotary_factor" | "scale_query_by" => value == 1.0,
+        "embedding_scale_factor" | "scale_query_by" => value == 1.0,
         "apply_embedding" | "apply_output" | "qk_norm_affine" | "use_ffn_norm" => value == true,
         _ => value == false,
     }

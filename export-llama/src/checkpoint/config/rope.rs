@@ -4,7 +4,7 @@ use std::f32::consts::TAU;
 
 use serde::{Deserialize, Serialize};
 
-/// The rotary position embedding, over the whole of each head.
+/// The rotary position embedding.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Rope {
@@ -37,6 +37,31 @@ pub enum RopeScaling {
         /// The context length before it was extended.
         original_positions: usize,
     },
+    /// As in Llama 3, but blended by the index of the frequency, and with larger scores.
+    #[non_exhaustive]
+    Yarn {
+        /// The divisor.
+        factor: f32,
+        /// A frequency with fewer turns than this in the original context is slow.
+        beta_slow: f32,
+        /// A frequency with more turns than this in the original context is fast.
+        beta_fast: f32,
+        /// Whether the blend starts and ends at whole indices.
+        truncate: bool,
+        /// The context length before it was extended.
+        original_positions: usize,
+        /// The factor on the cosines and sines.
+        attention_factor: f32,
+    },
+    /// Each has divisors of its own, which only
+    /// [`ModelConfig::inverse_frequencies`](super::ModelConfig::inverse_frequencies) knows.
+    #[non_exhaustive]
+    LongRope {
+        /// A longer context than this takes the second set of divisors.
+        original_positions: usize,
+        /// The factor on the cosines and sines.
+        attention_factor: f32,
+    },
 }
 
 impl Rope {
@@ -45,10 +70,26 @@ impl Rope {
     /// The arithmetic is in `f32` and in the order of `transformers`: at far positions, more
     /// precise frequencies would give other angles than the model's own.
     pub fn inverse_frequencies(&self, head_dim: usize) -> Vec<f32> {
-        (0..head_dim / 2)
-            .map(|pair| 1.0 / self.theta.powf((2 * pair) as f32 / head_dim as f32))
-            .map(|frequency| self.scaling.apply(frequency))
-            .collect()
+        let frequency = |pair| self.frequency(pair, head_dim);
+        (0..head_dim / 2).map(frequency).collect()
+    }
+
+    /// The positions for each radian that a pair turns, before any scaling.
+    pub(super) fn period(&self, pair: usize, head_dim: usize) -> f32 {
+        self.theta.powf((2 * pair) as f32 / head_dim as f32)
+    }
+
+    /// The factor on the cosines and sines.
+    pub(crate) fn attention_factor(&self) -> f32 {
+        match self.scaling {
+            RopeScaling::None | RopeScaling::Linear { .. } | RopeScaling::Llama3 { .. } => 1.0,
+            RopeScaling::Yarn {
+                attention_factor, ..
+            }
+            | RopeScaling::LongRope {
+                attention_factor, ..
+            } => attention_factor,
+        }
     }
 
     pub(super) fn check(&self) -> Result<(), String> {
@@ -59,8 +100,20 @@ impl Rope {
             )),
         };
         in_range("theta", self.theta)?;
+        in_range("attention_factor", self.attention_factor())?;
         match self.scaling {
-            RopeScaling::None => Ok(()),
+            RopeScaling::None | RopeScaling::LongRope { .. } => Ok(()),
+            RopeScaling::Yarn {
+                factor,
+                beta_slow,
+                beta_fast,
+                ..
+            } => {
+                in_range("factor", factor)?;
+                in_range("beta_slow", beta_slow)?;
+                in_range("beta_fast", beta_fast)?;
+                in_range("theta less one", self.theta - 1.0)
+            }
             RopeScaling::Linear { factor } => in_range("factor", factor),
             RopeScaling::Llama3 {
                 factor,
@@ -78,14 +131,35 @@ impl Rope {
             }
         }
     }
-}
 
-impl RopeScaling {
-    fn apply(self, frequency: f32) -> f32 {
-        match self {
-            Self::None => frequency,
-            Self::Linear { factor } => frequency / factor,
-            Self::Llama3 {
+    fn frequency(&self, pair: usize, head_dim: usize) -> f32 {
+        let period = self.period(pair, head_dim);
+        let frequency = 1.0 / period;
+        match self.scaling {
+            RopeScaling::None | RopeScaling::LongRope { .. } => frequency,
+            RopeScaling::Linear { factor } => frequency / factor,
+            RopeScaling::Yarn {
+                factor,
+                beta_slow,
+                beta_fast,
+                truncate,
+                original_positions,
+                ..
+            } => {
+                let pair_with = |turns: f32| {
+                    let period = original_positions as f64 / f64::from(turns * TAU);
+                    head_dim as f64 / 2.0 * period.log(self.theta.into())
+                };
+                let (mut first, mut last) = (pair_with(beta_fast), pair_with(beta_slow));
+                if truncate {
+                    (first, last) = (first.floor(), last.ceil());
+                }
+                let (first, last) = (first.max(0.0), last.min(head_dim as f64 - 1.0));
+                let length = if first == last { 1e-3 } else { last - first };
+                let kept = 1.0 - ((pair as f32 - first as f32) / length as f32).clamp(0.0, 1.0);
+                (factor * period).recip() * (1.0 - kept) + frequency * kept
+            }
+            RopeScaling::Llama3 {
                 factor,
                 low_freq_factor,
                 high_freq_factor,

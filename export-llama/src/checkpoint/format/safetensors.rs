@@ -6,7 +6,7 @@ use safetensors::Dtype;
 use safetensors::tensor::Metadata;
 
 use super::Tensors;
-use super::stored::{FloatType, StoredTensor, View, WeightFile};
+use super::stored::{ElementType, StoredTensor, View, WeightFile};
 use crate::checkpoint::Error;
 
 const MAX_HEADER_BYTES: u64 = 16 << 20;
@@ -29,10 +29,11 @@ pub(super) fn list_tensors(file: &Arc<WeightFile>) -> Result<Tensors, Error> {
     file.require_length(data_start.saturating_add(metadata.data_len() as u64))?;
 
     let tensors = metadata.tensors().into_iter().map(|(name, info)| {
-        let float_type = match info.dtype {
-            Dtype::F32 => Ok(FloatType::F32),
-            Dtype::F16 => Ok(FloatType::F16),
-            Dtype::BF16 => Ok(FloatType::Bf16),
+        let element_type = match info.dtype {
+            Dtype::F32 => Ok(ElementType::F32),
+            Dtype::F16 => Ok(ElementType::F16),
+            Dtype::BF16 => Ok(ElementType::Bf16),
+            Dtype::I8 => Ok(ElementType::I8),
             other => Err(format!("{other:?}")),
         };
         let (start, end) = info.data_offsets;
@@ -40,7 +41,7 @@ pub(super) fn list_tensors(file: &Arc<WeightFile>) -> Result<Tensors, Error> {
         let view = View::row_major(info.shape.clone());
         Ok((
             name.clone(),
-            StoredTensor::new(file, name, float_type, storage, view)?,
+            StoredTensor::new(file, name, element_type, storage, view)?,
         ))
     });
     tensors.collect()

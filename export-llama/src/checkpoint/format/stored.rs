@@ -82,17 +82,20 @@ impl WeightFile {
 
 /// The element types that weights may have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::checkpoint) enum FloatType {
+pub(in crate::checkpoint) enum ElementType {
     F32,
     F16,
     Bf16,
+    /// Codes, which need scales.
+    I8,
 }
 
-impl FloatType {
+impl ElementType {
     fn bytes(self) -> usize {
         match self {
             Self::F32 => 4,
             Self::F16 | Self::Bf16 => 2,
+            Self::I8 => 1,
         }
     }
 
@@ -101,6 +104,11 @@ impl FloatType {
         match self {
             Self::F32 => values.copy_from_slice(bytemuck::cast_slice(bytes)),
             Self::F16 => bytemuck::cast_slice::<_, f16>(bytes).convert_to_f32_slice(values),
+            Self::I8 => {
+                for (value, &code) in values.iter_mut().zip(bytes) {
+                    *value = code.cast_signed().into();
+                }
+            }
             // `half` tests each element for NaN, which a shift has no need of.
             Self::Bf16 => {
                 for (value, &bits) in values.iter_mut().zip(bytemuck::cast_slice::<_, u16>(bytes)) {
@@ -173,7 +181,7 @@ pub(in crate::checkpoint) struct StoredTensor {
     file: Arc<WeightFile>,
     name: String,
     /// The error is the name of another type, which matters only if the tensor is used.
-    float_type: Result<FloatType, String>,
+    element_type: Result<ElementType, String>,
     /// From the view's first element to the end of its last.
     bytes: Range<u64>,
     view: View,
@@ -183,14 +191,14 @@ impl StoredTensor {
     pub(super) fn new(
         file: &Arc<WeightFile>,
         name: String,
-        float_type: Result<FloatType, String>,
+        element_type: Result<ElementType, String>,
         storage: Range<u64>,
         view: View,
     ) -> Result<Self, Error> {
         file.require_length(storage.end)?;
-        let width = float_type
+        let width = element_type
             .as_ref()
-            .map_or(0, |float_type| float_type.bytes() as u64);
+            .map_or(0, |element_type| element_type.bytes() as u64);
         let position = |element: usize| {
             (element as u64)
                 .checked_mul(width)?
@@ -221,7 +229,7 @@ impl StoredTensor {
         Ok(Self {
             file: file.clone(),
             name,
-            float_type,
+            element_type,
             bytes,
             view,
         })
@@ -231,11 +239,34 @@ impl StoredTensor {
         &self.view.shape
     }
 
-    pub fn float_type(&self) -> Result<FloatType, Error> {
-        self.float_type.clone().map_err(|other| {
-            let feature = format!("weights of the type {other} (`{}`), only f32, f16 and bf16; if the checkpoint is quantized, use the model's float weights", self.name);
-            Error::unsupported(&self.file.path, feature)
-        })
+    /// As the file spells it.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn holds_codes(&self) -> bool {
+        self.element_type == Ok(ElementType::I8)
+    }
+
+    pub fn require_float(&self) -> Result<(), Error> {
+        match self.element_type()? {
+            ElementType::I8 => Err(self.wrong_type("I8")),
+            ElementType::F32 | ElementType::F16 | ElementType::Bf16 => Ok(()),
+        }
+    }
+
+    fn element_type(&self) -> Result<ElementType, Error> {
+        self.element_type
+            .clone()
+            .map_err(|other| self.wrong_type(&other))
+    }
+
+    fn wrong_type(&self, name: &str) -> Error {
+        let feature = format!(
+            "weights of the type {name} (`{}`), only f32, f16 and bf16; if the checkpoint is quantized, use the model's float weights",
+            self.name
+        );
+        Error::unsupported(&self.file.path, feature)
     }
 
     pub fn lazy(&self) -> Constant {
@@ -248,19 +279,19 @@ impl StoredTensor {
 
     /// The values in row-major order, all of them finite.
     fn read(&self) -> Result<Vec<f32>, Error> {
-        let float_type = self.float_type()?;
+        let element_type = self.element_type()?;
         let row_major = self.view.is_row_major();
-        let mut span = vec![0.0; self.byte_count() as usize / float_type.bytes()];
+        let mut span = vec![0.0; self.byte_count() as usize / element_type.bytes()];
         let mut buffer = vec![0f32; span.len().min(PIECE_BYTES / size_of::<f32>())];
         for (index, piece) in span
-            .chunks_mut(PIECE_BYTES / float_type.bytes())
+            .chunks_mut(PIECE_BYTES / element_type.bytes())
             .enumerate()
         {
             let bytes =
-                &mut bytemuck::cast_slice_mut(&mut buffer)[..piece.len() * float_type.bytes()];
+                &mut bytemuck::cast_slice_mut(&mut buffer)[..piece.len() * element_type.bytes()];
             self.file
                 .read_into(self.bytes.start + (index * PIECE_BYTES) as u64, bytes)?;
-            float_type.widen(bytes, piece);
+            element_type.widen(bytes, piece);
             if row_major {
                 self.require_finite(piece)?;
             }
@@ -294,7 +325,7 @@ impl StoredTensor {
     }
 
     pub fn has_same_bytes(&self, other: &Self) -> Result<bool, Error> {
-        if self.float_type != other.float_type
+        if self.element_type != other.element_type
             || self.view.shape != other.view.shape
             || self.view.strides != other.view.strides
         {
@@ -317,12 +348,12 @@ impl StoredTensor {
         let Self {
             file,
             name,
-            float_type,
+            element_type,
             bytes,
             view,
         } = self;
         hasher.update(format!(
-            "{} {:?} {name:?} {float_type:?} {bytes:?} {view:?}",
+            "{} {:?} {name:?} {element_type:?} {bytes:?} {view:?}",
             file.length, file.modified
         ));
         let middle = self.byte_count().saturating_sub(FINGERPRINT_SAMPLE_BYTES) / 2;

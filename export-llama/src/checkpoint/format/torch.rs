@@ -10,7 +10,7 @@ use zip::{CompressionMethod, ZipArchive};
 
 use super::Tensors;
 use super::pickle::{Id, Object, Pickle};
-use super::stored::{FloatType, StoredTensor, View, WeightFile};
+use super::stored::{ElementType, StoredTensor, View, WeightFile};
 use crate::checkpoint::Error;
 
 const MAX_PICKLE_BYTES: u64 = 16 << 20;
@@ -21,8 +21,6 @@ const MAX_RANK: usize = 8;
 const MAX_END_RECORD_BYTES: u64 = 22 + u16::MAX as u64;
 /// Where training scripts put the weights, beside the optimizer's state.
 const STATE_KEYS: [&str; 3] = ["model", "state_dict", "model_state_dict"];
-/// What `torch.compile` puts before each name.
-const COMPILED_PREFIX: &str = "_orig_mod.";
 
 pub(super) fn list_tensors(file: &Arc<WeightFile>) -> Result<Tensors, Error> {
     let path = &file.path;
@@ -66,11 +64,10 @@ pub(super) fn list_tensors(file: &Arc<WeightFile>) -> Result<Tensors, Error> {
             )
         })?;
         let storage = archive.locate(&format!("data/{}", record.storage_key))?;
-        let name = name.strip_prefix(COMPILED_PREFIX).unwrap_or(name);
         let tensor = StoredTensor::new(
             file,
             name.into(),
-            float_type(record.type_name),
+            element_type(record.type_name),
             storage,
             record.view,
         )?;
@@ -159,11 +156,12 @@ fn tensor_record<'a>(pickle: &Pickle<'a>, id: Id) -> Option<TensorRecord<'a>> {
     })
 }
 
-fn float_type(name: &str) -> Result<FloatType, String> {
+fn element_type(name: &str) -> Result<ElementType, String> {
     match name {
-        "FloatStorage" | "float32" => Ok(FloatType::F32),
-        "HalfStorage" | "float16" => Ok(FloatType::F16),
-        "BFloat16Storage" | "bfloat16" => Ok(FloatType::Bf16),
+        "FloatStorage" | "float32" => Ok(ElementType::F32),
+        "HalfStorage" | "float16" => Ok(ElementType::F16),
+        "BFloat16Storage" | "bfloat16" => Ok(ElementType::Bf16),
+        "CharStorage" | "int8" => Ok(ElementType::I8),
         other => Err(format!("{other:.80}")),
     }
 }

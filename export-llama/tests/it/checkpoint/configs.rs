@@ -3,7 +3,7 @@
 use std::fs;
 
 use ptero_export_llama::checkpoint::{Error, ModelConfig, RopeScaling};
-use ptero_tests::Family;
+use ptero_tests::{Family, Variant};
 use serde_json::{Value, json};
 
 use super::tiny;
@@ -40,24 +40,23 @@ fn params(changes: Value) -> Result<ModelConfig, Error> {
 fn what_is_not_supported_is_refused_by_name() {
     for (changes, name) in [
         (
-            json!({"architectures": ["Gemma2ForCausalLM"], "model_type": "gemma2"}),
-            "Gemma2ForCausalLM",
+            json!({"architectures": ["Lfm2ForCausalLM"], "model_type": "lfm2"}),
+            "Lfm2ForCausalLM",
         ),
         (
             json!({"architectures": ["LlamaForSequenceClassification"]}),
             "LlamaForSequenceClassification",
         ),
         (
-            json!({"architectures": null, "model_type": "mistral"}),
-            "mistral",
+            json!({"architectures": null, "model_type": "mixtral"}),
+            "mixtral",
         ),
-        (json!({"hidden_act": "gelu"}), "gelu"),
+        (json!({"hidden_act": "relu2"}), "relu2"),
         (json!({"num_local_experts": 8}), "experts"),
         (
             json!({"quantization_config": {"quant_method": "awq"}}),
             "awq",
         ),
-        (json!({"use_sliding_window": true}), "sliding window"),
         (
             json!({"layer_types": ["sliding_attention"]}),
             "sliding window",
@@ -65,10 +64,6 @@ fn what_is_not_supported_is_refused_by_name() {
         (
             json!({"layer_types": ["linear_attention"]}),
             "linear_attention",
-        ),
-        (
-            json!({"rope_scaling": {"type": "yarn", "factor": 4}}),
-            "yarn",
         ),
         (
             json!({"rope_scaling": null, "rope_parameters": {"rope_type": "dynamic"}}),
@@ -86,8 +81,8 @@ fn what_is_not_supported_is_refused_by_name() {
     for (changes, name) in [
         (json!({"moe_args": {"num_experts": 16}}), "experts"),
         (
-            json!({"quantization_args": {"group_size": 32}}),
-            "quantized",
+            json!({"quantization_args": {"group_size": 32, "scheme": "fp8"}}),
+            "fp8",
         ),
         (json!({"lora_args": {"rank": 16}}), "LoRA"),
         (json!({"act_fn": "gelu_approx"}), "gelu_approx"),
@@ -99,6 +94,75 @@ fn what_is_not_supported_is_refused_by_name() {
     ] {
         assert_fails(params(changes), &["params.json", "does not support", name]);
     }
+}
+
+#[test]
+fn what_a_family_cannot_be_is_named() {
+    let long_rope = json!({"type": "longrope", "short_factor": [1], "long_factor": [1]});
+    for (variant, changes, expected) in [
+        (
+            Variant::Granite4,
+            json!({"layer_types": ["attention", "mamba"]}),
+            "`mamba`",
+        ),
+        (
+            Variant::Granite4,
+            json!({"num_local_experts": 64}),
+            "experts",
+        ),
+        (
+            Variant::Granite3,
+            json!({"logits_scaling": 0}),
+            "`logits_scaling` is 0",
+        ),
+        (
+            Variant::SmolLm3,
+            json!({"no_rope_layers": [1]}),
+            "1 entries for 2 layers",
+        ),
+        (
+            Variant::Phi4Mini,
+            json!({"rope_scaling": long_rope}),
+            "6 short factors",
+        ),
+        (
+            Variant::Phi3,
+            json!({"partial_rotary_factor": 0.2}),
+            "whole pairs",
+        ),
+        (
+            Variant::Gemma3,
+            json!({"use_bidirectional_attention": true}),
+            "bidirectional",
+        ),
+        (
+            Variant::Gemma2,
+            json!({"attn_logit_softcapping": -1}),
+            "attn_logit_softcapping",
+        ),
+        (
+            Variant::Ministral,
+            json!({"sliding_window": null}),
+            "sets no window",
+        ),
+    ] {
+        let refused = read("config.json", changed(variant.config_json(), changes));
+        assert_fails(refused, &["config.json", expected]);
+    }
+}
+
+#[test]
+fn a_config_survives_serde_and_so_does_a_released_one() {
+    for variant in Variant::ALL {
+        let config = read("config.json", variant.config_json().to_string()).unwrap();
+        let again: ModelConfig = serde_json::from_value(json!(config)).unwrap();
+        assert_eq!(again, config);
+    }
+    let config = config(json!({})).unwrap();
+    let mut released = json!(config);
+    released.as_object_mut().unwrap().remove("variant").unwrap();
+    let old: ModelConfig = serde_json::from_value(released).unwrap();
+    assert_eq!(old.inverse_frequencies(), config.inverse_frequencies());
 }
 
 #[test]
@@ -135,7 +199,6 @@ fn impossible_values_are_named() {
     );
     assert_fails(read("config.json", "{}"), &["neither"]);
     assert_fails(read("config.json", "<!DOCTYPE html>"), &["HTML page"]);
-    assert_fails(read("adapter_config.json", "{}"), &["LoRA"]);
 }
 
 #[test]
@@ -143,10 +206,12 @@ fn no_value_under_any_key_causes_a_panic() {
     let values = json!([null, true, -1, 0, 1, 0.5, 1e300, u64::MAX, "", [], [[]], {}, {"a": {}}]);
     let model = tiny(Family::Llama32);
     let mut refused = 0;
-    for (name, base) in [
+    let variants = Variant::ALL.map(|it| ("config.json", it.config_json()));
+    let llama = [
         ("config.json", model.config_json()),
         ("params.json", model.params_json()),
-    ] {
+    ];
+    for (name, base) in llama.into_iter().chain(variants) {
         for key in base.as_object().unwrap().keys() {
             for value in values.as_array().unwrap() {
                 match read(name, changed(base.clone(), json!({key: value}))) {

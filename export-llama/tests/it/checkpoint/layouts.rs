@@ -27,6 +27,66 @@ fn both_layouts_give_the_same_model() {
 }
 
 #[test]
+fn whatever_wrapped_the_model_is_stripped_from_its_names() {
+    let folder = hugging_face(Family::Llama2);
+    let (path, expected) = (
+        folder.path().join("model.safetensors"),
+        values(folder.path()),
+    );
+    let renamed = |rename: &dyn Fn(&str) -> String| -> Weights {
+        let weights = tiny(Family::Llama2).weights().into_iter();
+        weights.map(|(name, it)| (rename(&name), it)).collect()
+    };
+    let prefixes = [
+        "_orig_mod.",
+        "module._orig_mod.",
+        "base_model.model.",
+        "student.",
+    ];
+    let mut forms = prefixes
+        .map(|prefix| renamed(&|name| format!("{prefix}{name}")))
+        .to_vec();
+    forms.push(renamed(&|name| name.replace("model.", "")));
+    forms.push(renamed(&|name| {
+        name.replace(".0.", ".0._checkpoint_wrapped_module.")
+    }));
+    for weights in &forms {
+        write_safetensors(&path, weights, Dtype::F32);
+        assert!(values(folder.path()) == expected, "{:?}", weights.keys());
+    }
+    let two = forms[2..4]
+        .iter()
+        .flatten()
+        .map(|(name, it)| (name.clone(), it.clone()));
+    write_safetensors(&path, &two.collect(), Dtype::F32);
+    assert_fails(open(folder.path()), &["two models", "student."]);
+}
+
+#[test]
+fn torchtunes_names_are_read_with_either_config() {
+    for family in [Family::Llama32, Family::Qwen3, Family::Qwen25] {
+        let rename = |name: String| {
+            let pairs = "attention_norm sa_norm ffn_norm mlp_norm attention attn feed_forward mlp \
+                         wq q_proj wk k_proj wv v_proj wo output_proj _fn. . norm.weight norm.scale";
+            let pairs: Vec<_> = pairs.split(' ').collect();
+            pairs
+                .chunks(2)
+                .fold(name, |name, it| name.replace(it[0], it[1]))
+        };
+        let weights = tiny(family).meta_weights().into_iter();
+        let weights = weights.map(|(name, it)| (rename(name), it)).collect();
+        for (folder, name) in [
+            (meta(family), "consolidated.00.pth"),
+            (hugging_face(family), "model.safetensors"),
+        ] {
+            let expected = values(folder.path());
+            write_torch(&folder.path().join(name), &weights, Dtype::F32);
+            assert!(values(folder.path()) == expected, "{family:?} {name}");
+        }
+    }
+}
+
+#[test]
 fn a_file_of_weights_stands_for_its_folder() {
     let parent = tempfile::tempdir().unwrap();
     let folder = parent.path().join("модель 模型");

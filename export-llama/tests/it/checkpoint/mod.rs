@@ -1,6 +1,8 @@
+mod adapters;
 mod bad_files;
 mod configs;
 mod layouts;
+mod prequantized;
 mod shared_data;
 
 use ptero_tests::{Family, TinyModel};

@@ -27,3 +27,17 @@ fn executorchs_params_for_qwen3_are_read() {
     assert_eq!((config.family, config.qk_norm), (Family::Qwen3, true));
     assert_eq!((config.dim, config.heads, config.head_dim), (1024, 16, 128));
 }
+
+#[test]
+#[ignore = "needs PTERO_TEST_DATA"]
+fn prefixed_names_and_a_mistral_with_no_window_are_read() {
+    for (case, family) in [
+        ("prefixed-tensor-names", Family::Llama),
+        ("mistral-no-window", Family::Mistral),
+    ] {
+        let folder = inputs::shared_data().join("cases").join(case).join("model");
+        let model = resolve(&folder).unwrap().open(&quiet).unwrap();
+        assert_eq!(model.config.family, family);
+        try_values(&model).unwrap();
+    }
+}
