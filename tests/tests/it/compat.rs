@@ -40,6 +40,55 @@ fn export_llama_flags_are_honoured() {
 }
 
 #[test]
+fn the_cpu_adapters_and_metas_quantized_checkpoints_are_translated() {
+    for (flags, native) in [
+        ("-X", "--backend cpu --recipe 16a16w"),
+        ("-X -qmode 8da4w", "--backend cpu --recipe 16a4w"),
+        (
+            "-X -sq native",
+            "--spinquant true --backend cpu --recipe 16a4w",
+        ),
+        (
+            "--qnn -qat -lora 16",
+            "--spinquant false --soc SM8650 --recipe 16a4w --mode kv",
+        ),
+        (
+            "-X --adapter_checkpoint a/adapter_model.safetensors --adapter_config a/adapter_config.json",
+            "--adapter a/. --backend cpu --recipe 16a16w",
+        ),
+    ] {
+        let native = format!("w.pth {native} --context 128 --output llama3.pte");
+        assert_becomes(&format!("export_llama -c w.pth {flags}"), &native);
+    }
+}
+
+#[test]
+fn upstreams_names_of_the_other_families_lead_to_the_hub() {
+    for (name, id) in [
+        ("gemma2-2b", "google/gemma-2-2b-it"),
+        ("gemma3-1b", "google/gemma-3-1b-it"),
+        (
+            "granite_3_3-2b_instruct",
+            "ibm-granite/granite-3.3-2b-instruct",
+        ),
+        ("phi_4_mini", "microsoft/Phi-4-mini-instruct"),
+        ("smollm3-3b", "HuggingFaceTB/SmolLM3-3B"),
+    ] {
+        let outcome = dry_run(
+            &format!("llama.py --decoder_model {name} --params p.json"),
+            0,
+        );
+        assert!(
+            outcome
+                .stdout
+                .starts_with(&format!("ptero export {id} --soc")),
+            "{outcome}"
+        );
+        outcome.says(&["--params has no effect"]);
+    }
+}
+
+#[test]
 fn the_output_is_named_as_upstream_names_it() {
     for (flags, output) in [
         ("--model llama3_2 --output-dir out", "out/llama3_2.pte"),
@@ -101,9 +150,10 @@ fn what_cannot_be_honoured_is_refused_by_name() {
     for (flags, name) in [
         ("-X", "--xnnpack"),
         ("-qmode 8da4w", "--quantization_mode"),
-        ("-lora=16", "--use_lora"),
+        ("-V", "--vulkan"),
+        ("--adapter_checkpoint a.pt", "--adapter_checkpoint"),
         ("--pt2e_quantize vulkan_8w", "vulkan_8w"),
-        ("--model phi_4_mini", "phi_4_mini"),
+        ("--model lfm2_350m", "lfm2_350m"),
         (
             "--metadata {get_bos_id:1}",
             "--metadata is not a JSON object",
@@ -117,7 +167,7 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         ("export_llama -c w.pth", "--qnn"),
         ("export_llama --qnn", "--checkpoint"),
         ("export_llama --qnn --model llama3_2", "--checkpoint"),
-        ("llama.py --decoder_model gemma3-1b", "gemma3-1b"),
+        ("llama.py --decoder_model gemma4-e2b", "gemma4-e2b"),
         (
             "llama.py --checkpoint w.pth --model_mode lookahead",
             "lookahead",

@@ -10,9 +10,7 @@ use sha2::{Digest, Sha256};
 
 use super::flags::{Table, Upstream};
 use super::models;
-use super::translation::{
-    NO_ATTENTION_SINK, NO_DATA_SETS, NO_TRAINING, RECIPE_DECIDES, Translation,
-};
+use super::translation::{NO_ATTENTION_SINK, NO_DATA_SETS, RECIPE_DECIDES, Translation};
 
 const DEFAULT_MODEL: &str = "llama3";
 const DEFAULT_CONTEXT: u32 = 128;
@@ -35,9 +33,27 @@ pub(super) struct Flags {
     /// The tokenizer [default: beside the weights]
     #[arg(short, long, value_name = "FILE")]
     tokenizer_path: Option<String>,
-    /// Export for Qualcomm's NPU; required
+    /// Export for Qualcomm's NPU; this or -X is required
     #[arg(long)]
     qnn: bool,
+    /// Export ptero's own file for the CPU
+    #[arg(short = 'X', long)]
+    xnnpack: bool,
+    /// With -X: 8da4w or 4w for 4-bit weights, or int8; also -qmode [default: 16 bits]
+    #[arg(long, value_name = "MODE")]
+    quantization_mode: Option<String>,
+    /// The checkpoint is one of Meta's SpinQuant ones; also -sq
+    #[arg(long, value_name = "KIND", value_parser = ["native", "cuda"])]
+    use_spin_quant: Option<String>,
+    /// The checkpoint is one of Meta's QLoRA ones; also -qat
+    #[arg(long)]
+    use_qat: bool,
+    /// The adapter_model.safetensors of a PEFT adapter to merge
+    #[arg(long, value_name = "FILE")]
+    adapter_checkpoint: Option<PathBuf>,
+    /// The adapter_config.json beside it
+    #[arg(long, value_name = "FILE")]
+    adapter_config: Option<PathBuf>,
     /// The chip [default: SM8650]
     #[arg(long, value_name = "SOC")]
     soc_model: Option<String>,
@@ -90,6 +106,14 @@ impl Upstream for Flags {
             "--embedding-quantize/-E --group_size/-G --quantize_kv_cache",
             RECIPE_DECIDES,
         ),
+        (
+            "--preq_mode --preq_group_size --preq_embedding_quantize --use_lora/-lora",
+            "the checkpoint and its params.json say how it was quantized",
+        ),
+        (
+            "--xnnpack-extended-ops",
+            "ptero's own kernels run the file for the CPU",
+        ),
         ("--optimized_rotation_path", "ptero makes its own rotations"),
         (
             "--use_qnn_sha --use_sdpa_with_kv_cache --expand_rope_table",
@@ -106,17 +130,8 @@ impl Upstream for Flags {
     ];
     const REFUSED: Table = &[
         (
-            "--xnnpack/-X --xnnpack-extended-ops --vulkan/-V --coreml --mps --mlx --openvino --vgf \
-             --samsung --quantization_mode/-qmode",
-            "it is for another backend than Qualcomm's NPU; for the CPU, use `ptero export --backend cpu`",
-        ),
-        (
-            "--use_spin_quant/-sq --use_qat/-qat --preq_mode --preq_group_size --preq_embedding_quantize",
-            NO_TRAINING,
-        ),
-        (
-            "--use_lora/-lora --adapter_checkpoint --adapter_config",
-            "merge the adapter into the weights first",
+            "--vulkan/-V --coreml --mps --mlx --openvino --vgf --samsung",
+            "it is for another backend than Qualcomm's NPU; for the CPU, use -X",
         ),
         ("--use_attention_sink", NO_ATTENTION_SINK),
         (
@@ -130,22 +145,37 @@ impl Upstream for Flags {
     ];
 
     fn translate(self, translation: &mut Translation) -> anyhow::Result<PathBuf> {
-        if !self.qnn {
-            let reason =
-                "--qnn is missing; add it, or for the CPU use `ptero export --backend cpu`";
+        if self.qnn == self.xnnpack {
+            let reason = "give one of --qnn, for Qualcomm's NPU, and -X (--xnnpack), for the CPU";
             return Err(Failure::usage(reason).into());
         }
-        let output = self.output();
-        translation.model(models::resolve(
+        let (output, recipe, adapter) = (self.output(), self.recipe()?, self.adapter()?);
+        let is_prequantized = self.is_prequantized();
+        models::translate(
+            translation,
             "--model",
             self.model.as_deref(),
             self.checkpoint,
-        )?);
-        translation.optional("--params", self.params);
+            self.params,
+        )?;
         translation.optional("--tokenizer", self.tokenizer_path);
-        translation.soc(self.soc_model);
-        translation.option("--recipe", recipe(self.pt2e_quantize.as_deref())?);
-        translation.option("--mode", "kv");
+        translation.optional("--adapter", adapter.as_deref().map(Path::display));
+        translation.optional(
+            "--spinquant",
+            is_prequantized.then_some(self.use_spin_quant.is_some()),
+        );
+        if self.qnn {
+            translation.soc(self.soc_model);
+            translation.option("--recipe", recipe);
+            translation.option("--mode", "kv");
+        } else {
+            translation.note(
+                "-X gives ptero's own file for the CPU, which only ptero runs; it holds no XNNPACK",
+            );
+            translation.option("--backend", "cpu");
+            translation.optional("--soc", self.soc_model);
+            translation.option("--recipe", recipe);
+        }
         let context = self.max_context_length.max(self.max_seq_length);
         translation.option("--context", context.unwrap_or(DEFAULT_CONTEXT));
         translation.shards(self.num_sharding);
@@ -171,6 +201,53 @@ impl Upstream for Flags {
 }
 
 impl Flags {
+    fn is_prequantized(&self) -> bool {
+        self.use_spin_quant.is_some() || self.use_qat
+    }
+
+    fn recipe(&self) -> Result<&'static str, Failure> {
+        match (
+            self.pt2e_quantize.as_deref(),
+            self.quantization_mode.as_deref(),
+        ) {
+            (None, None) if self.is_prequantized() => Ok("16a4w"),
+            // The CPU has no float recipe.
+            (None, None) => Ok(if self.qnn { "fp16" } else { "16a16w" }),
+            (Some("qnn_16a4w"), None) => Ok("16a4w"),
+            (Some("qnn_16a8w"), None) => Ok("16a8w"),
+            (Some("qnn_16a16w"), None) => Ok("16a16w"),
+            (Some("qnn_8a8w"), None) => Ok("8a8w"),
+            (Some(other), None) => Err(Failure::usage(format!(
+                "--pt2e_quantize {other} is not supported; use qnn_16a4w, qnn_16a8w, qnn_16a16w or qnn_8a8w"
+            ))),
+            (None, Some("8da4w" | "4w")) if self.xnnpack => Ok("16a4w"),
+            (None, Some("int8")) if self.xnnpack => Ok("16a8w"),
+            (_, Some(other)) => Err(Failure::usage(format!(
+                "--quantization_mode {other} is not supported here; it takes 8da4w, 4w or int8 with -X, \
+                 and --pt2e_quantize stands in its place with --qnn"
+            ))),
+        }
+    }
+
+    /// The folder of the adapter's two files.
+    fn adapter(&self) -> Result<Option<PathBuf>, Failure> {
+        let (weights, config) = match (&self.adapter_checkpoint, &self.adapter_config) {
+            (None, None) => return Ok(None),
+            (weights, config) => (weights.as_deref(), config.as_deref()),
+        };
+        let is_peft = |weights: &&Path| {
+            weights.file_stem().is_some_and(|it| it == "adapter_model")
+                && config.is_none_or(|it| it == weights.with_file_name("adapter_config.json"))
+        };
+        let folder = weights.filter(is_peft).map(|it| it.with_file_name("."));
+        folder.map(Some).ok_or_else(|| {
+            Failure::usage(
+                "--adapter_checkpoint and --adapter_config must name PEFT's adapter_model.safetensors \
+                 and adapter_config.json in one folder",
+            )
+        })
+    }
+
     fn output(&self) -> PathBuf {
         let model = self.model.as_deref().unwrap_or(DEFAULT_MODEL);
         let name = match &self.output_name {
@@ -183,18 +260,6 @@ impl Flags {
             .as_deref()
             .unwrap_or(Path::new(""))
             .join(name)
-    }
-}
-
-fn recipe(quantizer: Option<&str>) -> Result<&str, Failure> {
-    match quantizer {
-        None => Ok("fp16"),
-        Some(name @ ("qnn_16a4w" | "qnn_16a8w" | "qnn_16a16w" | "qnn_8a8w")) => {
-            Ok(name.trim_start_matches("qnn_"))
-        }
-        Some(other) => Err(Failure::usage(format!(
-            "--pt2e_quantize {other} is not supported; use qnn_16a4w, qnn_16a8w, qnn_16a16w or qnn_8a8w"
-        ))),
     }
 }
 

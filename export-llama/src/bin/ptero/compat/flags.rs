@@ -25,6 +25,14 @@ pub(super) trait Upstream: Args {
 /// before a flag's short form.
 pub(super) type Table = &'static [(&'static str, &'static str)];
 
+/// Short forms of honoured flags that have more than the one letter that clap allows.
+const SHORT_FORMS: [(&str, &str); 4] = [
+    ("-kv", "--use_kv_cache"),
+    ("-qat", "--use_qat"),
+    ("-qmode", "--quantization_mode"),
+    ("-sq", "--use_spin_quant"),
+];
+
 struct Listed {
     long: &'static str,
     short: Option<&'static str>,
@@ -66,8 +74,10 @@ pub(super) fn parse<U: Upstream>(
         let (flag, value) = word.split_at(word.find('=').unwrap_or(word.len()));
         match others().find(|it| it.short == Some(flag)) {
             Some(found) => format!("{}{value}", found.long),
-            None if flag == "-kv" => format!("--use_kv_cache{value}"),
-            None => word,
+            None => match SHORT_FORMS.iter().find(|(short, _)| *short == flag) {
+                Some((_, long)) => format!("{long}{value}"),
+                None => word,
+            },
         }
     };
     let matches = command.try_get_matches_from(words.into_iter().map(lengthen))?;

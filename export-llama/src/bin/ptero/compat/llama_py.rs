@@ -152,8 +152,14 @@ impl Upstream for Flags {
         self.explain_running(&output, translation);
 
         let name = self.decoder_model.as_deref();
-        translation.model(models::resolve("--decoder_model", name, self.checkpoint)?);
-        translation.optional("--params", self.params);
+        models::translate(
+            translation,
+            "--decoder_model",
+            name,
+            self.checkpoint,
+            self.params,
+        )?;
+
         if self.tokenizer_model.is_some() && self.tokenizer_bin.is_some() {
             translation.without_effect(&["--tokenizer_bin"], "the file holds --tokenizer_model");
         }
