@@ -139,7 +139,14 @@ pub(super) fn transform(
 }
 
 pub(super) fn warn_of_idle_passes(summary: &Summary, journal: &Journal) {
-    for (pass, _) in summary.matches.iter().filter(|(_, count)| **count == 0) {
+    // A stream that cannot be rotated is equalized in its place.
+    let is_replaced =
+        |pass: &str| pass == "rotate_residual" && summary.matches.contains_key("equalize_residual");
+    for (pass, _) in summary
+        .matches
+        .iter()
+        .filter(|(pass, count)| **count == 0 && !is_replaced(pass))
+    {
         journal.warn(format!("the pass {pass} matched nothing in this model, which may lose more at few bits than others do"));
     }
 }

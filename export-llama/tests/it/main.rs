@@ -5,6 +5,7 @@ mod dependencies;
 mod gate;
 mod guides;
 mod hub;
+mod outliers;
 mod released;
 mod support;
 mod text;

@@ -45,12 +45,12 @@ pub(super) fn rotate_streams(edits: &mut Edits, random: &mut impl Rng) -> Result
     Ok(rotated)
 }
 
-fn is_linear_in_inputs(op: &Op) -> bool {
+pub(crate) fn is_linear_in_inputs(op: &Op) -> bool {
     matches!(op, Op::Binary(BinaryOp::Add | BinaryOp::Sub) | Op::Convert)
 }
 
 /// All values joined to `start` by additions and conversions.
-fn members_around(edits: &Edits, start: NodeId) -> BTreeSet<NodeId> {
+pub(crate) fn members_around(edits: &Edits, start: NodeId) -> BTreeSet<NodeId> {
     let mut members = BTreeSet::new();
     let mut pending = vec![start];
     while let Some(id) = pending.pop() {

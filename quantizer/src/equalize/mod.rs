@@ -1,22 +1,29 @@
 //! Evens out channels that one per-tensor encoding must cover, where a rotation cannot be folded.
 //!
 //! - Keys are centred and scaled channel by channel before they enter the cache, and queries are
-//!   scaled back. Centring moves all scores of a row alike, which softmax ignores.
+//!   scaled back. Centring moves all scores of a row alike, which softmax ignores and a soft cap
+//!   does not, so capped keys are only scaled.
 //! - In a gated projection, each hidden channel is scaled in the weight that makes it and scaled
 //!   back in the weight that reads it, so that the large ones keep their precision.
+//! - So are the channels of a residual stream that cannot be rotated.
+
+mod residual;
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use ptero_exir::linalg::Precision;
 use ptero_exir::{Attention, BinaryOp, Constant, Graph, NodeId, Op, Tensor};
 
+use self::residual::Stream;
 use crate::attention::{find_attention, new_entries};
 use crate::edit::{Edits, Insertion, scale_columns};
 use crate::sweep::{Sweep, check_finite};
 use crate::{Error, Monitor};
 
-/// Equalizes attention keys and gated projections from their statistics on `batches`.
+/// Equalizes attention keys, gated projections and residual streams that norms write to, from
+/// their statistics on `batches`.
 ///
 /// The graph's function stays as it is, except for a cache of keys, which is changed alike where it
 /// enters and leaves. Keys are only touched where they pass an [`Op::Convert`].
@@ -36,7 +43,16 @@ pub fn equalize(
         .collect();
     monitor.matched("equalize_keys", keys.len());
     monitor.matched("equalize_gates", gates.len());
+    let residuals = Stream::find_all(&edits);
+    // Most models have none, and lose nothing by that.
+    if !residuals.is_empty() {
+        monitor.matched("equalize_residual", residuals.len());
+    }
     let mut statistics: HashMap<NodeId, Vec<Channel>> = HashMap::new();
+    for id in residuals.iter().flat_map(|stream| stream.watched(&edits)) {
+        let width = graph[id].ty.shape.last().copied().unwrap_or(1);
+        statistics.insert(id, vec![Channel::default(); width]);
+    }
     for keys in &keys {
         statistics.insert(
             keys.source,
@@ -81,6 +97,9 @@ pub fn equalize(
     }
     for gate in gates {
         gate.equalize(&mut edits, &statistics[&gate.hidden])?;
+    }
+    for stream in residuals {
+        stream.equalize(&mut edits, &statistics)?;
     }
     edits.apply()
 }
@@ -132,6 +151,32 @@ fn median(values: &[f32]) -> f32 {
     sorted[sorted.len() / 2].max(1e-12)
 }
 
+/// What to divide each channel by, and to multiply its column in the weights `readers` with.
+fn balance(
+    graph: &Graph,
+    channels: &[Channel],
+    readers: &[NodeId],
+    limits: RangeInclusive<f32>,
+) -> Result<Arc<[f32]>, Error> {
+    let mut weight_sizes = vec![1e-20; channels.len()];
+    for reader in readers.iter().filter_map(|&id| graph[id].constant()) {
+        for row in reader.load_real()?.chunks_exact(channels.len()) {
+            weight_sizes
+                .iter_mut()
+                .zip(row)
+                .for_each(|(size, weight)| *size += weight * weight);
+        }
+    }
+    // With equal steps along a row, the output's error is least when a channel's weights are
+    // as large as its activations.
+    let balance =
+        |(channel, size): (&Channel, &f32)| (channel.squares / channel.count / size).powf(0.25);
+    let factors: Vec<f32> = channels.iter().zip(&weight_sizes).map(balance).collect();
+    let typical = median(&factors);
+    let limited = |factor: &f32| (factor / typical).clamp(*limits.start(), *limits.end());
+    Ok(factors.iter().map(limited).collect())
+}
+
 /// Keys `[batch, heads, rows, head_size]` on their way to a product with queries.
 #[derive(Clone, Copy)]
 struct Keys {
@@ -140,6 +185,7 @@ struct Keys {
     scores: NodeId,
     heads: usize,
     head_size: usize,
+    is_capped: bool,
 }
 
 impl Keys {
@@ -163,6 +209,10 @@ impl Keys {
             scores: attention.scores,
             heads,
             head_size,
+            is_capped: attention
+                .chain
+                .iter()
+                .any(|&id| graph.composite(id).is_some()),
         })
     }
 
@@ -199,7 +249,7 @@ impl Keys {
             ),
             (self.scores, "queries", BinaryOp::Mul, for_queries),
         ];
-        for (user, suffix, op, values) in steps {
+        for (user, suffix, op, values) in steps.into_iter().skip(self.is_capped.into()) {
             let shape = [1, values.len() / self.head_size, 1, self.head_size];
             let constant = Constant::new(Tensor::from_f32(shape, values)?);
             edits.insert_before(
@@ -246,27 +296,7 @@ impl Gate {
 
     fn equalize(&self, edits: &mut Edits, channels: &[Channel]) -> Result<(), Error> {
         let graph = edits.graph;
-        let Some(reader) = graph[self.reader].constant() else {
-            return Ok(());
-        };
-        let mut weight_sizes = vec![1e-20; channels.len()];
-        for row in reader.load_real()?.chunks_exact(channels.len()) {
-            weight_sizes
-                .iter_mut()
-                .zip(row)
-                .for_each(|(size, weight)| *size += weight * weight);
-        }
-        // With equal steps along a row, the output's error is least when a channel's weights are
-        // as large as its activations.
-        let balance =
-            |(channel, size): (&Channel, &f32)| (channel.squares / channel.count / size).powf(0.25);
-        let factors: Vec<f32> = channels.iter().zip(&weight_sizes).map(balance).collect();
-        let typical = median(&factors);
-        let factors: Arc<[f32]> = factors
-            .iter()
-            .map(|factor| (factor / typical).clamp(0.5, 4.0))
-            .collect();
-
+        let factors = balance(graph, channels, &[self.reader], 0.5..=4.0)?;
         let (inverse, width) = (factors.clone(), graph[self.writer].ty.shape[1]);
         edits.change(self.writer, move |values| {
             for (row, factor) in values.chunks_exact_mut(width).zip(inverse.iter()) {

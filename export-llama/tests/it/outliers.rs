@@ -1,0 +1,84 @@
+//! Gemma's outliers, planted in a tiny model: its residual stream cannot be rotated.
+
+use ptero_export_llama::{Export, ExportOptions, Recipe};
+use ptero_tests::{Dtype, Sandbox, Variant, Weights, write_safetensors};
+use serde_json::json;
+
+use crate::support::{edit, offline};
+
+const LAYERS: usize = 8;
+/// The channels of the stream that every output norm makes this many times as large as the rest.
+const MASSIVE_CHANNELS: [usize; 4] = [3, 17, 40, 58];
+const MASSIVE_GAIN: f32 = 2000.0;
+/// The channels that every norm before a projection makes large, and that the weights make small.
+const LOUD_CHANNELS: [usize; 3] = [5, 22, 47];
+const LOUD_GAIN: f32 = 30.0;
+
+fn planted() -> Weights {
+    let mut weights = Variant::Gemma3.weights();
+    for (name, weight) in weights.clone() {
+        for layer in 2..LAYERS {
+            let mut copy = weight.clone();
+            copy.values.rotate_left(layer);
+            let name = name.replace(&format!(".{}.", layer % 2), &format!(".{layer}."));
+            weights.entry(name).or_insert(copy);
+        }
+    }
+    for (name, weight) in &mut weights {
+        let has = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
+        for (index, value) in weight.values.iter_mut().enumerate() {
+            let is_massive = MASSIVE_CHANNELS.contains(&(index % 64));
+            let loud = if LOUD_CHANNELS.contains(&(index % 64)) {
+                LOUD_GAIN
+            } else {
+                1.0
+            };
+            // The massive channels set the stream's mean square, and the norms that read it make
+            // up for that.
+            let made_up = if is_massive { 0.25 } else { MASSIVE_GAIN / 4.0 };
+            let mut scale_gain = |factor: f32| *value = (*value + 1.0) * factor - 1.0;
+            if has(&["post_attention", "post_feedforward"]) && is_massive {
+                scale_gain(MASSIVE_GAIN);
+            } else if has(&["layers.0.input_layernorm"]) {
+                scale_gain(loud);
+            } else if has(&["input_layernorm", "pre_feedforward"]) {
+                scale_gain(made_up * loud);
+            } else if has(&["model.norm"]) {
+                scale_gain(made_up);
+            } else if has(&["q_proj", "k_proj", "v_proj", "gate_proj", "up_proj"]) {
+                *value /= loud;
+            }
+        }
+    }
+    weights
+}
+
+fn kl(sandbox: &Sandbox, recipe: &str, equalize: bool) -> f64 {
+    let text = Recipe::named(recipe).unwrap().to_toml();
+    let change = |line: &str| match line.split(' ').next() {
+        Some("calibration_tokens") => "calibration_tokens = 512\n".into(),
+        Some("equalize") => format!("equalize = {equalize}\n"),
+        _ => format!("{line}\n"),
+    };
+    let mut options = ExportOptions::for_cpu();
+    options.recipe = Recipe::from_toml(&text.lines().map(change).collect::<String>()).unwrap();
+    (options.context, options.max_kl) = (Some(32), 99.0);
+    options.output = Some(sandbox.path("x.pte"));
+    (options.cache, options.source) = (None, offline());
+    let export = Export::plan(sandbox.path("m"), options, &|_| {}).unwrap();
+    export.run().unwrap().kl
+}
+
+#[test]
+fn equalizing_keeps_the_quality_that_gemmas_outliers_would_cost() {
+    let sandbox = Sandbox::new();
+    Variant::Gemma3.write(&sandbox.path("m"));
+    edit(
+        &sandbox.path("m/config.json"),
+        &json!({"num_hidden_layers": LAYERS}),
+    );
+    write_safetensors(&sandbox.path("m/model.safetensors"), &planted(), Dtype::F32);
+    let [plain, equalized] = [false, true].map(|it| kl(&sandbox, "16a8w", it));
+    println!("KL {plain} as it is, {equalized} equalized");
+    assert!(equalized < plain / 4.0, "{equalized} against {plain}");
+}

@@ -1,0 +1,142 @@
+//! Evens out a residual stream that norms write to, as in Gemma. Their gains stand between the
+//! projections and the stream, where no weight can take them in, so the stream cannot be rotated.
+//!
+//! - Those gains make a few channels thousands of times as large as the rest, which one encoding
+//!   then rounds coarsely at every addition. So the stream holds these channels scaled down, and
+//!   they are scaled up again before each norm that reads it: that one coarse rounding stays in its
+//!   branch, and does not pile up from layer to layer.
+//! - What a reading norm gives is balanced against the weights after it, through its gain.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use ptero_exir::{BinaryOp, Constant, NodeId, Op, Tensor};
+
+use super::{Channel, balance, median};
+use crate::Error;
+use crate::edit::{Edits, Insertion, scale_columns};
+use crate::rotate::{is_linear_in_inputs, members_around};
+
+/// A channel up to this many times the typical one leaves that 12 of 16 bits, and stays as it is.
+const HARMLESS_PEAK: f32 = 16.0;
+/// Keeps the factors of the other channels, which are 1, precise in 16 bits.
+const MAX_SHRINK: f32 = 255.0;
+const MAX_BALANCE: f32 = 32.0;
+
+#[derive(Default)]
+pub(super) struct Stream {
+    /// The tables and gains whose columns are added to it.
+    writers: Vec<NodeId>,
+    readers: Vec<Reader>,
+}
+
+/// A norm of the stream, and the weights that read that.
+struct Reader {
+    norm: NodeId,
+    gain: NodeId,
+    weights: Vec<NodeId>,
+}
+
+impl Stream {
+    pub fn find_all(edits: &Edits) -> Vec<Self> {
+        let (mut visited, mut streams) = (BTreeSet::new(), Vec::new());
+        for (_, node) in edits.graph.nodes() {
+            if matches!(node.op, Op::RmsNorm { .. }) && !visited.contains(&node.inputs[0]) {
+                let members = members_around(edits, node.inputs[0]);
+                streams.extend(Self::of(edits, &members));
+                visited.extend(members);
+            }
+        }
+        streams
+    }
+
+    /// `None` unless a norm writes to the stream, and only norms before projections read it.
+    fn of(edits: &Edits, members: &BTreeSet<NodeId>) -> Option<Self> {
+        let graph = edits.graph;
+        let is_norm = |id: NodeId| matches!(graph[id].op, Op::RmsNorm { .. });
+        let is_hidden = |id: NodeId| !graph.outputs().contains(&id);
+        let (mut stream, ty) = (Self::default(), &graph[*members.first()?].ty);
+        for &id in members {
+            if !is_hidden(id) || graph[id].ty != *ty || ty.element_count() == 0 {
+                return None;
+            } else if is_norm(id) {
+                stream.writers.push(edits.own_constant(id, 1)?);
+            } else if graph[id].op == Op::Gather {
+                stream.writers.push(edits.own_constant(id, 0)?);
+            } else if !is_linear_in_inputs(&graph[id].op) {
+                return None;
+            }
+            for &norm in edits.users(id) {
+                if is_linear_in_inputs(&graph[norm].op) {
+                    continue;
+                }
+                let gain = edits.own_constant(norm, 1);
+                let weights = edits.users(norm).iter().map(|&it| edits.linear_weight(it));
+                stream.readers.push(Reader {
+                    norm,
+                    gain: gain.filter(|_| is_norm(norm) && is_hidden(norm))?,
+                    weights: weights.collect::<Option<_>>()?,
+                });
+            }
+        }
+        members.iter().any(|&id| is_norm(id)).then_some(stream)
+    }
+
+    /// The values whose statistics [`equalize`](Self::equalize) needs.
+    pub fn watched<'a>(&'a self, edits: &'a Edits) -> impl Iterator<Item = NodeId> + 'a {
+        let both = |it: &Reader| [edits.graph[it.norm].inputs[0], it.norm];
+        self.readers.iter().flat_map(both)
+    }
+
+    pub fn equalize(
+        &self,
+        edits: &mut Edits,
+        statistics: &HashMap<NodeId, Vec<Channel>>,
+    ) -> Result<(), Error> {
+        let graph = edits.graph;
+        let mut shrink: Vec<f32> = Vec::new();
+        for Reader {
+            norm,
+            gain,
+            weights,
+        } in &self.readers
+        {
+            let channels = &statistics[&graph[*norm].inputs[0]];
+            let peaks: Vec<f32> = channels.iter().map(|it| it.high.max(-it.low)).collect();
+            let harmless = HARMLESS_PEAK * median(&peaks);
+            shrink.resize(peaks.len(), 1.0);
+            for (factor, peak) in shrink.iter_mut().zip(peaks) {
+                *factor = factor.max(peak / harmless).min(MAX_SHRINK);
+            }
+
+            let limits = MAX_BALANCE.recip()..=MAX_BALANCE;
+            let factors = balance(graph, &statistics[norm], weights, limits)?;
+            divide_columns(edits, *gain, &factors);
+            for &weight in weights {
+                let factors = factors.clone();
+                edits.change(weight, move |values| scale_columns(values, &factors));
+            }
+        }
+        if shrink.iter().all(|&factor| factor == 1.0) {
+            return Ok(());
+        }
+        for &writer in &self.writers {
+            divide_columns(edits, writer, &shrink);
+        }
+        let constant = Constant::new(Tensor::from_f32([shrink.len()], shrink)?);
+        for &Reader { norm, .. } in &self.readers {
+            let restore = Insertion {
+                name: format!("{}.restored", graph[norm].name),
+                op: BinaryOp::Mul,
+                constant: constant.clone(),
+            };
+            edits.insert_before(norm, restore);
+        }
+        Ok(())
+    }
+}
+
+fn divide_columns(edits: &mut Edits, id: NodeId, divisors: &[f32]) {
+    let factors: Arc<[f32]> = divisors.iter().map(|it| it.recip()).collect();
+    edits.change(id, move |values| scale_columns(values, &factors));
+}
