@@ -77,7 +77,10 @@ impl Settings {
     }
 
     /// The rank of a module, which has its full name, and the factor on its product.
-    pub(super) fn rank_and_scale(&self, module: &str) -> Result<(usize, f32), fancy_regex::Error> {
+    pub(super) fn rank_and_scale(
+        &self,
+        module: &str,
+    ) -> Result<(usize, f32), Box<fancy_regex::Error>> {
         let rank = first_match(&self.rank_patterns, module)?.unwrap_or(self.rank);
         let alpha = first_match(&self.alpha_patterns, module)?.unwrap_or(self.alpha);
         Ok(match self.rank_stabilized {
@@ -109,7 +112,7 @@ fn patterns<T>(
 fn first_match<T: Copy>(
     patterns: &[(Regex, T)],
     module: &str,
-) -> Result<Option<T>, fancy_regex::Error> {
+) -> Result<Option<T>, Box<fancy_regex::Error>> {
     for (pattern, value) in patterns {
         if pattern.is_match(module)? {
             return Ok(Some(*value));
