@@ -75,7 +75,6 @@ fn bench_linalg(criterion: &mut Criterion) {
     group.throughput(Throughput::Elements(2 * cube));
     for (name, precision) in [
         ("gemm", Precision::Full),
-        ("gemm_fast", Precision::Fast),
         ("gemm_estimate", Precision::Estimate),
     ] {
         group.bench_function(name, |bencher| {

@@ -30,7 +30,8 @@ pub enum Update {
 pub enum Precision {
     /// The operands are used as they are.
     Full,
-    /// The operands may be rounded to bfloat16, which is twice as fast where the CPU has it.
+    /// The operands may be rounded to bfloat16. No kernel does so; for speed, take
+    /// [`Self::Estimate`].
     Fast,
     /// The operands may be rounded to 16-bit integers with a step for each row and column, which
     /// speeds up large products on AVX2 and AVX-512 VNNI. For lengths from 1e-30 to 1e30, a result

@@ -1,5 +1,6 @@
 //! Cholesky factors and triangular systems. Both halve the matrix, so that nearly all work is in
-//! products.
+//! products. `faer` factors a fifth faster, which would save an export under 1% and cost a cold
+//! build two minutes.
 
 use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis, s};
 

@@ -12,7 +12,6 @@ type Blocks = super::blocks::Blocks<16, 16, 48, 10, 8, 3>;
 pub(super) fn gemm(form: Form, job: &mut Job) -> bool {
     let kernel: unsafe fn(&mut Job) = match form {
         Form::Float if is_x86_feature_detected!("avx512f") => in_float,
-        Form::Bfloat16 if is_x86_feature_detected!("avx512bf16") => in_bfloat16,
         Form::Int16 if is_x86_feature_detected!("avx512vnni") => in_int16,
         _ => return false,
     };
@@ -25,15 +24,6 @@ pub(super) fn gemm(form: Form, job: &mut Job) -> bool {
 fn in_float(job: &mut Job) {
     let add_product = |sums, word, words| _mm512_fmadd_ps(_mm512_set1_ps(word), words, sums);
     Blocks::run(Form::Float, job, |square| transposed(square), add_product);
-}
-
-#[target_feature(enable = "avx512bf16")]
-fn in_bfloat16(job: &mut Job) {
-    // SAFETY: both types are 64 plain bytes.
-    let pairs = |words| unsafe { std::mem::transmute::<__m512, __m512bh>(words) };
-    let add_product =
-        |sums, word, words| _mm512_dpbf16_ps(sums, pairs(_mm512_set1_ps(word)), pairs(words));
-    Blocks::run(Form::Bfloat16, job, |it| transposed(it), add_product);
 }
 
 #[target_feature(enable = "avx512vnni")]

@@ -1,4 +1,8 @@
-//! The matrix product on x86-64, in `f32` or in 16 bits, which no crate at hand offers.
+//! The matrix product on x86-64, in `f32` or in 16-bit integers.
+//!
+//! It is our own for the 16-bit integer form, which calibration spends most of its time in and no
+//! crate offers. The `f32` form shares its packing and blocking. `docs/performance.md` has it
+//! beside `faer` and `gemm`.
 
 mod avx2;
 mod avx512;
@@ -17,7 +21,6 @@ use super::{Precision, Update};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Form {
     Float,
-    Bfloat16,
     /// Each row has a step of its own, so large and small rows are equally precise.
     Int16,
 }
@@ -64,8 +67,7 @@ impl<'a, 'b> Job<'a, 'b> {
     /// Computes the product and returns true, unless the CPU lacks AVX2.
     pub fn run(mut self, precision: Precision) -> bool {
         let form = match precision {
-            Precision::Full => Form::Float,
-            Precision::Fast => Form::Bfloat16,
+            Precision::Full | Precision::Fast => Form::Float,
             Precision::Estimate => Form::Int16,
         };
         avx512::gemm(form, &mut self)

@@ -38,10 +38,6 @@ pub(super) fn pack<V: Pod, const LANES: usize, const ROWS: usize>(
         staging[depth] = [0.0; ROWS];
     }
     let values = &staging[..depth.next_multiple_of(2)];
-    if form == Form::Bfloat16 {
-        pair(words, values, |value, _| bfloat16(value));
-        return [1.0; ROWS];
-    }
     let scales = integer_scales(values);
     pair(words, values, |value, lane| {
         value.mul_add(scales[lane], ROUNDER).to_bits() & 0xffff
@@ -62,13 +58,6 @@ fn pair<const ROWS: usize>(
             word[lane] = f32::from_bits(half(even[lane], lane) | half(odd[lane], lane) << 16);
         }
     }
-}
-
-/// The nearest bfloat16, without a branch.
-#[inline(always)]
-fn bfloat16(value: f32) -> u32 {
-    let bits = if value.is_nan() { f32::NAN } else { value }.to_bits();
-    (bits + 0x7fff + (bits >> 16 & 1)) >> 16
 }
 
 /// The largest factor that each lane can take, or NaN for a lane that is not finite.
@@ -156,20 +145,4 @@ fn padded<V: Pod, const LANES: usize>(rows: &[&[f32]; LANES], first: usize) -> [
         vector[..count].copy_from_slice(&rest[..count]);
     }
     vectors
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn rounding_to_bfloat16_matches_the_half_crate() {
-        for bits in (0..u32::MAX).step_by(0x8000).flat_map(|it| [it, it + 1]) {
-            let value = f32::from_bits(bits);
-            let ours = half::bf16::from_bits(super::bfloat16(value).try_into().unwrap());
-            let theirs = half::bf16::from_f32(value);
-            assert!(
-                ours == theirs || ours.is_nan() && theirs.is_nan(),
-                "{value}"
-            );
-        }
-    }
 }

@@ -10,7 +10,7 @@ use super::*;
 fn products(a: &Array2<f32>, b: &Array2<f32>) -> Vec<(Form, Array2<f32>)> {
     let mut results = Vec::new();
     for gemm in [avx2::gemm, avx512::gemm] {
-        for form in [Form::Float, Form::Bfloat16, Form::Int16] {
+        for form in [Form::Float, Form::Int16] {
             let mut out = Array2::from_elem((a.nrows(), b.ncols()), f32::NAN);
             let job = Job::new(out.view_mut(), a.view(), b.view(), 1.0, Update::Overwrite);
             if gemm(form, &mut job.unwrap()) {
@@ -31,7 +31,6 @@ fn check(a: &Array2<f32>, b: &Array2<f32>, int16_share: f64) {
     for (form, out) in products(a, b) {
         let share = match form {
             Form::Float => 2e-5,
-            Form::Bfloat16 => 1e-2,
             Form::Int16 => int16_share,
         };
         for ((i, j), &actual) in out.indexed_iter() {
