@@ -55,8 +55,8 @@ pub use error::Error;
 pub use execute::{Observer, evaluate, evaluate_with, execute, execute_batch, execute_observed};
 pub use graph::{Graph, Node, NodeId};
 pub use lower::{
-    DelegateMethod, Partitioned, Partitioner, Preprocess, Preprocessed, Shard, Support, Target,
-    emit, lower, partition,
+    DelegateMethod, HostLookUp, Partitioned, Partitioner, Preprocess, Preprocessed, Shard, Support,
+    Target, emit, lower, partition,
 };
 pub use op::{BinaryOp, Op, PoolKind, UnaryOp};
 pub use tensor::{Data, QuantizedWeight, Tensor, WeightCodes};

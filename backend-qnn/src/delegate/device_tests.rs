@@ -171,6 +171,17 @@ fn other_clocks_can_be_chosen_and_v68_never_polls() {
 
 #[test]
 #[ignore = "needs QNN_SDK_ROOT"]
+fn a_shard_that_gives_only_logits_runs_only_if_some_are_wanted() {
+    let [mut method, _] = Phone::healthy().load(&THREE_SHARDS);
+    for (wanted, is_written) in [(0..0, false), (0..1, true)] {
+        let (hints, mut output) = (Hints::default().with_wanted_rows(wanted), [0; LEN]);
+        (method.execute([&[100; LEN][..]], [&mut output[..]], &hints)).unwrap();
+        assert_eq!(output[0] == 100, is_written);
+    }
+}
+
+#[test]
+#[ignore = "needs QNN_SDK_ROOT"]
 fn a_refused_vote_is_a_warning() {
     let phone = Phone::new("SM8650", QnnBackend::new(), &["create_voter"]);
     run(&mut phone.load(&ONE_SHARD)[0], &mut [0; LEN], &mut [0; LEN]);

@@ -137,6 +137,22 @@ impl GraphDelegate {
         self.resident = None;
     }
 
+    /// Whether the graph keeps no state, and gives nothing but logits of which no row is wanted.
+    fn is_unwanted(&self, call: &Call<'_>) -> bool {
+        let Binding {
+            arguments,
+            input_count,
+            owned,
+        } = &self.binding;
+        call.hints
+            .wanted_rows
+            .as_ref()
+            .is_some_and(|rows| rows.is_empty())
+            && call.logits_argument == Some(*input_count)
+            && arguments.len() == input_count + 1
+            && owned.is_empty()
+    }
+
     fn argument(&self, argument: usize) -> Option<&TensorInfo> {
         let index = *self.binding.arguments.get(argument)?;
         Some(self.source.info.tensor(index))
@@ -162,6 +178,9 @@ fn choose_graph<'a>(
 
 impl Delegate for GraphDelegate {
     fn execute(&mut self, call: Call<'_>) -> Result<(), BackendError> {
+        if self.is_unwanted(&call) {
+            return Ok(());
+        }
         let (_lease, mut visitor);
         let Resident {
             graph,

@@ -113,7 +113,7 @@ impl Compiler {
         let graph = match self.options.heads {
             Heads::Grouped => graph,
             Heads::Split => {
-                split = split_heads(graph)?;
+                split = split_heads(graph, u64::from(self.options.soc.vtcm_mb) << 20)?;
                 &split
             }
         };

@@ -26,7 +26,8 @@ use crate::Soc;
 pub enum Heads {
     /// One batched product for all heads.
     Grouped,
-    /// One chain of products for each KV head.
+    /// One chain of products for each KV head, or for fewer heads and rows where the scores would
+    /// not fit on-chip memory.
     Split,
 }
 

@@ -1,33 +1,73 @@
-//! A pass that computes attention one group of heads at a time. It changes no value.
+//! A pass that computes attention in pieces that fit on-chip memory. It changes no value.
 
 use std::ops::Range;
 
-use ptero_exir::{Attention, Builder, Error, Graph, NodeId, Op};
+use ptero_exir::{Attention, Builder, Element, Encoding, Entries, Error, Graph, NodeId, Op};
 
 const HEADS: usize = 1;
+const ROWS: usize = 2;
+/// The compiler spills once the scores of one piece take more than this share of VTCM.
+const VTCM_PER_SCORES: u64 = 16;
+/// With this much, the scores of a single head may take twice that share, and pieces may overlap.
+const ROOMY_VTCM_BYTES: u64 = 8 << 20;
+/// The NPU works on tiles of this many rows.
+const ROW_TILE: usize = 8;
 
-/// Rewrites each attention as a concatenation over the groups of its values. The nodes that it
-/// replaces stay behind, unread.
-pub fn split_heads(graph: &Graph) -> Result<Graph, Error> {
+/// Rewrites each attention as a concatenation of pieces: one for each group of heads, or fewer
+/// heads and then fewer rows at a time where the scores are large. The nodes that it replaces stay
+/// behind, unread.
+pub fn split_heads(graph: &Graph, vtcm_bytes: u64) -> Result<Graph, Error> {
     graph.rewrite(|builder, id, inputs| {
         let node = &graph[id];
-        let attention = graph.attention(id).filter(|it| can_split(graph, it));
-        let Some(attention) = attention else {
+        let Some(attention) = graph.attention(id).filter(|it| can_split(graph, it)) else {
             return builder.copy(node, inputs);
         };
-        let (heads, groups) = (node.ty.shape[HEADS], heads_of(graph, attention.values.all));
-        let mut parts = Vec::new();
-        for group in 0..groups {
-            let mut piece = Piece {
-                graph,
-                builder,
-                group,
-                heads: group * heads / groups..(group + 1) * heads / groups,
-            };
-            parts.push(piece.attention(&attention)?);
+        let (heads, rows) = (node.ty.shape[HEADS], node.ty.shape[ROWS]);
+        let group_heads = heads / heads_of(graph, attention.values.all);
+        let row_bytes = graph[attention.softmax].ty.byte_size() / (heads * rows) as u64;
+        let fitting_rows = (vtcm_bytes / VTCM_PER_SCORES / row_bytes) as usize;
+        let is_roomy = vtcm_bytes >= ROOMY_VTCM_BYTES;
+        let (head_step, row_step) = match steps(group_heads, rows, fitting_rows) {
+            (1, _) if is_roomy => steps(1, rows, 2 * fitting_rows),
+            steps => steps,
+        };
+        if (head_step, row_step) == (heads, rows) {
+            return builder.copy(node, inputs);
+        }
+        let (mut parts, mut last) = (Vec::new(), None);
+        let takes_turns = !is_roomy && (head_step, row_step) != (group_heads, rows);
+        for head in (0..heads).step_by(head_step) {
+            let mut bands = Vec::new();
+            for row in (0..rows).step_by(row_step) {
+                let mut piece = Piece {
+                    graph,
+                    builder,
+                    group: head / group_heads,
+                    heads: head..head + head_step,
+                    rows: row..rows.min(row + row_step),
+                };
+                let mixed = piece.attention(&attention, last.filter(|_| takes_turns))?;
+                bands.push(*last.insert(mixed));
+            }
+            parts.push(match bands[..] {
+                [whole] => whole,
+                _ => builder.concat(&format!("{}.head{head}", node.name), &bands, ROWS)?,
+            });
         }
         builder.concat(&node.name, &parts, HEADS)
     })
+}
+
+/// The heads and the rows of a piece, if the scores of `fitting_rows` rows fit together.
+fn steps(group_heads: usize, rows: usize, fitting_rows: usize) -> (usize, usize) {
+    let fits = |heads: &usize| group_heads.is_multiple_of(*heads) && heads * rows <= fitting_rows;
+    match (1..=group_heads).rfind(fits) {
+        Some(heads) => (heads, rows),
+        None => {
+            let bands = rows.div_ceil((fitting_rows / ROW_TILE).max(1) * ROW_TILE);
+            (1, rows.div_ceil(bands).next_multiple_of(ROW_TILE).min(rows))
+        }
+    }
 }
 
 fn heads_of(graph: &Graph, id: NodeId) -> usize {
@@ -42,73 +82,157 @@ fn can_split(graph: &Graph, attention: &Attention) -> bool {
     shape(attention.mixed).len() == 4
         && shape(attention.softmax) == shape(attention.scores)
         && groups == heads_of(graph, attention.keys.all)
-        && groups > 1
+        && graph[attention.softmax].ty.element_count() > 0
 }
 
-/// Some heads of one group.
+/// Some rows of some heads of one group.
 struct Piece<'a> {
     /// The old graph. Its nodes have the same names in the new one.
     graph: &'a Graph,
     builder: &'a mut Builder,
     group: usize,
     heads: Range<usize>,
+    rows: Range<usize>,
 }
 
 impl Piece<'_> {
-    fn attention(&mut self, whole: &Attention) -> Result<NodeId, Error> {
-        let queries = self.share(whole.queries, self.heads.clone())?;
-        let keys = self.entries(whole.keys.all, whole.keys.cache, whole.keys.new)?;
-        let mut x = self.like(whole.scores, &[queries, keys])?;
+    fn attention(&mut self, whole: &Attention, after: Option<NodeId>) -> Result<NodeId, Error> {
+        let label = format!("head{}.row{}", self.heads.start, self.rows.start);
+        let mut queries = self.share(whole.queries)?;
+        if let Some(earlier) = after {
+            queries = self.wait_for(earlier, queries)?;
+        }
+        let operands = [queries, self.entries(whole.keys)?];
+        let mut x = self.again(whole.scores, &label, &operands)?;
         for &id in &whole.chain {
             let mut operands = vec![x];
             if let Some(mask) = whole.mask.filter(|mask| mask.sum == id) {
-                operands.push(self.share(mask.mask, self.heads.clone())?);
+                operands.push(self.share(mask.mask)?);
             }
-            x = self.like(id, &operands)?;
+            x = self.again(id, &label, &operands)?;
         }
-        let values = self.entries(whole.values.all, whole.values.cache, whole.values.new)?;
-        self.like(whole.mixed, &[x, values])
+        let values = self.entries(whole.values)?;
+        self.again(whole.mixed, &label, &[x, values])
     }
 
-    /// A cache is cut before it is joined, so that the whole is never made.
-    fn entries(
-        &mut self,
-        all: NodeId,
-        cache: Option<NodeId>,
-        new: NodeId,
-    ) -> Result<NodeId, Error> {
-        let group = self.group..self.group + 1;
-        match cache.filter(|&cache| self.graph[cache].op == Op::Input) {
+    /// `queries`, once `earlier` is done. The compiler would otherwise start many pieces at once.
+    /// What it adds is far below half a code.
+    fn wait_for(&mut self, earlier: NodeId, queries: NodeId) -> Result<NodeId, Error> {
+        let graph = self.builder.graph();
+        let (name, ty) = (&graph[earlier].name, &graph[queries].ty);
+        let (Element::U16(encoding), true) = (ty.element, graph[earlier].ty.shape == ty.shape)
+        else {
+            return Ok(queries);
+        };
+        let vanishing = Element::U16(Encoding {
+            scale: encoding.scale / (1 << 24) as f32,
+            zero_point: 0,
+        });
+        let names = ["done", "next"].map(|label| format!("{name}.{label}"));
+        let done = self
+            .builder
+            .apply_as(&names[0], Op::Convert, &[earlier], vanishing)?;
+        self.builder.add(&names[1], queries, done)
+    }
+
+    /// The group's keys or values. A cache is cut before it is joined, so the whole is never made.
+    fn entries(&mut self, entries: Entries) -> Result<NodeId, Error> {
+        let group = self.group;
+        let mut of_group = |id| self.cut(self.renewed(id), HEADS, group..group + 1);
+        match entries.cache {
             Some(cache) => {
-                let parts = [self.share(cache, group.clone())?, self.share(new, group)?];
-                self.like(all, &parts)
+                let parts = [of_group(cache)?, of_group(entries.new)?];
+                self.again(entries.all, &format!("group{group}"), &parts)
             }
-            None => self.share(all, group),
+            None => of_group(entries.all),
         }
     }
 
-    /// These heads of a value, unless it has one for all.
-    fn share(&mut self, id: NodeId, heads: Range<usize>) -> Result<NodeId, Error> {
-        let (node, new) = (&self.graph[id], self.builder.graph());
-        let name = format!("{}.heads{}to{}", node.name, heads.start, heads.end);
-        let whole = new.find(&node.name).expect("a rewrite keeps every name");
-        match new.find(&name) {
-            _ if heads_of(self.graph, id) == 1 => Ok(whole),
-            Some(known) => Ok(known),
-            None => (self.builder).slice(&name, whole, node.ty.shape.len() - 3, heads),
-        }
+    /// The piece's heads and rows of the queries or the mask.
+    fn share(&mut self, id: NodeId) -> Result<NodeId, Error> {
+        let heads = self.cut(self.renewed(id), HEADS, self.heads.clone())?;
+        self.cut(heads, ROWS, self.rows.clone())
     }
 
-    /// The node `id` again, on this piece's operands.
-    fn like(&mut self, id: NodeId, operands: &[NodeId]) -> Result<NodeId, Error> {
+    fn renewed(&self, id: NodeId) -> NodeId {
+        let found = self.builder.graph().find(&self.graph[id].name);
+        found.expect("a rewrite keeps every name")
+    }
+
+    /// A range of an axis out of four, unless the value is broadcast along it.
+    fn cut(&mut self, id: NodeId, axis: usize, range: Range<usize>) -> Result<NodeId, Error> {
+        let (graph, shape) = (self.builder.graph(), self.builder.shape(id));
+        let own_axis = (axis + shape.len()).checked_sub(4);
+        let Some(axis) = own_axis.filter(|&axis| shape[axis] > range.len()) else {
+            return Ok(id);
+        };
+        let name = format!(
+            "{}.axis{axis}.{}to{}",
+            graph[id].name, range.start, range.end
+        );
+        (graph.find(&name)).map_or_else(|| self.builder.slice(&name, id, axis, range), Ok)
+    }
+
+    /// The node `id` of the old graph again, on other operands.
+    fn again(&mut self, id: NodeId, label: &str, operands: &[NodeId]) -> Result<NodeId, Error> {
         let (node, builder) = (&self.graph[id], &mut *self.builder);
-        let name = format!("{}.group{}", node.name, self.group);
+        let (name, element) = (format!("{}.{label}", node.name), node.ty.element);
         match (builder.graph().find(&name), self.graph.composite(id)) {
             (Some(known), _) => Ok(known),
-            (None, Some(composite)) => {
-                builder.composite(&name, composite, operands[0], node.ty.element)
-            }
-            (None, None) => builder.apply_as(&name, node.op.clone(), operands, node.ty.element),
+            (None, Some(composite)) => builder.composite(&name, composite, operands[0], element),
+            (None, None) => builder.apply_as(&name, node.op.clone(), operands, element),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ptero_exir::{Tensor, execute, text};
+
+    use super::*;
+
+    #[test]
+    fn pieces_of_any_size_give_the_same_values() {
+        let source = "graph forward {
+          q = input : f32[1, 6, 20, 4]
+          cache = input : f32[1, 2, 4, 12]
+          new = input : f32[1, 2, 4, 20]
+          v = input : f32[1, 2, 32, 4]
+          mask = input : f32[1, 1, 20, 32]
+          k = concat(cache, new) axis=3 : f32[1, 2, 4, 32]
+          scores = matmul(q, k) : f32[1, 6, 20, 32]
+          capped = soft_cap(scores) cap=2 : f32[1, 6, 20, 32]
+          sum = add(capped, mask) : f32[1, 6, 20, 32]
+          weights = softmax(sum) : f32[1, 6, 20, 32]
+          mixed = matmul(weights, v) : f32[1, 6, 20, 4]
+          return mixed
+        }";
+        let whole = text::parse(source, &mut |_, _| unreachable!())
+            .unwrap()
+            .remove(0);
+        let input = |&id: &NodeId| {
+            let ty = whole[id].ty.clone();
+            let values = (0..ty.element_count()).map(|at| (at as f32 * 1.7).sin());
+            Tensor::from_real(ty, values.collect()).unwrap()
+        };
+        let inputs: Vec<Tensor> = whole.inputs().iter().map(input).collect();
+        let expected = execute(&whole, inputs.clone())
+            .unwrap()
+            .remove(0)
+            .into_real();
+        for (fitting_rows, pieces) in [(60, 2), (59, 6), (19, 12), (0, 18)] {
+            let split = split_heads(&whole, fitting_rows * 128 * VTCM_PER_SCORES).unwrap();
+            assert_eq!(split.attentions().count(), pieces);
+            let actual = execute(&split, inputs.clone())
+                .unwrap()
+                .remove(0)
+                .into_real();
+            assert!(
+                actual
+                    .iter()
+                    .zip(&expected)
+                    .all(|(a, b)| (a - b).abs() < 1e-6)
+            );
         }
     }
 }

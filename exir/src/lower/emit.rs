@@ -8,8 +8,8 @@ use ptero_program_schema::{
 };
 
 use super::memory::{self, Buffer};
-use super::{Partitioned, Preprocessed, Shard};
-use crate::{Element, Error, Graph, NodeId, TensorType};
+use super::{Partitioned, Preprocessed, Shard, host};
+use crate::{Element, Error, Graph, Node, NodeId, TensorType};
 
 /// Makes a program whose methods call the compiled shards in order. The caller may add metadata
 /// methods and named data before writing it.
@@ -79,6 +79,8 @@ fn check_result(shard: &Shard, result: &Preprocessed) -> Result<(), &'static str
 struct Call {
     delegate: BackendDelegate,
     args: Vec<NodeId>,
+    /// With this, the call is a look-up by the runtime, and the blob is the table.
+    table: Option<Node>,
 }
 
 impl Call {
@@ -106,6 +108,9 @@ impl Call {
                 compile_specs: options.compile_specs.clone(),
             },
             args: part.inputs().iter().chain(outputs).map(in_whole).collect(),
+            table: host::table(part)
+                .filter(|_| result.backend_id == host::BACKEND_ID)
+                .cloned(),
         }
     }
 }
@@ -142,16 +147,24 @@ fn execution_plan(graph: &Graph, calls: Vec<Call>) -> ExecutionPlan {
         values.insert(id, plan.add_value(declare(&graph[id].ty, storage)));
     }
 
-    for (delegate, call) in calls.into_iter().enumerate() {
-        let args = call.args.iter().map(|id| values[id]).collect();
-        plan.instructions
-            .push(Instruction::DelegateCall { delegate, args });
-        plan.delegates.push(call.delegate);
+    for call in calls {
+        let args: Vec<usize> = call.args.iter().map(|id| values[id]).collect();
+        let instruction = match (&call.table, &args[..]) {
+            (Some(table), &[indices, rows]) => {
+                host::call(&mut plan, table, call.delegate.blob, [indices, rows])
+            }
+            _ => {
+                let delegate = plan.delegates.len();
+                plan.delegates.push(call.delegate);
+                Instruction::DelegateCall { delegate, args }
+            }
+        };
+        plan.instructions.push(instruction);
     }
     plan
 }
 
-fn declare(ty: &TensorType, storage: Storage) -> Tensor {
+pub(super) fn declare(ty: &TensorType, storage: Storage) -> Tensor {
     let scalar_type = match ty.element {
         Element::F32 => ScalarType::F32,
         Element::I32 => ScalarType::I32,

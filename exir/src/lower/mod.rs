@@ -2,6 +2,7 @@
 
 mod backend;
 mod emit;
+mod host;
 mod memory;
 mod partition;
 
@@ -10,6 +11,7 @@ use std::path::Path;
 
 pub use backend::{DelegateMethod, Partitioner, Preprocess, Preprocessed, Support, Target};
 pub use emit::emit;
+pub use host::HostLookUp;
 pub use partition::{Partitioned, Shard, partition};
 use ptero_program_schema::ProgramBuilder;
 

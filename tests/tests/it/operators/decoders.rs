@@ -118,6 +118,37 @@ fn the_table_knows_which_chips_compile_fp16() {
     assert_eq!(Vec::from_iter(wrong.map(|soc| soc.name)), [""; 0]);
 }
 
+/// SXR1230P has 2 MB of VTCM, so these lengths give pieces of one head, and of half its rows.
+#[test]
+#[ignore = "needs QNN_SDK_ROOT"]
+fn attention_in_small_pieces_keeps_every_code() {
+    for (context, tokens) in [(1024, 64), (2048, 64)] {
+        let shape = decoder(Some(PerChannel { bits: 8 }), U16, U8);
+        let case = Decoder { context, ..shape }.build("prefill", tokens);
+        let [split, mut grouped] = [options("SXR1230P"); 2];
+        grouped.heads = Heads::Grouped;
+        assert!(run_on(&compiler(split), &case) == run_on(&compiler(grouped), &case));
+    }
+}
+
+#[test]
+#[ignore = "needs QNN_SDK_ROOT"]
+fn a_wide_prefill_in_a_long_context_spills_nothing() {
+    let shape = Decoder {
+        heads: 16,
+        kv_heads: 4,
+        head_size: 64,
+        context: 4096,
+        ..decoder(Some(PerChannel { bits: 8 }), U16, U8)
+    };
+    let (graphs, work) = (
+        [shape.build("prefill", 128).graph],
+        tempfile::tempdir().unwrap(),
+    );
+    let compiled = compiler(options("SM8650")).compile(&graphs, work.path());
+    assert_eq!(compiled.unwrap().methods[0].spill_bytes, Some(0));
+}
+
 #[test]
 #[ignore = "needs QNN_SDK_ROOT"]
 fn graph_forms_keep_the_logits() {
