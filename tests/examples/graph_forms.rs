@@ -5,7 +5,7 @@
 use std::error::Error;
 use std::time::Instant;
 
-use ptero_backend_qnn::export::{Compiler, Heads, Options};
+use ptero_backend_qnn::export::{CompiledMethod, Compiler, Heads, Options};
 use ptero_backend_qnn::{Sdk, Soc};
 use ptero_exir::WeightFormat;
 use ptero_tests::graphs::{Codes, Decoder};
@@ -83,7 +83,7 @@ fn compare(arguments: &[String]) -> Result<(), Box<dyn Error>> {
 
     let sdk = Sdk::find(None)?;
     println!(
-        "| Form | Decode reads, MB | Prefill reads, MB | Prefill spills, MB | Binary, MB | Compile, s |"
+        "| Form | Decode moves, MB | Prefill moves, MB | Prefill spills, MB | Binary, MB | Compile, s |"
     );
     println!("|---|---|---|---|---|---|");
     for (name, change) in forms {
@@ -93,9 +93,10 @@ fn compare(arguments: &[String]) -> Result<(), Box<dyn Error>> {
         let start = Instant::now();
         let compiled = compiler.compile(&graphs, work_dir.path())?;
         let (decode, prefill) = (&compiled.methods[0], &compiled.methods[1]);
+        let moved = |it: &CompiledMethod| Some(it.ddr_read_bytes? + it.ddr_write_bytes?);
         let sizes = [
-            decode.ddr_read_bytes,
-            prefill.ddr_read_bytes,
+            moved(decode),
+            moved(prefill),
             prefill.spill_bytes,
             Some(compiled.blob_bytes),
         ];

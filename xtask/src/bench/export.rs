@@ -31,6 +31,15 @@ impl Exporter {
         Ok(Self { sh, ptero, license })
     }
 
+    /// The same with another `ptero` binary.
+    pub fn of(&self, ptero: &Path) -> Self {
+        Self {
+            sh: self.sh.clone(),
+            ptero: ptero.to_owned(),
+            license: self.license,
+        }
+    }
+
     pub fn sdk(&self) -> Result<PathBuf> {
         self.license.sdk(&self.sh, &self.ptero)
     }

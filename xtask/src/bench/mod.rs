@@ -7,6 +7,7 @@ mod measure;
 mod random_model;
 mod rows;
 mod sizes;
+mod traffic;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -42,6 +43,9 @@ pub struct Args {
     /// A Python that has the packages of xtask/peers/executorch.txt
     #[arg(long, value_name = "FILE")]
     executorch_python: Option<PathBuf>,
+    /// For the row `lengths`: the `ptero` binary of an earlier release to compare with
+    #[arg(long, value_name = "FILE")]
+    released: Option<PathBuf>,
 }
 
 /// Prints a Markdown table, each line as soon as it is known.

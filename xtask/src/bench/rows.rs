@@ -9,7 +9,7 @@ use xshell::{Cmd, cmd};
 use super::export::{Export, Exporter};
 use super::llama_cpp::LlamaCpp;
 use super::measure::Cost;
-use super::{Args, executorch, number};
+use super::{Args, executorch, number, traffic};
 use crate::inputs::{self, SMALL_MODEL};
 use crate::workspace::{root, work_dir};
 
@@ -24,6 +24,10 @@ pub enum Row {
     ExportHybrid,
     /// The compiler's count of DDR bytes for one decode call, against ExecuTorch's file
     Ddr,
+    /// The same count for a prefill call at full context, against a decode call
+    Traffic,
+    /// The default file with its several lengths, against files with one
+    Lengths,
     /// Prefill and decode of the 16a4w twin, against llama.cpp's Q4_0
     Twin,
     /// The same for 16a8w and Q8_0
@@ -45,7 +49,12 @@ impl Row {
     pub fn needs_sdk(self) -> bool {
         matches!(
             self,
-            Self::ExportKv | Self::ExportHybrid | Self::Ddr | Self::Scaling
+            Self::ExportKv
+                | Self::ExportHybrid
+                | Self::Ddr
+                | Self::Traffic
+                | Self::Lengths
+                | Self::Scaling
         )
     }
 }
@@ -91,6 +100,8 @@ impl<'a> Bench<'a> {
                     .map(|bytes| (executorch::NAME, bytes / 1e6));
                 print("DDR reads of one decode call", "MB", ours / 1e6, peer);
             }
+            Row::Traffic => traffic::prefill_against_decode(&self.exporter)?,
+            Row::Lengths => traffic::lengths(&self.exporter, self.args.released.as_deref())?,
             Row::Twin => self.twin(SMALL_MODEL, "16a4w", "Q4_0")?,
             Row::Twin8Bit => self.twin(SMALL_MODEL, "16a8w", "Q8_0")?,
             Row::TwinLarge => self.twin(LARGE_MODEL, "16a4w", "Q4_0")?,
@@ -289,7 +300,7 @@ fn print_export(what: &str, ours: &Export, peer: Option<executorch::Export>) {
     );
 }
 
-fn print(what: &str, unit: &str, ours: f64, peer: Option<(&str, f64)>) {
+pub fn print(what: &str, unit: &str, ours: f64, peer: Option<(&str, f64)>) {
     let show = |value: f64| format!("{value:.*} {unit}", if value < 100.0 { 2 } else { 0 });
     let peer = peer.map_or_else(
         || "| |".into(),

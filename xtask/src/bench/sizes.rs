@@ -78,7 +78,7 @@ pub fn sizes(args: &SizeArgs) -> Result<()> {
     }
     args.license.check()?;
     let exporter = Exporter::new(args.license)?;
-    println!("{}; 16a4w, hybrid, context 1024\n", measure::machine());
+    println!("{}; default options\n", measure::machine());
     println!(
         "| Model | SoC | Shards | Time | Of that, Qualcomm's compiler | Peak memory \
          | The compiler alone | ptero alone | File | KL |"
@@ -93,7 +93,7 @@ fn rows(exporter: &Exporter, model: Model, shard_counts: &[usize]) -> Result<()>
     let mut counts = shard_counts.iter().copied();
     let first = counts.next().or(usual_shards);
     for (index, shards) in [first].into_iter().chain(counts.map(Some)).enumerate() {
-        let mut options = format!("--soc {soc} --context 1024");
+        let mut options = format!("--soc {soc}");
         options.extend(shards.map(|count| format!(" --shards {count}")));
         if !matches!(model, Model::SmolLm2) {
             // Random weights have no quality to keep.
