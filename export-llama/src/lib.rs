@@ -54,7 +54,7 @@ pub use float_model::FloatModel;
 pub use listener::{Event, Listener};
 pub use ptero_backend_qnn::Soc;
 pub use recipe::Recipe;
-pub use report::{LayerDifference, LayerReport, Report, SampleReport, ShardReport};
+pub use report::{LayerDifference, LayerReport, Report, SampleReport, ShardReport, SpeedEstimate};
 
 /// A size for people, in decimal units.
 fn size_text(bytes: u64) -> String {

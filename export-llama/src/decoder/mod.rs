@@ -26,6 +26,7 @@ pub(crate) use shape::{Shape, reshape, with_outputs};
 pub(crate) mod names {
     /// The pattern of every mask.
     pub const MASKS: &str = "mask*";
+    pub const LOOK_UP: &str = "embedding";
     pub const TABLE: &str = "embedding.table";
     pub const EMBEDDING: &str = "embedding.output";
     pub const FINAL_NORM: &str = "norm";
@@ -75,6 +76,8 @@ pub(crate) fn build(model: &Checkpoint, context: usize, shape: Shape) -> Result<
     let key_caches = caches(|layer| Role::Keys { layer }, [1, heads, size, past])?;
     let value_caches = caches(|layer| Role::Values { layer }, [1, heads, past, size])?;
 
+    // First, as it may run outside the NPU.
+    let embedded = look_up(&mut g, names::LOOK_UP, model.embedding.clone(), ids)?;
     let mut rotary = |scope, kind, rope: &_| {
         let is_used = model.layers.iter().any(|layer| layer.config.rope == kind);
         let look_up = |g: &mut _| Rotary::look_up(g, config, rope, context, positions);
@@ -86,7 +89,6 @@ pub(crate) fn build(model: &Checkpoint, context: usize, shape: Shape) -> Result<
         LayerRope::Local,
         &config.variant.local_rope.unwrap_or(config.rope),
     )?;
-    let embedded = look_up(&mut g, "embedding", model.embedding.clone(), ids)?;
     let mut x = g.apply(names::EMBEDDING, Op::Convert, &[embedded])?;
     let mut new = Vec::new();
     for (index, layer) in model.layers.iter().enumerate() {

@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use ptero_exir::Graph;
+use ptero_runner_llama::Manifest;
 
 use super::journal::Journal;
 use super::npu::{Lowered, Npu};
@@ -13,7 +14,7 @@ use super::samples::{self, Answer};
 use super::size::Budget;
 use super::worker::{Emulation, PROGRAM_FILE};
 use super::{Model, Target, layer_outputs, quality, recompile};
-use crate::decoder::Shape;
+use crate::decoder::{self, Shape};
 use crate::divergence::Tally;
 use crate::report::Failure;
 use crate::scratch::Scratch;
@@ -217,7 +218,12 @@ pub(super) fn judge(
         report.emulator_ran =
             Some("a second compile of each method, without shared weights".into());
     } else {
-        subject.exported.program.write_to_path(&program)?;
+        // Only a manifest names the methods beyond ExecuTorch's two.
+        let mut manifest = Manifest::new("", subject.model.checkpoint.config.vocab_size as u32);
+        manifest.methods = subject.methods.iter().map(decoder::roles).collect();
+        let mut exported = subject.exported.program.clone();
+        exported.add_named_data(Manifest::KEY, manifest.to_bytes());
+        exported.write_to_path(&program)?;
         report.emulator_ran = Some("the exported binaries".into());
     }
     for (index, method) in subject.methods.iter().enumerate() {

@@ -45,6 +45,7 @@ pub(super) fn report(model: &Model, target: &Target, quantized: &Quantized) -> R
         recipe_changes: target.recipe_changes.clone(),
         mode: options.mode,
         context: target.lengths.context,
+        contexts: target.lengths.contexts(),
         prefill: match target.npu {
             Some(_) => target.lengths.prefill,
             None => target.twin_lengths().prefill,

@@ -6,6 +6,7 @@ mod figures;
 mod held_out;
 mod journal;
 mod layer_outputs;
+mod lengths;
 mod needs;
 mod npu;
 mod options;
@@ -17,6 +18,7 @@ mod recompile;
 mod samples;
 mod shards;
 mod size;
+mod speed;
 mod trial;
 mod twin;
 mod worker;
@@ -212,6 +214,8 @@ impl<'a> Export<'a> {
             program::add_metadata(&mut lowered.program, model, target.lengths, graph);
             npu::warn_of_large_shards(&lowered, journal);
             report.add_npu(&lowered.shards, lowered.peak_memory);
+            speed::add_estimate(&mut report, npu, target.lengths, &lowered.shards);
+            speed::warn_of_spills(&report, npu.options.soc, journal);
             let subject = emulator::Subject {
                 model,
                 target,

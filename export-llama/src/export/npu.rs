@@ -2,17 +2,18 @@
 
 use ptero_backend_qnn::export::{Compiled, Options, link};
 use ptero_backend_qnn::{BACKEND_ID, Sdk, SdkVersion, Soc};
-use ptero_exir::{Graph, NodeId, Partitioner, Support};
+use ptero_exir::{Graph, HostLookUp, NodeId, Partitioner, Preprocess, Support};
 use ptero_runtime::schema::ProgramBuilder;
 
 use super::journal::Journal;
 use super::options::Lengths;
-use super::size::Size;
+use super::shards::Count;
+use super::size::{Size, available_memory};
 use super::worker::Worker;
 use super::{ExportOptions, shards};
 use crate::decoder::names;
 use crate::scratch::Scratch;
-use crate::{Error, size_text};
+use crate::{Error, Recipe, size_text};
 
 /// The compiler's settings for one export.
 pub(super) struct Npu {
@@ -21,6 +22,10 @@ pub(super) struct Npu {
     pub sdk_version: Option<SdkVersion>,
     /// The nodes after which a shard ends.
     pub cuts: Vec<String>,
+    /// Whether the runtime looks tokens up itself, so that the table takes no room on the DSP.
+    looks_up_on_host: bool,
+    /// Whether the last shard holds the head alone, and runs only when logits are wanted.
+    pub has_head_apart: bool,
 }
 
 /// A program for the NPU, and what the compiler said of its shards.
@@ -44,6 +49,16 @@ impl Partitioner for TakesAll {
     }
 }
 
+/// The largest shard, in bytes, that compiles in a laptop's memory and in what is free here.
+fn compilable_bytes(recipe: &Recipe) -> u64 {
+    const USUAL_MEMORY_BYTES: u64 = 5_000_000_000;
+    const COMPILER_BYTES_PER_WEIGHT: f64 = 7.0;
+    let spare = available_memory().map_or(u64::MAX, |free| free / 4 * 3);
+    let weights = spare.min(USUAL_MEMORY_BYTES) as f64 / COMPILER_BYTES_PER_WEIGHT;
+    let bits = recipe.quantize().map_or(16.0, |it| it.expected_bits()[0]);
+    (weights * bits / 8.0) as u64
+}
+
 impl Npu {
     /// Checks the model's size against the chip, and finds or installs the SDK.
     pub fn plan(
@@ -59,16 +74,32 @@ impl Npu {
             )));
         }
         let mut options = Options::new(soc);
-        options.share_weights &= !export.emulator && lengths.prefill.is_some();
+        options.share_weights &= !export.emulator && lengths.methods().len() > 1;
         if let Some(level) = export.optimization_level {
             options.optimization_level = level;
         }
         let methods = lengths.methods().len() as u64;
         let copies = if options.share_weights { 1 } else { methods };
-        let parts = size.parts();
+        if !options.share_weights && lengths.contexts().len() > 1 {
+            journal.warn(format!(
+                "the methods of this file cannot share their weights, so it holds them {copies} \
+                 times; give the option `context` one length to make it smaller"
+            ));
+        }
+        // A table of floats would take twice the room outside the NPU's binary.
+        let looks_up_on_host = export.recipe.quantize().is_some();
+        let mut parts = size.parts();
+        if looks_up_on_host {
+            parts[0] = 0;
+        }
+        let fewest = Count::Fewest {
+            most_bytes: compilable_bytes(&export.recipe),
+            head_apart: lengths.prefill.is_some(),
+        };
+        let count = export.shards.map_or(fewest, Count::Exactly);
         let boundaries = names::residuals(parts.len() / 2 - 1);
-        let cuts = shards::choose_cuts(&parts, copies, soc, export.shards)?;
-        let total = size.program_bytes() * copies;
+        let cuts = shards::choose_cuts(&parts, copies, soc, count)?;
+        let total = parts.iter().sum::<u64>() * copies;
         if total > Soc::MAX_SESSION_BYTES {
             journal.warn(format!(
                 "the weights take about {}, and one process can map about {} on the NPU, so the file \
@@ -88,6 +119,8 @@ impl Npu {
         }
         Ok(Self {
             options,
+            looks_up_on_host,
+            has_head_apart: cuts.last() == Some(&(parts.len() - 2)),
             sdk_version: sdk.version(),
             worker: Worker {
                 command: export.worker.clone(),
@@ -112,10 +145,19 @@ impl Npu {
         progress: impl Fn(f64),
     ) -> Result<Lowered, Error> {
         let cuts: Vec<&str> = self.cuts.iter().map(String::as_str).collect();
-        let partitioned = ptero_exir::partition(methods, &[&TakesAll], &cuts)?;
-        let count = partitioned.shards().len();
-        let (mut shards, mut peak_memory) = (Vec::new(), None);
-        for (index, shard) in partitioned.shards().iter().enumerate() {
+        let host = HostLookUp::of(names::LOOK_UP);
+        let partitioners: [&dyn Partitioner; 2] = [&host, &TakesAll];
+        let partitioners = &partitioners[usize::from(!self.looks_up_on_host)..];
+        let partitioned = ptero_exir::partition(methods, partitioners, &cuts)?;
+        // The look-up is a decoder's first step.
+        let (on_host, on_npu) = partitioned.shards().split_at(self.looks_up_on_host.into());
+        let mut parts = Vec::new();
+        for shard in on_host {
+            let folder = scratch.folder(&format!("{label}-table"))?;
+            parts.push(host.preprocess(&shard.graphs, &folder)?);
+        }
+        let (count, mut shards, mut peak_memory) = (on_npu.len(), Vec::new(), None);
+        for (index, shard) in on_npu.iter().enumerate() {
             let (number, options) = (index + 1, self.options);
             let doing = format!("compiling shard {number} of {count} for {}", options.soc);
             let folder = scratch.folder(&format!("{label}{index}"))?;
@@ -126,8 +168,9 @@ impl Npu {
             peak_memory = peak_memory.max(memory);
             progress(number as f64 / count as f64);
         }
+        parts.extend(link(&shards)?);
         Ok(Lowered {
-            program: ptero_exir::emit(&partitioned, link(&shards)?)?,
+            program: ptero_exir::emit(&partitioned, parts)?,
             shards,
             peak_memory,
         })

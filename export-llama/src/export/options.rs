@@ -6,12 +6,9 @@ use std::path::PathBuf;
 use ptero_backend_qnn::{Arch, Soc};
 use serde::{Deserialize, Serialize};
 
-use crate::checkpoint::{ModelConfig, SourceOptions};
-use crate::decoder::Shape;
+pub(super) use super::lengths::Lengths;
+use crate::checkpoint::SourceOptions;
 use crate::{Error, Recipe};
-
-pub(super) const PREFILL_METHOD: &str = "prefill_forward";
-pub(super) const DECODE_METHOD: &str = "kv_forward";
 
 /// What runs the exported file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,11 +50,15 @@ pub struct ExportOptions {
     pub recipe: Recipe,
     /// Which methods to make.
     pub mode: Mode,
-    /// The most tokens of prompt and answer. The default is 1024, or the model's limit if less.
+    /// The most tokens of prompt and answer. The default is 4096, or the model's limit if less, with
+    /// shorter lengths beside it where the chip lets methods share their weights.
     pub context: Option<usize>,
-    /// The tokens in one prefill call. The default is 32, or half a short context.
+    /// Further lengths, each below `context`. A runner takes the shortest that holds the text.
+    pub shorter_contexts: Vec<usize>,
+    /// The tokens in one prefill call. The default is 128, or less in a short context.
     pub prefill: Option<usize>,
-    /// The number of context binaries. The default is the fewest that the chip takes.
+    /// The number of context binaries. The default gives the head its own, and keeps the others
+    /// within about 1 GB and the host's memory.
     pub shards: Option<usize>,
     /// How hard Qualcomm's compiler works, from 1 to 3. The default is 1.
     pub optimization_level: Option<u8>,
@@ -117,6 +118,7 @@ impl ExportOptions {
             recipe: Recipe::default(),
             mode: Mode::Hybrid,
             context: None,
+            shorter_contexts: Vec::new(),
             prefill: None,
             shards: None,
             optimization_level: None,
@@ -192,58 +194,8 @@ impl ExportOptions {
         .into_iter()
         .filter_map(|(name, is_given, cause)| Some((name, cause.filter(|_| is_given)?)))
         .map(|(name, cause)| format!("the option `{name}` has no effect with {cause}"))
-    }
-}
-
-/// The sizes of a file's methods.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Lengths {
-    pub context: usize,
-    /// `None` in kv mode.
-    pub prefill: Option<usize>,
-}
-
-impl Lengths {
-    /// The most products that the twin sums, as attention does over its context.
-    const MAX_CONTEXT: usize = 64_000;
-    const MAX_PREFILL: usize = 4096;
-
-    pub fn of(options: &ExportOptions, model: &ModelConfig) -> Result<Self, Error> {
-        let longest = model
-            .max_positions
-            .unwrap_or(usize::MAX)
-            .min(Self::MAX_CONTEXT);
-        let context = options.context.unwrap_or(longest.min(1024));
-        if !(4..=longest).contains(&context) {
-            return Err(Error::Option(format!(
-                "the option `context` is {context}, but must be from 4 to {longest} for this model"
-            )));
-        }
-        let prefill = options.prefill.unwrap_or((context / 2).min(32));
-        let widest = Self::MAX_PREFILL.min(context - 1);
-        let prefill = Some(prefill).filter(|_| options.mode == Mode::Hybrid);
-        if let Some(tokens) = prefill.filter(|tokens| !(2..=widest).contains(tokens)) {
-            return Err(Error::Option(format!(
-                "the option `prefill` is {tokens}, but must be from 2 to {widest} with a context of {context}; \
-                 the option `mode=kv` has no prefill"
-            )));
-        }
-        Ok(Self { context, prefill })
-    }
-
-    /// The same with a prefill method of the length that suits the CPU.
-    pub fn for_cpu(self) -> Self {
-        let fast = (self.context / 4).clamp(2, 128);
-        Self {
-            prefill: Some(self.prefill.map_or(fast, |tokens| tokens.max(fast))),
-            ..self
-        }
-    }
-
-    pub fn methods(self) -> Vec<(&'static str, Shape)> {
-        let prefill = self.prefill.map(|tokens| (PREFILL_METHOD, tokens));
-        let both = [(DECODE_METHOD, 1)].into_iter().chain(prefill);
-        both.map(|(name, tokens)| (name, Shape::within(self.context, tokens)))
-            .collect()
+        .chain(cpu.filter(|_| !self.shorter_contexts.is_empty()).map(|cause| {
+            format!("the shorter lengths of the option `context` have no effect with {cause}, as the CPU reads only the slots in use")
+        }))
     }
 }

@@ -13,10 +13,9 @@ use crate::{Error, decoder};
 
 /// The graph in the shape of each method.
 pub(super) fn methods(graph: &Graph, lengths: Lengths) -> Result<Vec<Graph>, Error> {
-    let shaped = lengths
-        .methods()
-        .into_iter()
-        .map(|(name, shape)| passes::remove_float_converts(&decoder::reshape(graph, name, shape)?));
+    let shaped = lengths.methods().into_iter().map(|(name, shape)| {
+        passes::remove_float_converts(&decoder::reshape(graph, &name, shape)?)
+    });
     Ok(shaped.collect::<Result<_, _>>()?)
 }
 

@@ -15,7 +15,7 @@ use ptero_exir::{Graph, NodeId, Partitioner, Preprocess, Support};
 use ptero_runtime::schema::ProgramBuilder;
 
 use super::emulator::Subject;
-use super::options::{DECODE_METHOD, PREFILL_METHOD};
+use super::lengths::{DECODE_METHOD, PREFILL_METHOD};
 use super::program;
 use super::size::Budget;
 use crate::Error;

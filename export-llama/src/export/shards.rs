@@ -9,18 +9,37 @@ use crate::{Error, size_text};
 /// Binaries are a little larger than their weights.
 const OVERHEAD: f64 = 1.1;
 
-/// The indices of the parts after which to cut, for `wanted` shards or else the fewest that `soc`
-/// takes. `parts` holds the bytes of each, and a context holds them `copies` times.
+/// The most bytes in a shard by default. Old devices allocate at most 2 GB at once.
+const USUAL_SHARD_BYTES: u64 = 1_000_000_000;
+
+/// How many shards to make.
+#[derive(Clone, Copy)]
+pub(super) enum Count {
+    Exactly(usize),
+    /// As few as keep each within the usual size and `most_bytes`. With `head_apart` the last part
+    /// has one to itself, so that a runner can leave it out.
+    Fewest {
+        most_bytes: u64,
+        head_apart: bool,
+    },
+}
+
+/// The indices of the parts after which to cut. `parts` holds the bytes of each, and a context
+/// holds them `copies` times.
 pub(super) fn choose_cuts(
     parts: &[u64],
     copies: u64,
     soc: Soc,
-    wanted: Option<usize>,
+    count: Count,
 ) -> Result<Vec<usize>, Error> {
+    let fewest_within = |parts: &[u64], limit: u64| {
+        let fits = |count: &usize| {
+            largest(parts, &balance(parts, *count)) as f64 * OVERHEAD <= limit as f64
+        };
+        (1..=parts.len()).find(fits)
+    };
     let limit = soc.max_graph_bytes().min(Soc::MAX_CONTEXT_BYTES / copies);
-    let fits =
-        |count: &usize| largest(parts, &balance(parts, *count)) as f64 * OVERHEAD <= limit as f64;
-    let fewest = (1..=parts.len()).find(fits).ok_or_else(|| {
+    let fewest = fewest_within(parts, limit).ok_or_else(|| {
         Error::Mismatch(format!(
             "one part of this model takes {}, more than the {} that {soc} loads at once; use a \
              recipe with fewer bits",
@@ -28,12 +47,29 @@ pub(super) fn choose_cuts(
             size_text(limit)
         ))
     })?;
-    match wanted.unwrap_or(fewest) {
-        count if (fewest..=parts.len()).contains(&count) => Ok(balance(parts, count)),
-        count => Err(Error::Option(format!(
+    match count {
+        Count::Exactly(count) if (fewest..=parts.len()).contains(&count) => {
+            Ok(balance(parts, count))
+        }
+        Count::Exactly(count) => Err(Error::Option(format!(
             "the option `shards` is {count}, but this model takes from {fewest} to {} on {soc}",
             parts.len()
         ))),
+        Count::Fewest {
+            most_bytes,
+            head_apart,
+        } => {
+            let body = &parts[..parts.len() - usize::from(head_apart)];
+            // No cut helps below the size of one part.
+            let least = (body.iter().copied().max().unwrap_or(0) as f64 * OVERHEAD).ceil() as u64;
+            let usual = most_bytes
+                .min(USUAL_SHARD_BYTES / copies)
+                .max(least)
+                .min(limit);
+            let mut cuts = balance(body, fewest_within(body, usual).unwrap_or(body.len()));
+            cuts.extend(head_apart.then_some(body.len() - 1));
+            Ok(cuts)
+        }
     }
 }
 
@@ -101,19 +137,45 @@ mod tests {
     fn the_chip_decides_the_fewest_shards() {
         let parts = [300_000_000; 8];
         let count = |soc, copies, wanted| {
-            choose_cuts(&parts, copies, Soc::named(soc).unwrap(), wanted).map(|cuts| cuts.len() + 1)
+            let cuts = choose_cuts(
+                &parts,
+                copies,
+                Soc::named(soc).unwrap(),
+                Count::Exactly(wanted),
+            );
+            cuts.map(|cuts| cuts.len() + 1)
+                .map_err(|error| error.to_string())
         };
-        assert_eq!(count("SM8650", 1, None).unwrap(), 1);
-        assert_eq!(count("SM8650", 2, None).unwrap(), 2);
-        assert_eq!(count("SA8295", 1, None).unwrap(), 2);
-        assert_eq!(count("SA8295", 1, Some(5)).unwrap(), 5);
-        for wanted in [1, 9] {
+        assert_eq!(count("SM8650", 1, 1), Ok(1));
+        assert_eq!(count("SA8295", 1, 5), Ok(5));
+        for (soc, copies, wanted) in [("SM8650", 2, 1), ("SA8295", 1, 1), ("SA8295", 1, 9)] {
             assert!(
-                count("SA8295", 1, Some(wanted))
+                count(soc, copies, wanted)
                     .unwrap_err()
-                    .to_string()
                     .contains("from 2 to 8")
             );
         }
+    }
+
+    #[test]
+    fn by_default_shards_fit_a_gigabyte_and_the_host_and_leave_the_head_apart() {
+        let cuts = |copies, most_bytes, head_apart| {
+            let count = Count::Fewest {
+                most_bytes,
+                head_apart,
+            };
+            choose_cuts(
+                &[200_000_000; 9],
+                copies,
+                Soc::named("SM8650").unwrap(),
+                count,
+            )
+            .unwrap()
+        };
+        assert_eq!(cuts(1, u64::MAX, false), [2, 5]);
+        assert_eq!(cuts(1, u64::MAX, true), [3, 7]);
+        assert_eq!(cuts(2, u64::MAX, true), [1, 3, 5, 7]);
+        assert_eq!(cuts(1, 500_000_000, true), [1, 3, 5, 7]);
+        assert_eq!(cuts(1, 0, true).len(), 8);
     }
 }

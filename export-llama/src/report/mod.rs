@@ -1,6 +1,7 @@
 //! What an export measured.
 
 mod html;
+mod speed;
 mod summary;
 
 use std::collections::BTreeMap;
@@ -9,6 +10,7 @@ use ptero_backend_qnn::export::{Compiled, CompiledMethod};
 use serde::{Deserialize, Serialize};
 
 use crate::{Backend, CalibrationSummary, Mode};
+pub use speed::SpeedEstimate;
 
 /// The quality check and the figures of one export, as in `X.report.json`. It displays as a summary.
 ///
@@ -36,6 +38,9 @@ pub struct Report {
     pub mode: Mode,
     /// The most tokens of prompt and answer.
     pub context: usize,
+    /// Every length that the file has methods for, ascending.
+    #[serde(default)]
+    pub contexts: Vec<usize>,
     /// The tokens in one prefill call.
     pub prefill: Option<usize>,
     /// The seed.
@@ -121,6 +126,12 @@ pub struct Report {
     pub ddr_write_bytes: BTreeMap<String, u64>,
     /// Those of them that only leave on-chip memory for lack of room.
     pub spill_bytes: BTreeMap<String, u64>,
+    /// Of the bytes read and written, those of the head, if a call that needs no logits leaves it out.
+    #[serde(default)]
+    pub head_bytes: BTreeMap<String, u64>,
+    /// What those counts suggest of the speed on the chip.
+    #[serde(default)]
+    pub estimated_speed: Option<SpeedEstimate>,
     /// The seconds of each stage.
     pub stages: BTreeMap<String, f64>,
     /// The most memory that the exporter's own process held.

@@ -90,6 +90,14 @@ impl Report {
         let soc = self.soc.as_deref().filter(|_| self.backend == Backend::Qnn);
         let (model, target, context) = (&self.model, soc.unwrap_or("the CPU"), self.context);
         add("model", format!("{model} for {target}, context {context}"));
+        if let [shorter @ .., _] = &self.contexts[..]
+            && !shorter.is_empty()
+        {
+            add(
+                "lengths",
+                format!("also {shorter:?}, for as long as the text fits"),
+            );
+        }
         let (recipe, bits) = (&self.recipe, self.bits_per_weight);
         add("recipe", format!("{recipe}, {bits:.2} bits a weight"));
         for change in &self.recipe_changes {
@@ -143,6 +151,9 @@ impl Report {
                 "memory",
                 format!("a device needs about {}", size_text(bytes)),
             );
+        }
+        if let Some(speed) = &self.estimated_speed {
+            add("speed", speed.to_string());
         }
         for (method, &bytes) in &self.ddr_read_bytes {
             let size = size_text(bytes);

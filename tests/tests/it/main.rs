@@ -8,6 +8,7 @@ mod export_npu;
 mod failures;
 mod families;
 mod field_cases;
+mod lengths;
 mod operators;
 mod real_model;
 mod released;

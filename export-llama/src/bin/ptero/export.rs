@@ -27,13 +27,15 @@ pub struct Args {
     /// Which methods the file has
     #[arg(long, value_enum, default_value = "hybrid")]
     mode: Mode,
-    /// The most tokens of prompt and answer [default: 1024]
-    #[arg(long, value_name = "N")]
-    context: Option<usize>,
-    /// The tokens in one prefill call [default: 32]
+    /// The most tokens of prompt and answer; several lengths share one file [default: 512,2048,4096
+    /// where the chip shares weights between methods, else 4096]
+    #[arg(long, value_name = "N,...", value_delimiter = ',', num_args = 1, action = clap::ArgAction::Set)]
+    context: Vec<usize>,
+    /// The tokens in one prefill call [default: 128]
     #[arg(long, value_name = "N")]
     prefill: Option<usize>,
-    /// The number of context binaries [default: the fewest that the chip takes]
+    /// The number of context binaries [default: one for the head, and the others within 1 GB and
+    /// this machine's memory]
     #[arg(long, value_name = "N")]
     shards: Option<usize>,
     /// How hard Qualcomm's compiler works, from 1 to 3 [default: 1]
@@ -167,7 +169,9 @@ fn options(args: Args) -> anyhow::Result<ExportOptions> {
     options.output = args.output;
     options.recipe = crate::recipe::find(&args.recipe)?;
     options.mode = args.mode;
-    options.context = args.context;
+    options.context = args.context.iter().copied().max();
+    options.shorter_contexts = args.context;
+    (options.shorter_contexts).retain(|&length| Some(length) != options.context);
     options.prefill = args.prefill;
     options.shards = args.shards;
     options.optimization_level = args.optimization_level;
