@@ -46,6 +46,7 @@ class Settings(TypedDict, total=False):
     repetition_penalty: float
     presence_penalty: float
     frequency_penalty: float
+    loop_penalty: float
     logit_bias: Mapping[int, float]
     seed: int
     stop: str | Sequence[str]

@@ -12,42 +12,38 @@ import jsonschema
 import openai
 
 RUNAWAY_TOKENS = 900
-# The default sampling was chosen on these, and is reported on the next ones.
+# The default sampling was chosen on these, which loop readily, and is reported on the next ones.
 TUNING = [
-    "Write a poem about the sea.",
-    "List some fruits.",
-    "Write a song about rain.",
-    "Escribe un cuento corto sobre un gato.",
-    "Écris un poème sur l'hiver.",
-    "Was kann man in Berlin unternehmen?",
-    "Расскажи о Москве.",
+    "Write a rap about coffee.",
+    "Write a Python function that parses a CSV file.",
+    "Write an HTML page for a flower shop.",
+    "写一首关于春天的诗。",
+    "Напиши стихотворение о весне.",
+    "Plan a week of dinners.",
     "介绍一下北京。",
-    "Write a JavaScript function that shuffles an array.",
-    "List words that rhyme with cat.",
-    "Give me names for a bakery.",
     "Write a long story about a dragon.",
 ]
 OPEN = [
-    "Write a poem about autumn.",
-    "Write a limerick about a robot.",
-    "Write a lullaby.",
-    "Write a rap about coffee.",
-    "List the countries of Europe.",
-    "List things to pack for a camping trip.",
-    "Name as many animals as you can.",
-    "Give me ideas for a birthday party.",
-    "Write a Python function that parses a CSV file.",
-    "Write a C program that reverses a linked list.",
-    "Write an SQL query that finds duplicate emails.",
-    "Write an HTML page for a flower shop.",
-    "Schreibe ein Gedicht über den Mond.",
-    "Explique-moi comment faire une omelette.",
-    "¿Qué puedo visitar en Madrid?",
-    "Racconta una storia su un pescatore.",
-    "Напиши стихотворение о весне.",
-    "写一首关于春天的诗。",
-    "Tell me a story about a lighthouse keeper.",
-    "Plan a week of dinners.",
+    "Write a poem about a mountain.",
+    "Write a sonnet about time.",
+    "Write a sea shanty.",
+    "Write a nursery rhyme about a frog.",
+    "List the rivers of Asia.",
+    "List tools that a carpenter needs.",
+    "Name as many vegetables as you can.",
+    "Give me ideas for a team outing.",
+    "Write a Python class for a bank account.",
+    "Write a Java program that sorts numbers.",
+    "Write a bash script that backs up a folder.",
+    "Write CSS for a navigation bar.",
+    "Schreibe ein Gedicht über den Wald.",
+    "Comment préparer une soupe à l'oignon ?",
+    "¿Qué puedo hacer en Barcelona?",
+    "Scrivi una favola su una volpe.",
+    "Расскажи о Байкале.",
+    "请写一个关于月亮的故事。",
+    "Tell me a story about a lost dog.",
+    "Plan a three-day trip to Lisbon.",
 ]
 FACTS = {
     "What is the capital of France?": "Paris",
@@ -106,7 +102,7 @@ def ask(prompt: str, **fields: Any) -> Any:
 
 
 def endings(prompts: list[str]) -> object:
-    answers = (ask(it, seed=seed, max_tokens=RUNAWAY_TOKENS) for seed, it in enumerate(prompts))
+    answers = (ask(it, seed=seed, max_tokens=RUNAWAY_TOKENS) for seed, it in enumerate(prompts, 50))
     lengths = [answer.usage.completion_tokens for answer in answers]
     return {"runaways": lengths.count(RUNAWAY_TOKENS), "lengths": lengths}
 

@@ -40,6 +40,9 @@ pub(super) struct GenerationArgs {
     /// Take this from a token's logit for each time that it is in the answer
     #[arg(long, value_name = "X", allow_negative_numbers = true)]
     frequency_penalty: Option<f32>,
+    /// Above 0, ends an answer that keeps repeating itself
+    #[arg(long, value_name = "X", allow_negative_numbers = true)]
+    loop_penalty: Option<f32>,
     /// Add to a token's logit, such as 42=-100; may be repeated
     #[arg(long, value_name = "ID=X", value_parser = bias)]
     logit_bias: Vec<(u32, f32)>,
@@ -148,6 +151,7 @@ impl GenerationArgs {
             repetition_penalty: self.repetition_penalty.unwrap_or(base.repetition_penalty),
             presence_penalty: self.presence_penalty.unwrap_or(base.presence_penalty),
             frequency_penalty: self.frequency_penalty.unwrap_or(base.frequency_penalty),
+            loop_penalty: self.loop_penalty.unwrap_or(base.loop_penalty),
             seed: self.seed,
         }
     }

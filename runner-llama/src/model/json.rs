@@ -59,6 +59,7 @@ impl Generation {
             "repetition_penalty" => sampling.repetition_penalty = read(value)?,
             "presence_penalty" => sampling.presence_penalty = read(value)?,
             "frequency_penalty" => sampling.frequency_penalty = read(value)?,
+            "loop_penalty" => sampling.loop_penalty = read(value)?,
             "seed" if value.is_i64() => sampling.seed = value.as_i64().map(i64::cast_unsigned),
             "seed" => sampling.seed = Some(read(value)?),
             "logit_bias" => self.logit_bias = logit_bias(value)?,

@@ -62,7 +62,7 @@ impl Model {
         let most_tokens = (generation.max_new_tokens.unwrap_or(usize::MAX)).min(self.context_len());
         let mut reply = Reply::new(phase, &generation.stop_strings, toolbox);
         reply.text.reserve(BYTES_PER_TOKEN * most_tokens);
-        let sampler = Sampler::new(generation.sampling)?;
+        let sampler = Sampler::new(generation.sampling)?.with_stop_ids(&self.stop_ids);
         Ok(Writer {
             token_ids: Vec::with_capacity(most_tokens),
             generation,

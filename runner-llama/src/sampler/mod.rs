@@ -1,6 +1,7 @@
 //! Picks the next token from the logits.
 
 mod logprobs;
+mod loops;
 mod penalties;
 mod scan;
 mod settings;
@@ -69,6 +70,13 @@ impl Sampler {
     #[must_use]
     pub fn with_bias(mut self, bias: &[(u32, f32)]) -> Self {
         self.penalties.bias = bias.to_vec();
+        self
+    }
+
+    /// Names the tokens that end an answer, which the loop penalty favours.
+    #[must_use]
+    pub fn with_stop_ids(mut self, stop_ids: &[u32]) -> Self {
+        self.penalties.stop_ids = stop_ids.to_vec();
         self
     }
 

@@ -1,6 +1,7 @@
 //! Changes to the logits of single tokens: the bias, and the penalties for repeating.
 
 use super::Sampling;
+use super::loops::Loops;
 
 #[derive(Debug, Default)]
 pub(super) struct Penalties {
@@ -10,6 +11,8 @@ pub(super) struct Penalties {
     /// By id: zero for a token that is not in `seen`, or else one more than its count in the answer.
     marks: Vec<u32>,
     seen: Vec<u32>,
+    pub stop_ids: Vec<u32>,
+    loops: Loops,
 }
 
 impl Penalties {
@@ -21,6 +24,11 @@ impl Penalties {
         }
         if !sampling.penalizes() {
             return;
+        }
+        for &id in &self.stop_ids {
+            if let Some(logit) = logits.get_mut(id as usize) {
+                *logit += self.loops.repeats as f32 * sampling.loop_penalty;
+            }
         }
         if self.marks.len() < logits.len() {
             self.marks.resize(logits.len(), 0);
@@ -49,6 +57,7 @@ impl Penalties {
     pub fn count(&mut self, id: u32) {
         self.see(id);
         self.marks[id as usize] += 1;
+        self.loops.push(id);
     }
 
     fn see(&mut self, id: u32) {

@@ -27,6 +27,9 @@ pub struct Sampling {
     pub presence_penalty: f32,
     /// Is taken from a token's logit for each time that it is in the answer.
     pub frequency_penalty: f32,
+    /// Ends an answer that keeps repeating itself. This much is added to the stop tokens' logits
+    /// for each token that repeats a run of four, and twice as much is taken back for each other.
+    pub loop_penalty: f32,
     /// Makes the draws repeatable. Without it, each sampler draws differently.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub seed: Option<u64>,
@@ -47,6 +50,7 @@ impl Sampling {
         repetition_penalty: 1.0,
         presence_penalty: 0.0,
         frequency_penalty: 0.0,
+        loop_penalty: 0.0,
         seed: None,
     };
 
@@ -54,7 +58,8 @@ impl Sampling {
     pub(crate) const FALLBACK: Self = Self {
         temperature: 0.3,
         min_p: 0.1,
-        frequency_penalty: 0.2,
+        presence_penalty: 1.0,
+        loop_penalty: 0.15,
         ..Self::GREEDY
     };
 
@@ -131,6 +136,13 @@ impl Sampling {
             repetition > 0.0,
             "above 0",
         )?;
+        let loops = self.loop_penalty;
+        require(
+            "the loop penalty",
+            loops,
+            (0.0..=2.0).contains(&loops),
+            "from 0 to 2",
+        )?;
         for (name, penalty) in [
             ("the presence penalty", self.presence_penalty),
             ("the frequency penalty", self.frequency_penalty),
@@ -144,5 +156,6 @@ impl Sampling {
         self.repetition_penalty != 1.0
             || self.presence_penalty != 0.0
             || self.frequency_penalty != 0.0
+            || self.loop_penalty != 0.0
     }
 }

@@ -118,7 +118,7 @@ impl Terminal {
 #[test]
 fn a_terminal_has_line_editing_history_and_ctrl_c() {
     let sandbox = Sandbox::with_endless_toy();
-    let (mut terminal, mut child) = Terminal::start(&sandbox, "chat toy.pte --frequency-penalty 0");
+    let (mut terminal, mut child) = Terminal::start(&sandbox, "chat toy.pte --loop-penalty 0");
     terminal.exchange("", "> ");
     // Left arrow, then Ctrl-A.
     terminal.exchange("rest\x1B[De\x01/\r", "starts over");

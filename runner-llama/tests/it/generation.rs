@@ -236,6 +236,23 @@ fn reasoning_is_apart_on_request_and_free_of_the_constraint() {
 }
 
 #[test]
+fn the_default_sampling_ends_a_loop_and_nothing_else() {
+    let mut model = open("", &[]);
+    let mut generation = model.default_generation();
+    generation.sampling.seed = Some(1);
+    let mut continued = |prompt| {
+        let answer = model.generate(Prompt::Raw(prompt), &generation, |_| {
+            ControlFlow::Continue(())
+        });
+        answer.unwrap()
+    };
+    let counted = continued("0");
+    assert_eq!(counted.stop, Stop::StopToken);
+    assert!((40..80).contains(&counted.token_ids.len()), "{counted:?}");
+    assert_eq!(continued("\n").text, "Ok, café");
+}
+
+#[test]
 fn a_runaway_answer_leaves_the_earlier_turns() {
     let toy = Toy {
         endless: true,

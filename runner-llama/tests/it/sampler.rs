@@ -275,3 +275,22 @@ fn draws_and_log_probabilities_are_those_of_transformers() {
         }
     }
 }
+
+#[test]
+fn the_loop_penalty_spares_an_answer_that_repeats_only_in_part() {
+    const STOP: u32 = 299;
+    let stops_at = |answer: &mut dyn Iterator<Item = usize>| {
+        let mut sampling = Sampling::default();
+        sampling.loop_penalty = 1.0;
+        let mut sampler = Sampler::new(sampling).unwrap().with_stop_ids(&[STOP]);
+        answer.take(1000).position(|id| {
+            let mut logits = [0.0; 300];
+            logits[id] = 9.5;
+            sampler.sample(Logits::Float(&logits)) == STOP
+        })
+    };
+    // Five tokens, three that do not yet make a run of four, and ten repeats.
+    assert_eq!(stops_at(&mut (0..5).cycle()), Some(18));
+    let numbered_lines = &mut (10..200).flat_map(|line| [line, 1, 2, 3, 4, 5, 6]);
+    assert_eq!(stops_at(numbered_lines), None);
+}

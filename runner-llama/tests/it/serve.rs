@@ -24,8 +24,7 @@ fn chat(mut fields: Value) -> Value {
 
 /// Starts an answer that would take minutes, and waits for its first bytes.
 fn occupy(server: &Server) -> TcpStream {
-    let request =
-        chat(json!({"stream": true, "temperature": 0, "frequency_penalty": 0, "ignore_eos": true}));
+    let request = chat(json!({"stream": true, "temperature": 0, "ignore_eos": true}));
     let mut socket = server.send("POST /v1/chat/completions", "", &request.to_string());
     socket.read_exact(&mut [0; 12]).unwrap();
     socket
