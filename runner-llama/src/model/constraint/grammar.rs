@@ -11,6 +11,9 @@ use crate::model::tools::{CallFormat, Toolbox};
 /// Enough for a line end and deep indentation. Without a bound, a small model can pad for ever.
 const JSON_WHITESPACE: &str = r"\x20|\x0A[\x20\x09]{0,32}";
 
+/// Compiling recurses through references, so only a schema's size bounds its depth.
+pub(super) const MAX_SCHEMA_OBJECTS: usize = 5000;
+
 pub(super) fn lark(
     constraint: Option<&Constraint>,
     toolbox: Option<&Toolbox>,
@@ -20,7 +23,7 @@ pub(super) fn lark(
     let text = match constraint {
         Some(Constraint::JsonObject) => Some(json_rule(&json!({"type": "object"}), layout)?),
         Some(Constraint::JsonSchema(schema)) => Some(json_rule(schema, layout)?),
-        Some(Constraint::Regex(regex)) => Some(regex_rule(regex)),
+        Some(Constraint::Regex(regex)) => Some(regex_rule(regex)?),
         None => None,
     };
     let Some(toolbox) = toolbox else {
@@ -41,8 +44,16 @@ pub(super) fn lark(
     })
 }
 
-fn regex_rule(regex: &str) -> String {
-    format!("/(?:{})/", regex_to_lark(regex, ""))
+fn regex_rule(regex: &str) -> Result<String, Error> {
+    // Within the grammar, a wrong expression could read as another one.
+    match regex_syntax::ast::parse::Parser::new().parse(regex) {
+        Ok(_) => Ok(format!("/(?:{})/", regex_to_lark(regex, ""))),
+        Err(error) => Err(Error::Constraint(format!(
+            "{} at byte {}",
+            error.kind(),
+            error.span().start.offset
+        ))),
+    }
 }
 
 /// The rule `calls` and its parts, laid out as the models were trained to write them.
@@ -87,6 +98,10 @@ fn literal(text: &str) -> String {
 }
 
 fn json_rule(schema: &Value, layout: Value) -> Result<String, Error> {
+    if objects(schema) > MAX_SCHEMA_OBJECTS {
+        let problem = format!("the schema has over {MAX_SCHEMA_OBJECTS} objects; simplify it");
+        return Err(Error::Constraint(problem));
+    }
     let mut schema = match schema {
         Value::Bool(true) => Map::new(),
         Value::Object(schema) => schema.clone(),
@@ -98,6 +113,14 @@ fn json_rule(schema: &Value, layout: Value) -> Result<String, Error> {
     }
     schema.insert("x-guidance".into(), layout);
     Ok(format!("%json {}", Value::Object(schema)))
+}
+
+fn objects(value: &Value) -> usize {
+    match value {
+        Value::Object(fields) => 1 + fields.values().map(objects).sum::<usize>(),
+        Value::Array(items) => items.iter().map(objects).sum(),
+        _ => 0,
+    }
 }
 
 /// Keeps objects to the properties that they list, unless they say otherwise: a small model would

@@ -18,6 +18,9 @@ use crate::Error;
 /// The trie has few bits for a token's length. Longer tokens are never allowed.
 const MAX_TOKEN_BYTES: usize = 250;
 
+/// Address space, of which only what a schema needs is ever touched.
+const COMPILER_STACK_BYTES: usize = grammar::MAX_SCHEMA_OBJECTS * (32 << 10);
+
 /// The form that an answer's text must have. An answer that is cut short is a beginning of it.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -68,6 +71,22 @@ impl Vocabulary {
         factory.quiet().limits_mut().verbose_errors = false;
         Ok(Self { factory, unending })
     }
+
+    /// Works on a thread of its own, as the caller's stack may be too small for a deep schema.
+    fn compile(&self, lark: String) -> Result<Matcher, Error> {
+        let compile = || self.factory.create_parser(TopLevelGrammar::from_lark(lark));
+        let parser = std::thread::scope(|scope| {
+            let thread = std::thread::Builder::new().stack_size(COMPILER_STACK_BYTES);
+            let compiled = thread
+                .spawn_scoped(scope, compile)
+                .map_err(unusable)?
+                .join();
+            compiled
+                .map_err(|_| unusable("llguidance failed on it"))?
+                .map_err(unusable)
+        });
+        Ok(Matcher::new(Ok(parser?)))
+    }
 }
 
 /// Says which tokens may come next in one answer. Reasoning is free, but cannot end the answer.
@@ -101,8 +120,7 @@ impl Model {
                 &*self.vocabulary.insert(Arc::new(vocabulary))
             }
         };
-        let parser = (vocabulary.factory).create_parser(TopLevelGrammar::from_lark(grammar));
-        let mut matcher = Matcher::new(Ok(parser.map_err(unusable)?));
+        let mut matcher = vocabulary.compile(grammar)?;
         // A warning names something in the schema that would not be enforced.
         if let Some(warning) = matcher.grammar_warnings().first() {
             return Err(unusable(warning));
@@ -141,11 +159,62 @@ impl Guide {
     }
 }
 
-/// The lines after the first quote the generated grammar, which the user did not write.
+/// Leaves out what points into the generated grammar, which the user did not write.
 fn unusable(cause: impl fmt::Display) -> Error {
     let cause = cause.to_string();
-    let lines = cause.lines().map(str::trim);
-    let told =
-        lines.filter(|line| !line.is_empty() && !line.contains(" | ") && !line.starts_with('|'));
-    Error::Constraint(told.take(6).collect::<Vec<_>>().join(" "))
+    let first = cause.lines().next().unwrap_or_default();
+    let position = first.split_once("): ").filter(|_| first.starts_with("at "));
+    Error::Constraint(match position.map_or(first, |(_, told)| told) {
+        "NoExtensionBias" => "no text satisfies it".into(),
+        told => format!("{told:.300}"),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Map, Value, json};
+
+    use super::*;
+
+    fn first_mask(constraint: Constraint) -> Result<SimpleVob, Error> {
+        let vocab = json!({"type": "BPE", "vocab": {"1": 0, "[": 1}, "merges": []});
+        let file = json!({"pre_tokenizer": {"type": "ByteLevel"}, "model": vocab});
+        let tokenizer = Tokenizer::from_bytes(file.to_string().as_bytes())?;
+        let lark = grammar::lark(Some(&constraint), None, &tokenizer)?;
+        let mut matcher = Vocabulary::new(&tokenizer, 2, &[])?.compile(lark)?;
+        matcher.compute_mask().map_err(unusable)
+    }
+
+    fn chain(len: usize) -> Constraint {
+        let link = |index: usize| json!({"$ref": format!("#/$defs/{index}")});
+        let mut links: Map<_, _> = (0..len).map(|it| (it.to_string(), link(it + 1))).collect();
+        links.insert(len.to_string(), json!({"type": "integer"}));
+        Constraint::JsonSchema(json!({"$ref": "#/$defs/0", "$defs": Value::from(links)}))
+    }
+
+    #[test]
+    fn the_deepest_schema_that_is_accepted_compiles() {
+        let mask = first_mask(chain(grammar::MAX_SCHEMA_OBJECTS - 3)).unwrap();
+        assert_eq!(mask.to_list(), [0]);
+    }
+
+    #[test]
+    fn a_refusal_tells_of_the_users_own_text() {
+        let schema = Constraint::JsonSchema;
+        for (constraint, told) in [
+            (chain(grammar::MAX_SCHEMA_OBJECTS), "objects; simplify it"),
+            (schema(json!({"$ref": "#"})), ": no text satisfies it"),
+            (
+                schema(json!({"format": "hue"})),
+                "expression: failed to compile JSON schema: Unknown format: hue",
+            ),
+            (
+                Constraint::Regex("a)|(b".into()),
+                "unopened group at byte 1",
+            ),
+        ] {
+            let error = first_mask(constraint).unwrap_err().to_string();
+            assert!(error.ends_with(told), "{error}");
+        }
+    }
 }
