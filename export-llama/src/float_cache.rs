@@ -14,6 +14,11 @@ const SCORES_AT_ONCE: usize = 1 << 20;
 const LEAST_ROWS: usize = 64;
 pub(crate) const MOST_ROWS: usize = 512;
 
+/// The tokens in one call, for a text of `length`.
+pub(crate) fn rows_at_once(length: usize) -> usize {
+    (SCORES_AT_ONCE / length).clamp(LEAST_ROWS, MOST_ROWS)
+}
+
 /// Texts that grow side by side, and do not see each other.
 pub(crate) struct FloatCache {
     /// Gives each whole cache, then the last hidden states.
@@ -37,8 +42,7 @@ impl FloatCache {
 
     /// Adds `tokens`, of which there is at least one, at `places`.
     pub fn extend(&mut self, tokens: &[u32], places: &[Place]) -> Result<States, Error> {
-        let rows =
-            (SCORES_AT_ONCE / (self.places.len() + tokens.len())).clamp(LEAST_ROWS, MOST_ROWS);
+        let rows = rows_at_once(self.places.len() + tokens.len());
         let mut states = Vec::new();
         for (tokens, places) in tokens.chunks(rows).zip(places.chunks(rows)) {
             let shape = Shape {

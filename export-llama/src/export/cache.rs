@@ -22,7 +22,11 @@ const MAX_BYTES: u64 = 10_000_000_000;
 /// An entry that was used more recently may belong to an export that is still running.
 const IN_USE: Duration = Duration::from_secs(6 * 3600);
 
-pub(super) fn key(model: &Model, target: &Target, calibration: &Calibration) -> String {
+pub(super) fn key(
+    model: &Model,
+    target: &Target,
+    calibration: &Calibration,
+) -> Result<String, Error> {
     let (options, language) = (&target.options, &model.language);
     let chip = options
         .soc
@@ -34,7 +38,14 @@ pub(super) fn key(model: &Model, target: &Target, calibration: &Calibration) -> 
         (calibration, language.bos_id, &language.stop_ids),
     );
     let json = serde_json::to_vec(&inputs).expect("plain data");
-    format!("{:.32x}", Sha256::digest(json))
+    let mut hasher = Sha256::new_with_prefix(json);
+    // The fingerprint misses an edit that keeps a file's size and time.
+    for (_, node) in model.graph(1, 1)?.nodes() {
+        if let Some(constant) = node.constant() {
+            hasher.update(bytemuck::cast_slice(&constant.load()?.to_real()));
+        }
+    }
+    Ok(format!("{:.32x}", hasher.finalize()))
 }
 
 /// The entry at `folder`. One that is damaged is removed.

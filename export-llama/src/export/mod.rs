@@ -70,7 +70,7 @@ impl<'a> Export<'a> {
         let target = Target::plan(options, source.config(), &journal)?;
         let model = journal.run(Stage::Read, || Model::open(&source, language, listener))?;
         quantize::check_recipe(&model, &target)?;
-        needs::state(&model.name, &target, &workspace, &journal)?;
+        needs::state(&model, &target, &workspace, &journal)?;
         Ok(Self {
             model,
             target,
@@ -119,7 +119,8 @@ impl<'a> Export<'a> {
             ));
         };
         calibration.check(model.checkpoint.config.vocab_size)?;
-        let entry = workspace.cache.join(cache::key(model, target, calibration));
+        let key = journal.run(Stage::Read, || cache::key(model, target, calibration))?;
+        let entry = workspace.cache.join(key);
         if let Some(found) = cache::find(&entry, journal) {
             return Ok(found);
         }
@@ -136,7 +137,7 @@ impl<'a> Export<'a> {
         let generated = quantize::continuations(model, target, calibration, journal)?;
         let (windows, used) = calibration.windows(&generated, context, model.language.bos_id);
         let float = journal.pass("float", model.graph(context, windows[0].len())?)?;
-        let batches = quantize::Batches::of(&windows, &float)?;
+        let batches = quantize::Batches::of(&windows, context, &float)?;
         let float = quantize::transform(float, recipe, target.options.seed, &batches, journal)?;
         let config = quantize::choose_formats(&float, recipe, &*target.rules(), &batches, journal)?;
         let prepared = ptero_quantizer::prepare(&float, &*target.rules(), &config)?;

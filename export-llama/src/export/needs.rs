@@ -6,13 +6,16 @@ use ptero_quantizer::Solver;
 
 use super::journal::{Journal, Stage};
 use super::size::{available_memory, check_disk};
-use super::{Target, Workspace};
+use super::{Model, Target, Workspace};
+use crate::checkpoint::ModelConfig;
+use crate::decoder::Shape;
+use crate::float_cache::rows_at_once;
 use crate::{Error, size_text};
 
 /// States the memory and the disk space, refuses a disk that is too small, and gives the journal
 /// its estimates of time.
 pub(super) fn state(
-    name: &str,
+    model: &Model,
     target: &Target,
     workspace: &Workspace,
     journal: &Journal,
@@ -20,8 +23,12 @@ pub(super) fn state(
     let (size, tokens) = (&target.size, target.calibration_tokens());
     let shards = target.npu.as_ref().map(|npu| npu.shard_count());
     let compiler = shards.map_or(0, |count| size.compiler_memory(target.lengths, count));
-    let memory = size.quantizer_memory(tokens).max(compiler);
-    let (work, stored) = (work_bytes(target), size.stored_bytes(&target.recipe));
+    let (name, config) = (&model.name, &model.checkpoint.config);
+    let compiler = compiler + shards.map_or(0, |_| compiled_attention_bytes(config, target));
+    let judging = size.quantizer_memory(0) + judging_bytes(config, target);
+    let memory = size.quantizer_memory(tokens).max(compiler).max(judging);
+    let work = work_bytes(target) + saved_cache_bytes(config, target);
+    let stored = size.stored_bytes(&target.recipe);
     journal.note(format!(
         "exporting {name} needs about {} of memory and {} of disk",
         size_text(memory),
@@ -29,7 +36,8 @@ pub(super) fn state(
     ));
     if let Some(available) = available_memory().filter(|&available| available < memory) {
         journal.warn(format!(
-            "only {} of memory is available; close other programs, or export with more shards",
+            "only {} of memory is available; close other programs, or export with more shards, a \
+             shorter context or a shorter prefill",
             size_text(available)
         ));
     }
@@ -42,6 +50,57 @@ pub(super) fn state(
 pub(super) fn check_cache_room(target: &Target, cache: &Path) -> Result<(), Error> {
     let needed = target.size.stored_bytes(&target.recipe);
     check_disk(cache, needed, "set PTERO_CACHE to a folder on another disk")
+}
+
+/// The keys and values of one token.
+fn cache_entries(config: &ModelConfig) -> usize {
+    2 * config.layers * config.kv_heads * config.head_dim
+}
+
+/// The most that the float model or the twin holds for a whole context, besides weights.
+fn judging_bytes(config: &ModelConfig, target: &Target) -> u64 {
+    let (context, entries) = (target.lengths.context, cache_entries(config));
+    // A call holds its mask, and its scores before and after the softmax.
+    let scores = rows_at_once(context) * (1 + 2 * config.heads);
+    let float = 4 * context * (entries + config.dim + 4 * config.head_dim + scores);
+    let of_method =
+        |(_, Shape { tokens, past })| 2 * tokens * (2 * (past + tokens) + config.vocab_size);
+    let methods: usize = target
+        .lengths
+        .for_cpu()
+        .methods()
+        .into_iter()
+        .map(of_method)
+        .sum();
+    (float.max(methods) + 2 * context * entries) as u64
+}
+
+/// What Qualcomm's compiler and emulator take for the attention of the largest method.
+fn compiled_attention_bytes(config: &ModelConfig, target: &Target) -> u64 {
+    /// Measured on a tiny model, with a prefill of 4,096 and a context of 16,384.
+    const BYTES_PER_SCORE: usize = 9;
+    let of_method = |(_, Shape { tokens, past })| {
+        (past + tokens) * (BYTES_PER_SCORE * tokens * config.heads + 4 * cache_entries(config))
+    };
+    target
+        .lengths
+        .methods()
+        .into_iter()
+        .map(of_method)
+        .max()
+        .unwrap_or(0) as u64
+}
+
+/// The cache that each method gets on the emulator waits on disk.
+fn saved_cache_bytes(config: &ModelConfig, target: &Target) -> u64 {
+    let entry_bytes = if target.recipe.quantize().is_some() {
+        2
+    } else {
+        4
+    };
+    let methods = target.npu.iter().flat_map(|_| target.lengths.methods());
+    let slots: usize = methods.map(|(_, shape)| shape.past).sum();
+    (entry_bytes * slots * cache_entries(config)) as u64
 }
 
 /// Each program's weights are on disk twice at the end: as compiled, and in the finished file.
@@ -58,7 +117,8 @@ fn work_bytes(target: &Target) -> u64 {
 /// From the runs in `docs/performance.md`, as seconds for a billion weights.
 fn expected_seconds(target: &Target, calibration_tokens: f64) -> Vec<(Stage, f64)> {
     let billions = target.size.weights() / 1e9;
-    let mut stages = vec![(Stage::Verdict, 45.0), (Stage::Write, 4.0)];
+    let judged = 45.0 + 0.015 * target.lengths.context as f64;
+    let mut stages = vec![(Stage::Verdict, judged), (Stage::Write, 4.0)];
     if let Some(recipe) = target.recipe.quantize() {
         let per_token = match recipe.solver {
             Solver::Corrective => 0.024,
@@ -74,6 +134,7 @@ fn expected_seconds(target: &Target, calibration_tokens: f64) -> Vec<(Stage, f64
             ),
             (Stage::Locate, 8.0),
             (Stage::Twin, 5.0),
+            (Stage::Samples, 60.0),
         ]);
         stages.extend((recipe.config().weights.len() > 1).then_some((Stage::Sensitivity, 60.0)));
     }

@@ -14,7 +14,7 @@ use super::{Model, Target, held_out};
 use crate::calibration::{Continuations, continue_texts};
 use crate::decoder::{self, Shape, names};
 use crate::recipe::Quantize;
-use crate::window::{HIDDEN_IN_CODES, Window};
+use crate::window::{self, HIDDEN_IN_CODES, Place, Window};
 use crate::{Calibration, CalibrationSummary, Error};
 
 const CONTINUATION_STEPS: Budget = Budget {
@@ -67,10 +67,12 @@ pub(super) struct Batches {
     all: Vec<Vec<Tensor>>,
     /// Some from different positions, for the passes that need only rough statistics.
     few: Vec<Vec<Tensor>>,
+    /// The first window again, [spread](spread_over) over a context that is longer than it.
+    far: Vec<Vec<Tensor>>,
 }
 
 impl Batches {
-    pub fn of(windows: &[Window], graph: &Graph) -> Result<Self, Error> {
+    pub fn of(windows: &[Window], context: usize, graph: &Graph) -> Result<Self, Error> {
         const FEW_TOKENS: usize = 1024;
         let all = windows.iter().map(|it| it.inputs(graph, HIDDEN_IN_CODES));
         let all = all.collect::<Result<Vec<_>, _>>()?;
@@ -79,8 +81,33 @@ impl Batches {
         order.sort_by_key(|&index| windows[index].first_position);
         let spread = (0..count).map(|step| step * (order.len() - 1) / (count - 1).max(1));
         let few = spread.map(|rank| all[order[rank]].clone()).collect();
-        Ok(Self { all, few })
+        let (tokens, mut far) = (windows[0].texts.concat(), Vec::new());
+        if context > tokens.len() {
+            let places = spread_over(context, tokens.len());
+            far.push(window::inputs(
+                graph,
+                &tokens,
+                &places,
+                Vec::new(),
+                HIDDEN_IN_CODES,
+            )?);
+        }
+        Ok(Self { all, few, far })
     }
+}
+
+/// One text in a few pieces from the first position to the last. Its scores span every distance
+/// that attention will meet, at the price of one short window.
+fn spread_over(context: usize, tokens: usize) -> Vec<Place> {
+    const GAPS: usize = 3;
+    let place = |index: usize| {
+        let piece = ((index + 1) * (GAPS + 1) - 1) / tokens;
+        Place {
+            text: 0,
+            position: index + (context - tokens) * piece / GAPS,
+        }
+    };
+    (0..tokens).map(place).collect()
 }
 
 /// Refuses a recipe that does not suit the graph or the chip. It reads no weight.
@@ -183,7 +210,9 @@ pub(super) fn solve(
         is_resumed: false,
     };
     journal.run(Stage::Solve, || {
-        prepared.calibrate(&batches.all, &mut spill)
+        prepared.calibrate(&batches.all, &mut spill)?;
+        // A second call only widens the ranges, so the gaps in this text harm no weight.
+        prepared.calibrate(&batches.far, &mut ())
     })?;
     journal.pass("quantize", prepared.convert()?)
 }
@@ -237,5 +266,22 @@ impl Monitor for Spill<'_, '_> {
                 .note("quantization resumes with the layers that an earlier export finished");
         }
         Some(found)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_spread_text_keeps_its_order_and_reaches_the_end_of_the_context() {
+        for (context, tokens) in [(4096, 512), (513, 512), (64, 1), (64, 3), (1000, 7)] {
+            let positions: Vec<_> = spread_over(context, tokens)
+                .iter()
+                .map(|it| it.position)
+                .collect();
+            assert!(positions.is_sorted_by(|a, b| a < b) && positions[tokens - 1] == context - 1);
+            assert!(tokens < 4 || positions[0] == 0);
+        }
     }
 }

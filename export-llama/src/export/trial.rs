@@ -52,6 +52,17 @@ pub(super) fn compile(
     prepared.calibrate(&batches, &mut ())?;
     let methods = program::methods(&prepared.convert()?, target.lengths)?;
     let doing = format!("compiling one layer for {} as a trial", npu.options.soc);
-    npu.worker.compile(&doing, &methods, npu.options, folder)?;
-    Ok(())
+    let compiled = npu.worker.compile(&doing, &methods, npu.options, folder);
+    compiled.map(drop).map_err(with_advice_on_size)
+}
+
+/// The compiler gives this code, with no cause, for attention that it has no room for.
+fn with_advice_on_size(mut error: Error) -> Error {
+    if let Error::Npu { reason, .. } = &mut error
+        && reason.contains("error 1002")
+    {
+        *reason += "\nThe attention of one call may be too large for this chip; give the option \
+                    `prefill` or the option `context` a smaller value";
+    }
+    error
 }

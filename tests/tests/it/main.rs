@@ -10,6 +10,7 @@ mod families;
 mod field_cases;
 mod lengths;
 mod operators;
+mod quality_check;
 mod real_model;
 mod released;
 mod support;

@@ -231,7 +231,7 @@ fn a_file_exported_for_the_attached_phone_answers_on_it() {
 
     let twin = deploy("m.cpu.pte", &ids);
     assert_eq!(
-        twin.says(&["tokens/s"]).stdout.trim(),
+        twin.says(&["pass: on cpu", "tokens/s"]).stdout.trim(),
         model.text(&expected).trim()
     );
     assert_eq!(phone.take_pushed(), ["ptero-run", "m.cpu.pte"]);
@@ -240,6 +240,30 @@ fn a_file_exported_for_the_attached_phone_answers_on_it() {
     assert_eq!(
         (npu.token_ids(), &npu.json()["backend"]),
         (expected, &"qnn-emulator".into())
+    );
+}
+
+#[test]
+fn a_failed_selftest_stops_before_the_prompt() {
+    let phone = Phone::new(prepare(
+        Sandbox::new(),
+        &TinyModel::new(Family::Qwen25).layers(1),
+    ));
+    phone
+        .ptero(&format!("{EXPORT} --backend cpu -o m.pte"))
+        .succeeds();
+    phone.sandbox.write(
+        "recorder",
+        "#!/bin/sh\necho $1\n[ $1 != selftest ] || exit 3\n",
+    );
+    let outcome = phone.deploy("m.pte").exits_with(3);
+    assert_eq!(
+        outcome.has_one_error(&["selftest", "--no-selftest"]).stdout,
+        ""
+    );
+    assert_eq!(
+        phone.deploy("m.pte --no-selftest").succeeds().stdout,
+        "run\n"
     );
 }
 

@@ -10,7 +10,7 @@ use ptero_tests::graphs::Net;
 use super::{Gap, compiler, on_twin, options, run_on};
 
 /// Each pair of rows is half the size of the pair before, so all multipliers from the usual ones
-/// down to 2^-60 occur. In a second output of a far wider range, all of them are small.
+/// down to 2^-70 occur. In a second output of a far wider range, all of them are small.
 #[test]
 #[ignore = "needs QNN_SDK_ROOT"]
 fn rows_of_any_size_agree_on_every_generation() {
@@ -29,7 +29,7 @@ fn rows_of_any_size_agree_on_every_generation() {
             let x = net.input(&[1, 8, 256], 1.0, codes.within(4.0));
             for bound in [4.0, 4e4] {
                 let halving = |row| 0.5_f32.powi(row as i32 / 2);
-                let weight = net.weight_with_rows(&[96, 256], format, halving);
+                let weight = net.weight_with_rows(&[128, 256], format, halving);
                 outputs.push(net.op(Op::Linear, &[x, weight], codes.between(-2.0 * bound, bound)));
             }
         }

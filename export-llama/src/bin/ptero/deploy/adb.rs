@@ -37,7 +37,7 @@ impl Adb {
         let status = self.command().args(["shell", script]).status()?;
         match status.code() {
             // The runner has said why.
-            Some(code @ 0..=2) => Ok(ExitCode::from(code as u8)),
+            Some(code @ 0..=3) => Ok(ExitCode::from(code as u8)),
             _ => bail!(
                 "the run was cut off ({status}); the device was unplugged, or ran out of memory"
             ),

@@ -10,7 +10,9 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use ptero_backend_qnn::{BACKEND_ID, DeviceOs, Error, Sdk, SdkVersion, Soc};
-use ptero_runner_llama::{DoctorOptions, Inspection, Severity, doctor, inspect};
+use ptero_runner_llama::cli::Failure;
+use ptero_runner_llama::{DoctorOptions, Inspection, Probe, Severity, doctor, inspect};
+use ptero_runtime::Program;
 
 use self::adb::{Adb, quote};
 use self::device::Device;
@@ -18,6 +20,7 @@ use self::transfer::{Item, transfer};
 use crate::console;
 
 const RUNNER: &str = "ptero-run";
+const QUALITY_NOT_MET: u8 = 3;
 const DEFAULT_PROMPT: &str = "What is the capital of France?";
 const HOW_TO_BUILD: &str = "build one with `cargo xtask build`, adding `--target aarch64-unknown-linux-gnu` for a Linux board";
 
@@ -56,6 +59,9 @@ pub struct Args {
     /// The folder on the device
     #[arg(long, value_name = "DIR", default_value = "/data/local/tmp/ptero", value_parser = device_folder)]
     device_dir: String,
+    /// Go straight to the prompt, without running the file's selftest on the device
+    #[arg(long)]
+    no_selftest: bool,
     /// More options for `ptero-run run`, such as --json or --max-new-tokens
     #[arg(last = true, value_name = "RUN_OPTIONS")]
     run_options: Vec<String>,
@@ -113,7 +119,32 @@ pub fn run(args: Args) -> Result<ExitCode> {
         anyhow::anyhow!("the runner does not start on the device ({error}); {HOW_TO_BUILD}")
     })?;
     transfer(&adb, &args.device_dir, &items)?;
+    if !args.no_selftest && !passes_selftest(&adb, &args, &items[0])? {
+        let message = "the file fails its selftest on this device, so its answers cannot be trusted; \
+                       `ptero-run selftest --json` there gives a record for a bug report, and \
+                       --no-selftest runs it anyway";
+        return Err(Failure::Message(QUALITY_NOT_MET, message.into()).into());
+    }
     adb.stream(&command)
+}
+
+/// A file or a runner that cannot be tested gets a note, and passes. If the file does not load,
+/// the run that follows says why.
+fn passes_selftest(adb: &Adb, args: &Args, model: &Item) -> Result<bool> {
+    if Program::open(&args.file)?.named_data(Probe::KEY).is_none() {
+        console::note("the file has no probe, so its answers on this device cannot be checked");
+        return Ok(true);
+    }
+    // Stdout is for the answer alone.
+    let status = adb.stream(&on_device(
+        args,
+        &format!("selftest {} >&2", quote(&model.name)),
+    ))?;
+    let has_failed = status == ExitCode::from(QUALITY_NOT_MET);
+    if !has_failed && status != ExitCode::SUCCESS {
+        console::warn("the selftest could not run on the device");
+    }
+    Ok(!has_failed)
 }
 
 /// Refuses a file that is damaged, or that the chip cannot run.
@@ -194,11 +225,15 @@ fn run_command(args: &Args, inputs: &[Item]) -> String {
     let words: Vec<_> = (words.iter().chain(&args.run_options))
         .map(|it| quote(it))
         .collect();
+    on_device(args, &format!("run {}", words.join(" ")))
+}
+
+/// The shell command that gives the device's runner `arguments`, which are quoted already.
+fn on_device(args: &Args, arguments: &str) -> String {
     let libraries = quote(&format!("{}/lib", args.device_dir));
     format!(
         "cd {} && export LD_LIBRARY_PATH={libraries}\"${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}\" \
-         ADSP_LIBRARY_PATH={libraries} DSP_LIBRARY_PATH={libraries} && exec ./{RUNNER} run {}",
+         ADSP_LIBRARY_PATH={libraries} DSP_LIBRARY_PATH={libraries} && exec ./{RUNNER} {arguments}",
         quote(&args.device_dir),
-        words.join(" ")
     )
 }
