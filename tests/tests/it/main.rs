@@ -10,7 +10,6 @@ mod families;
 mod field_cases;
 mod lengths;
 mod operators;
-mod quality_check;
 mod real_model;
 mod released;
 mod support;

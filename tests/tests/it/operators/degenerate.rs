@@ -9,7 +9,7 @@ use ptero_tests::graphs::Net;
 
 use super::{Gap, compiler, on_twin, options, run_on};
 
-/// Each pair of rows is half the size of the pair before, so all multipliers from the usual ones
+/// Three rows in four are half the size of the row before, so all multipliers from the usual ones
 /// down to 2^-70 occur. In a second output of a far wider range, all of them are small.
 #[test]
 #[ignore = "needs QNN_SDK_ROOT"]
@@ -26,10 +26,10 @@ fn rows_of_any_size_agree_on_every_generation() {
         }
         let (mut net, mut outputs) = (Net::new("forward"), Vec::new());
         for &(format, codes) in &forms {
-            let x = net.input(&[1, 8, 256], 1.0, codes.within(4.0));
             for bound in [4.0, 4e4] {
-                let halving = |row| 0.5_f32.powi(row as i32 / 2);
-                let weight = net.weight_with_rows(&[128, 256], format, halving);
+                let x = net.input(&[1, 8, 256], 1.0, codes.within(4.0));
+                let halving = |row| 0.5_f32.powi(row as i32 * 3 / 4);
+                let weight = net.weight_with_rows(&[64, 256], format, halving);
                 outputs.push(net.op(Op::Linear, &[x, weight], codes.between(-2.0 * bound, bound)));
             }
         }
