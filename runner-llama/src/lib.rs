@@ -53,8 +53,8 @@ pub use inspect::{DelegateInfo, Inspection, LanguageModelInfo, MethodInfo, QnnIn
 pub use logits::Logits;
 pub use manifest::{Manifest, ManifestError, Quality};
 pub use model::{
-    Answer, BackendKind, Chat, Constraint, Generation, LoadOptions, Model, Prompt, StateError,
-    Stats, Stop, Token, ToolCall, ToolChoice, messages_from_json,
+    Answer, BackendKind, Chat, Constraint, Generation, LoadOptions, Model, Prompt, Speculation,
+    StateError, Stats, Stop, Token, ToolCall, ToolChoice, messages_from_json,
 };
 pub use ptero_backend_qnn::{Performance, Soc};
 pub use ptero_runtime::Profiler;

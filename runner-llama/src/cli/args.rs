@@ -10,7 +10,7 @@ use ptero_runtime::Profiler;
 
 use super::console;
 use super::{Failure, profile, supervisor};
-use crate::{LoadOptions, Model, Severity};
+use crate::{LoadOptions, Model, Severity, Speculation};
 
 /// Where and how a model runs.
 #[derive(Args, Clone, Debug, Default)]
@@ -26,6 +26,12 @@ pub(super) struct BackendArgs {
     /// The NPU's clocks while the model is loaded [default: burst]
     #[arg(long, value_name = "MODE", value_parser = performance_parser())]
     pub performance: Option<Performance>,
+    /// Guess tokens from the text so far, to save calls; the answer stays the same [default: off]
+    #[arg(long, value_name = "HOW", value_parser = ["off", "lookup"])]
+    pub speculate: Option<String>,
+    /// Guess them with this small model, which has the same tokenizer
+    #[arg(long, value_name = "FILE", conflicts_with = "speculate")]
+    pub draft: Option<PathBuf>,
     /// Print the time by method and operator, and write a Chrome trace
     #[arg(long, value_name = "TRACE", num_args = 0..=1, default_missing_value = "ptero-trace.json")]
     pub profile: Option<PathBuf>,
@@ -62,6 +68,11 @@ impl BackendArgs {
         options.threads = self.threads;
         options.qnn_sdk.clone_from(&self.qnn_sdk);
         options.performance = self.performance;
+        options.speculation = match (&self.draft, self.speculate.as_deref()) {
+            (Some(path), _) => Speculation::Draft(path.clone()),
+            (None, Some("lookup")) => Speculation::Lookup,
+            (None, _) => Speculation::Off,
+        };
         options.profiler = self.profile.is_some().then(Profiler::new);
         supervisor::step(format!("loading {}", file.display()));
         let mut model = Model::load(file, &options)?;

@@ -43,6 +43,7 @@ pub struct Decoder {
     context: usize,
     vocab: usize,
     decode_only: bool,
+    stays_wide: bool,
     last_stage: Option<usize>,
 }
 
@@ -106,6 +107,7 @@ impl Decoder {
             vocab: contract.vocab,
             layouts: contract.caches,
             decode_only: false,
+            stays_wide: false,
             last_stage: None,
         })
     }
@@ -140,6 +142,21 @@ impl Decoder {
     /// that has only a prefill method, each token gets a call of that.
     pub fn set_decode_only(&mut self, decode_only: bool) {
         self.decode_only = decode_only;
+    }
+
+    /// The width of the narrowest method that takes several tokens now.
+    pub(crate) fn narrowest_wide_call(&self) -> Option<usize> {
+        let signatures = self.stages.iter().map(|stage| &stage.signature);
+        let fitting = signatures.filter(|it| it.width > 1 && self.tokens.len() <= it.slots);
+        fitting
+            .map(|it| it.width)
+            .min()
+            .filter(|_| !self.decode_only)
+    }
+
+    /// Sends single tokens through a method that takes several, where one fits.
+    pub(crate) fn set_stays_wide(&mut self, stays_wide: bool) {
+        self.stays_wide = stays_wide;
     }
 
     /// Appends `tokens`, and returns the logits of the token that follows them.
@@ -236,7 +253,8 @@ impl Decoder {
         let (cached, before) = (self.cached(), self.tokens.len());
         let available = if self.decode_only { 1 } else { new.len() };
         // A call costs a read of the weights, then of its cache's slots, then its rows.
-        let cost = |it: &Signature| (available.div_ceil(it.width), it.context(), it.width);
+        let rows = available.max(1 + usize::from(self.stays_wide && !self.decode_only));
+        let cost = |it: &Signature| (rows.div_ceil(it.width), it.context(), it.width);
         let signatures = self.stages.iter().map(|stage| &stage.signature).enumerate();
         let fitting = signatures.filter(|(_, signature)| cached <= signature.slots);
         let stage = fitting

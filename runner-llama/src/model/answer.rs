@@ -73,6 +73,9 @@ impl Answer {
             "prompt_tokens": self.stats.prompt_tokens,
             "reused_tokens": self.stats.reused_tokens,
             "decode_calls": self.stats.decode_steps,
+            "drafted_tokens": self.stats.drafted_tokens,
+            "accepted_tokens": self.stats.accepted_tokens,
+            "draft_calls": self.stats.draft_calls,
             "prefill_tokens_per_s": self.stats.prefill_tokens_per_s(),
             "decode_tokens_per_s": self.stats.decode_tokens_per_s(),
         })
@@ -106,6 +109,12 @@ pub struct Stats {
     pub reused_tokens: usize,
     /// The calls of the model after the prompt's.
     pub decode_steps: usize,
+    /// With [`Speculation`](crate::Speculation), the guesses that those calls checked.
+    pub drafted_tokens: usize,
+    /// The guesses that were right. Each saved a call.
+    pub accepted_tokens: usize,
+    /// The calls of the draft model, its prompt's counted as one.
+    pub draft_calls: usize,
     /// The time to run the prompt.
     pub prefill: Duration,
     /// The time from there to the end, sampling and the callback included.
@@ -122,7 +131,7 @@ impl Stats {
 
     /// The speed of producing the tokens after the first.
     pub fn decode_tokens_per_s(&self) -> f64 {
-        rate(self.decode_steps, self.decode)
+        rate(self.decode_steps + self.accepted_tokens, self.decode)
     }
 }
 

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use super::chat::shared_len;
 use super::tools::Toolbox;
+use super::writer::Writer;
 use super::{Answer, Generation, Model, Prompt, Stats, Stop, Token};
 use crate::Error;
 
@@ -52,14 +53,29 @@ impl Model {
             if generation.max_new_tokens == Some(0) {
                 break Stop::MaxNewTokens;
             }
-            let Some(logits) = self.decoder.feed_unless(&unfed, &generation.cancel)? else {
-                break Stop::Cancelled;
-            };
-            match writer.token_ids.len() {
-                0 => stats.prefill = started.elapsed(),
-                _ => stats.decode_steps += 1,
+            let (is_prompt, mut outcome) = (writer.token_ids.is_empty(), None);
+            if let (Some(drafter), false, 1) = (&mut self.drafter, is_prompt, unfed.len()) {
+                let wanted =
+                    generation.max_new_tokens.unwrap_or(usize::MAX) - writer.token_ids.len();
+                drafter.extend(&mut unfed, wanted - 1, &mut self.decoder, &mut stats)?;
+                if unfed.len() > 1 && !generation.cancel.is_cancelled() {
+                    outcome = Some(self.check_draft(&unfed, &mut writer, &mut stats)?);
+                }
             }
-            let id = match writer.write(logits)? {
+            let outcome = match outcome {
+                Some(outcome) => outcome,
+                None => {
+                    let Some(logits) = self.decoder.feed_unless(&unfed, &generation.cancel)? else {
+                        break Stop::Cancelled;
+                    };
+                    if is_prompt {
+                        stats.prefill = started.elapsed();
+                    }
+                    writer.write(logits)?
+                }
+            };
+            stats.decode_steps += usize::from(!is_prompt);
+            let id = match outcome {
                 ControlFlow::Continue(id) => id,
                 ControlFlow::Break(stop) => break stop,
             };
@@ -73,10 +89,37 @@ impl Model {
                 break Stop::ContextFull;
             }
         };
+        self.decoder.set_stays_wide(false);
         if !stats.prefill.is_zero() {
             stats.decode = started.elapsed() - stats.prefill;
         }
         Ok(writer.finish(prompt, stop, stats))
+    }
+
+    /// Feeds a token and a draft in one call, and writes tokens for as long as the draft foresaw
+    /// them. The decoder forgets the rest.
+    fn check_draft(
+        &mut self,
+        tokens: &[u32],
+        writer: &mut Writer,
+        stats: &mut Stats,
+    ) -> Result<ControlFlow<Stop, u32>, Error> {
+        let (before, mut written) = (self.decoder.tokens().len(), 0);
+        let mut outcome = Ok(ControlFlow::Continue(tokens[0]));
+        self.decoder.feed_each(tokens, |row, logits| {
+            if row == written
+                && matches!(outcome, Ok(ControlFlow::Continue(id)) if id == tokens[row])
+            {
+                (outcome, written) = (writer.write(logits), written + 1);
+            }
+        })?;
+        self.decoder.rewind(before + written);
+        stats.drafted_tokens += tokens.len() - 1;
+        stats.accepted_tokens += written - 1;
+        self.drafter
+            .iter_mut()
+            .for_each(|it| it.confirm(written - 1));
+        outcome
     }
 
     /// Keeps what the cache shares with `sequence`, but for its last token, whose logits are needed.

@@ -8,6 +8,7 @@ mod generate;
 mod generation;
 mod json;
 mod reply;
+mod speculation;
 mod state;
 mod tools;
 mod writer;
@@ -30,6 +31,7 @@ pub use chat::Chat;
 pub use constraint::Constraint;
 pub use generation::Generation;
 pub use json::messages_from_json;
+pub use speculation::Speculation;
 #[cfg(feature = "cli")]
 pub(crate) use state::Conversation;
 pub use state::StateError;
@@ -54,6 +56,8 @@ pub struct LoadOptions {
     pub shared_buffers: bool,
     /// Records the time of every call.
     pub profiler: Option<Profiler>,
+    /// Where guesses of the next tokens come from. They save calls, and change no answer.
+    pub speculation: Speculation,
 }
 
 impl Default for LoadOptions {
@@ -66,6 +70,7 @@ impl Default for LoadOptions {
             performance: None,
             shared_buffers: true,
             profiler: None,
+            speculation: Speculation::Off,
         }
     }
 }
@@ -104,6 +109,7 @@ pub struct Model {
     program: Program,
     fingerprint: OnceLock<u64>,
     vocabulary: Option<Arc<constraint::Vocabulary>>,
+    drafter: Option<speculation::Drafter>,
 }
 
 impl Model {
@@ -163,9 +169,20 @@ impl Model {
             }
             _ => Vec::new(),
         };
-        Ok(Self {
-            template: config.map(ChatTemplate::new).transpose()?,
-            decoder: backend::load_decoder(&program, options).map_err(point_to_twin)?,
+        let template = config.map(ChatTemplate::new).transpose()?;
+        let decoder = backend::load_decoder(&program, options).map_err(point_to_twin)?;
+        if options.speculation != Speculation::Off && decoder.prefill_len() == 1 {
+            let cause = "speculation has no effect, as the file's only method takes one token";
+            diagnosis.report(
+                Severity::Warning,
+                "options",
+                cause,
+                "export the model in hybrid mode",
+            );
+        }
+        let mut model = Self {
+            template,
+            decoder,
             backend,
             manifest,
             tokenizer,
@@ -175,7 +192,10 @@ impl Model {
             program,
             fingerprint: OnceLock::new(),
             vocabulary: None,
-        })
+            drafter: None,
+        };
+        model.drafter = model.drafter(options)?;
+        Ok(model)
     }
 
     /// The settings that an assistant should start from: the sampling that the model's makers

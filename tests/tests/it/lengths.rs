@@ -72,6 +72,15 @@ fn an_answer_that_climbs_the_ladder_has_the_tokens_of_one_length() {
         });
         assert!(one.len() + prompt_tokens > 48, "{one:?}");
         assert_eq!(ladder, one);
+        let command = format!(
+            "run ladder.pte --prompt-ids {ids} --max-new-tokens 50 --json --draft one.cpu.pte"
+        );
+        let drafted = sandbox.ptero_run(&command).succeeds();
+        assert_eq!(drafted.token_ids(), one);
+        assert!(
+            drafted.json()["decode_calls"].as_u64() < Some(35),
+            "{drafted}"
+        );
     }
     sandbox.ptero_run("selftest ladder.pte").succeeds();
 }

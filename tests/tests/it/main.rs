@@ -12,4 +12,5 @@ mod lengths;
 mod operators;
 mod real_model;
 mod released;
+mod speculation;
 mod support;
