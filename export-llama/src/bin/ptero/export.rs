@@ -15,8 +15,8 @@ use crate::progress::Progress;
 pub struct Args {
     /// A Hugging Face id, a folder, or a checkpoint file
     model: PathBuf,
-    /// The chip, such as SM8650, or `auto` to ask the attached phone
-    #[arg(long, value_name = "NAME")]
+    /// The chip, such as SM8650, or `auto` to ask the attached phone; several give X-CHIP.pte each
+    #[arg(long, value_name = "NAME,...")]
     soc: Option<String>,
     /// The program; X.cpu.pte and X.report.* go beside it [default: <model>-<soc>.pte]
     #[arg(short, long, value_name = "X.pte")]
@@ -118,7 +118,11 @@ impl From<SourceArgs> for SourceOptions {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (model, json) = (args.model.clone(), args.json);
-    let options = options(args)?;
+    let chips = chips(&args)?;
+    let options = options(args, chips.first().copied())?;
+    if chips.len() > 1 {
+        return crate::several_chips::export(&model, options, &chips, json);
+    }
     let progress = Progress::new();
     let listener = |event: ptero_export_llama::Event<'_>| progress.show(event);
     let export = Export::plan(model, options, &listener)?;
@@ -151,20 +155,22 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
 }
 
-fn options(args: Args) -> anyhow::Result<ExportOptions> {
+fn chips(args: &Args) -> anyhow::Result<Vec<Soc>> {
+    match args.soc.as_deref() {
+        Some("auto") => Ok(vec![crate::deploy::attached_soc()?]),
+        Some(names) => Ok(Soc::list(names).map_err(Failure::usage)?),
+        None if args.backend == Backend::Cpu => Ok(Vec::new()),
+        None => Err(Failure::usage(
+            "--soc is needed and has no default, as a file for one chip may not load on another; \
+             name the chip (such as --soc SM8650), or give --soc auto with the phone attached",
+        )
+        .into()),
+    }
+}
+
+fn options(args: Args, soc: Option<Soc>) -> anyhow::Result<ExportOptions> {
     let mut options = ExportOptions::for_cpu();
-    options.soc = match args.soc.as_deref() {
-        Some("auto") => Some(crate::deploy::attached_soc()?),
-        Some(name) => Some(Soc::named(name).map_err(Failure::usage)?),
-        None if args.backend == Backend::Cpu => None,
-        None => {
-            return Err(Failure::usage(
-                "--soc is needed and has no default, as a file for one chip may not load on another; \
-                 name the chip (such as --soc SM8650), or give --soc auto with the phone attached",
-            )
-            .into());
-        }
-    };
+    options.soc = soc;
     options.backend = args.backend;
     options.output = args.output;
     options.recipe = crate::recipe::find(&args.recipe)?;

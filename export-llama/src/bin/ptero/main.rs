@@ -9,6 +9,7 @@ mod export;
 mod progress;
 mod recipe;
 mod sdk;
+mod several_chips;
 mod tokenize;
 
 use std::process::ExitCode;

@@ -1,5 +1,6 @@
 //! `ptero deploy`, against a stand-in adb that runs the device's commands in a real shell.
 
+mod chips;
 mod maven;
 mod phone;
 mod qemu;
@@ -265,22 +266,4 @@ fn a_failed_selftest_stops_before_the_prompt() {
         phone.deploy("m.pte --no-selftest").succeeds().stdout,
         "run\n"
     );
-}
-
-#[test]
-fn doctor_holds_a_file_against_every_chip_of_a_list() {
-    let sandbox = phone_and_file("SM8650").sandbox;
-    let doctor = |chips| sandbox.ptero_run(&format!("doctor m.pte --soc {chips}"));
-    doctor("'SM8650,Snapdragon 8 Elite'").succeeds();
-    let said = doctor("SM8650,SM8550").exits_with(1).stdout;
-    assert!(said.contains("not for SM8550"), "{said}");
-    doctor("SM8650,SM1").exits_with(2).has_one_error(&["`SM1`"]);
-
-    let listed = sandbox.ptero("chips").succeeds().stdout;
-    assert!(
-        listed.contains("SM8635    v73   4 MB      68  no    Snapdragon 8s Gen 3\n"),
-        "{listed}"
-    );
-    let chips = sandbox.ptero("chips --json").succeeds().json();
-    assert_eq!(chips["chips"].as_array().unwrap().len(), Soc::all().len());
 }
