@@ -27,6 +27,9 @@ pub fn run() -> Result<()> {
             )
             .run()
         }),
+        step("ktlint", || {
+            cmd!(sh, "ktlint android/**/*.kt android/**/*.kts").run()
+        }),
         step("ruff and mypy", || python(sh)),
     ])
 }

@@ -6,6 +6,7 @@ mod codegen;
 mod device;
 mod dist;
 mod inputs;
+mod kotlin;
 mod lint;
 mod test;
 mod wheel;
@@ -37,6 +38,9 @@ enum Task {
     /// Build ptero-run for a phone or a board
     #[command(after_help = "Example:\n  cargo xtask build --target aarch64-linux-android")]
     Build(device::BuildArgs),
+    /// Build the Kotlin library for Android apps, and print its path
+    #[command(after_help = "Example:\n  cargo xtask aar")]
+    Aar(device::AarArgs),
     /// Build ptero-run, then run a model on the attached phone with `ptero deploy`
     #[command(after_help = "Example:\n  cargo xtask deploy model.pte --prompt \"Hello\"")]
     Deploy(device::DeployArgs),
@@ -55,7 +59,11 @@ enum Task {
 }
 
 fn main() -> ExitCode {
-    run(Task::parse()).unwrap_or_else(|error| {
+    let outcome = match workspace::path_variable(device::SYSROOT_VARIABLE) {
+        Some(sysroot) => device::link(&sysroot).map(|()| ExitCode::SUCCESS),
+        None => run(Task::parse()),
+    };
+    outcome.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
         ExitCode::FAILURE
     })
@@ -69,6 +77,7 @@ fn run(task: Task) -> anyhow::Result<ExitCode> {
         Task::Lint => lint::run()?,
         Task::Api(args) => api::run(&args)?,
         Task::Codegen(args) => codegen::run(&args)?,
+        Task::Aar(args) => device::aar(&args)?,
         Task::Build(args) => device::build(&args)?,
         Task::Deploy(args) => return device::deploy(&args),
         Task::Dist => dist::run()?,

@@ -6,10 +6,12 @@ use anyhow::{Context, Result, anyhow};
 use xshell::{Cmd, Shell, cmd};
 
 use crate::inputs::{self, License, SMALL_MODEL};
+use crate::kotlin::Kotlin;
 use crate::workspace::{all_of, binaries, shell, step};
 
 /// The tests that `cargo xtask test-device` runs.
 pub const QEMU_TESTS: &str = "qemu::";
+const KOTLIN_TESTS: &str = "kotlin::";
 const SHARED_DATA_TESTS: &str = "shared_data::";
 
 #[derive(clap::Args)]
@@ -45,6 +47,11 @@ pub fn run(args: &Args) -> Result<()> {
         Some(folder) => sh.set_var("PTERO_TEST_DATA", folder),
         None => skipped.extend(["--skip", SHARED_DATA_TESTS]),
     }
+    let kotlin = Kotlin::find();
+    match &kotlin {
+        Ok(kotlin) => sh.set_var("PTERO_TEST_CLASSPATH", kotlin.test_classpath()?),
+        Err(_) => skipped.extend(["--skip", KOTLIN_TESTS]),
+    }
     let run = |command: Cmd, ignored: &[&str]| {
         let command = command.args(["--no-fail-fast", "--"]).args(ignored);
         command.args(&args.harness_args).run()
@@ -58,6 +65,9 @@ pub fn run(args: &Args) -> Result<()> {
             run(cmd!(sh, "cargo test --locked -p ptero-xtask"), &[])
         }),
     ]);
+    if let Err(reason) = kotlin {
+        eprintln!("note: the Kotlin tests were left out, as {reason}");
+    }
     if shared_data.is_none() {
         eprintln!(
             "note: the shared-data suite was left out, as there is no ../shared/data and PTERO_TEST_DATA is not set"

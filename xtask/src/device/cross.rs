@@ -1,19 +1,27 @@
 //! Runs cargo for a device.
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::env;
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use xshell::{Cmd, Shell, cmd};
 
-use super::{elf, ndk};
+use super::{bionic, elf, ndk};
 use crate::workspace::{is_installed, shell, step, target_dir};
 
 const RUNNER: &str = "ptero-runner-llama";
-const C_INTERFACE: &str = "ptero-runner-c";
-const MAX_RUNNER_BYTES: usize = 8_000_000;
+/// Always the same packages and so the same features, so that each crate is compiled once.
+const PACKAGES: [&str; 6] = [
+    "-p",
+    RUNNER,
+    "-p",
+    "ptero-runner-c",
+    "-p",
+    "ptero-runner-jni",
+];
+const MAX_RUNNER_BYTES: usize = 12_000_000;
 const LINUX_LINKER: &str = "aarch64-linux-gnu-gcc";
 
 /// The exporter, its hub client, and the crates through which a build compiles or links C.
@@ -41,7 +49,7 @@ pub enum Target {
 }
 
 impl Target {
-    fn triple(self) -> &'static str {
+    pub const fn triple(self) -> &'static str {
         match self {
             Self::Android => "aarch64-linux-android",
             Self::Linux => "aarch64-unknown-linux-gnu",
@@ -55,11 +63,16 @@ pub struct Toolchain {
     /// [default: the cargo on PATH]
     #[arg(long, value_name = "DIR", env = "PTERO_CROSS_TOOLCHAIN")]
     toolchain: Option<PathBuf>,
+    /// Build without optimization, which is quick to build and far too slow to use
+    #[arg(long)]
+    debug: bool,
 }
 
 pub struct Cross {
     sh: Shell,
     target: Target,
+    debug: bool,
+    linker: OnceCell<PathBuf>,
 }
 
 impl Cross {
@@ -84,13 +97,26 @@ impl Cross {
             "Rust's standard library for {triple} is not installed; run `rustup target add {triple}`, \
              or install conda-forge's rust and rust-std-{triple} and pass their folder as --toolchain"
         );
-        Ok(Self { sh, target })
+        Ok(Self {
+            sh,
+            target,
+            debug: toolchain.debug,
+            linker: OnceCell::new(),
+        })
+    }
+
+    pub fn is_debug(&self) -> bool {
+        self.debug
+    }
+
+    pub fn shell(&self) -> &Shell {
+        &self.sh
     }
 
     /// Generates the machine code of everything that goes to a device, and links none of it.
     pub fn compile(&self) -> Result<()> {
         self.check_dependencies()?;
-        let build = self.cargo("build").args(["-p", RUNNER, "-p", C_INTERFACE]);
+        let build = self.cargo("build").args(PACKAGES);
         let build = build.env(self.variable("LINKER"), "true");
         step(&format!("compile for {}", self.target.triple()), || {
             build.run()
@@ -98,46 +124,72 @@ impl Cross {
     }
 
     pub fn build_runner(&self) -> Result<PathBuf> {
-        self.check_dependencies()?;
-        self.build(RUNNER, "ptero-run")
+        self.build("--bins", "ptero-run")
     }
 
     pub fn build_library(&self) -> Result<PathBuf> {
-        self.build(C_INTERFACE, "libptero.so")
+        self.build("--lib", "libptero.so")
     }
 
-    fn build(&self, package: &str, name: &str) -> Result<PathBuf> {
+    pub fn build_jni_library(&self) -> Result<PathBuf> {
+        self.build("--lib", "libptero_jni.so")
+    }
+
+    fn build(&self, kind: &str, name: &str) -> Result<PathBuf> {
+        self.check_dependencies()?;
         let triple = self.target.triple();
-        let build = self.linking("build")?.args(["--release", "-p", package]);
-        let build = build.env("CARGO_PROFILE_RELEASE_STRIP", "true");
+        let (profile, folder) = match self.debug {
+            true => ("dev", "debug"),
+            false => ("release", "release"),
+        };
+        let build = self.linking("build")?.args(PACKAGES);
+        let build = (build.args([kind, "--profile", profile, "--config"]))
+            .arg(format!("profile.{profile}.strip=true"));
         step(&format!("build {name} for {triple}"), || build.run())?;
 
-        let path = target_dir().join(format!("device/{triple}/release/{name}"));
+        let path = target_dir().join(format!("device/{triple}/{folder}/{name}"));
         let bytes = self.sh.read_binary_file(&path)?;
         elf::check(&bytes, self.target).with_context(|| path.display().to_string())?;
         let size = bytes.len();
         ensure!(
-            size < MAX_RUNNER_BYTES,
-            "{name} has {size} bytes, over 8 MB"
+            size < MAX_RUNNER_BYTES || self.debug,
+            "{name} has {size} bytes, over 12 MB"
         );
         eprintln!("{name} has {:.1} MB", size as f64 / 1e6);
         Ok(path)
     }
 
-    /// A cargo command that links for the device, with the user's linker if one is set.
-    pub fn linking(&self, subcommand: &str) -> Result<Cmd<'_>> {
+    /// The user's linker if one is set. For Android, else an NDK's, or else this program.
+    pub fn linker(&self) -> Result<&Path> {
+        if let Some(linker) = self.linker.get() {
+            return Ok(linker);
+        }
         let linker = match (env::var_os(self.variable("LINKER")), self.target) {
-            (Some(linker), _) => linker,
-            (None, Target::Android) => ndk::find_linker(&|name| env::var_os(name))?.into(),
+            (Some(linker), _) => linker.into(),
+            (None, Target::Android) => match ndk::find_linker(&|name| env::var_os(name))? {
+                Some(clang) => clang,
+                None => {
+                    eprintln!("note: there is no NDK, so rust-lld links against stubs of Bionic");
+                    let sysroot = step("make the stubs", || bionic::build_sysroot(&self.sh))?;
+                    self.sh.set_var(bionic::SYSROOT_VARIABLE, sysroot);
+                    env::current_exe()?
+                }
+            },
             (None, Target::Linux) => {
                 ensure!(
                     is_installed(LINUX_LINKER),
                     "there is no {LINUX_LINKER}; install it (gcc-aarch64-linux-gnu on Debian and Ubuntu), or set {}",
                     self.variable("LINKER")
                 );
-                OsString::from(LINUX_LINKER)
+                LINUX_LINKER.into()
             }
         };
+        Ok(self.linker.get_or_init(|| linker))
+    }
+
+    /// A cargo command that links for the device.
+    pub fn linking(&self, subcommand: &str) -> Result<Cmd<'_>> {
+        let linker = self.linker()?;
         let mut cargo = self.cargo(subcommand).env(self.variable("LINKER"), linker);
         if self.target == Target::Android {
             let pages = format!("-Clink-arg=-Wl,-z,max-page-size={}", elf::PAGE_BYTES);
@@ -158,7 +210,7 @@ impl Cross {
     }
 
     fn check_dependencies(&self) -> Result<()> {
-        let tree = self.cargo("tree").args(["-p", RUNNER, "-p", C_INTERFACE]);
+        let tree = self.cargo("tree").args(PACKAGES);
         check_tree(
             &tree
                 .args(["--edges=normal,build", "--prefix=none"])

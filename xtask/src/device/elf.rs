@@ -2,9 +2,10 @@
 
 use anyhow::{Result, ensure};
 use object::LittleEndian as LE;
-use object::elf::{DT_NEEDED, EM_AARCH64, ET_DYN, FileHeader64, PT_LOAD, SHT_SYMTAB};
-use object::read::elf::{Dyn, FileHeader, ProgramHeader, SectionHeader};
+use object::elf::{DT_NEEDED, EM_AARCH64, ET_DYN, FileHeader64, PT_LOAD, SHT_DYNSYM, SHT_SYMTAB};
+use object::read::elf::{Dyn, FileHeader, ProgramHeader, SectionHeader, Sym};
 
+use super::bionic::{self, Import};
 use super::cross::Target;
 
 /// The largest page that Android devices use.
@@ -19,10 +20,16 @@ struct Facts {
     has_symbols: bool,
     /// The libraries that it needs, and for a program its loader.
     needs: Vec<String>,
+    imports: Vec<Import>,
 }
 
 pub fn check(file: &[u8], target: Target) -> Result<()> {
-    Facts::read(file)?.check(target)
+    let facts = Facts::read(file)?;
+    facts.check(target)?;
+    match target {
+        Target::Android => bionic::check_imports(&facts.imports),
+        Target::Linux => Ok(()),
+    }
 }
 
 impl Facts {
@@ -42,6 +49,20 @@ impl Facts {
                 needs.push(entry.string(LE, names)?);
             }
         }
+        let symbols = sections.symbols(LE, file, SHT_DYNSYM)?;
+        let versions = sections.versions(LE, file)?.unwrap_or_default();
+        let mut imports = Vec::new();
+        for (index, symbol) in symbols
+            .enumerate()
+            .skip(1)
+            .filter(|it| it.1.is_undefined(LE))
+        {
+            let version = versions.version(versions.version_index(LE, index))?;
+            imports.push(Import {
+                name: String::from_utf8_lossy(symbols.symbol_name(LE, symbol)?).into(),
+                version: String::from_utf8_lossy(version.map_or(b"", |it| it.name())).into(),
+            });
+        }
         let loaded = segments.iter().filter(|it| it.p_type(LE) == PT_LOAD);
         Ok(Self {
             machine: header.e_machine(LE),
@@ -52,6 +73,7 @@ impl Facts {
                 .into_iter()
                 .map(|it| String::from_utf8_lossy(it).into()))
             .collect(),
+            imports,
         })
     }
 
@@ -105,6 +127,8 @@ mod tests {
         assert!(facts.needs[0].contains("/ld-linux"), "{facts:?}");
         assert!(facts.needs.contains(&"libc.so.6".into()), "{facts:?}");
         assert!(facts.is_position_independent && facts.alignment >= 4096);
+        let malloc = facts.imports.iter().find(|it| it.name == "malloc");
+        assert!(malloc.unwrap().version.starts_with("GLIBC_"), "{facts:?}");
         assert!(check(&file, Target::Android).is_err());
         assert!(check(b"#!/bin/sh", Target::Android).is_err());
     }
@@ -117,6 +141,7 @@ mod tests {
             alignment: PAGE_BYTES,
             has_symbols: false,
             needs: vec!["/system/bin/linker64".into(), "libc.so".into()],
+            imports: Vec::new(),
         };
         good.check(Target::Android).unwrap();
         let refused = |damage: fn(&mut Facts), expected| {

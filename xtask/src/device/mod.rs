@@ -1,5 +1,7 @@
 //! Building for a phone or a board, deploying to it, and testing both without one.
 
+mod aar;
+mod bionic;
 mod cross;
 mod elf;
 mod ndk;
@@ -10,6 +12,8 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
 
+pub use self::aar::{AarArgs, aar};
+pub use self::bionic::{SYSROOT_VARIABLE, link};
 use self::cross::{Cross, Target, Toolchain};
 pub use self::qemu::{TestArgs, test};
 use crate::workspace::{binaries, shell};
@@ -19,7 +23,7 @@ pub struct BuildArgs {
     /// The device's system
     #[arg(long, value_enum, default_value_t)]
     target: Target,
-    /// Only compile the runner and its C interface, which needs no NDK and no linker
+    /// Only compile the runner and its C interface, and link nothing
     #[arg(long)]
     no_link: bool,
     /// Also build libptero.so, for apps

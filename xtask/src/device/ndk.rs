@@ -6,8 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-/// Android 11, which the oldest supported chips shipped with.
-const API_LEVEL: u32 = 30;
+use super::bionic::API_LEVEL;
 
 const NDK_VARIABLES: [&str; 4] = [
     "ANDROID_NDK_HOME",
@@ -19,11 +18,12 @@ const SDK_VARIABLES: [&str; 2] = ["ANDROID_HOME", "ANDROID_SDK_ROOT"];
 /// Where Android Studio keeps the SDK, below the home folder, on Linux and on macOS.
 const STUDIO_FOLDERS: [&str; 2] = ["Android/Sdk", "Library/Android/sdk"];
 
-/// The clang driver of the NDK that a variable names, or else of the newest one in an Android SDK.
-pub fn find_linker(variable: &dyn Fn(&str) -> Option<OsString>) -> Result<PathBuf> {
+/// The clang driver of the NDK that a variable names, or else of the newest one in an Android SDK,
+/// if there is any.
+pub fn find_linker(variable: &dyn Fn(&str) -> Option<OsString>) -> Result<Option<PathBuf>> {
     let path = |name: &str| std::path::absolute(variable(name)?).ok();
     if let Some((name, ndk)) = NDK_VARIABLES.iter().find_map(|it| Some((it, path(it)?))) {
-        return linker_in(&ndk).with_context(|| {
+        return linker_in(&ndk).map(Some).with_context(|| {
             format!(
                 "{name} is {}, which is no NDK for API level {API_LEVEL}; point it at the folder that holds `toolchains`, in NDK r25 or later",
                 ndk.display()
@@ -32,13 +32,7 @@ pub fn find_linker(variable: &dyn Fn(&str) -> Option<OsString>) -> Result<PathBu
     }
     let studio = STUDIO_FOLDERS.map(|folder| Some(path("HOME")?.join(folder)));
     let sdks = SDK_VARIABLES.map(path).into_iter().chain(studio).flatten();
-    sdks.flat_map(|sdk| ndks_in(&sdk))
-        .find_map(|ndk| linker_in(&ndk))
-        .context(
-            "there is no Android NDK; install \"NDK (Side by side)\" in Android Studio's SDK Manager, \
-             or unzip one from https://developer.android.com/ndk/downloads and set ANDROID_NDK_HOME. \
-             `cargo xtask build --no-link` compiles without one",
-        )
+    Ok((sdks.flat_map(|sdk| ndks_in(&sdk))).find_map(|ndk| linker_in(&ndk)))
 }
 
 /// Newest first.
@@ -85,18 +79,18 @@ mod tests {
             })
             .map_err(|error| error.to_string())
         };
-        assert!(find(&[]).unwrap_err().contains("set ANDROID_NDK_HOME"));
+        assert_eq!(find(&[]), Ok(None));
 
         install("Android/Sdk/ndk/27.2.1");
         let newest = install("Android/Sdk/ndk/27.10.0");
         fs::create_dir(home.path().join("Android/Sdk/ndk/28.0.0")).unwrap();
-        assert_eq!(find(&[]), Ok(newest));
+        assert_eq!(find(&[]), Ok(Some(newest)));
 
         let (bundle, own) = (install("sdk/ndk-bundle"), install("my ndk"));
-        assert_eq!(find(&[("ANDROID_HOME", "sdk")]), Ok(bundle));
+        assert_eq!(find(&[("ANDROID_HOME", "sdk")]), Ok(Some(bundle)));
         assert_eq!(
             find(&[("ANDROID_HOME", "sdk"), ("ANDROID_NDK_ROOT", "my ndk")]),
-            Ok(own)
+            Ok(Some(own))
         );
         let wrong = find(&[("ANDROID_NDK_HOME", "sdk")]).unwrap_err();
         assert!(wrong.starts_with("ANDROID_NDK_HOME is"), "{wrong}");

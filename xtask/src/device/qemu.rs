@@ -1,9 +1,12 @@
 //! `cargo xtask test-device`: all that can be checked of the device builds without a device.
 
+use std::path::PathBuf;
+
 use anyhow::{Result, ensure};
 use xshell::cmd;
 
 use super::cross::{Cross, Target, Toolchain};
+use super::{aar, bionic};
 use crate::inputs::License;
 use crate::test::{QEMU_TESTS, cargo_test, use_binaries};
 use crate::workspace::{all_of, binaries, is_installed, path_variable, shell, step};
@@ -28,11 +31,15 @@ pub struct TestArgs {
     /// Run only this part [default: both]
     #[arg(long, value_enum)]
     only: Option<Part>,
+    /// Also run the Android build, on the Bionic in DIR/system: bin/linker64, and libc.so, libdl.so
+    /// and libm.so in lib64
+    #[arg(long, value_name = "DIR")]
+    bionic: Option<PathBuf>,
 }
 
 #[derive(clap::ValueEnum, Clone, Copy, PartialEq)]
 enum Part {
-    /// Compile for Android, build for Linux, and test the kernels; needs no host build and no SDK
+    /// Link for Android and for Linux, pack the AAR, and test the kernels; needs no host build and no SDK
     Builds,
     /// Run exported files with the aarch64 runner and Qualcomm's aarch64 libraries
     Models,
@@ -53,8 +60,18 @@ pub fn test(args: &TestArgs) -> Result<()> {
     );
     let runner = linux.build_runner()?;
 
+    let android = Cross::new(Target::Android, &args.toolchain)?;
+    let bionic = args.bionic.as_ref().map(std::path::absolute).transpose()?;
+
     if args.only != Some(Part::Models) {
-        Cross::new(Target::Android, &args.toolchain)?.compile()?;
+        android.build_runner()?;
+        let libraries = [android.build_library()?, android.build_jni_library()?];
+        aar::build(&android)?;
+        if let Some(root) = &bionic {
+            step("catch panics on Bionic", || {
+                bionic::check_under_qemu(&android, root, &libraries)
+            })?;
+        }
         all_of(CPUS.map(|(cpu, isa)| {
             let test = (linux.linking("test")?)
                 .args([
@@ -84,6 +101,11 @@ pub fn test(args: &TestArgs) -> Result<()> {
             .env("PTERO_TEST_AARCH64_SDK", install.read()?)
             .env("PTERO_TEST_AARCH64_RUNNER", runner)
             .env("QEMU_LD_PREFIX", sysroot);
+        let test = match &bionic {
+            Some(root) => (test.env("PTERO_TEST_BIONIC", root))
+                .env("PTERO_TEST_ANDROID_RUNNER", android.build_runner()?),
+            None => test.args(["--skip", "on_bionic"]),
+        };
         step("run models under QEMU", || test.run())?;
     }
     Ok(())

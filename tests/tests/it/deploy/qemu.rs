@@ -1,9 +1,10 @@
 //! The aarch64 runner under `qemu-aarch64`. `cargo xtask test-device` runs these.
 
-use std::env;
-use std::process::Command;
+use std::io::{Read, Write};
+use std::process::{Command, Stdio};
+use std::{env, fs};
 
-use ptero_tests::{Family, Run, Sandbox, TinyModel};
+use ptero_tests::{Family, Outcome, Run, Sandbox, TinyModel};
 
 use crate::support::{EXPORT, joined, prepare, prompt};
 
@@ -22,9 +23,44 @@ fn aarch64_runner(sandbox: &Sandbox, cpu: &str, arguments: &str) -> Command {
     command
 }
 
+fn android_runner(sandbox: &Sandbox, cpu: &str, arguments: &str) -> Command {
+    let mut command = sandbox.command("qemu-aarch64");
+    command
+        .args(["-L", &variable("PTERO_TEST_BIONIC"), "-cpu", cpu])
+        .arg(variable("PTERO_TEST_ANDROID_RUNNER"))
+        .args(arguments.split(' '));
+    command
+}
+
 #[test]
 #[ignore = "needs QEMU and PTERO_TEST_AARCH64_RUNNER"]
 fn every_cpu_gives_the_tokens_and_logits_of_x86() {
+    compare_with_x86(aarch64_runner);
+}
+
+#[test]
+#[ignore = "needs QEMU, PTERO_TEST_BIONIC and PTERO_TEST_ANDROID_RUNNER"]
+fn on_bionic_the_logits_are_those_of_x86_and_the_supervisor_works() {
+    let sandbox = compare_with_x86(android_runner);
+    let mut chat = android_runner(&sandbox, "max", "chat m.pte --max-new-tokens 8");
+    let chat = chat.stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut chat = chat.stderr(Stdio::piped()).spawn().unwrap();
+    // The chat waits on this, so only a signal can end it.
+    let mut stdin = chat.stdin.take().unwrap();
+    stdin.write_all(b"Hi\n").unwrap();
+    chat.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    let worker = fs::read_to_string(format!("/proc/{0}/task/{0}/children", chat.id())).unwrap();
+    sandbox
+        .command("sh")
+        .args(["-c", &format!("kill -KILL {worker}")])
+        .succeeds();
+    let output = chat.wait_with_output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    Outcome::from(output).has_one_error(&["killed"]);
+}
+
+/// Leaves the twin `m.pte` in the sandbox.
+fn compare_with_x86(arm_runner: fn(&Sandbox, &str, &str) -> Command) -> Sandbox {
     // Random weights have no margin between their best tokens, so any difference shows.
     let sandbox = prepare(Sandbox::new(), &TinyModel::new(Family::Qwen3).random());
     sandbox
@@ -54,10 +90,11 @@ fn every_cpu_gives_the_tokens_and_logits_of_x86() {
         "{tokens:?}"
     );
     for cpu in ["cortex-a53", "cortex-a76", "max"] {
-        let on_arm = results(&|arguments| aarch64_runner(&sandbox, cpu, arguments));
+        let on_arm = results(&|arguments| arm_runner(&sandbox, cpu, arguments));
         assert_eq!(on_arm.0, tokens, "{cpu}");
         assert!(on_arm.1 == logits, "the logits differ on {cpu}");
     }
+    sandbox
 }
 
 #[test]

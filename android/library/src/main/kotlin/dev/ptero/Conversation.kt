@@ -1,0 +1,111 @@
+package dev.ptero
+
+import kotlinx.coroutines.flow.Flow
+import java.io.File
+
+/**
+ * The turns of a conversation with a [Model], which can hold several.
+ *
+ * When the context fills, the oldest turns go and the system prompt stays. A cancelled answer is remembered as far as it got.
+ * After a [PteroException], the conversation is as it was.
+ */
+public class Conversation internal constructor(
+    private val model: Model,
+    private val handle: Long,
+) : AutoCloseable {
+    /** The messages that are remembered. Reading this never blocks; a turn appears when its answer has ended. */
+    @Volatile
+    public var messages: List<Message> = readMessages()
+        private set
+
+    /** The newest answer. After a flow, this has its tool calls and its counts. */
+    @Volatile
+    public var lastAnswer: Answer? = null
+        private set
+
+    /** Answers [text], and blocks until it has. */
+    @JvmOverloads
+    public fun send(
+        text: String,
+        options: GenerationOptions = GenerationOptions(),
+        listener: TokenListener? = null,
+    ): Answer = answer(text, options, Cancellation(), listener)
+
+    /** Answers [text] each time the flow is collected, off the collector's thread. Cancelling the collector stops the answer. */
+    @JvmOverloads
+    public fun stream(
+        text: String,
+        options: GenerationOptions = GenerationOptions(),
+    ): Flow<Token> = tokenFlow { cancellation, listener -> answer(text, options, cancellation, listener) }
+
+    /** Answers the messages as they stand, as after a tool's result. */
+    @JvmOverloads
+    public fun reply(
+        options: GenerationOptions = GenerationOptions(),
+        listener: TokenListener? = null,
+    ): Answer = answer(null, options, Cancellation(), listener)
+
+    /** Like [reply], as a flow like [stream]'s. */
+    @JvmOverloads
+    public fun streamReply(options: GenerationOptions = GenerationOptions()): Flow<Token> =
+        tokenFlow { cancellation, listener -> answer(null, options, cancellation, listener) }
+
+    /** Adds a message without answering it. */
+    public fun add(message: Message): Unit = change("push", "messages" to listOf(message.json))
+
+    /** Forgets every turn, and keeps the system prompt. */
+    public fun reset(): Unit = change("reset_chat")
+
+    /** How many tokens of the context the conversation takes, with the tools of [options]. */
+    @JvmOverloads
+    public fun countTokens(options: GenerationOptions = GenerationOptions()): Int =
+        (model.run(this, options) { Native.call("count_chat", "call" to it, "chat" to handle) } as Long).toInt()
+
+    /** Writes the messages and their cache, whole or not at all. Give the [options] of later answers, as tools are part of the prompt. */
+    @JvmOverloads
+    public fun save(
+        file: File,
+        options: GenerationOptions = GenerationOptions(),
+    ) {
+        model.run(this, options) { Native.call("save_chat", "call" to it, "chat" to handle, "path" to file.path) }
+    }
+
+    /** Stops this conversation's answer, from any thread. It ends with [Stop.CANCELLED]. */
+    public fun cancel(): Unit = model.cancel(this)
+
+    /** Cancels, and frees the messages. Closing the model does so too. */
+    override fun close() {
+        model.release(handle)
+        cancel()
+    }
+
+    private fun change(
+        request: String,
+        vararg arguments: Pair<String, Any?>,
+    ) = model.exclusively {
+        Native.call(request, "chat" to handle, *arguments)
+        messages = readMessages()
+    }
+
+    private fun answer(
+        text: String?,
+        options: GenerationOptions,
+        cancellation: Cancellation,
+        listener: TokenListener?,
+    ) = model.run(this, options, cancellation) { call ->
+        try {
+            Answer(Native.call("reply", "call" to call, "chat" to handle, "text" to text, listener = listener) as Json).also {
+                lastAnswer =
+                    it
+            }
+        } finally {
+            try {
+                messages = readMessages()
+            } catch (_: ClosedException) {
+                // Closing cancelled the answer, which is still the caller's to have.
+            }
+        }
+    }
+
+    private fun readMessages() = (Native.call("messages", "chat" to handle) as List<*>).map { Message(it as Json) }
+}

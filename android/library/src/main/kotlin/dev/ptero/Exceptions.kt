@@ -1,0 +1,41 @@
+package dev.ptero
+
+/** A failure of ptero. The message names the cause and the fix. */
+public open class PteroException(
+    message: String,
+) : RuntimeException(message)
+
+/** The file is missing or damaged, is no language model, or lacks what the call needs. */
+public class ModelFileException(
+    message: String,
+) : PteroException(message)
+
+/** The file cannot run here: it is for another chip, or the NPU or its libraries are not to be had. */
+public class UnsupportedDeviceException(
+    message: String,
+) : PteroException(message)
+
+/** The prompt does not fit the context, even without the earlier turns. */
+public class ContextExceededException(
+    message: String,
+) : PteroException(message)
+
+/** An option or an argument cannot be used. */
+public class InvalidOptionException(
+    message: String,
+) : PteroException(message)
+
+/** A JSON schema or a regular expression is wrong, or cannot be enforced. */
+public class SchemaException(
+    message: String,
+) : PteroException(message)
+
+/** A state cannot be written, is damaged, or was saved with another model file. */
+public class SavedStateException(
+    message: String,
+) : PteroException(message)
+
+/** A model or a conversation was used after `close`. */
+public class ClosedException(
+    message: String,
+) : IllegalStateException(message)

@@ -1,0 +1,67 @@
+//! Runs the Kotlin library's tests on this machine's JVM, against this build of the library.
+
+mod kotlin {
+    use std::env;
+
+    use ptero_tests::{Family, Run, Sandbox, TinyModel, inputs};
+
+    /// Exports `model` with little calibration, which is all that these tests need.
+    fn export(sandbox: &Sandbox, model: &std::path::Path, options: &str) {
+        let recipe = sandbox.ptero("recipe 16a8w").succeeds().stdout;
+        let lines = recipe
+            .lines()
+            .map(|line| match line.starts_with("calibration_tokens") {
+                true => "calibration_tokens = 512",
+                false => line,
+            });
+        sandbox.write("quick.toml", Vec::from_iter(lines).join("\n"));
+        let mut export = sandbox.ptero(&format!("export --recipe quick.toml {options}"));
+        export.arg(model).succeeds();
+    }
+
+    fn run_junit(sandbox: &Sandbox, classes: &[&str]) {
+        let classpath = env::var("PTERO_TEST_CLASSPATH");
+        let classpath = classpath.expect("`cargo xtask test` sets PTERO_TEST_CLASSPATH");
+        // Cargo leaves the library beside the test.
+        let libraries = env::current_exe().unwrap().with_file_name("");
+        let mut java = sandbox.command("java");
+        java.envs([("DSP_LIBRARY_PATH", "/given"), ("LC_ALL", "C.UTF-8")])
+            .arg(format!("-Djava.library.path={}", libraries.display()))
+            .args([
+                "-Xcheck:jni",
+                "-cp",
+                &classpath,
+                "org.junit.runner.JUnitCore",
+            ])
+            .args(classes.iter().map(|class| format!("dev.ptero.{class}")));
+        let outcome = java.succeeds();
+        // Android aborts on the misuses of JNI that this JVM warns of.
+        let is_clean = outcome.stdout.contains("OK (") && !outcome.stdout.contains("WARNING");
+        assert!(is_clean, "{outcome}");
+    }
+
+    #[test]
+    #[ignore = "needs QNN_SDK_ROOT and PTERO_TEST_CLASSPATH"]
+    fn a_tiny_model_on_the_emulator_and_the_cpu() {
+        let sandbox = Sandbox::with_sdk();
+        TinyModel::new(Family::SmolLm2).write_hugging_face(&sandbox.path("m"));
+        export(
+            &sandbox,
+            "m".as_ref(),
+            "--context 128 --soc SM8650 --emulator -o m.pte",
+        );
+        run_junit(&sandbox, &["TinyModelTest", "DspLibrariesTest"]);
+    }
+
+    #[test]
+    #[ignore = "needs PTERO_TEST_MODEL and PTERO_TEST_CLASSPATH"]
+    fn the_real_model() {
+        let sandbox = Sandbox::new();
+        export(
+            &sandbox,
+            &inputs::real_model(),
+            "--context 384 --backend cpu -o smol.cpu.pte",
+        );
+        run_junit(&sandbox, &["RealModelTest"]);
+    }
+}
