@@ -40,6 +40,7 @@ impl Report {
             marker_percent => 100.0 * (band as f64 + within) / BANDS.len() as f64,
             size => program.map(|(_, &bytes)| size_text(bytes)),
             memory => self.device_memory_bytes.map(size_text),
+            runtime => self.oldest_runtime().map(|version| version.to_string()),
             culprit => self.culprit(),
             limits => self.limits_that_accept(),
             wider_recipe => (!self.is_emulator_at_fault()).then(|| self.wider_recipe()),

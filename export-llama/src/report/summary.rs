@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use ptero_backend_qnn::{SdkVersion, Soc};
+
 use super::Report;
 use crate::{Backend, size_text};
 
@@ -83,6 +85,13 @@ impl Report {
             .collect()
     }
 
+    /// A chip that is newer than the compiler needs later libraries than the file does.
+    pub(super) fn oldest_runtime(&self) -> Option<SdkVersion> {
+        let compiler = SdkVersion::parse(self.sdk_version.as_deref()?)?;
+        let soc = Soc::named(self.soc.as_deref()?).ok()?;
+        Some(SdkVersion::for_device(soc.arch, Some(compiler)))
+    }
+
     /// The main figures, each with its label.
     pub(super) fn facts(&self) -> Vec<(&'static str, String)> {
         let mut facts = Vec::new();
@@ -143,7 +152,7 @@ impl Report {
         if let Some(bytes) = &self.emulator_ran {
             add("it ran", bytes.clone());
         }
-        if let Some(version) = &self.sdk_version {
+        if let Some(version) = self.oldest_runtime() {
             add("runtime", format!("a device needs QNN {version} or later"));
         }
         if let Some(bytes) = self.device_memory_bytes {

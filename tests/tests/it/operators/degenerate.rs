@@ -24,21 +24,19 @@ fn rows_of_any_size_agree_on_every_generation() {
         for size in [16, 32].into_iter().filter(|_| soc.supports_lpbq()) {
             forms.push((WeightFormat::Block { size }, U16));
         }
-        let (mut net, mut outputs) = (Net::new("forward"), Vec::new());
-        for &(format, codes) in &forms {
-            for bound in [4.0, 4e4] {
+        for (format, codes) in forms {
+            let mut net = Net::new("forward");
+            let outputs = [4.0, 4e4].map(|bound| {
                 let x = net.input(&[1, 8, 256], 1.0, codes.within(4.0));
                 let halving = |row| 0.5_f32.powi(row as i32 * 3 / 4);
                 let weight = net.weight_with_rows(&[64, 256], format, halving);
-                outputs.push(net.op(Op::Linear, &[x, weight], codes.between(-2.0 * bound, bound)));
-            }
-        }
-        let case = net.finish(&outputs);
-        let (twin, emulator) = (on_twin(&case), run_on(&compiler(options(soc.name)), &case));
-        for (form, (twin, emulator)) in forms.iter().zip(twin.chunks(2).zip(emulator.chunks(2))) {
-            let gap = Gap::between(&twin.concat(), &emulator.concat());
+                net.op(Op::Linear, &[x, weight], codes.between(-2.0 * bound, bound))
+            });
+            let case = net.finish(&outputs);
+            let emulator = run_on(&compiler(options(soc.name)), &case);
+            let gap = Gap::between(&on_twin(&case).concat(), &emulator.concat());
             // Rows of the usual size are this far apart before v73.
-            assert!(gap.largest <= 8.0, "{soc} {form:?}: {gap:?}");
+            assert!(gap.largest <= 8.0, "{soc} {format} {codes:?}: {gap:?}");
         }
     }
 }
