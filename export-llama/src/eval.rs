@@ -6,16 +6,18 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use ptero_runner_llama::{Decoder, Model};
-use ptero_tokenizer::{SpecialTokens, Tokenizer};
+use ptero_tokenizer::SpecialTokens;
 
 use crate::checkpoint::{ModelSource, SourceOptions};
 use crate::divergence::Tally;
 use crate::float_model::{Head, States};
+use crate::language::Language;
 use crate::listener::downloads;
 use crate::scratch::Scratch;
 use crate::window::Window;
 use crate::{Error, Evaluation, Event, FloatModel, Listener, text};
 
+const USUAL_WINDOW: usize = 512;
 /// Tokens that go through the float model together.
 const TOKENS_AT_ONCE: usize = 4096;
 
@@ -44,8 +46,9 @@ impl Default for EvalOptions {
     }
 }
 
-/// Tokenizes the file `text` with no template, cuts it into windows, and compares `model` at every
-/// position with the float model `against`, which is a Hugging Face id, a folder or a checkpoint.
+/// Tokenizes `text`, a file or a [data set](text::check_source), with no template,
+/// cuts it into windows, and compares `model` at every position with the float model `against`,
+/// which is a Hugging Face id, a folder or a checkpoint.
 pub fn evaluate(
     model: &mut Model,
     against: &Path,
@@ -65,10 +68,16 @@ pub fn evaluate(
     }
     let tokenizer = match model.tokenizer() {
         Some(tokenizer) => tokenizer.clone(),
-        None => Tokenizer::from_file(source.tokenizer()?)?,
+        None => Language::of(&source)?.tokenizer,
     };
     tokenizer.check_fits(vocabulary)?;
-    let ids = tokenizer.encode(&text::read_text(text)?, SpecialTokens::Recognize)?;
+    let tokens = (options.window.unwrap_or(USUAL_WINDOW)).saturating_mul(options.windows);
+    let text = text::Source::open(text, &options.source.hub, text::Purpose::Evaluation)?;
+    if matches!(text, text::Source::DataSet(_)) {
+        listener(Event::Note(&format!("the text is {text}")));
+    }
+    let text = text.joined_text(tokens, listener)?;
+    let ids = tokenizer.encode(&text, SpecialTokens::Recognize)?;
     let windows = cut(&ids, model.decoder().context_len(), options, listener)?;
     let shape = [windows.len(), windows[0].len(), vocabulary];
     let saving = options.save_logits.as_deref();
@@ -95,7 +104,11 @@ pub fn evaluate(
             finished += 1;
             let done = f64::from(finished) / windows.len() as f64;
             let left = start.elapsed().mul_f64((1.0 - done) / done);
-            listener(Event::Progress { done, left });
+            listener(Event::Progress {
+                done,
+                left,
+                is_measured: true,
+            });
         }
     }
     saved.map(LogitsFile::finish).transpose()?;
@@ -129,7 +142,6 @@ fn cut(
     options: &EvalOptions,
     listener: Listener,
 ) -> Result<Vec<Window>, Error> {
-    const USUAL_WINDOW: usize = 512;
     let length = options.window.unwrap_or(USUAL_WINDOW.min(context));
     if length < 2 || options.windows == 0 {
         return Err(Error::Option(

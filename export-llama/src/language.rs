@@ -1,13 +1,14 @@
 //! A model's way from text to token ids.
 
-use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use ptero_tokenizer::{ChatConfig, ChatOptions, ChatTemplate, Message, SpecialTokens, Tokenizer};
+use ptero_tokenizer::{
+    ChatOptions, ChatTemplate, Message, Pretrained, SpecialTokens, Tokenizer, TokenizerSettings,
+};
 
 use crate::Error;
 use crate::checkpoint::ModelSource;
-use crate::text::Sample;
+use crate::text::{Chat, Record, Sample};
 
 /// Some templates print the date, and an export must give the same weights on any day.
 const TEMPLATE_DATE: Duration = Duration::from_secs(1_750_000_000);
@@ -15,25 +16,23 @@ const TEMPLATE_DATE: Duration = Duration::from_secs(1_750_000_000);
 pub(crate) struct Language {
     pub tokenizer: Tokenizer,
     pub tokenizer_file: Vec<u8>,
+    /// What the model's other files add to that one.
+    pub tokenizer_settings: Option<TokenizerSettings>,
     pub template: Option<ChatTemplate>,
     /// The token before a plain text, if the model expects one.
     pub bos_id: Option<u32>,
     pub stop_ids: Vec<u32>,
+    /// What the user should know about the tokenizer.
+    pub notes: Vec<String>,
 }
 
 impl Language {
     pub fn of(source: &ModelSource) -> Result<Self, Error> {
         let path = source.tokenizer()?;
-        let tokenizer = Tokenizer::from_file(path)?;
-        tokenizer.check_fits(source.config().vocab_size)?;
-        let read = |path: &Path| std::fs::read(path).map_err(Error::io("read", path));
-        let settings = source.tokenizer_config().map(read).transpose()?;
-        let template = source.chat_template().map(read).transpose()?;
-        let config = match (&settings, &template) {
-            // Meta's layout has no such files, and only its tokens show how it chats.
-            (None, None) => tokenizer.implied_chat_config(),
-            _ => ChatConfig::from_bytes(settings.as_deref().unwrap_or(b"{}"), template.as_deref())?,
-        };
+        let companion = source.tokenizer_config().or(source.chat_template());
+        let folder = companion.unwrap_or(path).with_file_name(".");
+        let found = Pretrained::open(path, &folder, Some(source.config().vocab_size))?;
+        let (tokenizer, config) = (found.tokenizer, found.chat);
 
         let end_of_turn = config
             .as_ref()
@@ -44,9 +43,11 @@ impl Language {
         let mut seen = std::collections::HashSet::new();
         stop_ids.retain(|&id| seen.insert(id));
         Ok(Self {
-            tokenizer_file: read(path)?,
+            tokenizer_file: found.file,
+            tokenizer_settings: found.settings,
             template: config.map(ChatTemplate::new).transpose()?,
-            bos_id: tokenizer.bos_id(),
+            bos_id: found.bos_id,
+            notes: found.notes,
             stop_ids,
             tokenizer,
         })
@@ -54,17 +55,45 @@ impl Language {
 
     /// The ids of a whole sample.
     pub fn encode(&self, sample: &Sample) -> Result<Vec<u32>, Error> {
-        let (Sample::Conversation(turns), Some(template)) = (sample, &self.template) else {
-            return self.plain(&sample.texts().collect::<Vec<_>>().join("\n\n"));
-        };
-        let messages: Vec<Message> = turns
-            .iter()
-            .map(|(role, text)| Message::new(role, text))
-            .collect();
-        let options = Self::chat_options().with_generation_prompt(false);
-        // A template may refuse a role or an order of turns; the words are still of use.
-        let chat = self.tokenizer.encode_chat(template, &messages, &options);
-        chat.or_else(|_| self.plain(&sample.texts().collect::<Vec<_>>().join("\n\n")))
+        self.encode_record(&sample.into(), usize::MAX, &mut |_| {})
+    }
+
+    /// The ids of a sample, of which plain text is cut after `max_bytes`. `note` hears where the
+    /// chat template does not take all of it.
+    pub fn encode_record(
+        &self,
+        record: &Record,
+        max_bytes: usize,
+        note: &mut dyn FnMut(String),
+    ) -> Result<Vec<u32>, Error> {
+        if let (Record::Chat(chat), Some(template)) = (record, &self.template) {
+            match self.encode_chat(template, chat, note) {
+                Ok(ids) => return Ok(ids),
+                // A template may refuse a role or an order of turns; the words are still of use.
+                Err(error) => note(format!("some samples are used as plain text ({error})")),
+            }
+        }
+        let text = record.plain_text();
+        self.plain(&text[..text.floor_char_boundary(max_bytes)])
+    }
+
+    fn encode_chat(
+        &self,
+        template: &ChatTemplate,
+        chat: &Chat,
+        note: &mut dyn FnMut(String),
+    ) -> ptero_tokenizer::Result<Vec<u32>> {
+        let mut options = Self::chat_options().with_generation_prompt(false);
+        (options.tools, options.documents) = (chat.tools.clone(), chat.documents.clone());
+        options.variables = chat.variables.clone();
+        for name in template.ignored(&chat.messages, &options)? {
+            note(format!(
+                "the model's chat template leaves \"{name:.40}\" out of the prompt, as it does in \
+                 transformers"
+            ));
+        }
+        self.tokenizer
+            .encode_chat(template, &chat.messages, &options)
     }
 
     /// The ids after which the model answers `question`.

@@ -16,6 +16,8 @@ pub enum Event<'a> {
         done: f64,
         /// An estimate of the time left.
         left: Duration,
+        /// Whether `left` follows this machine's pace. At first it is another machine's time.
+        is_measured: bool,
     },
     /// Part of a file has arrived from the hub.
     #[non_exhaustive]

@@ -9,6 +9,7 @@ pub mod compile_spec;
 pub mod ir_text;
 pub mod program;
 pub mod qnn_blob;
+pub mod samples;
 #[cfg(test)]
 mod tests;
 pub mod tokenizer;

@@ -56,6 +56,7 @@ macro_rules! targets {
 
 targets!(
     chat_template,
+    samples,
     checkpoint,
     compile_spec,
     ir_text,

@@ -1,13 +1,14 @@
 //! What a file says about itself, beyond ExecuTorch's metadata methods.
 
-use ptero_tokenizer::ChatConfig;
+use ptero_tokenizer::{ChatConfig, TokenizerSettings};
 use serde::{Deserialize, Serialize};
 
 use crate::MethodRoles;
 
 /// The description that ptero's exporter stores in each program, as JSON.
 ///
-/// Readers skip keys that they do not know, so adding one keeps the format version.
+/// Readers skip keys that they do not know, so adding one keeps the format version, unless
+/// a reader that skips it would give wrong results.
 ///
 /// ```
 /// use ptero_runner_llama::Manifest;
@@ -27,6 +28,9 @@ pub struct Manifest {
     pub vocab_size: u32,
     /// How a conversation becomes a prompt. A base model has none.
     pub chat_template: Option<ChatConfig>,
+    /// What the model's folder adds to the stored tokenizer file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    tokenizer_settings: Option<TokenizerSettings>,
     /// The token put before a prompt that no template formats, if the model expects one.
     pub bos_id: Option<u32>,
     /// The tokens that end an answer.
@@ -94,17 +98,18 @@ impl Manifest {
     pub const KEY: &str = "ptero.manifest";
     /// The key of the named data that holds the tokenizer file's bytes.
     pub const TOKENIZER_KEY: &str = "ptero.tokenizer";
-    /// The format version that this crate writes, and the newest that it reads.
-    pub const FORMAT_VERSION: u32 = 1;
+    /// The newest format version that this crate reads. It writes the lowest that a file needs.
+    pub const FORMAT_VERSION: u32 = 2;
     const MAX_BYTES: usize = 4 << 20;
 
     /// A manifest with every optional field empty.
     pub fn new(model: impl Into<String>, vocab_size: u32) -> Self {
         Self {
-            format_version: Self::FORMAT_VERSION,
+            format_version: 1,
             model: model.into(),
             vocab_size,
             chat_template: None,
+            tokenizer_settings: None,
             bos_id: None,
             stop_ids: Vec::new(),
             sampling: None,
@@ -117,6 +122,20 @@ impl Manifest {
             twin: None,
             methods: Vec::new(),
         }
+    }
+
+    /// Sets how text becomes ids, and raises the format version if a reader of version 1 would
+    /// get other ids.
+    pub fn set_language(&mut self, chat: Option<ChatConfig>, settings: Option<TokenizerSettings>) {
+        if settings.is_some() || chat.iter().any(|it| !it.special_tokens.is_empty()) {
+            self.format_version = self.format_version.max(2);
+        }
+        (self.chat_template, self.tokenizer_settings) = (chat, settings);
+    }
+
+    /// What the model's folder adds to the tokenizer file under [`Self::TOKENIZER_KEY`].
+    pub fn tokenizer_settings(&self) -> Option<&TokenizerSettings> {
+        self.tokenizer_settings.as_ref()
     }
 
     /// The format version that the manifest was written in.
@@ -171,8 +190,8 @@ mod tests {
 
     #[test]
     fn a_newer_version_is_named_even_if_its_keys_changed_type() {
-        let error = Manifest::from_bytes(br#"{"format_version":2,"model":{}}"#).unwrap_err();
-        assert!(matches!(error, ManifestError::TooNew { found: 2 }));
+        let error = Manifest::from_bytes(br#"{"format_version":99,"model":{}}"#).unwrap_err();
+        assert!(matches!(error, ManifestError::TooNew { found: 99 }));
         assert!(error.to_string().contains("update ptero"));
     }
 

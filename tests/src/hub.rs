@@ -7,9 +7,11 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::{fs, thread};
 
+use serde_json::{Value, json};
+use sha1::Sha1;
 use sha2::{Digest, Sha256};
 
-/// Something that goes wrong in one download of weights.
+/// Something that goes wrong in one request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
     /// The connection closes after this many bytes.
@@ -20,6 +22,12 @@ pub enum Fault {
     Corrupt,
     /// The answer has this status and no content.
     Status(u16),
+    /// The same, with this header.
+    StatusWith(u16, &'static str, &'static str),
+    /// The connection closes with no answer.
+    HangUp,
+    /// Nothing: this request passes.
+    None,
 }
 
 /// A request that was received.
@@ -48,7 +56,10 @@ struct State {
     models: HashMap<String, Vec<Commit>>,
     gates: HashMap<String, String>,
     blobs: HashMap<String, Vec<u8>>,
+    /// Each data set's card.
+    cards: HashMap<String, Value>,
     faults: VecDeque<Fault>,
+    hub_faults: VecDeque<Fault>,
     requests: Vec<Request>,
     is_stopped: bool,
 }
@@ -98,9 +109,15 @@ impl LocalHub {
     pub fn publish(&self, id: &str, folder: &Path) -> String {
         let mut state = self.state();
         let mut files = HashMap::new();
-        for entry in folder.read_dir().expect("a model's folder").flatten() {
-            let bytes = fs::read(entry.path()).expect("a model's file");
-            files.insert(entry.file_name().to_string_lossy().into(), sha256(&bytes));
+        let mut pending = vec![folder.to_owned()];
+        while let Some(path) = pending.pop() {
+            if let Ok(entries) = path.read_dir() {
+                pending.extend(entries.flatten().map(|entry| entry.path()));
+                continue;
+            }
+            let bytes = fs::read(&path).expect("a model's file");
+            let name = path.strip_prefix(folder).expect("a path in the folder");
+            files.insert(name.to_string_lossy().into(), sha256(&bytes));
             state.blobs.insert(sha256(&bytes), bytes);
         }
         let commits = state.models.entry(id.into()).or_default();
@@ -110,6 +127,17 @@ impl LocalHub {
             files,
         });
         hash
+    }
+
+    /// Publishes `folder` as a data set, whose card has this metadata.
+    pub fn publish_data_set(&self, id: &str, folder: &Path, card: Value) {
+        self.publish(&format!("datasets/{id}"), folder);
+        self.state().cards.insert(format!("datasets/{id}"), card);
+    }
+
+    /// Spoils the next requests to the hub itself, one fault each.
+    pub fn inject_at_hub(&self, faults: impl IntoIterator<Item = Fault>) {
+        self.state().hub_faults.extend(faults);
     }
 
     /// Lets only this token read the model.
@@ -145,6 +173,11 @@ fn sha256(bytes: &[u8]) -> String {
     format!("{:x}", Sha256::digest(bytes))
 }
 
+fn git_hash(bytes: &[u8]) -> String {
+    let hasher = Sha1::new_with_prefix(format!("blob {}\0", bytes.len()));
+    format!("{:x}", hasher.chain_update(bytes).finalize())
+}
+
 #[derive(Default)]
 struct Response {
     status: u16,
@@ -172,10 +205,29 @@ fn serve(state: &Mutex<State>, mut stream: &TcpStream, storage: SocketAddr) -> i
     let response = {
         let mut state = state.lock().unwrap();
         state.requests.push(request.clone());
-        match request.path.strip_prefix("/storage/") {
-            Some(hash) => state.stored(hash, &request),
-            None => state.resolve(&request, storage),
+        let (mut response, fault) = match request.path.strip_prefix("/storage/") {
+            Some(hash) => {
+                let fault = state.faults.pop_front();
+                let offset = request.offset * usize::from(fault != Some(Fault::IgnoreRange));
+                let found = state.blobs.get(hash).map(|bytes| content(bytes, offset));
+                (found.unwrap_or(Response::new(404)), fault)
+            }
+            None => (
+                state.answer(&request, storage),
+                state.hub_faults.pop_front(),
+            ),
+        };
+        match fault {
+            Some(Fault::CutAfter(count)) => response.cut_after = Some(count),
+            Some(Fault::Corrupt) => response.body[0] ^= 1,
+            Some(Fault::Status(status)) => response = Response::new(status),
+            Some(Fault::StatusWith(status, name, value)) => {
+                response = Response::new(status).with(name, value);
+            }
+            Some(Fault::HangUp) => return Ok(()),
+            Some(Fault::IgnoreRange | Fault::None) | None => {}
         }
+        response
     };
     let (status, body) = (response.status, response.body);
     let mut head = format!("HTTP/1.1 {status} -\r\nconnection: close\r\n");
@@ -212,6 +264,24 @@ fn read_request(stream: &TcpStream) -> io::Result<Request> {
 }
 
 impl State {
+    fn answer(&self, request: &Request, storage: SocketAddr) -> Response {
+        let Some(id) = request.path.strip_prefix("/api/") else {
+            return self.resolve(request, storage);
+        };
+        let newest = self.models.get(id).and_then(|commits| commits.last());
+        let Some((commit, card)) = newest.zip(self.cards.get(id)) else {
+            return Response::new(401).with("x-error-code", "RepoNotFound");
+        };
+        let siblings = commit.files.keys().map(|name| json!({"rfilename": name}));
+        let description = json!({
+            "id": id.trim_start_matches("datasets/"),
+            "sha": commit.hash,
+            "siblings": siblings.collect::<Value>(),
+            "cardData": card,
+        });
+        content(description.to_string().as_bytes(), 0)
+    }
+
     fn resolve(&self, request: &Request, storage: SocketAddr) -> Response {
         let refusal = |status, code| Response::new(status).with("x-error-code", code);
         let parts = request.path.trim_start_matches('/').split_once("/resolve/");
@@ -232,34 +302,22 @@ impl State {
         let Some(commit) = commits.iter().rfind(is_meant) else {
             return refusal(404, "RevisionNotFound");
         };
-        let response = match commit.files.get(name) {
+        let response = match commit.files.get(&name.replace("%20", " ")) {
             None => refusal(404, "EntryNotFound"),
-            Some(hash) if name.ends_with(".safetensors") || name.ends_with(".pth") => {
+            Some(hash)
+                if [".safetensors", ".pth", ".parquet"]
+                    .iter()
+                    .any(|it| name.ends_with(it)) =>
+            {
                 Response::new(302)
                     .with("location", format!("http://{storage}/storage/{hash}"))
                     .with("x-linked-etag", format!("\"{hash}\""))
                     .with("x-linked-size", self.blobs[hash].len().to_string())
             }
-            // A small file's tag is as long as a git hash.
             Some(hash) => content(&self.blobs[hash], request.offset)
-                .with("etag", format!("\"{}\"", &hash[..40])),
+                .with("etag", format!("\"{}\"", git_hash(&self.blobs[hash]))),
         };
         response.with("x-repo-commit", &commit.hash)
-    }
-
-    fn stored(&mut self, hash: &str, request: &Request) -> Response {
-        let Some(bytes) = self.blobs.get(hash) else {
-            return Response::new(404);
-        };
-        let mut response = content(bytes, request.offset);
-        match self.faults.pop_front() {
-            Some(Fault::CutAfter(count)) => response.cut_after = Some(count),
-            Some(Fault::IgnoreRange) => response = content(bytes, 0),
-            Some(Fault::Corrupt) => response.body[0] ^= 1,
-            Some(Fault::Status(status)) => response = Response::new(status),
-            None => {}
-        }
-        response
     }
 }
 

@@ -2,15 +2,21 @@
 
 mod continuation;
 
+use std::collections::BTreeSet;
+use std::ops::ControlFlow;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
+use crate::hub::Hub;
 use crate::language::Language;
-use crate::text::{self, Sample};
+use crate::text::{self, Purpose, Record, Source};
 use crate::window::{self, Window};
+use crate::{Error, Event, Listener};
 pub(crate) use continuation::{Continuations, continue_texts, whole_caches};
+
+/// Of the notes and of the foreign tokens that one source gives rise to, so many are shown.
+const SHOWN: usize = 4;
 
 /// What a model is calibrated on.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -48,51 +54,54 @@ impl Calibration {
         }
     }
 
-    /// About `limit` tokens: those of `files` first, then built-in ones. What the user should know
-    /// goes to `note` and `warn`.
+    /// About `limit` tokens: those of `sources` first, then built-in ones. What may be a mistake
+    /// goes to `warn`.
     pub(crate) fn gather(
         language: &Language,
-        files: &[PathBuf],
+        sources: &[PathBuf],
+        hub: &Hub,
         limit: usize,
-        mut note: impl FnMut(String),
+        listener: Listener,
         mut warn: impl FnMut(String),
     ) -> Result<Self, Error> {
+        let note = |text: String| listener(Event::Note(&text));
         let mut found = Self {
             limit,
             ..Self::from_tokens(Vec::new())
         };
-        if !files.is_empty() {
-            let samples = files.iter().map(|file| text::read_samples(file));
-            let samples = samples.collect::<Result<Vec<_>, _>>()?.concat();
-            let names: Vec<_> = files
-                .iter()
-                .map(|file| file.display().to_string())
-                .collect();
-            let name = names.join(" + ");
-            let foreign = foreign_tokens(language, &samples);
-            if !foreign.is_empty() {
+        let (mut names, mut has_more) = (Vec::new(), false);
+        for source in sources {
+            if found.len() >= limit {
+                let name = source.display();
                 warn(format!(
-                    "{name} holds {}, which look like another model's special tokens and are plain \
-                     text to this one; give conversations as JSONL messages instead",
-                    foreign.join(", ")
+                    "{name} is not used, as {} fills the calibration",
+                    names.join(" + ")
                 ));
+                continue;
             }
-            let has_more = found.fill(language, &samples)?;
-            found.user_tokens = found.len().min(limit);
-            if has_more || found.len() > limit {
-                note(format!(
-                    "calibration uses the first {limit} tokens of {name}; a recipe file can raise \
-                     calibration_tokens"
-                ));
-            } else if found.len() < limit {
-                note(format!(
-                    "{name} has {} tokens, so the built-in text tops it up to {limit}",
-                    found.len()
-                ));
-            }
+            let source = Source::open(source, hub, Purpose::Calibration)?;
+            has_more = found.add(language, &source, listener, &mut warn)?;
+            names.push(source.to_string());
+        }
+        found.user_tokens = found.len().min(limit);
+        let name = names.join(" + ");
+        if has_more || found.len() > limit {
+            note(format!(
+                "calibration uses the first {limit} tokens of {name}; a recipe file can raise \
+                 calibration_tokens"
+            ));
+        } else if found.len() < limit && !names.is_empty() {
+            note(format!(
+                "{name} has {} tokens, so the built-in text tops it up to {limit}",
+                found.len()
+            ));
         }
         if found.len() < limit {
-            found.fill(language, &text::builtin_samples())?;
+            for sample in text::builtin_samples() {
+                if found.len() < limit {
+                    found.texts.push(language.encode(&sample)?);
+                }
+            }
             let prompts = text::builtin_prompts()
                 .into_iter()
                 .map(|it| language.ask(it));
@@ -102,17 +111,42 @@ impl Calibration {
     }
 
     /// Adds samples up to the limit, and says whether any were left over.
-    fn fill(&mut self, language: &Language, samples: &[Sample]) -> Result<bool, Error> {
-        let mut length = self.len();
-        for sample in samples {
-            if length >= self.limit {
-                return Ok(true);
+    fn add(
+        &mut self,
+        language: &Language,
+        source: &Source,
+        listener: Listener,
+        warn: &mut impl FnMut(String),
+    ) -> Result<bool, Error> {
+        let (mut notes, mut foreign) = (BTreeSet::new(), Vec::new());
+        let (mut room, mut outcome) = (self.limit - self.len(), Ok(false));
+        source.read(room, listener, &mut |record| {
+            let mut note = |text| _ = notes.insert(text);
+            let encode = || language.encode_record(&record, text::bytes_for(room), &mut note);
+            match (room > 0).then(encode).transpose() {
+                Ok(Some(ids)) => {
+                    find_foreign_tokens(language, &record, &mut foreign);
+                    room = room.saturating_sub(ids.len());
+                    self.texts.push(ids);
+                    ControlFlow::Continue(())
+                }
+                last => {
+                    outcome = last.map(|_| true);
+                    ControlFlow::Break(())
+                }
             }
-            let ids = language.encode(sample)?;
-            length += ids.len();
-            self.texts.push(ids);
+        })?;
+        for note in notes.iter().take(SHOWN) {
+            listener(Event::Note(&format!("{source}: {note}")));
         }
-        Ok(false)
+        if !foreign.is_empty() {
+            warn(format!(
+                "{source} holds {}, which look like another model's special tokens and are plain \
+                 text to this one; give conversations as JSONL messages instead",
+                foreign.join(", ")
+            ));
+        }
+        outcome
     }
 
     fn len(&self) -> usize {
@@ -188,13 +222,11 @@ impl Calibration {
     }
 }
 
-fn foreign_tokens<'a>(language: &Language, samples: &'a [Sample]) -> Vec<&'a str> {
-    const SHOWN: usize = 4;
-    let texts = samples.iter().flat_map(Sample::texts);
-    let mut seen = std::collections::HashSet::new();
-    texts
-        .flat_map(text::special_token_lookalikes)
-        .filter(|&token| seen.insert(token) && language.tokenizer.token_to_id(token).is_none())
-        .take(SHOWN)
-        .collect()
+fn find_foreign_tokens(language: &Language, record: &Record, found: &mut Vec<String>) {
+    for token in text::special_token_lookalikes(&record.plain_text()) {
+        let is_new = found.len() < SHOWN && !found.iter().any(|it| it == token);
+        if is_new && language.tokenizer.token_to_id(token).is_none() {
+            found.push(token.into());
+        }
+    }
 }

@@ -126,6 +126,10 @@ impl ModelSource {
             .chain(own.iter().copied())
             .collect();
         let companion_place = first_with(&places, &companions, progress)?;
+        // Whoever reads the tokenizer finds these beside its settings.
+        for name in ptero_tokenizer::Pretrained::COMPANIONS {
+            companion_place.find(&[name], progress)?;
+        }
         let (bos_id, stop_ids) = special_ids(adapter_place, &place, &config, progress)?;
         Ok(Self {
             name,

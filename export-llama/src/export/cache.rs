@@ -60,7 +60,7 @@ pub(super) fn find(folder: &Path, journal: &Journal) -> Option<Quantized> {
     // Failing at either only costs room or time later.
     let _ = match found {
         Some(_) => File::open(folder).and_then(|it| it.set_modified(SystemTime::now())),
-        None => fs::remove_dir_all(folder),
+        None => fs::remove_dir_all(folder).or_else(|_| fs::remove_file(folder)),
     };
     let (mut found, folder) = (found?, folder.display());
     journal.note(format!(

@@ -116,8 +116,6 @@ impl<'a> Journal<'a> {
 
     /// Reports the share of the current stage that is done.
     pub fn progress(&self, share: f64) {
-        /// Seconds for which this machine is taken to be as fast as the reference.
-        const PRIOR: f64 = 5.0;
         let state = self.state.borrow();
         let Some((current, start)) = state.current.filter(|_| !state.expected.is_empty()) else {
             return;
@@ -132,10 +130,11 @@ impl<'a> Journal<'a> {
                 (behind, spent) = (behind + seconds, spent + taken);
             }
         }
-        let left = ahead * (spent + PRIOR) / (behind + PRIOR);
+        let pace = pace(behind, spent);
         (self.listener)(Event::Progress {
             done: behind / (behind + ahead).max(f64::MIN_POSITIVE),
-            left: Duration::try_from_secs_f64(left).unwrap_or_default(),
+            left: Duration::try_from_secs_f64(ahead * pace.unwrap_or(1.0)).unwrap_or_default(),
+            is_measured: pace.is_some(),
         });
     }
 
@@ -168,5 +167,51 @@ impl ptero_quantizer::Monitor for &Journal<'_> {
     fn matched(&mut self, pattern: &'static str, count: usize) {
         let matches = &mut self.state.borrow_mut().matches;
         matches.insert(pattern.into(), count);
+    }
+}
+
+/// How many times as long as the reference this machine takes, once enough work shows it.
+fn pace(reference_seconds: f64, spent_seconds: f64) -> Option<f64> {
+    const LEAST_SPENT_SECONDS: f64 = 2.0;
+    const LEAST_REFERENCE_SECONDS: f64 = 0.5;
+    (spent_seconds >= LEAST_SPENT_SECONDS && reference_seconds >= LEAST_REFERENCE_SECONDS)
+        .then(|| spent_seconds / reference_seconds)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Mutex;
+
+    use super::*;
+
+    #[test]
+    fn the_time_left_follows_the_measured_pace() {
+        let heard = Mutex::new(Vec::new());
+        let listener = |event: Event<'_>| {
+            if let Event::Progress {
+                left, is_measured, ..
+            } = event
+            {
+                heard
+                    .lock()
+                    .unwrap()
+                    .push(is_measured.then_some(left.as_secs()));
+            }
+        };
+        let journal = Journal::new(&listener, None);
+        journal.expect([(Stage::Continue, 3.0), (Stage::Solve, 117.0)]);
+        journal.run(Stage::Continue, || Ok::<_, Error>(())).unwrap();
+        // This machine took four times as long as the reference.
+        journal
+            .state
+            .borrow_mut()
+            .spent
+            .insert(Stage::Continue, 12.0);
+        journal.run(Stage::Solve, || Ok::<_, Error>(())).unwrap();
+        let heard = heard.lock().unwrap().clone();
+        let [None, Some(seconds)] = heard[..] else {
+            panic!("{heard:?}");
+        };
+        assert!((4 * 117..5 * 117).contains(&seconds), "{seconds}");
     }
 }

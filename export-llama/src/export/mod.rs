@@ -65,6 +65,7 @@ impl<'a> Export<'a> {
         if let Some(reason) = source.offline_reason() {
             journal.note(format!("the model comes from the hub's cache, as {reason}"));
         }
+        source.notes().iter().for_each(|text| journal.note(text));
         let language = plan::language(&source, &options, &journal)?;
         let workspace = Workspace::open(&options, source.name(), &journal)?;
         let target = Target::plan(options, source.config(), &journal)?;
@@ -103,8 +104,9 @@ impl<'a> Export<'a> {
         Calibration::gather(
             &self.model.language,
             &self.target.options.calibration,
+            &self.target.options.source.hub,
             self.target.calibration_tokens(),
-            |text| self.journal.note(text),
+            self.journal.listener,
             |text| self.journal.warn(text),
         )
     }
@@ -120,10 +122,10 @@ impl<'a> Export<'a> {
         };
         calibration.check(model.checkpoint.config.vocab_size)?;
         let key = journal.run(Stage::Read, || cache::key(model, target, calibration))?;
-        let entry = workspace.cache.join(key);
-        if let Some(found) = cache::find(&entry, journal) {
+        if let Some(found) = cache::find(&workspace.readable_cache.join(&key), journal) {
             return Ok(found);
         }
+        let entry = workspace.cache.join(key);
         let aside = cache::Partial::of(&entry)?;
         cache::prune(&workspace.cache);
         needs::check_cache_room(target, &workspace.cache)?;

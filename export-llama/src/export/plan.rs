@@ -12,7 +12,7 @@ use crate::checkpoint::{Checkpoint, ModelConfig, ModelSource};
 use crate::decoder::{self, Shape};
 use crate::language::Language;
 use crate::listener::downloads;
-use crate::{Error, Listener, Recipe};
+use crate::{Error, Listener, Recipe, text};
 
 const CALIBRATION_TOKENS: Budget = Budget {
     weight_reads: 1.3e13,
@@ -83,8 +83,8 @@ impl Target {
             ));
         }
         recipe_changes.iter().for_each(|it| journal.note(it));
-        for file in &options.calibration {
-            file.metadata().map_err(Error::io("read", file))?;
+        for source in &options.calibration {
+            text::check_source(source, &options.source.hub)?;
         }
         Ok(Self {
             options,
@@ -131,6 +131,7 @@ pub(super) fn language(
     journal: &Journal,
 ) -> Result<Language, Error> {
     let mut language = Language::of(source)?;
+    language.notes.iter().for_each(|it| journal.note(it));
     let vocabulary = source.config().vocab_size;
     let exists = |id: &u32| {
         let exists = (*id as usize) < vocabulary;

@@ -22,6 +22,8 @@ pub(super) struct Workspace {
     pub scratch: Scratch,
     /// The user's cache, or a folder that goes with the export if there is none to write to.
     pub cache: PathBuf,
+    /// The user's cache even if it is read-only, or else the same.
+    pub readable_cache: PathBuf,
 }
 
 impl Workspace {
@@ -57,9 +59,11 @@ impl Workspace {
         let cache = options.cache.as_ref().map(try_cache);
         let cache = cache.and_then(|it| it.inspect_err(warn).ok());
         let cache = cache.map_or_else(|| scratch.folder("cache"), Ok)?;
+        let own = options.cache.as_ref().and_then(|it| it.canonicalize().ok());
         Ok(Self {
             program,
             scratch,
+            readable_cache: own.unwrap_or_else(|| cache.clone()),
             cache,
         })
     }
@@ -179,7 +183,8 @@ pub(super) struct Finished {
 fn manifest(model: &Model, report: &Report) -> Manifest {
     let language = &model.language;
     let mut manifest = Manifest::new(&report.model, model.checkpoint.config.vocab_size as u32);
-    manifest.chat_template = language.template.as_ref().map(|it| it.config().clone());
+    let chat = language.template.as_ref().map(|it| it.config().clone());
+    manifest.set_language(chat, language.tokenizer_settings.clone());
     (manifest.bos_id, manifest.stop_ids) = (language.bos_id, language.stop_ids.clone());
     (manifest.soc, manifest.recipe) = (report.soc.clone(), Some(report.recipe.clone()));
     manifest.bits_per_weight = Some(report.bits_per_weight);

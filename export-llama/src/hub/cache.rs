@@ -1,14 +1,16 @@
-//! One model's part of the cache, in the layout of `huggingface_hub`.
+//! One repository's part of the cache, in the layout of `huggingface_hub`.
 //!
 //! `blobs/ETAG` holds a file's bytes, `snapshots/COMMIT/NAME` links to them, `refs/REVISION` holds
 //! a commit's hash, and an empty `.no_exist/COMMIT/NAME` says that the commit has no such file.
+//! `.info/COMMIT` is ptero's own: the hub's description of a data set.
 
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::{io, process};
 
-use super::Error;
+use super::repo::Kind;
+use super::{Error, RepoId};
 
 #[derive(Clone, Debug)]
 pub(super) struct Cache {
@@ -22,6 +24,12 @@ pub(super) fn is_plain_name(name: &str) -> bool {
     (1..=200).contains(&name.len()) && !name.starts_with('.') && name.bytes().all(is_plain)
 }
 
+/// Whether a file's path in a repository stays inside its snapshot.
+pub(super) fn is_inner_path(path: &str) -> bool {
+    let is_safe = |part: &str| (1..=200).contains(&part.len()) && !part.starts_with('.');
+    path.split('/').all(is_safe) && !path.contains(char::is_control)
+}
+
 pub(super) fn is_hex(text: &str, digits: usize) -> bool {
     text.len() == digits
         && text
@@ -30,8 +38,12 @@ pub(super) fn is_hex(text: &str, digits: usize) -> bool {
 }
 
 impl Cache {
-    pub fn new(root: &Path, model: &str) -> Self {
-        let name = format!("models--{}", model.replace('/', "--"));
+    pub fn new(root: &Path, id: &RepoId) -> Self {
+        let kind = match id.kind() {
+            Kind::Model => "models",
+            Kind::DataSet => "datasets",
+        };
+        let name = format!("{kind}--{}", id.model().replace('/', "--"));
         Self {
             folder: root.join(&name),
             locks: root.join(".locks").join(name),
@@ -49,14 +61,26 @@ impl Cache {
         if self.commit_of(revision).as_deref() == Some(commit) {
             return Ok(());
         }
-        let path = self.folder.join("refs").join(revision);
+        self.save(&self.folder.join("refs").join(revision), commit.as_bytes())
+    }
+
+    pub fn description(&self, commit: &str) -> Option<Vec<u8>> {
+        fs::read(self.folder.join(".info").join(commit)).ok()
+    }
+
+    /// The copy only serves offline, so a cache that cannot be written is no error.
+    pub fn save_description(&self, commit: &str, json: &[u8]) {
+        _ = self.save(&self.folder.join(".info").join(commit), json);
+    }
+
+    fn save(&self, path: &Path, content: &[u8]) -> Result<(), Error> {
         let aside = self.folder.join(format!(".ref-{}", process::id()));
-        let saved = create_parent(&path)
-            .and_then(|()| fs::write(&aside, commit))
-            .and_then(|()| fs::rename(&aside, &path));
+        let saved = (self.create_parent(path))
+            .and_then(|()| fs::write(&aside, content))
+            .and_then(|()| fs::rename(&aside, path));
         saved
             .inspect_err(|_| _ = fs::remove_file(&aside))
-            .map_err(Error::cache(&path))
+            .map_err(Error::cache(path))
     }
 
     fn snapshot(&self, commit: &str) -> PathBuf {
@@ -78,39 +102,52 @@ impl Cache {
     /// The marker only saves a request, so a cache that cannot be written is no error.
     pub fn mark_absent(&self, commit: &str, name: &str) {
         let marker = self.absence_marker(commit, name);
-        _ = create_parent(&marker).and_then(|()| File::create(&marker));
+        _ = self
+            .create_parent(&marker)
+            .and_then(|()| File::create(&marker));
     }
 
     /// Where the bytes belong. The folder exists afterwards.
     pub fn blob(&self, etag: &str) -> Result<PathBuf, Error> {
         let path = self.folder.join("blobs").join(etag);
-        create_parent(&path).map_err(Error::cache(&self.folder))?;
+        self.create_parent(&path)
+            .map_err(Error::cache(&self.folder))?;
         Ok(path)
     }
 
     /// The file that a client locks while it writes a blob.
     pub fn lock_file(&self, etag: &str) -> Result<File, Error> {
         let path = self.locks.join(format!("{etag}.lock"));
-        create_parent(&path)
+        self.create_parent(&path)
             .and_then(|()| File::create(&path))
             .map_err(Error::cache(&path))
     }
 
     pub fn link(&self, commit: &str, name: &str, etag: &str) -> Result<PathBuf, Error> {
         let path = self.snapshot(commit).join(name);
-        create_parent(&path).map_err(Error::cache(&path))?;
+        self.create_parent(&path).map_err(Error::cache(&path))?;
         if !path.is_file() {
             // A link whose blob was deleted may be in the way.
             _ = fs::remove_file(&path);
-            if symlink(Path::new("../../blobs").join(etag), &path).is_err() {
+            let up = "../".repeat(1 + name.split('/').count());
+            if symlink(format!("{up}blobs/{etag}"), &path).is_err() {
                 // Some file systems have no links.
                 fs::rename(self.blob(etag)?, &path).map_err(Error::cache(&path))?;
             }
         }
         Ok(path)
     }
-}
 
-fn create_parent(path: &Path) -> io::Result<()> {
-    path.parent().map_or(Ok(()), fs::create_dir_all)
+    /// Makes the folders above `path`. Stray files in their place, inside this repository's part
+    /// of the cache, make way, and so does an empty folder at `path`.
+    fn create_parent(&self, path: &Path) -> io::Result<()> {
+        let is_ours = |it: &&Path| it.starts_with(&self.folder) || it.starts_with(&self.locks);
+        for folder in path.ancestors().skip(1).take_while(is_ours) {
+            if folder.is_file() {
+                fs::remove_file(folder)?;
+            }
+        }
+        _ = fs::remove_dir(path);
+        path.parent().map_or(Ok(()), fs::create_dir_all)
+    }
 }

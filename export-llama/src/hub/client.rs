@@ -5,14 +5,27 @@
 
 use std::sync::Arc;
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use ureq::http::{HeaderMap, HeaderValue, Method, Request, Response, Uri, header};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, Body, Proxy};
 
-use super::cache::{is_hex, is_plain_name};
+use super::cache::is_plain_name;
+use super::repo::Kind;
+use super::retry::{self, Retries};
 use super::{Error, Hub, RepoId};
 
 const MAX_REDIRECTS: usize = 10;
+const MAX_DESCRIPTION_BYTES: u64 = 64 << 20;
+/// What Python's `quote` escapes.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~')
+    .remove(b'/');
+/// What stands for a file's name in the messages about a description.
+const DESCRIPTION: &str = "the list of files";
 
 /// What the hub says of a file.
 pub(super) enum Lookup {
@@ -30,13 +43,6 @@ pub(super) struct RemoteFile {
     pub size: u64,
 }
 
-impl RemoteFile {
-    /// The tag of a large file is the SHA-256 of its content.
-    pub fn sha256(&self) -> Option<&str> {
-        is_hex(&self.etag, 64).then_some(&self.etag)
-    }
-}
-
 #[derive(Clone, Debug)]
 pub(super) struct Client {
     hub: Hub,
@@ -44,6 +50,8 @@ pub(super) struct Client {
     endpoint: Uri,
     authorization: Option<HeaderValue>,
     agent: Agent,
+    /// Off while the cache can stand in for the hub.
+    pub is_patient: bool,
 }
 
 impl Client {
@@ -72,21 +80,83 @@ impl Client {
             endpoint,
             authorization,
             agent,
+            is_patient: true,
         })
+    }
+
+    pub fn retries(&self) -> Retries<'_> {
+        match self.is_patient {
+            true => Retries::new(&self.hub),
+            false => Retries::none(&self.hub),
+        }
+    }
+
+    /// A data set's commit and its description, as `HfApi.dataset_info` asks for it.
+    pub fn describe_data_set(&self) -> Result<(String, Vec<u8>), Error> {
+        let (id, revision) = (self.id.model(), self.id.revision().replace('/', "%2F"));
+        let path = match revision.as_str() {
+            "main" => format!("api/datasets/{id}"),
+            _ => format!("api/datasets/{id}/revision/{revision}"),
+        };
+        let mut retries = self.retries();
+        let json = loop {
+            let mut response = self.follow(Method::GET, &path, DESCRIPTION, 0, |_| false)?;
+            if !response.status().is_success() {
+                return Err(self.refusal(DESCRIPTION, &response));
+            }
+            let body = response.body_mut().with_config();
+            let problem = match body.limit(MAX_DESCRIPTION_BYTES).read_to_vec() {
+                Ok(json) => break json,
+                Err(error) => explain(error),
+            };
+            if !retries.wait(&self.describe(DESCRIPTION), &problem, None) {
+                return Err(self.network_error(DESCRIPTION, problem));
+            }
+        };
+        #[derive(serde::Deserialize)]
+        struct Commit {
+            sha: String,
+        }
+        match serde_json::from_slice(&json) {
+            Ok(Commit { sha }) if is_plain_name(&sha) => Ok((sha, json)),
+            _ => Err(self.network_error(DESCRIPTION, "the answer names no commit")),
+        }
+    }
+
+    /// The repository's path on the hub.
+    fn repository(&self) -> String {
+        match self.id.kind() {
+            Kind::Model => self.id.model().into(),
+            Kind::DataSet => format!("datasets/{}", self.id.model()),
+        }
+    }
+
+    fn path_of(&self, revision: &str, name: &str) -> String {
+        let (revision, name) = (
+            revision.replace('/', "%2F"),
+            utf8_percent_encode(name, ESCAPED),
+        );
+        format!("{}/resolve/{revision}/{name}", self.repository())
     }
 
     pub fn look_up(&self, revision: &str, name: &str) -> Result<Lookup, Error> {
         let (mut commit, mut linked) = (None, None);
         // The hub describes a large file in the redirect to the host that stores it.
-        let response = self.follow(Method::HEAD, revision, name, 0, |headers| {
-            commit = commit
-                .take()
-                .or_else(|| text(headers, "x-repo-commit").map(str::to_owned));
-            linked = linked
-                .take()
-                .or_else(|| tag_and_size(headers, "x-linked-etag", "x-linked-size"));
-            commit.is_some() && linked.is_some()
-        })?;
+        let response = self.follow(
+            Method::HEAD,
+            &self.path_of(revision, name),
+            name,
+            0,
+            |headers| {
+                commit = commit
+                    .take()
+                    .or_else(|| text(headers, "x-repo-commit").map(str::to_owned));
+                linked = linked
+                    .take()
+                    .or_else(|| tag_and_size(headers, "x-linked-etag", "x-linked-size"));
+                commit.is_some() && linked.is_some()
+            },
+        )?;
         let commit = commit.filter(|commit| is_plain_name(commit));
         let status = response.status();
         let code = text(response.headers(), "x-error-code");
@@ -115,7 +185,8 @@ impl Client {
 
     /// The file from `offset` on, or from its start if the server ignores ranges, and which.
     pub fn get(&self, file: &RemoteFile, offset: u64) -> Result<(u64, Body), Error> {
-        let response = self.follow(Method::GET, &file.commit, &file.name, offset, |_| false)?;
+        let path = self.path_of(&file.commit, &file.name);
+        let response = self.follow(Method::GET, &path, &file.name, offset, |_| false)?;
         let range = text(response.headers(), "content-range").unwrap_or_default();
         match response.status().as_u16() {
             200 => Ok((0, response.into_body())),
@@ -130,24 +201,18 @@ impl Client {
     fn follow(
         &self,
         method: Method,
-        revision: &str,
+        path: &str,
         name: &str,
         offset: u64,
         mut is_enough: impl FnMut(&HeaderMap) -> bool,
     ) -> Result<Response<Body>, Error> {
         let base = self.hub.endpoint.trim_end_matches('/');
-        let mut address = format!(
-            "{base}/{}/resolve/{}/{name}",
-            self.id.model(),
-            revision.replace('/', "%2F")
-        );
+        let mut address = format!("{base}/{path}");
         for _ in 0..=MAX_REDIRECTS {
             let uri: Uri = address
                 .parse()
                 .map_err(|error| self.network_error(name, error))?;
-            let response = self
-                .send(method.clone(), &uri, offset)
-                .map_err(|error| self.network_error(name, explain(error)))?;
+            let response = self.send_with_retries(&method, &uri, name, offset)?;
             let is_last = is_enough(response.headers()) || !response.status().is_redirection();
             match text(response.headers(), "location") {
                 Some(location) if !is_last => address = join(&uri, location),
@@ -155,6 +220,34 @@ impl Client {
             }
         }
         Err(self.network_error(name, "too many redirects"))
+    }
+
+    fn send_with_retries(
+        &self,
+        method: &Method,
+        uri: &Uri,
+        name: &str,
+        offset: u64,
+    ) -> Result<Response<Body>, Error> {
+        let (what, mut retries) = (self.describe(name), self.retries());
+        loop {
+            match self.send(method.clone(), uri, offset) {
+                Ok(response) => {
+                    let (status, asked) =
+                        (response.status(), retry::asked_wait(response.headers()));
+                    let problem = format!("the hub answered HTTP {status}");
+                    if !(retry::is_transient(status) && retries.wait(&what, &problem, asked)) {
+                        return Ok(response);
+                    }
+                }
+                Err(error) => {
+                    let problem = explain(error);
+                    if problem.contains("certificate") || !retries.wait(&what, &problem, None) {
+                        return Err(self.network_error(name, problem));
+                    }
+                }
+            }
+        }
     }
 
     fn send(&self, method: Method, uri: &Uri, offset: u64) -> Result<Response<Body>, ureq::Error> {
@@ -188,7 +281,7 @@ impl Client {
     }
 
     fn refusal(&self, name: &str, response: &Response<Body>) -> Error {
-        let (id, endpoint) = (self.id.model().to_owned(), self.shown_endpoint());
+        let (id, endpoint) = (self.repository(), self.shown_endpoint());
         let had_token = self.authorization.is_some();
         match (
             text(response.headers(), "x-error-code"),
@@ -210,14 +303,27 @@ impl Client {
                 status,
                 had_token,
             },
+            (_, 404) if name == DESCRIPTION => self.not_found(),
+            (_, 429) => Error::RateLimited {
+                what: self.describe(name),
+                endpoint,
+                seconds: retry::asked_wait(response.headers()).map(|it| it.as_secs()),
+                had_token,
+            },
+            (_, status @ 500..) => Error::Unavailable {
+                what: self.describe(name),
+                endpoint,
+                status,
+            },
             _ => self.network_error(name, format!("it answered HTTP {}", response.status())),
         }
     }
 
     pub fn not_found(&self) -> Error {
-        Error::NotFound {
-            id: self.id.to_string(),
-            endpoint: self.shown_endpoint(),
+        let (id, endpoint) = (self.id.to_string(), self.shown_endpoint());
+        match self.id.kind() {
+            Kind::Model => Error::NotFound { id, endpoint },
+            Kind::DataSet => Error::NoSuchDataSet { id, endpoint },
         }
     }
 

@@ -6,16 +6,13 @@ use std::path::{Path, PathBuf};
 use std::thread::sleep;
 use std::time::Duration;
 
-use sha2::{Digest, Sha256};
-
 use super::cache::Cache;
 use super::client::{Client, RemoteFile};
+use super::hash::{Hasher, is_altered};
 use super::{Error, Progress};
 
 const BUFFER_BYTES: usize = 256 << 10;
-/// How many requests in a row may bring nothing new.
-const MAX_FRUITLESS_TRIES: u32 = 3;
-const PAUSE: Duration = Duration::from_millis(200);
+const LOCK_POLL: Duration = Duration::from_millis(200);
 
 /// Gives the file's path in its snapshot.
 pub(super) fn download(
@@ -34,9 +31,9 @@ pub(super) fn download(
             length(&partial).unwrap_or(0).min(file.size),
             file.size,
         );
-        sleep(PAUSE);
+        sleep(LOCK_POLL);
     }
-    if length(&blob) != Some(file.size) {
+    if length(&blob) != Some(file.size) || is_altered(&blob) {
         let mut transfer = Transfer::resume(client, file, &partial, progress)?;
         if let Err(error) = transfer.complete() {
             // What can be resumed is kept, unless it fills the disk.
@@ -62,7 +59,7 @@ struct Transfer<'a> {
     path: &'a Path,
     output: File,
     done: u64,
-    hasher: Sha256,
+    hasher: Hasher,
 }
 
 impl<'a> Transfer<'a> {
@@ -78,7 +75,7 @@ impl<'a> Transfer<'a> {
             .create(true)
             .open(path)
             .map_err(Error::cache(path))?;
-        let mut hasher = Sha256::new();
+        let mut hasher = Hasher::new(&file.etag, file.size);
         let earlier = length(path)
             .filter(|&length| length <= file.size)
             .unwrap_or(0);
@@ -100,33 +97,32 @@ impl<'a> Transfer<'a> {
     }
 
     fn restart(&mut self) -> Result<(), Error> {
-        (self.done, self.hasher) = (0, Sha256::new());
+        (self.done, self.hasher) = (0, Hasher::new(&self.file.etag, self.file.size));
         self.output.set_len(0).map_err(Error::cache(self.path))
     }
 
     fn complete(&mut self) -> Result<(), Error> {
         (self.progress)(&self.file.name, self.done, self.file.size);
-        let (mut furthest, mut fruitless) = (self.done, 0);
+        let (client, name) = (self.client, &self.file.name);
+        let (mut furthest, mut retries) = (self.done, client.retries());
         while self.done < self.file.size {
-            match self.request_the_rest() {
-                Err(Error::Network { .. }) if self.done > furthest => {
-                    (furthest, fruitless) = (self.done, 0)
-                }
-                Err(Error::Network { .. }) if fruitless + 1 < MAX_FRUITLESS_TRIES => {
-                    fruitless += 1;
-                    sleep(PAUSE * fruitless);
-                }
-                result => result?,
+            let Some(problem) = self.request_the_rest()? else {
+                break;
+            };
+            if self.done > furthest {
+                (furthest, retries) = (self.done, client.retries());
+            } else if !retries.wait(&client.describe(name), &problem, None) {
+                return Err(client.network_error(name, problem));
             }
         }
-        let hash = format!("{:x}", self.hasher.finalize_reset());
-        if self.file.sha256().is_some_and(|expected| expected != hash) {
-            return Err(self.damaged("its SHA-256 is not the one that the hub states"));
+        if let Some(hash) = self.hasher.mismatch(&self.file.etag) {
+            return Err(self.damaged(&format!("its {hash} is not the one that the hub states")));
         }
         self.output.sync_all().map_err(Error::cache(self.path))
     }
 
-    fn request_the_rest(&mut self) -> Result<(), Error> {
+    /// Returns how the answer broke off, if it did.
+    fn request_the_rest(&mut self) -> Result<Option<String>, Error> {
         let RemoteFile { name, size, .. } = self.file;
         let (start, body) = self.client.get(self.file, self.done)?;
         if start != self.done {
@@ -135,19 +131,19 @@ impl<'a> Transfer<'a> {
         let mut body = body.into_reader();
         let mut buffer = vec![0; BUFFER_BYTES];
         loop {
-            let count = body.read(&mut buffer).map_err(|error| {
-                self.client.network_error(
-                    name,
-                    format!("it stopped after {} of {size} bytes ({error})", self.done),
-                )
-            })?;
-            if count == 0 && self.done == *size {
-                return Ok(());
-            } else if count == 0 {
-                return Err(self
-                    .client
-                    .network_error(name, format!("it sent {} of {size} bytes", self.done)));
-            } else if self.done + count as u64 > *size {
+            let done = self.done;
+            let count = match body.read(&mut buffer) {
+                Ok(0) => {
+                    return Ok((done < *size).then(|| format!("it sent {done} of {size} bytes")));
+                }
+                Ok(count) => count,
+                Err(error) => {
+                    return Ok(Some(format!(
+                        "it stopped after {done} of {size} bytes ({error})"
+                    )));
+                }
+            };
+            if done + count as u64 > *size {
                 return Err(self.damaged("it is longer than the hub states"));
             }
             self.output

@@ -18,7 +18,7 @@ pub enum Error {
         endpoint: String,
         had_token: bool,
     },
-    #[error("{endpoint} refused access to {id} (HTTP {status}); check the spelling, and if the model is gated or private, ask for access at {endpoint}/{id} and {}", token_advice(*had_token))]
+    #[error("{endpoint} refused access to {id} (HTTP {status}); check the spelling, and if it is gated or private, ask for access at {endpoint}/{id} and {}", token_advice(*had_token))]
     Denied {
         id: String,
         endpoint: String,
@@ -26,7 +26,7 @@ pub enum Error {
         had_token: bool,
     },
     #[error(
-        "{what} is not in the cache, and HF_HUB_OFFLINE forbids a download; unset it, or give the model's folder"
+        "{what} is not in the cache, and HF_HUB_OFFLINE forbids a download; unset it, or give a local copy"
     )]
     Offline { what: String },
     #[error(
@@ -51,6 +51,36 @@ pub enum Error {
         "this build cannot download {id}; add the feature `hub` of ptero-export-llama, or give the model's folder"
     )]
     NotBuiltIn { id: String },
+    #[error(
+        "{endpoint} limits the rate of requests, and refused {what}; wait {}, {}",
+        seconds.map_or("a few minutes".into(), |it| format!("{it} s")),
+        if *had_token { "then run the command again" } else { "or set HF_TOKEN, which raises the limit" }
+    )]
+    RateLimited {
+        what: String,
+        endpoint: String,
+        seconds: Option<u64>,
+        had_token: bool,
+    },
+    #[error(
+        "{endpoint} is in trouble and keeps answering HTTP {status} for {what}; run the command again later: a download resumes where it stopped"
+    )]
+    Unavailable {
+        what: String,
+        endpoint: String,
+        status: u16,
+    },
+    #[error(
+        "{} is not the hub's file, as its git hash differs, and {reason}; delete it and download it again, or give a folder with your own files",
+        path.display()
+    )]
+    Altered { path: PathBuf, reason: String },
+    #[error(
+        "`{id}` is no file here, and {endpoint} has no such data set; check the spelling, and if it is private, set HF_TOKEN to a token that can read it"
+    )]
+    NoSuchDataSet { id: String, endpoint: String },
+    #[error("the data set {id} {reason}")]
+    DataSet { id: String, reason: String },
 }
 
 fn token_advice(had_token: bool) -> &'static str {

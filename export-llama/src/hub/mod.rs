@@ -5,16 +5,21 @@
 mod cache;
 #[cfg(feature = "hub")]
 mod client;
+mod data_set;
 #[cfg(feature = "hub")]
 mod download;
 mod error;
+mod hash;
 mod repo;
+#[cfg(feature = "hub")]
+mod retry;
 mod settings;
 
 // For the `ptero` binary's other downloads.
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use client::system_tls;
+pub(crate) use data_set::{DataSet, DataSetId};
 pub use error::Error;
 pub use repo::{Repo, RepoId};
 pub use settings::Hub;

@@ -27,6 +27,10 @@ pub struct Hub {
     pub lookup_timeout: Duration,
     /// How long a download may stall (`HF_HUB_DOWNLOAD_TIMEOUT`).
     pub download_timeout: Duration,
+    /// The pause before the first of five retries. It doubles up to eight times as much.
+    pub retry_pause: Duration,
+    /// Hears what a user should know, such as that a request will be retried. By default nobody does.
+    pub notify: fn(&str),
 }
 
 impl Hub {
@@ -83,6 +87,8 @@ impl Hub {
             offline: is_on("HF_HUB_OFFLINE") || is_on("TRANSFORMERS_OFFLINE"),
             lookup_timeout: seconds("HF_HUB_ETAG_TIMEOUT", 10),
             download_timeout: seconds("HF_HUB_DOWNLOAD_TIMEOUT", 30),
+            retry_pause: Duration::from_secs(1),
+            notify: |_| {},
         }
     }
 }

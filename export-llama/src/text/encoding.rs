@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::Error;
 
-const MAX_TEXT_BYTES: u64 = 1 << 30;
+pub(super) const MAX_TEXT_BYTES: u64 = 1 << 30;
 
 /// Reads a file of UTF-8, or of UTF-16 with a byte order mark. The result has no such mark, and
 /// its lines end in `\n`.
@@ -40,12 +40,4 @@ pub(crate) fn read_text_up_to(path: &Path, limit: u64) -> Result<String, Error> 
         reason: error.to_string(),
     })?;
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
-}
-
-/// The number of the line that holds the byte at `offset`.
-pub(super) fn line_at(bytes: &[u8], offset: usize) -> usize {
-    1 + bytes[..offset]
-        .iter()
-        .filter(|&&byte| byte == b'\n')
-        .count()
 }

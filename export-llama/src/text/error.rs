@@ -18,4 +18,24 @@ pub enum Error {
         line: usize,
         reason: String,
     },
+    #[error("{}, row {row}: {reason}", path.display())]
+    BadRow {
+        path: PathBuf,
+        row: usize,
+        reason: String,
+    },
+    #[error("cannot read {} as {format} ({reason}); check that it is complete, or save it as JSON Lines", path.display())]
+    Damaged {
+        path: PathBuf,
+        format: &'static str,
+        reason: String,
+    },
+    #[error("{} is {what}; {fix}", path.display())]
+    Unsupported {
+        path: PathBuf,
+        what: &'static str,
+        fix: &'static str,
+    },
+    #[error(transparent)]
+    Hub(#[from] crate::hub::Error),
 }

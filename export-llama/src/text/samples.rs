@@ -1,14 +1,64 @@
-//! Calibration files: plain text, JSON and JSON Lines.
+//! Files of samples: plain text, JSON, JSON Lines, CSV and Parquet, gzipped or not.
 
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::ops::ControlFlow;
 use std::path::Path;
 
-use serde_json::value::RawValue;
-use serde_json::{Deserializer, Value};
+use flate2::bufread::MultiGzDecoder;
+use serde_json::Value;
 
-use super::encoding::line_at;
-use super::{Error, read_text};
+use super::encoding::MAX_TEXT_BYTES;
+use super::shapes::{self, Record};
+use super::stream::TextStream;
+use super::{Error, json, table};
 
-const FORMS: &str = r#"a sample is a string, a list of messages, or an object with "messages", "conversations", "text", "prompt" and "completion", or "instruction" and "output""#;
+/// The most bytes of one sample in JSON.
+pub(super) const MAX_SAMPLE_BYTES: u64 = 64 << 20;
+/// How much of a text decides its format.
+const HEAD_BYTES: u64 = 1 << 20;
+const GZIP: &[u8] = b"\x1F\x8B";
+const PARQUET: &[u8] = b"PAR1";
+/// What is not read, by its first bytes, and how to get something that is.
+const OTHER_FORMATS: [(&[u8], &str, &str); 7] = [
+    (
+        b"PK\x03\x04",
+        "a ZIP archive or an Office file",
+        "unpack it, or save it as UTF-8 text or CSV",
+    ),
+    (
+        b"\x28\xB5\x2F\xFD",
+        "compressed with Zstandard",
+        "unpack it with `zstd -d`",
+    ),
+    (
+        b"\xFD7zXZ\0",
+        "compressed with xz",
+        "unpack it with `xz -d`",
+    ),
+    (
+        b"BZh91AY",
+        "compressed with bzip2",
+        "unpack it with `bzip2 -d`",
+    ),
+    (
+        b"ARROW1\0",
+        "an Arrow file",
+        "save the data with `to_parquet` or `to_json`",
+    ),
+    (
+        b"\xFF\xFF\xFF\xFF",
+        "an Arrow stream",
+        "save the data with `to_parquet` or `to_json`",
+    ),
+    (
+        b"PAR1\x15",
+        "Parquet inside gzip",
+        "unpack it with `gzip -d`",
+    ),
+];
+const LFS_POINTER: &[u8] = b"version https://git-lfs";
 
 /// One piece of text to calibrate or to judge a model on.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,183 +83,212 @@ impl Sample {
     }
 }
 
-/// Reads a calibration file. Plain text is one sample, and a blank file gives none.
+/// Reads a whole calibration file. Plain text is one sample, and a blank file gives none.
 ///
-/// A file is JSON if its name ends in `.json`, `.jsonl` or `.ndjson`, or else if it begins with a
-/// sample in JSON.
+/// Parquet and gzip are told by their content, and CSV by a name that ends in `.csv` or `.tsv`. A
+/// file is JSON if its name ends in `.json`, `.jsonl` or `.ndjson`, or else if it begins with a
+/// sample in JSON. A [`Sample`] has no room for tools or reasoning, which an export does use.
 pub fn read_samples(path: &Path) -> Result<Vec<Sample>, Error> {
-    let text = read_text(path)?;
-    let is_named_json = path.extension().is_some_and(|extension| {
-        ["json", "jsonl", "ndjson"]
-            .iter()
-            .any(|known| extension.eq_ignore_ascii_case(known))
-    });
-    let mut samples = if is_named_json || begins_with_sample(&text) {
-        // Files that were joined keep their byte order marks.
-        json_samples(&text.replace("\n\u{FEFF}", "\n")).map_err(|(line, reason)| {
-            Error::BadSample {
-                path: path.into(),
-                line,
-                reason,
-            }
-        })?
-    } else {
-        vec![Sample::Text(text)]
+    let mut samples = Vec::new();
+    let mut keep = |record: Record| {
+        samples.push(record.into());
+        ControlFlow::Continue(())
     };
-    samples.retain(|sample| sample.texts().any(|text| !text.trim().is_empty()));
+    Reader::new(MAX_TEXT_BYTES, &mut keep).read(path)?;
     Ok(samples)
 }
 
-/// Prose may begin with a quotation or a number, so only an object or a list of them counts.
-fn begins_with_sample(text: &str) -> bool {
-    let first = Deserializer::from_str(text).into_iter::<Value>().next();
-    first
-        .and_then(Result::ok)
-        .is_some_and(|first| match &first {
-            Value::Object(_) => sample(&first).is_ok(),
-            Value::Array(items) => items.first().is_some_and(|item| {
-                !item.is_string() && (is_message(item) || sample(item).is_ok())
-            }),
-            _ => false,
-        })
+#[derive(Clone, Copy)]
+pub(super) enum Place {
+    Line(usize),
+    #[cfg_attr(
+        not(feature = "parquet"),
+        expect(dead_code, reason = "only Parquet has rows")
+    )]
+    Row(usize),
 }
 
-/// The error is a line's number and what is wrong there.
-fn json_samples(text: &str) -> Result<Vec<Sample>, (usize, String)> {
-    let mut samples = Vec::new();
-    let mut values = Deserializer::from_str(text).into_iter::<&RawValue>();
-    loop {
-        let rest = text[values.byte_offset()..].trim_start();
-        let raw = match values.next() {
-            None => return Ok(samples),
-            Some(Ok(raw)) => raw,
-            Some(Err(error)) => return Err(syntax_error(text, rest, &error)),
-        };
-        let fail = |raw: &RawValue, reason: String| (line_of(text, raw.get()), reason);
-        let parse = |raw: &RawValue| {
-            serde_json::from_str::<Value>(raw.get())
-                .map_err(|error| fail(raw, format!("not valid JSON: {error}")))
-        };
-        // A list is one conversation if it holds messages, and otherwise a list of samples.
-        let items = match serde_json::from_str::<Vec<&RawValue>>(raw.get()) {
-            Ok(items) if items.is_empty() || !is_message(&parse(items[0])?) => items,
-            _ => vec![raw],
-        };
-        for item in items {
-            samples.push(sample(&parse(item)?).map_err(|reason| fail(item, reason))?);
-        }
+/// One sample as its file has it.
+pub(super) struct Row {
+    pub place: Place,
+    pub value: Value,
+}
+
+/// Takes rows until it has enough.
+pub(super) type Sink<'a> = &'a mut dyn FnMut(Row) -> Result<ControlFlow<()>, Fault>;
+
+/// An [`Error`] that still lacks its path.
+pub(super) enum Fault {
+    Io(io::Error),
+    Sample(Place, String),
+    Format(&'static str, String),
+    Unsupported(&'static str, &'static str),
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
     }
 }
 
-/// `part` is a slice of `text`.
-fn line_of(text: &str, part: &str) -> usize {
-    line_at(text.as_bytes(), part.as_ptr().addr() - text.as_ptr().addr())
-}
-
-/// In JSON Lines, a line that is left open is noticed on a later one, which is not to blame.
-fn syntax_error(text: &str, value: &str, error: &serde_json::Error) -> (usize, String) {
-    let first_line = value.lines().next().unwrap_or_default();
-    let is_one_line =
-        first_line.trim_end().len() > 2 && !first_line.trim_end().ends_with(['{', '[', ',']);
-    if is_one_line && error.line() > line_of(text, value) {
-        return (
-            line_of(text, value),
-            "not valid JSON: the line ends before its value does".into(),
+impl Fault {
+    pub fn too_large(line: usize) -> Self {
+        let reason = format!(
+            "the sample is over {} MiB; split it",
+            MAX_SAMPLE_BYTES >> 20
         );
+        Self::Sample(Place::Line(line), reason)
     }
-    let message = error.to_string();
-    let (problem, _) = message.rsplit_once(" at line ").unwrap_or((&message, ""));
-    (
-        error.line(),
-        format!("not valid JSON: {problem} at column {}", error.column()),
-    )
-}
 
-fn field<'a>(value: &'a Value, keys: &[&str]) -> Option<&'a Value> {
-    keys.iter()
-        .filter_map(|key| value.get(key))
-        .find(|field| !field.is_null())
-}
-
-fn is_message(value: &Value) -> bool {
-    field(value, &["role", "from"]).is_some()
-}
-
-fn sample(value: &Value) -> Result<Sample, String> {
-    if let Some(text) = value.as_str() {
-        return Ok(Sample::Text(text.into()));
-    }
-    let mut messages = Vec::new();
-    let listed = field(value, &["messages", "conversations", "conversation"]);
-    if value.is_array() || listed.is_some() {
-        messages = conversation(listed.unwrap_or(value))?;
-    } else if is_message(value) {
-        messages.push(message(value)?);
-    } else if let Some(text) = field(value, &["text"]) {
-        return Ok(Sample::Text(
-            text.as_str().ok_or(r#""text" is not a string"#)?.into(),
-        ));
-    } else {
-        let prompt = field(value, &["prompt", "instruction"]).ok_or(FORMS)?;
-        let answer = field(value, &["completion", "response", "output"]);
-        for (role, part) in [("user", Some(prompt)), ("assistant", answer)] {
-            match part {
-                Some(Value::String(content)) => messages.push((role.into(), content.clone())),
-                Some(list) => messages.extend(conversation(list)?),
-                None => {}
-            }
-        }
-        if let (Some(input), Some((_, prompt))) = (
-            value["input"].as_str().filter(|input| !input.is_empty()),
-            messages.first_mut(),
-        ) {
-            *prompt = format!("{prompt}\n\n{input}");
+    fn in_file(self, path: &Path) -> Error {
+        let path = path.to_owned();
+        match self {
+            Self::Io(cause) if cause.kind() == io::ErrorKind::FileTooLarge => Error::TooLarge {
+                path,
+                limit: MAX_TEXT_BYTES,
+            },
+            Self::Io(cause) => match cause.downcast::<ptero_tokenizer::Error>() {
+                Ok(fault) => Error::Encoding {
+                    path,
+                    reason: fault.to_string(),
+                },
+                Err(cause) => Error::Io { path, cause },
+            },
+            Self::Sample(Place::Line(line), reason) => Error::BadSample { path, line, reason },
+            Self::Sample(Place::Row(row), reason) => Error::BadRow { path, row, reason },
+            Self::Format(format, reason) => Error::Damaged {
+                path,
+                format,
+                reason,
+            },
+            Self::Unsupported(what, fix) => Error::Unsupported { path, what, fix },
         }
     }
-    if let Some(system) = value["system"].as_str().filter(|system| !system.is_empty()) {
-        messages.insert(0, ("system".into(), system.into()));
+}
+
+/// Hands the samples of files to a visitor, and reads no further than that asks.
+pub(super) struct Reader<'a> {
+    /// The most to read of a plain text.
+    prose_bytes: u64,
+    visit: &'a mut dyn FnMut(Record) -> ControlFlow<()>,
+    pub is_done: bool,
+    /// Whether every file is taken for plain text.
+    pub is_prose_only: bool,
+    pub unused_keys: BTreeSet<String>,
+    pub notes: Vec<String>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(prose_bytes: u64, visit: &'a mut dyn FnMut(Record) -> ControlFlow<()>) -> Self {
+        Self {
+            prose_bytes,
+            visit,
+            is_done: false,
+            is_prose_only: false,
+            unused_keys: BTreeSet::new(),
+            notes: Vec::new(),
+        }
     }
-    Ok(Sample::Conversation(messages))
-}
 
-fn conversation(list: &Value) -> Result<Vec<(String, String)>, String> {
-    let messages = list.as_array().ok_or("the messages are not a list")?;
-    let numbered = messages.iter().zip(1..);
-    numbered
-        .map(|(item, number)| message(item).map_err(|reason| format!("message {number}: {reason}")))
-        .collect()
-}
+    pub fn read(&mut self, path: &Path) -> Result<(), Error> {
+        self.read_file(path).map_err(|fault| fault.in_file(path))
+    }
 
-fn message(value: &Value) -> Result<(String, String), String> {
-    let role = field(value, &["role", "from"])
-        .and_then(Value::as_str)
-        .ok_or(r#""role" is missing"#)?;
-    let role = match role.to_lowercase().as_str() {
-        "system" | "developer" => "system",
-        "user" | "human" => "user",
-        "assistant" | "gpt" | "chatgpt" | "model" | "bot" | "function_call" => "assistant",
-        "tool" | "function" | "ipython" | "observation" => "tool",
-        _ => {
-            return Err(format!(
-                "the role `{role:.40}` is none of system, user, assistant and tool"
+    fn read_file(&mut self, path: &Path) -> Result<(), Fault> {
+        let name = path.to_string_lossy().to_lowercase();
+        let name = name.strip_suffix(".gz").unwrap_or(&name);
+        let mut file = BufReader::new(File::open(path)?);
+        let start = file.fill_buf()?;
+        // A text may begin with these four letters too, but goes on with no control byte.
+        if start.starts_with(PARQUET) && start.get(PARQUET.len()).is_some_and(|&it| it < b' ') {
+            #[cfg(feature = "parquet")]
+            return super::parquet::read(file.into_inner(), &mut |row| self.take(row));
+            #[cfg(not(feature = "parquet"))]
+            return Err(Fault::Unsupported(
+                "a Parquet file",
+                "add the feature `parquet` of ptero-export-llama",
             ));
         }
-    };
-    let content = match (
-        field(value, &["content", "value"]),
-        field(value, &["tool_calls"]),
-    ) {
-        (Some(Value::String(content)), _) => content.clone(),
-        (Some(Value::Array(parts)), _) => {
-            let texts = parts
-                .iter()
-                .map(|part| part.as_str().or(part["text"].as_str()));
-            texts
-                .collect::<Option<String>>()
-                .ok_or(r#""content" has a part that is not text"#)?
+        if !start.starts_with(GZIP) {
+            return self.read_text(name, file);
         }
-        (None, Some(calls)) => calls.to_string(),
-        _ => return Err(r#""content" is missing, or is not text"#.into()),
-    };
-    Ok((role.into(), content))
+        match self.read_text(name, BufReader::new(MultiGzDecoder::new(file))) {
+            Err(Fault::Io(error))
+                if matches!(
+                    error.kind(),
+                    io::ErrorKind::InvalidInput | io::ErrorKind::UnexpectedEof
+                ) =>
+            {
+                Err(Fault::Format("gzip", error.to_string()))
+            }
+            other => other,
+        }
+    }
+
+    fn read_text(&mut self, name: &str, mut bytes: impl BufRead) -> Result<(), Fault> {
+        let start = bytes.fill_buf()?;
+        if let Some((_, what, fix)) = OTHER_FORMATS.iter().find(|it| start.starts_with(it.0)) {
+            return Err(Fault::Unsupported(what, fix));
+        } else if start.starts_with(LFS_POINTER) {
+            return Err(Fault::Unsupported(
+                "a Git LFS pointer",
+                "fetch it with `git lfs pull`",
+            ));
+        }
+        let (mut rest, mut head) = (TextStream::new(bytes), Vec::new());
+        rest.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
+        let mut text = head.as_slice().chain(rest).take(MAX_TEXT_BYTES + 1);
+        let extension = name.rsplit_once('.').map_or("", |(_, it)| it);
+        let outcome = match extension {
+            _ if self.is_prose_only => self.read_prose(&mut text),
+            "csv" | "tsv" => {
+                let mut notes = Vec::new();
+                let mut note = |text| notes.push(text);
+                let outcome = table::read(&head, &mut text, &mut |row| self.take(row), &mut note);
+                self.notes.extend(notes);
+                outcome
+            }
+            "parquet" => Err(Fault::Format("Parquet", "it holds text".into())),
+            _ if matches!(extension, "json" | "jsonl" | "ndjson")
+                || json::begins_with_sample(&head) =>
+            {
+                json::read(BufReader::new(&mut text), &mut |row| self.take(row))
+            }
+            _ => self.read_prose(&mut text),
+        };
+        match text.limit() {
+            0 => Err(Fault::Io(io::ErrorKind::FileTooLarge.into())),
+            _ => outcome,
+        }
+    }
+
+    fn read_prose(&mut self, text: impl Read) -> Result<(), Fault> {
+        let mut bytes = Vec::new();
+        (text.take(self.prose_bytes.saturating_add(1))).read_to_end(&mut bytes)?;
+        // The cut may fall inside a character.
+        let whole = bytes.utf8_chunks().next().map_or("", |it| it.valid());
+        _ = self.offer(Record::Text(whole.into()));
+        Ok(())
+    }
+
+    fn take(&mut self, row: Row) -> Result<ControlFlow<()>, Fault> {
+        const MAX_UNUSED_KEYS: usize = 16;
+        let (record, unused) =
+            shapes::record(row.value).map_err(|reason| Fault::Sample(row.place, reason))?;
+        let room = MAX_UNUSED_KEYS.saturating_sub(self.unused_keys.len());
+        let new = unused
+            .into_iter()
+            .filter(|key| !self.unused_keys.contains(key));
+        let new: Vec<_> = new.take(room).collect();
+        self.unused_keys.extend(new);
+        Ok(self.offer(record))
+    }
+
+    fn offer(&mut self, record: Record) -> ControlFlow<()> {
+        self.is_done = !record.is_blank() && (self.visit)(record).is_break();
+        match self.is_done {
+            true => ControlFlow::Break(()),
+            false => ControlFlow::Continue(()),
+        }
+    }
 }

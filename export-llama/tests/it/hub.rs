@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::fs;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use ptero_export_llama::checkpoint::{Error, ModelSource, SourceOptions};
 use ptero_export_llama::hub::{Hub, RepoId};
@@ -40,6 +41,7 @@ impl Setup {
             None if name == "HF_ENDPOINT" => Some(self.server.endpoint().into()),
             None => (name == "HOME").then(|| self.sandbox.home().into()),
         });
+        options.hub.retry_pause = Duration::from_millis(1);
         options
     }
 
@@ -59,9 +61,13 @@ impl Setup {
         requests
     }
 
+    fn cached(&self, path: &str) -> PathBuf {
+        let model = ".cache/huggingface/hub/models--maker--tiny-1.5";
+        self.sandbox.home().join(model).join(path)
+    }
+
     fn unfinished_blobs(&self) -> Vec<PathBuf> {
-        let blobs = ".cache/huggingface/hub/models--maker--tiny-1.5/blobs";
-        let entries = self.sandbox.home().join(blobs).read_dir().unwrap();
+        let entries = self.cached("blobs").read_dir().unwrap();
         let paths = entries.map(|entry| entry.unwrap().path());
         paths.filter(|path| path.extension().is_some()).collect()
     }
@@ -195,7 +201,7 @@ fn a_cut_download_resumes_within_a_run_and_in_the_next() {
     setup
         .server
         .inject([Fault::CutAfter(1000), Fault::CutAfter(500)]);
-    setup.server.inject([Fault::Status(503); 3]);
+    setup.server.inject([Fault::Status(503); 6]);
     assert_fails(
         setup.fetch(ID, &[]),
         &["model.safetensors", "503", "resumes"],
@@ -207,7 +213,7 @@ fn a_cut_download_resumes_within_a_run_and_in_the_next() {
         .iter()
         .map(|it| it.offset)
         .collect();
-    assert_eq!(offsets, [0, 1000, 1500, 1500, 1500, 1500]);
+    assert_eq!(offsets, [&[0, 1000][..], &[1500; 7]].concat());
     assert!(setup.unfinished_blobs().is_empty());
 }
 
@@ -230,6 +236,70 @@ fn a_damaged_download_is_discarded() {
 }
 
 #[test]
+fn a_request_is_tried_six_times() {
+    let setup = Setup::new();
+    let troubles = [408, 429, 500, 504].map(Fault::Status);
+    // The first look-up, and then the second.
+    setup.server.inject_at_hub(troubles);
+    (setup.server).inject_at_hub([Fault::HangUp, Fault::None, Fault::Status(502)]);
+    setup.assert_fetches(&[]);
+
+    let setup = Setup::new();
+    setup.server.inject_at_hub([Fault::Status(503); 7]);
+    let message = setup.fetch(ID, &[]).unwrap_err().to_string();
+    assert!(message.contains("HTTP 503") && !message.contains("proxy"));
+    assert_eq!(setup.server.take_requests().len(), 6);
+}
+
+#[test]
+fn the_wait_that_the_hub_asks_for_is_kept_or_passed_on() {
+    for (name, value) in [("retry-after", "1"), ("ratelimit", r#""api";r=0;t=1"#)] {
+        let (setup, start) = (Setup::new(), Instant::now());
+        (setup.server).inject_at_hub([Fault::StatusWith(429, name, value)]);
+        setup.assert_fetches(&[]);
+        assert!(start.elapsed() >= Duration::from_secs(1), "{name}");
+    }
+    let setup = Setup::new();
+    let limit = Fault::StatusWith(429, "retry-after", "3600");
+    setup.server.inject_at_hub([limit]);
+    assert_fails(setup.fetch(ID, &[]), &["wait 3600 s", "HF_TOKEN"]);
+
+    // A cached model is used at once.
+    setup.assert_fetches(&[]);
+    setup.server.take_requests();
+    setup.server.inject_at_hub([Fault::Status(429)]);
+    setup.assert_fetches(&[]);
+    assert_eq!(setup.server.take_requests().len(), 1);
+}
+
+#[test]
+fn a_small_file_is_held_to_its_git_hash_in_transit_and_in_the_cache() {
+    let setup = Setup::new();
+    (setup.server).inject_at_hub([Fault::None, Fault::None, Fault::Corrupt]);
+    assert_fails(setup.fetch(ID, &[]), &["config.json", "git hash"]);
+    assert_eq!(setup.cached("blobs").read_dir().unwrap().count(), 0);
+
+    setup.assert_fetches(&[]);
+    let config = setup.cached(&format!("snapshots/{}/config.json", setup.commit));
+    edit(&config, &json!({"rope_theta": 5}));
+    let offline = setup.fetch(ID, &[("HF_HUB_OFFLINE", "1")]);
+    assert_fails(offline, &["config.json", "git hash"]);
+    setup.assert_fetches(&[]);
+    assert!(fs::read(config).unwrap() == setup.sandbox.read("model/config.json"));
+}
+
+#[test]
+fn stray_files_in_the_cache_are_replaced() {
+    let setup = Setup::new();
+    fs::create_dir_all(setup.cached("")).unwrap();
+    for name in ["blobs", "snapshots", "refs"] {
+        fs::write(setup.cached(name), "stray").unwrap();
+    }
+    setup.assert_fetches(&[]);
+    setup.assert_fetches(&[("HF_HUB_OFFLINE", "1")]);
+}
+
+#[test]
 fn two_exports_share_one_download() {
     let setup = Setup::new();
     std::thread::scope(|scope| {
@@ -245,7 +315,7 @@ fn the_cache_serves_when_the_hub_is_silent() {
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let endpoint = format!("http://{}", silent.local_addr().unwrap());
     let mut options = setup.options(&[("HF_ENDPOINT", &endpoint)]);
-    options.hub.lookup_timeout = std::time::Duration::from_millis(50);
+    options.hub.lookup_timeout = Duration::from_millis(50);
     let resolve = || ModelSource::resolve(ID, &options, &quiet);
     assert_fails(resolve(), &[&endpoint, "did not answer"]);
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs;
+use std::io::Write;
 
 use ptero_export_llama::text::{self, Error, Sample};
 use rand::{Rng, SeedableRng};
@@ -49,6 +50,11 @@ fn the_usual_forms_of_a_conversation_agree() {
         r#"[{"role":"user","content":"Hé?"},{"role":"assistant","content":"是 😀"}]"#,
         r#"{"conversations":[{"from":"human","value":"Hé?"},{"from":"gpt","value":"是 😀"}]}"#,
         r#"{"prompt":"Hé?","completion":"是 😀"}"#,
+        r#"{"id":3,"Question":"Hé?","Answer":"是 😀"}"#,
+        r#"{"input":"Hé?","output":"是 😀"}"#,
+        r#"{"query":"Hé?","answers":{"text":["是 😀"]}}"#,
+        r#"{"prompt":"Hé?","chosen":[{"role":"user","content":"Hé?"},{"role":"assistant","content":"是 😀"}]}"#,
+        r#"[{"role":"user","content":[{"type":"text","value":"Hé?"}]},{"role":"assistant","content":"是 😀"}]"#,
         r#"{"instruction":"Hé?","input":"","output":"是 😀"}"#,
         r#"{"messages":[{"role":"User","content":[{"type":"text","text":"Hé?"}]},{"role":"model","content":"是 😀"}]}"#,
     ] {
@@ -56,6 +62,60 @@ fn the_usual_forms_of_a_conversation_agree() {
     }
     let texts = ["a", "b"].map(|it| Sample::Text(it.into()));
     assert_eq!(read("a.jsonl", "\"a\"\n{\"text\":\"b\"}").unwrap(), texts);
+}
+
+fn gzip(content: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(content).unwrap();
+    encoder.finish().unwrap()
+}
+
+#[test]
+fn tables_are_read_as_spreadsheets_save_them() {
+    let messages =
+        r#""[{""role"":""user"",""content"":""Hé?""},{""from"":""gpt"",""value"":""是 😀""}]""#;
+    for table in [
+        "id,question,answer\n1,Hé?,\"是 😀\"\n",
+        "sep=;\n Prompt ;RESPONSE;;\nHé?;是 😀;;\n;;;\n\n",
+        "My questions, 2024\n\nquestion\tanswer\tsystem\nHé?\t是 😀\n",
+        "input|output\nHé?|是 😀\ninput|output",
+        &format!("messages\n{messages}"),
+    ] {
+        for saved in as_people_save(table) {
+            assert_eq!(read("a.csv", saved).unwrap(), [chat()], "{table}");
+        }
+    }
+    let quoted = read("a.tsv", "text\n\"a, \"\"b\"\"\nc\"\n").unwrap();
+    assert_eq!(quoted, [Sample::Text("a, \"b\"\nc".into())]);
+    for (table, expected) in [
+        (
+            "id;title\n1;a",
+            r#"line 1: the columns are ["id", "title"]"#,
+        ),
+        ("id,text\n1,a\n2,b,c", "line 3: the row has 3 cells"),
+        ("text,Text\na,b", "two columns are called"),
+    ] {
+        assert_fails(read("a.csv", table), &["a.csv", expected]);
+    }
+}
+
+#[test]
+fn gzip_is_unpacked_whatever_it_holds() {
+    let twice = gzip(format!("{CHAT}\n").as_bytes()).repeat(2);
+    for name in ["a.jsonl.gz", "a.bin"] {
+        assert_eq!(read(name, &twice).unwrap(), [chat(), chat()]);
+    }
+    let table = gzip("prompt,completion\nHé?,是 😀".as_bytes());
+    assert_eq!(read("a.CSV.gz", &table).unwrap(), [chat()]);
+    assert_fails(read("a.csv.gz", &table[..30]), &["a.csv.gz", "as gzip"]);
+}
+
+#[test]
+fn characters_and_line_ends_survive_the_edges_of_buffers() {
+    let prose = "é😀\n".repeat(40_000);
+    for saved in as_people_save(&prose) {
+        assert!(read("a.txt", saved).unwrap() == [Sample::Text(prose.clone())]);
+    }
 }
 
 #[test]
@@ -75,7 +135,11 @@ fn a_bad_sample_is_named_by_its_line() {
     for (line, expected) in [
         (r#"{"text": "open""#, "not valid JSON"),
         (r#"{'text': 'a'}"#, "not valid JSON"),
-        (r#"{"question": "a"}"#, r#""messages""#),
+        (r#"{"title": "a", "id": 1}"#, r#"["title", "id"]"#),
+        (
+            r#"[{"role":"user","content":[{"type":"image_url"}]}]"#,
+            "`image_url`",
+        ),
         (
             r#"{"messages":[{"role":"narrator","content":"a"}]}"#,
             "narrator",
@@ -97,7 +161,7 @@ fn other_encodings_are_refused() {
         (b"\xFF\xFE\0\0a\0\0\0", "line 1"),
         (b"\xFF\xFEa\0b", "line 1"),
         (b"a\0b\0", "byte order mark"),
-        (b"PK\x03\x04 and more", "line 1"),
+        (b"PK\x03\x04 and more", "ZIP"),
     ] {
         assert_fails(
             read("a.txt", bytes),

@@ -4,6 +4,7 @@ use std::io::Read;
 use std::path::Path;
 
 use super::Failure;
+use super::console::note;
 
 const MAX_BYTES: u64 = 16 << 20;
 
@@ -33,7 +34,19 @@ pub(super) fn read_text(path: &Path) -> Result<String, Failure> {
     if text.ends_with('\n') {
         text.pop();
     }
-    Ok(text)
+    match text.is_empty() {
+        true => Err(unreadable(path, "it is empty")),
+        false => Ok(text),
+    }
+}
+
+/// Says so where a flag's text has `\n` as two characters, which no shell makes a line break.
+pub(super) fn note_typed_line_breaks<'a>(flag: &str, texts: impl IntoIterator<Item = &'a String>) {
+    if texts.into_iter().any(|text| text.contains(r"\n")) {
+        note(format_args!(
+            r"\n in {flag} stays a backslash and an n; write $'...\n...' for a line break"
+        ));
+    }
 }
 
 fn unreadable(path: &Path, cause: impl std::fmt::Display) -> Failure {

@@ -75,6 +75,8 @@ impl Run {
         let mut generation = self.generation.generation()?;
         let is_templated = !self.raw && self.prompt_ids.is_none();
         (generation.logprobs, generation.separate_reasoning) = (self.logprobs, is_templated);
+        prompt_file::note_typed_line_breaks("--prompt", &self.prompt);
+        prompt_file::note_typed_line_breaks("--system", &self.system);
         let text = match &self.prompt_file {
             Some(path) => Some(prompt_file::read_text(path)?),
             None => self.prompt.clone(),

@@ -289,9 +289,16 @@ pub(crate) fn load_tokenizer(
     path: Option<&Path>,
     vocab: usize,
 ) -> Result<Option<Tokenizer>, Error> {
+    let manifest = Manifest::of(program)?;
+    let settings = manifest.as_ref().and_then(Manifest::tokenizer_settings);
+    let settings = settings.cloned().unwrap_or_default();
     let tokenizer = match (path, program.named_data(Manifest::TOKENIZER_KEY)) {
-        (Some(path), _) => Tokenizer::from_file(path)?,
-        (None, Some(bytes)) => Tokenizer::from_bytes(&bytes)?,
+        // Another exporter's file says nothing of added tokens, but the tokenizer's folder may.
+        (Some(path), _) if manifest.is_none() => {
+            ptero_tokenizer::Pretrained::find(path, None)?.tokenizer
+        }
+        (Some(path), _) => settings.load_file(path)?,
+        (None, Some(bytes)) => settings.load_bytes(&bytes)?,
         (None, None) => return Ok(None),
     };
     tokenizer.check_fits(vocab)?;

@@ -121,7 +121,7 @@ fn each_flag_without_effect_is_reported() {
     for (start, flags) in [
         (
             CHECKPOINT,
-            "--calibration_tasks wikitext piqa --calibration_limit 1 --use_qnn_sha",
+            "--calibration_tasks piqa --calibration_limit 1 --use_qnn_sha --use_shared_embedding",
         ),
         (
             CHECKPOINT,
@@ -129,7 +129,7 @@ fn each_flag_without_effect_is_reported() {
         ),
         (
             "llama.py --checkpoint w.pth",
-            "--build_folder b --kv_updater shift_pointer --tasks wikitext",
+            "--build_folder b --kv_updater shift_pointer --calib_tasks piqa --range_setting minmax",
         ),
         (
             "llama.py --checkpoint w.pth -c",
@@ -165,6 +165,8 @@ fn what_cannot_be_honoured_is_refused_by_name() {
     }
     for (arguments, name) in [
         ("export_llama -c w.pth", "--qnn"),
+        ("export_llama -c w.pth --qnn --soc_model SM9999", "SM9999"),
+        ("llama.py --checkpoint w.pth -m SM9999", "SM9999"),
         ("export_llama --qnn", "--checkpoint"),
         ("export_llama --qnn --model llama3_2", "--checkpoint"),
         ("llama.py --decoder_model gemma4-e2b", "gemma4-e2b"),
@@ -198,6 +200,129 @@ fn calibration_data_becomes_a_file_with_real_line_breaks() {
         .skip_while(|word| *word != "--calibration")
         .nth(1);
     assert_eq!(sandbox.read(file.unwrap()), b"a\nb");
+}
+
+#[test]
+fn calibration_tasks_become_data_sets() {
+    for (arguments, expected) in [
+        (
+            &*format!("{CHECKPOINT} --calibration_tasks wikitext"),
+            "--calibration wikitext",
+        ),
+        (
+            "llama.py --checkpoint w.pth --tasks wikitext --calib_hf_dataset a/b",
+            "--calibration a/b --calibration wikitext",
+        ),
+    ] {
+        assert!(dry_run(arguments, 0).stdout.contains(expected));
+    }
+}
+
+/// The flags that earlier releases had, by upstream's history, and that no other test names.
+#[test]
+fn every_older_flag_is_noted_or_refused_by_name() {
+    let export_llama = "--use_shared_embedding --static_quantize_kv_cache --xnnpack-enable-bf16
+        --static_quantize_kv_cache_scale --use-torchao-kernels --use-torchao-kernels-linear
+        --use-torchao-kernels-tied-embedding --openvino_awq --openvino_scale_estimation
+        --openvino_device --vulkan-force-fp16 --arm-vgf --vgf-compile-spec --vgf-quantize-scope
+        --coreml-enable-state --coreml-preserve-sdpa --coreml-quantize --coreml-ios
+        --coreml-compute-units --use_moe_quantized_op --samsung_chipset --fairseq2 --checkpoint_dir
+        --spin_qmode --spin_group_size --spin_embedding_quantize --quantized_ckpt --groupsize
+        --pt2_quantize --half --quantize --quantize_embedding";
+    let llama_py = "--train_hf_limit --train_val_ratio --freeze_all_params --ip --port --ci
+        --direct_build_folder --calibration_num_threads --skip_user_prompt_calibration --run_lm_eval
+        --range_setting --quant_attrs_path --spinquant --enable_masked_softmax --r3 --group_size
+        --kv_updator --model_size";
+    for (start, flags) in [
+        (CHECKPOINT, export_llama),
+        ("llama.py --checkpoint w.pth", llama_py),
+    ] {
+        for flag in flags.split_whitespace() {
+            let sandbox = Sandbox::new();
+            let mut command = sandbox.ptero(&format!("compat {start} {flag} --dry-run"));
+            let outcome = Outcome::from(command.output().unwrap());
+            let is_named = |treatment| outcome.stderr.contains(&format!("{flag} {treatment}"));
+            assert!(
+                is_named("has no effect") || is_named("is not supported"),
+                "{outcome}"
+            );
+        }
+    }
+    let lengths = "llama.py --checkpoint w.pth --kv_seq_len 128 --prefill_seq_len 16 -z -t a";
+    assert!(
+        dry_run(lengths, 0)
+            .stdout
+            .contains("--context 128 --prefill 16")
+    );
+}
+
+#[test]
+fn export_llm_takes_overrides_and_yaml() {
+    let native = "w.pth --params p.json --soc SM8650 --recipe 16a4w --mode kv --context 128";
+    assert_becomes(
+        r#"export_llm base.checkpoint=w.pth +base.params=p.json ++backend.qnn.enabled=True
+           quantization.pt2e_quantize="'qnn_16a4w'" export.output_name=a.pte
+           base.metadata='"{\"get_bos_id\":1, \"get_eos_ids\":[9, 2]}"'
+           quantization.calibration_tasks=[wikitext] model.use_sdpa_with_kv_cache=true"#,
+        &format!("{native} --bos-id 1 --stop-ids 9,2 --calibration wikitext --output a.pte"),
+    )
+    .says(&[
+        "model.use_sdpa_with_kv_cache has no effect",
+        "there is no backend.qnn.soc_model",
+    ]);
+
+    let sandbox = Sandbox::new();
+    let yaml = "# a comment\nbase:\n  checkpoint: ${oc.env:WEIGHTS}\n  params: 'p.json'\n  use_lora: 0\n\
+        debug:\nexport: {output_name: b, so_library: null}\nbackend:\n  qnn:\n    enabled: True\n  \
+        coreml: {enabled: false, ios: 15}\nmultimethod:\n  methods: []\n\
+        quantization:\n  pt2e_quantize: qnn_8a8w\n  calibration_tasks:\n    - piqa\n    - wikitext\n";
+    sandbox.write("q.yaml", yaml);
+    let arguments =
+        "compat export_llm --config q.yaml quantization.pt2e_quantize=qnn_16a4w --dry-run";
+    let outcome = sandbox.ptero(arguments).env("WEIGHTS", "w.pth").succeeds();
+    let expected = format!("ptero export {native} --calibration wikitext --output b.pte\n");
+    assert_eq!(outcome.stdout, expected);
+    outcome.says(&["backend.coreml.ios has no effect"]);
+}
+
+#[test]
+fn export_llm_refuses_by_key() {
+    let start = "export_llm base.checkpoint=w.pth backend.qnn.enabled=true";
+    for (setting, expected) in [
+        (
+            "backend.vulkan.enabled=true",
+            "backend.vulkan.enabled is not",
+        ),
+        (
+            "model.use_attention_sink=4,124",
+            "model.use_attention_sink is not",
+        ),
+        ("export.max_seq_length=many", "export.max_seq_length"),
+        ("model.use_kv_cache=maybe", "true or false"),
+        ("base.check_point=w.pth", "base has model_class"),
+        ("backend.qnn.soc_model=SM9999", "SM9999"),
+        ("w.pth", "key=value"),
+    ] {
+        dry_run(&format!("{start} {setting}"), 2).has_one_error(&[expected]);
+    }
+    for (yaml, expected) in [
+        ("base:\n  metadata='{}'", "base is a section"),
+        ("base: [", "q.yaml"),
+        (
+            "base:\n  params: a\n  params: b",
+            "line 3: base.params is given twice",
+        ),
+        (
+            "multimethod:\n  methods:\n    - method_name: a",
+            "multimethod.methods is not",
+        ),
+        ("a: &a [1]\nb: *a", "alias"),
+    ] {
+        let sandbox = Sandbox::new();
+        sandbox.write("q.yaml", yaml);
+        let mut command = sandbox.ptero("compat export_llm --config q.yaml");
+        command.exits_with(2).has_one_error(&[expected]);
+    }
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod commands;
 mod compat;
+mod data;
 mod deploy;
 mod export_cpu;
 mod export_npu;

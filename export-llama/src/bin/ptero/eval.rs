@@ -20,8 +20,8 @@ pub struct Args {
     /// The float model: a Hugging Face id, a folder or a checkpoint file
     #[arg(long, value_name = "MODEL")]
     against: PathBuf,
-    /// The text, which is tokenized with no chat template
-    #[arg(long, value_name = "FILE")]
+    /// The text, which gets no chat template: a file, wikitext, or a data set as owner/name:config:split
+    #[arg(long, value_name = "FILE|ID")]
     text: PathBuf,
     /// The most windows to compare
     #[arg(long, value_name = "N", default_value_t = EvalOptions::default().windows)]

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use ptero_export_llama::checkpoint::SourceOptions;
+use ptero_export_llama::hub::Hub;
 use ptero_export_llama::{Backend, Error, Export, ExportOptions, Mode, Recipe, Report, Soc};
 use ptero_runner_llama::cli::{Failure, console, example};
 
@@ -41,8 +42,9 @@ pub struct Args {
     /// How hard Qualcomm's compiler works, from 1 to 3 [default: 1]
     #[arg(long, value_name = "N")]
     optimization_level: Option<u8>,
-    /// Plain text or JSONL conversations to calibrate on; may be repeated
-    #[arg(long, value_name = "FILE")]
+    /// What to calibrate on: a text, JSON, CSV or Parquet file, wikitext, or a data set as
+    /// owner/name:config:split; may be repeated
+    #[arg(long, value_name = "FILE|ID")]
     calibration: Vec<PathBuf>,
     /// Reject an export whose KL from the float model is higher
     #[arg(long, value_name = "X", default_value_t = ExportOptions::DEFAULT_MAX_KL)]
@@ -110,10 +112,18 @@ pub struct SourceArgs {
 impl From<SourceArgs> for SourceOptions {
     fn from(args: SourceArgs) -> Self {
         let mut options = Self::default();
+        options.hub = hub();
         (options.config, options.tokenizer) = (args.params, args.tokenizer);
         (options.adapter, options.spinquant) = (args.adapter, args.spinquant);
         options
     }
+}
+
+/// The hub of the environment, whose retries the user hears of.
+pub fn hub() -> Hub {
+    let mut hub = Hub::from_env();
+    hub.notify = |text| console::note(text);
+    hub
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {

@@ -55,11 +55,17 @@ impl Progress {
                 self.announce(None);
                 self.begin(doing);
             }
-            Event::Progress { done, left, .. } => {
-                self.announce(Some(left));
+            Event::Progress {
+                done,
+                left,
+                is_measured,
+                ..
+            } => {
+                let left = is_measured.then_some(left);
+                self.announce(left);
                 self.bar.set_position((done * STEPS as f64) as u64);
                 if let Ok(mut end) = END.lock() {
-                    *end = Instant::now().checked_add(left);
+                    *end = left.and_then(|left| Instant::now().checked_add(left));
                 }
             }
             Event::Download {

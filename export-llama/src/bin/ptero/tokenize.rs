@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 use ptero_runner_llama::cli::{console, example};
-use ptero_tokenizer::{SpecialTokens, Tokenizer};
+use ptero_tokenizer::{Pretrained, SpecialTokens};
 use serde_json::json;
 
 const MAX_INPUT_BYTES: u64 = 256 << 20;
@@ -15,7 +15,7 @@ const MAX_INPUT_BYTES: u64 = 256 << 20;
 #[derive(clap::Args, Clone, Debug)]
 #[command(after_help = example("tokenize --tokenizer tokenizer.json < prompt.txt"))]
 pub struct Args {
-    /// A tokenizer.json, a tiktoken or SentencePiece tokenizer.model, or a tokenizer.bin
+    /// A model's folder, a tokenizer.json, a tiktoken or SentencePiece tokenizer.model, or a tokenizer.bin
     #[arg(long, value_name = "FILE")]
     tokenizer: PathBuf,
     /// Read special-token text, such as <|im_end|>, as that token
@@ -27,7 +27,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let tokenizer = Tokenizer::from_file(&args.tokenizer)?;
+    let tokenizer = Pretrained::find(&args.tokenizer, None)?.tokenizer;
     let special = match args.raw {
         true => SpecialTokens::Recognize,
         false => SpecialTokens::AsText,

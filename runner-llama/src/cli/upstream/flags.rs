@@ -7,6 +7,7 @@ use clap::builder::BoolishValueParser;
 
 use crate::cli::Failure;
 use crate::cli::console::note;
+use crate::cli::prompt_file::note_typed_line_breaks;
 
 const SHARED: &str = "Flags of llama_main and qnn_llama_runner";
 const MAIN: &str = "Flags of llama_main";
@@ -58,10 +59,14 @@ pub struct UpstreamFlags {
     pub(super) ignore_eos: Option<bool>,
     #[arg(long, hide = true)]
     method_name: Option<String>,
-    #[arg(long, hide = true)]
+    #[arg(long, hide = true, alias = "data_path")]
     data_paths: Option<String>,
     #[arg(long, hide = true)]
     etdump_path: Option<String>,
+    #[arg(long, hide = true, num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new())]
+    use_tiktoken: Option<bool>,
+    #[arg(long, hide = true, num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new())]
+    pub(super) eos: Option<bool>,
 
     /// The chat template for a file that holds none, such as llama3 or qwen3
     #[arg(long, value_name = "NAME", help_heading = QNN)]
@@ -96,10 +101,16 @@ pub struct UpstreamFlags {
     window: Option<u32>,
     #[arg(long, hide = true)]
     gcap: Option<u32>,
-    #[arg(long, hide = true)]
+    #[arg(long, hide = true, alias = "kv_updator")]
     kv_updater: Option<String>,
     #[arg(long, hide = true)]
     attention_sink_rope_path: Option<String>,
+    #[arg(long, hide = true, allow_hyphen_values = true)]
+    logits_scale: Option<String>,
+    #[arg(long, hide = true, allow_hyphen_values = true)]
+    logits_offset: Option<String>,
+    #[arg(long, hide = true)]
+    output_folder_path: Option<String>,
 }
 
 impl UpstreamFlags {
@@ -115,6 +126,9 @@ impl UpstreamFlags {
             &self.decoder_model_version,
             &self.system_prompt,
             &self.kv_updater,
+            &self.logits_scale,
+            &self.logits_offset,
+            &self.output_folder_path,
         ];
         let numbers = [self.num_iters, self.ngram, self.window, self.gcap];
         paths.iter().any(|it| it.is_some())
@@ -135,7 +149,8 @@ impl UpstreamFlags {
             ),
             (
                 given(&self.data_paths),
-                "--data_paths is not supported; export the model with its weights in the .pte file",
+                "--data_paths (or --data_path) is not supported; export the model with its weights \
+                 in the .pte file",
             ),
             (
                 self.method_name
@@ -165,6 +180,17 @@ impl UpstreamFlags {
         if given(&self.etdump_path) {
             note("--etdump_path has no effect; `ptero-run run --profile` writes a trace");
         }
+        if given(&self.logits_scale) || given(&self.logits_offset) {
+            note("--logits_scale and --logits_offset have no effect: they are read from the file");
+        }
+        if given(&self.output_folder_path) {
+            note("--output_folder_path has no effect; --output_path names the answer's file");
+        }
+        if self.use_tiktoken.is_some() {
+            note("--use_tiktoken has no effect: a tokenizer's format is told by its content");
+        }
+        note_typed_line_breaks("--prompt", &self.prompt);
+        note_typed_line_breaks("--system_prompt", &self.system_prompt);
         Ok(())
     }
 }

@@ -76,7 +76,7 @@ impl Transcript {
             messages: templated.then(|| system.map(Message::system).into_iter().collect()),
             ids: Vec::new(),
             num_bos: flags.num_bos,
-            num_eos: flags.num_eos,
+            num_eos: flags.num_eos.max((flags.eos == Some(true)).into()),
         })
     }
 

@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 
 use super::flags::{Table, Upstream};
 use super::models;
-use super::translation::{NO_ATTENTION_SINK, NO_DATA_SETS, RECIPE_DECIDES, Translation};
+use super::translation::{NO_ATTENTION_SINK, RECIPE_COUNTS, RECIPE_DECIDES, Translation};
 
 const DEFAULT_MODEL: &str = "llama3";
 const DEFAULT_CONTEXT: u32 = 128;
@@ -69,9 +69,12 @@ pub(super) struct Flags {
     /// The context
     #[arg(long, value_name = "N")]
     max_context_length: Option<u32>,
-    /// Text to calibrate on, beside the built-in text
+    /// Text to calibrate on, before any other
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     calibration_data: Option<String>,
+    /// A data set to calibrate on: wikitext
+    #[arg(long, value_name = "TASK", num_args = 1..)]
+    calibration_tasks: Vec<String>,
     /// JSON with get_bos_id and get_eos_ids
     #[arg(short, long, value_name = "JSON")]
     metadata: Option<String>,
@@ -99,11 +102,13 @@ impl Upstream for Flags {
     const NAME: &str = "ptero compat export_llama";
     const WITHOUT_EFFECT: Table = &[
         (
-            "--calibration_tasks --calibration_limit --calibration_seq_length",
-            NO_DATA_SETS,
+            "--calibration_limit --calibration_seq_length",
+            RECIPE_COUNTS,
         ),
         (
-            "--embedding-quantize/-E --group_size/-G --quantize_kv_cache",
+            "--embedding-quantize/-E --quantize_embedding/-QE --group_size/-G --groupsize \
+             --quantize_kv_cache --static_quantize_kv_cache --static_quantize_kv_cache_scale \
+             --use_shared_embedding",
             RECIPE_DECIDES,
         ),
         (
@@ -113,6 +118,18 @@ impl Upstream for Flags {
         (
             "--xnnpack-extended-ops",
             "ptero's own kernels run the file for the CPU",
+        ),
+        ("--half/-H", "the float model runs in fp32"),
+        (
+            "--xnnpack-enable-bf16 --use-torchao-kernels --use-torchao-kernels-linear \
+             --use-torchao-kernels-tied-embedding --use_moe_quantized_op",
+            "ptero has kernels of its own",
+        ),
+        (
+            "--coreml-enable-state --coreml-preserve-sdpa --coreml-quantize --coreml-ios \
+             --coreml-compute-units --openvino_awq --openvino_scale_estimation --openvino_device \
+             --vgf-compile-spec --vgf-quantize-scope --vulkan-force-fp16 --samsung_chipset",
+            "that is a setting of a backend which is not used",
         ),
         ("--optimized_rotation_path", "ptero makes its own rotations"),
         (
@@ -132,6 +149,20 @@ impl Upstream for Flags {
         (
             "--vulkan/-V --coreml --mps --mlx --openvino --vgf --samsung",
             "it is for another backend than Qualcomm's NPU; for the CPU, use -X",
+        ),
+        ("--arm-vgf", "it is for another backend than Qualcomm's NPU"),
+        (
+            "--quantize/-Q --pt2_quantize --quantized_ckpt/-q",
+            "give float weights, and choose the recipe with --pt2e_quantize",
+        ),
+        (
+            "--spin_qmode --spin_group_size --spin_embedding_quantize",
+            "ExecuTorch renamed it; write --preq_mode, --preq_group_size or --preq_embedding_quantize",
+        ),
+        (
+            "--checkpoint_dir --fairseq2/-2",
+            "ptero reads neither Meta's checkpoints for several GPUs nor fairseq2's; give \
+             --checkpoint the model's Hugging Face folder or id",
         ),
         ("--use_attention_sink", NO_ATTENTION_SINK),
         (
@@ -189,6 +220,7 @@ impl Upstream for Flags {
             let file = keep_in_cache(&text.replace(r"\n", "\n"))?;
             translation.option("--calibration", file.display());
         }
+        translation.tasks("--calibration_tasks", &self.calibration_tasks);
         if self.dtype_override != "fp32" {
             translation.without_effect(&["--dtype-override"], "the float model runs in fp32");
         }

@@ -7,7 +7,7 @@ use ptero_runner_llama::cli::{Failure, example};
 use super::flags::{Table, Upstream};
 use super::models;
 use super::translation::{
-    NO_ATTENTION_SINK, NO_DATA_SETS, NO_TRAINING, RECIPE_DECIDES, Translation, shell_line,
+    NO_ATTENTION_SINK, NO_TRAINING, RECIPE_COUNTS, RECIPE_DECIDES, Translation, shell_line,
 };
 
 const DEFAULT_PREFILL: u32 = 32;
@@ -45,13 +45,13 @@ pub(super) struct Flags {
     #[arg(long, value_name = "MODE", default_value = "hybrid")]
     model_mode: String,
     /// The context, unless --max_context_len is given
-    #[arg(long, value_name = "N", default_value_t = 512)]
+    #[arg(long, value_name = "N", default_value_t = 512, aliases = ["seq_len", "kv_seq_len"])]
     max_seq_len: u32,
     /// The context
     #[arg(long, value_name = "N")]
     max_context_len: Option<u32>,
     /// The tokens in one prefill call [default: 32]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", alias = "prefill_seq_len")]
     prefill_ar_len: Option<u32>,
     /// The number of shards [default: as the chip needs]
     #[arg(long, value_name = "N")]
@@ -59,6 +59,12 @@ pub(super) struct Flags {
     /// Files of text or conversations to calibrate on
     #[arg(long, value_name = "FILE", num_args = 1..)]
     calib_samples: Vec<String>,
+    /// A data set to calibrate on: wikitext
+    #[arg(long, value_name = "TASK", num_args = 1.., alias = "tasks")]
+    calib_tasks: Vec<String>,
+    /// A data set on the hub to calibrate on
+    #[arg(long, value_name = "ID")]
+    calib_hf_dataset: Option<String>,
     /// The seed of calibration and of the rotations
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
@@ -89,31 +95,47 @@ impl Upstream for Flags {
     const NAME: &str = "ptero compat llama.py";
     const WITHOUT_EFFECT: Table = &[
         (
-            "--calib_tasks --calib_limit --calib_num_fewshot --calib_hf_dataset --calib_hf_limit \
-             --tasks --limit --num_fewshot",
-            NO_DATA_SETS,
+            "--calib_limit --calib_num_fewshot --calib_hf_limit --limit --num_fewshot",
+            RECIPE_COUNTS,
         ),
         (
-            "--eval_methods --eval_tasks --eval_limit --eval_num_fewshot --eval_perplexity",
-            "every export ends with a verdict, and `ptero eval` measures on any text",
+            "--eval_methods --eval_tasks --eval_limit --eval_num_fewshot --eval_perplexity --run_lm_eval",
+            "every export ends with a quality check, and `ptero eval` measures on any text",
         ),
         (
-            "--embedding-quantize/-E --quant_recipe_suggestion",
+            "--embedding-quantize/-E --quant_recipe_suggestion --range_setting --group_size/-G \
+             --spinquant --r3",
             RECIPE_DECIDES,
         ),
         (
-            "--dtype-override/-d --batch_size",
+            "--dtype-override/-d --batch_size --calibration_num_threads",
             "the float model runs in fp32, in batches that ptero chooses",
         ),
         (
-            "--build_folder/-b --target --host/-H --skip_push",
+            "--build_folder/-b --direct_build_folder --target/-t --host/-H --skip_push",
             "no build of ExecuTorch is needed; `ptero deploy` takes the file to a phone",
         ),
         (
-            "--system_prompt --temperature --shared_buffer --htp_performance_mode --profile_level",
+            "--system_prompt --temperature --shared_buffer/-z --htp_performance_mode --profile_level",
             "that is chosen when the file runs; see `ptero run --help`",
         ),
-        ("--kv_updater", "the cache always uses the smart mask"),
+        ("--ci --ip --port", "that serves ExecuTorch's own tests"),
+        (
+            "--skip_user_prompt_calibration",
+            "ptero never calibrates on the prompt",
+        ),
+        (
+            "--enable_masked_softmax",
+            "ptero chooses the form of attention for the NPU",
+        ),
+        (
+            "--model_size --quant_attrs_path",
+            "the file describes itself",
+        ),
+        (
+            "--kv_updater --kv_updator",
+            "the cache always uses the smart mask",
+        ),
         ("--ngram --window --gcap", "there is no lookahead"),
     ];
     const REFUSED: Table = &[
@@ -123,7 +145,8 @@ impl Upstream for Flags {
         ),
         ("--online_prepare", "ptero always compiles on the host"),
         (
-            "--qat --train_config --lr_config --train_tasks --train_limit --train_hf_dataset",
+            "--qat --train_config --lr_config --train_tasks --train_limit --train_hf_dataset \
+             --train_hf_limit --train_val_ratio --freeze_all_params",
             NO_TRAINING,
         ),
         ("--use_attention_sink", NO_ATTENTION_SINK),
@@ -132,7 +155,7 @@ impl Upstream for Flags {
             "ptero exports models of text only",
         ),
         (
-            "--skip_delegate_node_ids --skip_delegate_node_ops --dump_intermediate_outputs",
+            "--skip_delegate_node_ids/-S --skip_delegate_node_ops/-f --dump_intermediate_outputs/-D",
             "ptero's graph has other nodes; `ptero export --dump-ir` writes it",
         ),
         ("--config_file", "give its settings as flags"),
@@ -181,6 +204,10 @@ impl Upstream for Flags {
         for file in self.calib_samples {
             translation.option("--calibration", file);
         }
+        if let Some(id) = &self.calib_hf_dataset {
+            translation.data_set(id);
+        }
+        translation.tasks("--calib_tasks", &self.calib_tasks);
         translation.optional("--seed", self.seed);
         translation.switch("--emulator", self.enable_x86_64);
         translation.switch("--verbose", self.verbose);
@@ -198,6 +225,14 @@ impl Flags {
             ];
             let flags: Vec<_> = flags.into_iter().flatten().collect();
             return translation.without_effect(&flags, "with --compile_only, nothing is run");
+        }
+        if self.prompt.len() > 1 {
+            translation.note("only the first --prompt is in the suggested command");
+        }
+        if self.prompt.iter().any(|prompt| prompt.contains(r"\n")) {
+            translation.note(
+                r"\n in --prompt stays a backslash and an n; write $'...\n...' for a line break",
+            );
         }
         let command = if self.enable_x86_64 { "run" } else { "deploy" };
         let mut run = Translation::default();

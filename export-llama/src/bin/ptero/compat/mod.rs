@@ -1,7 +1,9 @@
 //! `compat`: turns a command line of ExecuTorch's exporters into `ptero export`.
 
 mod export_llama;
+mod export_llm;
 mod flags;
+mod hydra;
 mod llama_py;
 mod models;
 mod translation;
@@ -11,6 +13,7 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::{Args as _, FromArgMatches};
+use ptero_export_llama::{hub, text};
 use ptero_runner_llama::cli::{console, example};
 use serde_json::json;
 
@@ -40,6 +43,9 @@ enum Exporter {
     /// In place of `python examples/qualcomm/oss_scripts/llama/llama.py`
     #[command(name = "llama.py")]
     LlamaPy(Words),
+    /// In place of `python -m executorch.extension.llm.export.export_llm`
+    #[command(name = "export_llm", alias = "export_llm.py")]
+    ExportLlm(export_llm::Args),
 }
 
 /// Left unparsed, as clap cannot read flags such as `-kv`.
@@ -51,7 +57,7 @@ struct Words {
     flags: Vec<String>,
 }
 
-/// The options that both exporters gain.
+/// The options that every exporter gains.
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Options of ptero", about = None)]
 struct Native {
@@ -77,10 +83,11 @@ struct Native {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let outcome = match args.exporter {
-        Exporter::ExportLlama(words) => execute::<export_llama::Flags>(words),
-        Exporter::LlamaPy(words) => execute::<llama_py::Flags>(words),
+        Exporter::ExportLlama(words) => translate::<export_llama::Flags>(words.flags),
+        Exporter::LlamaPy(words) => translate::<llama_py::Flags>(words.flags),
+        Exporter::ExportLlm(args) => args.translate(),
     };
-    outcome.or_else(|error| {
+    outcome.and_then(execute).or_else(|error| {
         // Help comes this way too.
         let usage: clap::Error = error.downcast()?;
         _ = usage.print();
@@ -88,10 +95,33 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     })
 }
 
-fn execute<U: Upstream>(words: Words) -> anyhow::Result<ExitCode> {
+/// An exporter's command line, understood.
+struct Request {
+    translation: Translation,
+    native: Native,
+    output: PathBuf,
+}
+
+fn translate<U: Upstream>(words: Vec<String>) -> anyhow::Result<Request> {
     let mut translation = Translation::default();
-    let (flags, native) = flags::parse::<U>(words.flags, &mut translation)?;
-    let output = flags.translate(&mut translation)?;
+    let (flags, native) = flags::parse::<U>(words, &mut translation)?;
+    Ok(Request {
+        output: flags.translate(&mut translation)?,
+        translation,
+        native,
+    })
+}
+
+fn execute(request: Request) -> anyhow::Result<ExitCode> {
+    let Request {
+        mut translation,
+        native,
+        output,
+    } = request;
+    translation.check_chip()?;
+    if !native.dry_run {
+        drop_unserved_data_sets(&mut translation)?;
+    }
     translation.switch("--emulator", native.emulator);
     translation.optional("--max-kl", native.max_kl);
     translation.optional("--qnn-sdk", native.qnn_sdk);
@@ -100,7 +130,7 @@ fn execute<U: Upstream>(words: Words) -> anyhow::Result<ExitCode> {
     translation.option("--output", output.display());
     translation.note(RUNNERS);
 
-    let Translation { words, notes } = translation;
+    let Translation { words, notes, .. } = translation;
     let command = clap::Command::new("ptero export").no_binary_name(true);
     let matches = export::Args::augment_args(command).try_get_matches_from(&words)?;
     notes.iter().for_each(console::note);
@@ -115,6 +145,29 @@ fn execute<U: Upstream>(words: Words) -> anyhow::Result<ExitCode> {
     }
     let _folders = NewFolders::for_file(output)?;
     export::run(export::Args::from_arg_matches(&matches)?)
+}
+
+/// A command that worked with upstream's calibration should not fail for want of its text.
+fn drop_unserved_data_sets(translation: &mut Translation) -> anyhow::Result<()> {
+    use hub::Error::{Denied, Gated, Network, NoSuchDataSet, Offline};
+    for id in translation.data_sets.clone() {
+        match text::check_source(id.as_ref(), &export::hub()) {
+            Err(text::Error::Hub(
+                error @ (Denied { .. }
+                | Gated { .. }
+                | Network { .. }
+                | NoSuchDataSet { .. }
+                | Offline { .. }),
+            )) => {
+                translation.drop_data_set(&id);
+                translation.note(format_args!(
+                    "the built-in text takes the place of {id}, which the hub does not serve: {error}"
+                ));
+            }
+            other => other?,
+        }
+    }
+    Ok(())
 }
 
 /// The folders that were made for the output, innermost first. Those left empty go again on drop.

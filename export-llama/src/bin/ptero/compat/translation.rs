@@ -2,8 +2,10 @@
 
 use std::fmt::Display;
 
-pub(super) const NO_DATA_SETS: &str =
-    "ptero downloads no data set, and calibrates on its built-in text instead";
+use ptero_export_llama::Soc;
+use ptero_runner_llama::cli::Failure;
+
+pub(super) const RECIPE_COUNTS: &str = "the recipe's calibration_tokens says how much is read; `ptero recipe 16a4w` prints one to edit";
 pub(super) const RECIPE_DECIDES: &str =
     "the recipe decides that; `ptero recipe 16a4w` prints one to edit";
 pub(super) const NO_TRAINING: &str = "ptero quantizes float weights, and does not train";
@@ -16,6 +18,8 @@ const DEFAULT_SOC: &str = "SM8650";
 pub(super) struct Translation {
     pub words: Vec<String>,
     pub notes: Vec<String>,
+    /// Those values of `--calibration` that are data sets on the hub.
+    pub data_sets: Vec<String>,
 }
 
 impl Translation {
@@ -50,6 +54,52 @@ impl Translation {
             ));
         }
         self.option("--soc", given.as_deref().unwrap_or(DEFAULT_SOC));
+    }
+
+    /// Calibrates on the tasks of lm-eval that are plain data sets, which is `wikitext` alone.
+    pub fn tasks(&mut self, flag: &str, tasks: &[String]) {
+        for task in tasks {
+            match task.as_str() {
+                "wikitext" => self.data_set(task),
+                _ => self.without_effect(
+                    &[&format!("{task} in {flag}")],
+                    "ptero knows only the task wikitext; `ptero export --calibration` takes any data set",
+                ),
+            }
+        }
+    }
+
+    pub fn data_set(&mut self, id: &str) {
+        if !self.data_sets.iter().any(|known| known == id) {
+            self.option("--calibration", id);
+            self.data_sets.push(id.into());
+        }
+    }
+
+    /// Takes out a data set, and the option that names it.
+    pub fn drop_data_set(&mut self, id: &str) {
+        if let Some(at) = self
+            .words
+            .windows(2)
+            .position(|it| it == ["--calibration", id])
+        {
+            self.words.drain(at..at + 2);
+        }
+    }
+
+    /// Refuses what the chip rules out, which `--dry-run` would not come to otherwise.
+    pub fn check_chip(&self) -> Result<(), Failure> {
+        let value = |name| Some(self.words.windows(2).find(|it| it[0] == name)?[1].as_str());
+        let Some(name) = value("--soc").filter(|&name| name != "auto") else {
+            return Ok(());
+        };
+        let soc = Soc::named(name).map_err(Failure::usage)?;
+        match value("--recipe") == Some("fp16") && !soc.supports_fp16() {
+            true => Err(Failure::failed(format!(
+                "{soc} has no fp16; quantize the model with a recipe such as 16a4w or 16a8w"
+            ))),
+            false => Ok(()),
+        }
     }
 
     /// Upstream's 0 leaves the model whole. Here it leaves the choice to the chip's limits.
