@@ -10,7 +10,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use ptero_exir::{BinaryOp, Constant, NodeId, Op, Tensor};
+use ptero_exir::{BinaryOp, Constant, Graph, NodeId, Op, Tensor};
 
 use super::{Channel, balance, median};
 use crate::Error;
@@ -25,8 +25,11 @@ const MAX_BALANCE: f32 = 32.0;
 
 #[derive(Default)]
 pub(super) struct Stream {
-    /// The tables and gains whose columns are added to it.
+    /// The gains of the norms that are added to it.
     writers: Vec<NodeId>,
+    /// The sums whose first operand is rows of a table. A table may have too few bits to hold a
+    /// channel scaled down, so its rows are scaled only here.
+    entries: Vec<NodeId>,
     readers: Vec<Reader>,
 }
 
@@ -61,10 +64,15 @@ impl Stream {
                 return None;
             } else if is_norm(id) {
                 stream.writers.push(edits.own_constant(id, 1)?);
-            } else if graph[id].op == Op::Gather {
-                stream.writers.push(edits.own_constant(id, 0)?);
-            } else if !is_linear_in_inputs(&graph[id].op) {
-                return None;
+            } else if !is_looked_up(graph, id) {
+                let (&first, others) = graph[id].inputs.split_first()?;
+                let is_mixed = others.iter().any(|&it| is_looked_up(graph, it));
+                if is_mixed || !is_linear_in_inputs(&graph[id].op) {
+                    return None;
+                }
+                stream
+                    .entries
+                    .extend(is_looked_up(graph, first).then_some(id));
             }
             for &norm in edits.users(id) {
                 if is_linear_in_inputs(&graph[norm].op) {
@@ -123,17 +131,30 @@ impl Stream {
         for &writer in &self.writers {
             divide_columns(edits, writer, &shrink);
         }
-        let constant = Constant::new(Tensor::from_f32([shrink.len()], shrink)?);
-        for &Reader { norm, .. } in &self.readers {
-            let restore = Insertion {
-                name: format!("{}.restored", graph[norm].name),
+        let mut multiply_before = |user: NodeId, suffix, factors: Vec<f32>| {
+            let insertion = Insertion {
+                name: format!("{}.{suffix}", graph[user].name),
                 op: BinaryOp::Mul,
-                constant: constant.clone(),
+                constant: Constant::new(Tensor::from_f32([factors.len()], factors)?),
             };
-            edits.insert_before(norm, restore);
+            edits.insert_before(user, insertion);
+            Ok::<_, Error>(())
+        };
+        for &sum in &self.entries {
+            multiply_before(sum, "shrunk", shrink.iter().map(|it| it.recip()).collect())?;
+        }
+        for &Reader { norm, .. } in &self.readers {
+            if !is_looked_up(graph, graph[norm].inputs[0]) {
+                multiply_before(norm, "restored", shrink.clone())?;
+            }
         }
         Ok(())
     }
+}
+
+fn is_looked_up(graph: &Graph, id: NodeId) -> bool {
+    let node = &graph[id];
+    node.op == Op::Gather || node.op == Op::Convert && is_looked_up(graph, node.inputs[0])
 }
 
 fn divide_columns(edits: &mut Edits, id: NodeId, divisors: &[f32]) {
