@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use ptero_export_llama::FloatModel;
+use ptero_export_llama::{FloatModel, checkpoint};
 use ptero_tests::{
     Dtype, Family, Run, Sandbox, TinyModel, Variant, Weight, inputs, write_safetensors,
 };
@@ -231,7 +231,11 @@ fn smollm2_has_the_logits_of_transformers_in_both_layouts() {
             .encode(text, ptero_tokenizer::SpecialTokens::Recognize)
             .unwrap(),
         starts: [0, 4000],
-        forms: &["meta"],
+        // Any other family's folder can be checked in its own layout.
+        forms: match open(&real).unwrap().config.family {
+            checkpoint::Family::Llama => &["meta"],
+            _ => &[],
+        },
         adapters: Vec::new(),
     };
     check(&sandbox, &[case]);

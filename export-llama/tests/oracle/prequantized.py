@@ -1,8 +1,9 @@
 """Makes a SpinQuant and a QLoRA checkpoint as Meta publishes them, and runs ExecuTorch's loader.
 
-Arguments: a Hugging Face model of Llama's architecture, a number of its layers, a folder, and token
-ids. The folder gains `spinquant` and `qlora`. Each holds the checkpoint, `upstream.f32`, which has
-the logits of ExecuTorch's model, and `exact.f32`, the same with its activations left in float.
+Arguments: token ids with commas between, then Hugging Face models of Llama's architecture. The
+first two layers of the N-th become `spinquant-N` and `qlora-N`. Each folder holds the checkpoint,
+`upstream.f32`, which has the logits of ExecuTorch's model, and `exact.f32`, the same with its
+activations left in float.
 """
 
 import json
@@ -78,16 +79,10 @@ def keep(x: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
     return x
 
 
-def main() -> None:
-    torch.set_grad_enabled(False)
-    torch.manual_seed(0)
-    source, layers, root, *ids = sys.argv[1:]
-    tokens = torch.tensor([[int(it) for it in ids]])
-    model = AutoModelForCausalLM.from_pretrained(
-        source, dtype=torch.float32, num_hidden_layers=int(layers)
-    )
+def convert(source: str, index: int, tokens: torch.Tensor) -> None:
+    model = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32, num_hidden_layers=2)
     for kind in ("spinquant", "qlora"):
-        folder = Path(root, kind)
+        folder = Path(f"{kind}-{index}")
         save_meta(model, folder)
         weights, params = folder / "consolidated.00.pth", folder / "params.json"
         settings = json.loads(params.read_text())
@@ -106,6 +101,14 @@ def main() -> None:
             mock.patch.object(utils, "per_token_dynamic_quant", keep),
         ):
             upstream(tokens).numpy().tofile(folder / "exact.f32")
+
+
+def main() -> None:
+    torch.set_grad_enabled(False)
+    torch.manual_seed(0)
+    ids, *sources = sys.argv[1:]
+    for index, source in enumerate(sources):
+        convert(source, index, torch.tensor([[int(it) for it in ids.split(",")]]))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use ptero_export_llama::checkpoint::ModelSource;
-use ptero_tests::{Dtype, Family, Sandbox, Weight, Weights, write_safetensors};
+use ptero_tests::{Dtype, Family, LocalHub, Run, Sandbox, Weight, Weights, write_safetensors};
 use serde_json::json;
 
 use super::tiny;
@@ -88,6 +88,27 @@ fn an_adapter_is_merged_however_it_is_given() {
         &json!({"use_rslora": true}),
     );
     assert_ne!(open(&adapter).unwrap().fingerprint, merged.fingerprint);
+}
+
+#[test]
+fn an_adapter_on_the_hub_brings_its_base_and_the_export_says_so() {
+    let (sandbox, hub) = (Sandbox::new(), LocalHub::start());
+    let (base, adapter) = pair(&sandbox);
+    write_adapter(&adapter, "maker/base");
+    hub.publish("maker/base", &base);
+    hub.publish("user/tuned", &adapter);
+    for (model, name) in [
+        ("user/tuned", "tuned"),
+        ("maker/base --adapter user/tuned", "base-tuned"),
+    ] {
+        let arguments = format!("export {model} --backend cpu --recipe 16a8w --context 16 --json");
+        let outcome = sandbox.ptero(&arguments).envs(hub.variables()).succeeds();
+        outcome.says(&[
+            "the adapter in user/tuned",
+            "is merged into the model in maker/base",
+        ]);
+        assert_eq!(outcome.json()["model"], name);
+    }
 }
 
 #[test]

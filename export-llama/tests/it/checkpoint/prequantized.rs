@@ -2,14 +2,18 @@
 
 use ptero_export_llama::FloatModel;
 use ptero_export_llama::checkpoint::ModelSource;
-use ptero_tests::{Family, Run, Sandbox, inputs};
+use ptero_tests::{Family, Run, Sandbox, TinyModel, inputs};
 use serde_json::json;
 
 use super::meta;
 use crate::support::{assert_fails, edit, offline, open, quiet};
 
-const TOKENS: [u32; 8] = [1, 4093, 198, 1780, 314, 260, 3575, 282];
-const LAYERS: &str = "2";
+const TOKENS: [u32; 8] = [1, 93, 198, 280, 314, 260, 75, 282];
+/// From ExecuTorch's README, without the checkpoint and the backend, and with a short context.
+const UPSTREAM_FLAGS: &str = r#"--use_sdpa_with_kv_cache --xnnpack-extended-ops
+    --preq_mode 8da4w_output_8da8w --preq_group_size 32 --max_seq_length 32 --output_name a.pte
+    -kv -d fp32 --preq_embedding_quantize 8,0
+    --metadata '{"get_bos_id":128000, "get_eos_ids":[128009, 128001]}'"#;
 
 /// The root mean square of the difference, over that of `expected`.
 fn relative_error(actual: &[f32], expected: &[f32]) -> f64 {
@@ -24,19 +28,24 @@ fn relative_error(actual: &[f32], expected: &[f32]) -> f64 {
 }
 
 #[test]
-#[ignore = "needs PTERO_TEST_PYTHON and PTERO_TEST_MODEL"]
-fn both_kinds_have_the_logits_of_executorchs_loader() {
-    let sandbox = Sandbox::new();
+#[ignore = "needs PTERO_TEST_PYTHON, PTERO_TEST_MODEL and QNN_SDK_ROOT"]
+fn both_kinds_have_the_logits_of_executorchs_loader_and_export_with_its_flags() {
+    let (sandbox, tiny) = (Sandbox::with_sdk(), TinyModel::new(Family::Llama32));
+    tiny.write_hugging_face(&sandbox.path("tiny"));
+    let ids = TOKENS.map(|id| id.to_string()).join(",");
     let mut python = sandbox.command(inputs::python());
     python.arg(concat!(
         env!("CARGO_MANIFEST_DIR"),
         "/tests/oracle/prequantized.py"
     ));
     python.env("PYTHONDONTWRITEBYTECODE", "1");
-    python.arg(inputs::real_model()).args([LAYERS, "."]);
-    python.args(TOKENS.map(|id| id.to_string())).succeeds();
+    python
+        .arg(&ids)
+        .arg(inputs::real_model())
+        .arg("tiny")
+        .succeeds();
 
-    for (kind, is_spinquant) in [("spinquant", true), ("qlora", false)] {
+    for (kind, is_spinquant) in [("spinquant-0", true), ("qlora-0", false)] {
         let logits = |spinquant| {
             let mut options = offline();
             options.spinquant = spinquant;
@@ -58,19 +67,46 @@ fn both_kinds_have_the_logits_of_executorchs_loader() {
         );
     }
 
-    let params = sandbox.path("qlora/params.json");
+    for (kind, flags) in [
+        ("spinquant-1", "-X --use_spin_quant native"),
+        ("qlora-1", "--qnn -qat -lora 16 --emulator"),
+    ] {
+        sandbox.write(
+            &format!("{kind}/tokenizer.json"),
+            sandbox.read("tiny/tokenizer.json"),
+        );
+        let files = format!("--checkpoint {kind}/consolidated.00.pth --params {kind}/params.json");
+        sandbox
+            .ptero(&format!(
+                "compat export_llama {files} {flags} {UPSTREAM_FLAGS}"
+            ))
+            .succeeds();
+        let mut run = sandbox.ptero(&format!(
+            "run a.pte --prompt-ids {ids} --max-new-tokens 6 --json"
+        ));
+        assert_eq!(
+            run.succeeds().token_ids(),
+            tiny.continuation(&TOKENS, 6),
+            "{kind}"
+        );
+    }
+
+    let params = sandbox.path("qlora-0/params.json");
     edit(&params, &json!({"quantization_args": {"group_size": 64}}));
-    assert_fails(open(&sandbox.path("qlora")), &["wq.scales", "groups of 64"]);
+    assert_fails(
+        open(&sandbox.path("qlora-0")),
+        &["wq.scales", "groups of 64"],
+    );
     edit(
         &params,
         &json!({"quantization_args": {"group_size": 32}, "lora_args": null}),
     );
     assert_fails(
-        open(&sandbox.path("qlora")),
+        open(&sandbox.path("qlora-0")),
         &["adaptor.A.weight", "no place"],
     );
     edit(&params, &json!({"quantization_args": null}));
-    assert_fails(open(&sandbox.path("qlora")), &["I8", "quantized"]);
+    assert_fails(open(&sandbox.path("qlora-0")), &["I8", "quantized"]);
 }
 
 #[test]
