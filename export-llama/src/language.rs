@@ -24,6 +24,7 @@ pub(crate) struct Language {
     pub stop_ids: Vec<u32>,
     /// What the user should know about the tokenizer.
     pub notes: Vec<String>,
+    pub sampling: Option<ptero_runner_llama::Sampling>,
 }
 
 impl Language {
@@ -49,6 +50,7 @@ impl Language {
             bos_id: found.bos_id,
             notes: found.notes,
             stop_ids,
+            sampling: source.sampling(),
             tokenizer,
         })
     }

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use ptero_runner_llama::Sampling;
 use serde_json::Value;
 
 use super::adapter::{self, Adapter};
@@ -11,6 +12,7 @@ use super::place::Place;
 use super::{Checkpoint, Error, ModelConfig, shards, store};
 use crate::hub::{Hub, Progress, Repo, RepoId};
 
+const GENERATION_CONFIG: &str = "generation_config.json";
 const TOKENIZER_NAMES: [&str; 2] = ["tokenizer.json", "tokenizer.model"];
 
 /// Where to look for a model, and which files to use in place of its own.
@@ -45,6 +47,7 @@ pub struct ModelSource {
     chat_template: Option<PathBuf>,
     bos_id: Option<u32>,
     stop_ids: Vec<u32>,
+    sampling: Option<Sampling>,
 }
 
 impl ModelSource {
@@ -131,8 +134,13 @@ impl ModelSource {
             companion_place.find(&[name], progress)?;
         }
         let (bos_id, stop_ids) = special_ids(adapter_place, &place, &config, progress)?;
+        let generation = first_with(&own, &[GENERATION_CONFIG], progress)?;
+        let generation = generation.find(&[GENERATION_CONFIG], progress)?;
+        let generation = generation.map(|path| JsonObject::read(&path)).transpose()?;
+        let sampling = generation.and_then(|json| sampling(&json, &mut notes));
         Ok(Self {
             name,
+            sampling,
             notes,
             tokenizer,
             tokenizer_config: companion_place.find(&companions[..1], progress)?,
@@ -156,6 +164,11 @@ impl ModelSource {
             }
         }
         store::open(&self.config, &path, &tensors, self.adapter.as_ref())
+    }
+
+    /// The sampling that the model's makers state.
+    pub(crate) fn sampling(&self) -> Option<Sampling> {
+        self.sampling
     }
 
     /// What a user should know of how the model is read, such as that an adapter is merged.
@@ -335,6 +348,33 @@ fn model_name(place: &Place, weights: Option<&Path>) -> String {
     }
 }
 
+/// The settings of a `generation_config.json`. Those that are left out draw a note.
+fn sampling(json: &JsonObject, notes: &mut Vec<String>) -> Option<Sampling> {
+    /// The settings that the runner lacks, each with the value that turns it off.
+    const LACKING: [(&str, f64); 6] = [
+        ("epsilon_cutoff", 0.0),
+        ("eta_cutoff", 0.0),
+        ("no_repeat_ngram_size", 0.0),
+        ("num_beams", 1.0),
+        ("penalty_alpha", 0.0),
+        ("typical_p", 1.0),
+    ];
+    for (key, off) in LACKING {
+        if json.value(key).is_some_and(|value| *value != off) {
+            notes.push(format!("`{key}` in {GENERATION_CONFIG} has no effect"));
+        }
+    }
+    let fields = json
+        .entries()
+        .map(|(key, value)| (key.to_owned(), value.clone()));
+    Sampling::from_generation_config(&fields.collect()).unwrap_or_else(|error| {
+        notes.push(format!(
+            "the sampling in {GENERATION_CONFIG} is left out: {error}"
+        ));
+        None
+    })
+}
+
 /// The first id for the start of a text, and every id for its end, that the files give.
 fn special_ids(
     adapter: Option<&Place>,
@@ -342,7 +382,7 @@ fn special_ids(
     config: &ConfigFile,
     progress: Progress,
 ) -> Result<(Option<u32>, Vec<u32>), Error> {
-    let generation = |place: &Place| place.find(&["generation_config.json"], progress);
+    let generation = |place: &Place| place.find(&[GENERATION_CONFIG], progress);
     let files = [
         adapter.map(generation).transpose()?.flatten(),
         generation(place)?,

@@ -198,6 +198,13 @@ impl Model {
         Ok(model)
     }
 
+    /// The tokenizer in a `.pte` file. This loads no weights and needs no backend.
+    pub fn read_tokenizer(path: impl AsRef<Path>) -> Result<Tokenizer, Error> {
+        let program = inspect::open(path.as_ref())?;
+        let vocab = Contract::detect(&program)?.vocab;
+        load_tokenizer(&program, None, vocab)?.ok_or(Error::NoTokenizer)
+    }
+
     /// The settings that an assistant should start from: the sampling that the model's makers
     /// state, or else settings under which small models rarely loop, and reasoning kept apart.
     pub fn default_generation(&self) -> Generation {

@@ -1,5 +1,6 @@
 //! End-to-end tests, most of them through the `ptero` and `ptero-run` binaries.
 
+mod assistant;
 mod commands;
 mod compat;
 mod data;

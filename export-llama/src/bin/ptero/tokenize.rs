@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
+use ptero_runner_llama::Model;
 use ptero_runner_llama::cli::{console, example};
 use ptero_tokenizer::{Pretrained, SpecialTokens};
 use serde_json::json;
@@ -13,11 +14,14 @@ const MAX_INPUT_BYTES: u64 = 256 << 20;
 
 /// Print the token ids of the text on stdin, with no BOS added
 #[derive(clap::Args, Clone, Debug)]
-#[command(after_help = example("tokenize --tokenizer tokenizer.json < prompt.txt"))]
+#[command(after_help = example("tokenize model.pte < prompt.txt"))]
 pub struct Args {
+    /// A .pte file that holds its tokenizer
+    #[arg(required_unless_present = "tokenizer", conflicts_with = "tokenizer")]
+    file: Option<PathBuf>,
     /// A model's folder, a tokenizer.json, a tiktoken or SentencePiece tokenizer.model, or a tokenizer.bin
     #[arg(long, value_name = "FILE")]
-    tokenizer: PathBuf,
+    tokenizer: Option<PathBuf>,
     /// Read special-token text, such as <|im_end|>, as that token
     #[arg(long)]
     raw: bool,
@@ -27,7 +31,11 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let tokenizer = Pretrained::find(&args.tokenizer, None)?.tokenizer;
+    let path = args.file.or(args.tokenizer).unwrap_or_default();
+    let tokenizer = match path.extension().is_some_and(|it| it == "pte") {
+        true => Model::read_tokenizer(&path)?,
+        false => Pretrained::find(&path, None)?.tokenizer,
+    };
     let special = match args.raw {
         true => SpecialTokens::Recognize,
         false => SpecialTokens::AsText,

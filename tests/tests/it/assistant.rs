@@ -1,0 +1,135 @@
+//! What an app needs from the runner, on exported models: saved states, the server and Python.
+
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+
+use ptero_tests::{Family, Run, Sandbox, TinyModel, inputs};
+use serde_json::{Value, json};
+
+use crate::support::{EXPORT, joined, prepare, prompt, write_quick_recipe};
+
+/// Saves the cache of a prompt, and checks that a new process goes on from it as if it had not.
+fn assert_restores(sandbox: &Sandbox, file: &str) {
+    let run = |ids: &[u32], flags: &str| {
+        let ids = joined(ids);
+        let flags = format!("--prompt-ids {ids} --max-new-tokens 3 --logprobs 3 --json {flags}");
+        sandbox
+            .ptero_run(&format!("run {file} {flags}"))
+            .succeeds()
+            .json()
+    };
+    let state = format!("--state {file}.state");
+    run(&prompt()[..37], &state);
+    let (restored, computed) = (run(&prompt(), &state), run(&prompt(), ""));
+    assert!(restored["reused_tokens"].as_u64() >= Some(37), "{restored}");
+    assert_eq!(restored["logprobs"], computed["logprobs"]);
+    assert_eq!(restored["logprobs"].as_array().unwrap().len(), 3);
+}
+
+#[test]
+#[ignore = "needs QNN_SDK_ROOT"]
+fn a_restored_cache_gives_the_same_logits_on_both_backends() {
+    let sandbox = prepare(Sandbox::with_sdk(), &TinyModel::new(Family::Qwen3));
+    let export = format!("{EXPORT} --soc SM8650 --emulator -o m.pte");
+    sandbox.ptero(&export).succeeds();
+    assert_restores(&sandbox, "m.cpu.pte");
+    assert_restores(&sandbox, "m.pte");
+
+    let run = |state| sandbox.ptero_run(&format!("run m.cpu.pte --prompt-ids 1 --state {state}"));
+    run("m.pte.state")
+        .exits_with(1)
+        .has_one_error(&["another model"]);
+    let mut state = sandbox.read("m.cpu.pte.state");
+    let in_the_cache = state.len() - 100;
+    state[in_the_cache] ^= 1;
+    sandbox.write("changed", &state);
+    run("changed")
+        .exits_with(1)
+        .has_one_error(&["damaged", "checksum"]);
+    sandbox.write("cut", &state[..in_the_cache]);
+    run("cut").exits_with(1).has_one_error(&["cut short"]);
+}
+
+#[test]
+fn a_file_keeps_its_checkpoints_sampling_and_tokenizes() {
+    let sandbox = prepare(Sandbox::new(), &TinyModel::new(Family::Qwen3));
+    let mut config = sandbox.read_json("m/generation_config.json");
+    (config["do_sample"], config["temperature"], config["top_k"]) =
+        (json!(true), json!(99), json!(0));
+    sandbox.write("m/generation_config.json", config.to_string());
+    (sandbox.ptero(&format!("{EXPORT} --backend cpu -o m.cpu.pte"))).succeeds();
+    let answer = |flags: &str| -> Value {
+        let run =
+            format!("run m.cpu.pte --prompt-ids 1,2 --max-new-tokens 8 --seed 1 --json {flags}");
+        sandbox.ptero_run(&run).succeeds().json()["token_ids"].take()
+    };
+    assert_eq!(answer("--model-sampling"), answer("--temperature 99"));
+    assert_ne!(answer("--model-sampling"), answer(""));
+
+    let tokenize = |file| crate::support::tokenize(&sandbox, file, "the cat");
+    assert_eq!(tokenize("m.cpu.pte"), tokenize("m/tokenizer.json"));
+}
+
+#[test]
+#[ignore = "needs PTERO_TEST_PYTHON and PTERO_TEST_MODEL"]
+fn openais_client_streams_fits_a_schema_and_uses_a_tool() {
+    let sandbox = Sandbox::new();
+    write_quick_recipe(&sandbox, "16a8w");
+    let mut export =
+        sandbox.ptero("export --recipe 16a8w.toml --backend cpu --context 512 -o m.cpu.pte");
+    export.arg(inputs::real_model()).succeeds();
+
+    let mut serve = sandbox.ptero("serve m.cpu.pte --port 0 --api-key secret");
+    let mut server = serve.stdout(Stdio::piped()).spawn().unwrap();
+    let url = BufReader::new(server.stdout.take().unwrap()).lines().next();
+    let mut client = sandbox.command(inputs::python());
+    client.arg(concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/tests/oracle/openai_client.py"
+    ));
+    let output = client
+        .arg(url.unwrap().unwrap())
+        .env("NO_PROXY", "127.0.0.1")
+        .output();
+    server.kill().and_then(|()| server.wait()).unwrap();
+    let output = output.unwrap();
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+}
+
+#[test]
+#[ignore = "needs PTERO_TEST_PYTHON and PTERO_TEST_WHEEL"]
+fn the_wheel_exports_and_answers_in_a_fresh_environment() {
+    let model = TinyModel::new(Family::Qwen3);
+    let sandbox = prepare(Sandbox::new(), &model);
+    let python = |arguments: &str| {
+        let mut command = sandbox.command(inputs::python());
+        command.args(arguments.split(' '));
+        command
+    };
+    python("-m venv --without-pip fresh").succeeds();
+    let mut install = python("-m pip --python fresh/bin/python install --no-index");
+    install.arg(inputs::wheel()).succeeds();
+
+    let mut command = sandbox.command(sandbox.path("fresh/bin/ptero"));
+    assert!(
+        command
+            .arg("--version")
+            .succeeds()
+            .stdout
+            .starts_with("ptero ")
+    );
+    sandbox.write(
+        "check.py",
+        include_str!("../../../python/tests/check_package.py"),
+    );
+    let mut check = sandbox.command(sandbox.path("fresh/bin/python"));
+    let printed = check.args(["-W", "error", "check.py"]).succeeds().json();
+    let ids = |key: &str| -> Vec<u32> { serde_json::from_value(printed[key].clone()).unwrap() };
+    let prompt =
+        crate::support::tokenize(&sandbox, "m.cpu.pte", printed["prompt"].as_str().unwrap());
+    assert_eq!(ids("token_ids"), model.continuation(&prompt, 8));
+}
