@@ -22,7 +22,8 @@ pub struct Options {
     /// The number of threads, the caller's included. By default, one for each usable core
     /// that is not one of a phone's little ones.
     pub threads: Option<usize>,
-    /// The instruction set. By default, [`Isa::best`].
+    /// The instruction set. By default, the one that the variable `PTERO_ISA` names, or else
+    /// [`Isa::best`].
     pub isa: Option<Isa>,
 }
 
@@ -54,7 +55,7 @@ pub struct CpuBackend {
 impl CpuBackend {
     /// Starts the threads. They sleep while there is no work.
     pub fn new(options: Options) -> Result<Self, Error> {
-        let isa = options.isa.unwrap_or_else(Isa::best);
+        let isa = options.isa.map_or_else(Isa::from_env, Ok)?;
         let cpu = Cpu::new(isa).ok_or(Error::MissingIsa { isa })?;
         let threads = options
             .threads

@@ -13,6 +13,15 @@ pub enum Error {
         /// The one asked for.
         isa: Isa,
     },
+    /// The variable `PTERO_ISA` names no instruction set of this CPU.
+    #[error(
+        "PTERO_ISA is `{name}`; unset it, or give one of {}",
+        Vec::from_iter(Isa::available().map(|isa| isa.to_string())).join(", ")
+    )]
+    UnknownIsa {
+        /// Its value.
+        name: String,
+    },
     /// The options ask for no threads, or for too many.
     #[error("cannot run on {threads} threads; choose 1 to {}", Pool::MAX_THREADS)]
     ThreadCount {

@@ -219,6 +219,11 @@ fn run_step<'a>(
             let indices = &cast_slice(operand(1))[elements(*row_bytes)];
             copy::gather(operand(0), *row_bytes, indices, &mut out[bytes])?;
         }
+        Kernel::GatherCodes { row_bytes, layouts } => {
+            let indices = &cast_slice(operand(0))[elements(*row_bytes)];
+            let weight = |index| operand(1 + index);
+            copy::gather_codes(layouts, weight, *row_bytes, indices, &mut out[bytes])?;
+        }
         Kernel::Rearrange { copy, element_size } => match element_size {
             1 => copy.run(context, operand(0), out, bytes),
             2 => copy.run(context, codes(0), cast_slice_mut(out), elements(2)),

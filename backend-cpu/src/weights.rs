@@ -78,6 +78,21 @@ impl Layout {
         }
     }
 
+    /// The codes of one `channel` of 4 or 8 bits, each in the high bits of a byte, plus 128.
+    pub fn read_codes(&self, packed: &[u8], channel: usize, out: &mut [u8]) {
+        let panel = &packed[channel / PANEL * self.stride..][self.header..self.stride];
+        let at = |line: usize, depth: usize| panel[line * LINE + channel % PANEL * 4 + depth % 4];
+        for (depth, out) in out.iter_mut().enumerate() {
+            *out = match self.packing {
+                Packing::Nibbles { .. } if depth % DEPTH_STEP < 4 => {
+                    at(depth / DEPTH_STEP, depth) << 4
+                }
+                Packing::Nibbles { .. } => at(depth / DEPTH_STEP, depth) & 0xf0,
+                Packing::Bytes | Packing::Words => at(depth / 4, depth) ^ 0x80,
+            };
+        }
+    }
+
     /// Packs up to 16 channels into `panel`.
     #[cfg(any(test, feature = "export"))]
     pub fn pack<'a, T: Copy + Default + Into<i32> + 'a>(

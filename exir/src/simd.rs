@@ -11,6 +11,15 @@ use rayon::prelude::*;
 pub(crate) const TASK_ELEMENTS: usize = 1 << 14;
 const LANES: usize = 32;
 
+/// Benchmarks set `PTERO_ISA` to another instruction set, to measure what a laptop would do.
+#[cfg(target_arch = "x86_64")]
+pub(crate) fn allows_avx512() -> bool {
+    static ALLOWED: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
+        std::env::var_os("PTERO_ISA").is_none_or(|name| name.is_empty() || name == "avx512-vnni")
+    });
+    *ALLOWED
+}
+
 /// Calls `work`, compiled for the best instruction set. Mark the closure `#[inline(always)]`.
 #[inline(always)]
 pub(crate) fn vectorized<R>(work: impl FnOnce() -> R) -> R {
@@ -24,7 +33,8 @@ pub(crate) fn vectorized<R>(work: impl FnOnce() -> R) -> R {
         fn avx2<R>(work: impl FnOnce() -> R) -> R {
             work()
         }
-        if is_x86_feature_detected!("avx512f")
+        if allows_avx512()
+            && is_x86_feature_detected!("avx512f")
             && is_x86_feature_detected!("avx512bw")
             && is_x86_feature_detected!("avx512vl")
         {

@@ -1,6 +1,7 @@
 //! The export side: takes the quantized nodes of a graph and packs them into a blob.
 
 mod constants;
+mod shared_table;
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -106,7 +107,15 @@ impl CpuTarget {
             node.op = Op::Constant { offset };
             Ok::<_, exir::Error>(node)
         };
-        for (id, source) in graph.nodes().filter(|&(id, _)| !graph.is_in_body(id)) {
+        let (users, mut shared) = (graph.users(), HashMap::new());
+        for (_, node) in graph.nodes().filter(|(_, it)| it.op == exir::Op::Gather) {
+            let table = node.inputs[0];
+            if users[table.index()].len() == 1 && !graph.outputs().contains(&table) {
+                shared.extend(shared_table::weights_behind(graph, table)?.map(|it| (table, it)));
+            }
+        }
+        let is_stored = |id: NodeId| !graph.is_in_body(id) && !shared.contains_key(&id);
+        for (id, source) in graph.nodes().filter(|&(id, _)| is_stored(id)) {
             if !source.inputs.is_empty()
                 && let Support::No(reason) = self.supports(graph, id)?
             {
@@ -116,8 +125,17 @@ impl CpuTarget {
                 Some(constant) => stored(&source.name, constant)?,
                 None => translate(source),
             };
-            let operands = graph.operands(id).iter().map(|it| place(&places, it));
-            node.inputs = operands.collect::<Result<_, _>>()?;
+            let weights = source.inputs.first().and_then(|table| shared.get(table));
+            let operands = graph.operands(id).iter().skip(weights.is_some().into());
+            node.inputs = (operands.map(|it| place(&places, it))).collect::<Result<_, _>>()?;
+            for weight in weights.into_iter().flatten().map(|&it| &graph[it]) {
+                node.inputs.push(nodes.len());
+                node.op = Op::GatherCodes;
+                nodes.push(stored(
+                    &weight.name,
+                    weight.constant().expect("it was compared"),
+                )?);
+            }
             if let Some(composite) = graph.composite(id) {
                 // Methods may give one name different encodings, and then need different tables.
                 let from = graph[graph.operands(id)[0]].ty.element;

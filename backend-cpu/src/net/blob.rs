@@ -16,7 +16,7 @@ use crate::Error;
 
 const MAGIC: &[u8; 8] = b"PTEROCPU";
 /// The newest version that this crate reads.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 const HEADER_LEN: usize = 24;
 /// Over a hundred times what a decoder of 30 layers takes.
 const MAX_GRAPHS_LEN: usize = 16 << 20;
@@ -92,7 +92,7 @@ mod tests {
     #[test]
     fn the_encoding_is_that_of_every_release() {
         let (window, stride, padding) = ([2, 3], [4, 5], [6, 7]);
-        let operators: [(Op, &[u8]); 21] = [
+        let operators: [(Op, &[u8]); 22] = [
             (Op::Input, &[]),
             (Op::Constant { offset: 300 }, &[0xac, 2]),
             (Op::Linear, &[]),
@@ -119,10 +119,11 @@ mod tests {
             (Op::Concat { axis: 3 }, &[3]),
             (Op::Convert, &[]),
             (Op::LookUp, &[]),
+            (Op::GatherCodes, &[]),
         ];
         for (tag, (op, fields)) in (0..).zip(operators) {
             assert_eq!(encoded(&op), [&[tag], fields].concat(), "{op:?}");
-            assert_eq!(op.since_version(), if tag < 20 { 1 } else { 2 });
+            assert_eq!(op.since_version(), u32::from(tag).max(19) - 18);
         }
         let (scale, zero, max) = (2.0, 7, 255);
         let elements: [(Element, &[u8]); 6] = [

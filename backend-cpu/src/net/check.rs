@@ -126,6 +126,13 @@ fn elements_fit(node: &Node, inputs: &[&Node]) -> bool {
             gives_codes && matches!(elements[..], [Code(_), Code(table)] if table.is_wide())
         }
         Op::Gather => elements == [node.element, I32],
+        Op::GatherCodes => {
+            let fits_a_byte =
+                |it: &Element| matches!(it, Weight(Packing::Nibbles { .. } | Packing::Bytes));
+            gives_codes
+                && node.element.size() == 1
+                && matches!(&elements[..], [I32, weights @ ..] if weights.iter().all(fits_a_byte))
+        }
         Op::MaxPool { .. } => gives_codes && elements == [node.element],
         Op::Reshape | Op::Transpose { .. } | Op::Slice { .. } => elements == [node.element],
         Op::Concat { .. } => !elements.is_empty() && unchanged(),
@@ -180,6 +187,10 @@ fn shapes_fit(node: &Node, inputs: &[&Node]) -> bool {
         }
         (Op::LookUp, &[x, &[entries]]) => x == out && entries > inputs[0].encoding().max.into(),
         (Op::Gather, &[[_, width], indices]) => out.split_last() == Some((width, indices)),
+        (Op::GatherCodes, [indices, weights @ ..]) if !weights.is_empty() => {
+            let fits = |weight: &&[usize]| matches!(weight, [_, width] if out.split_last() == Some((width, indices)));
+            weights.iter().all(fits)
+        }
         (Op::Reshape, [_]) => inputs[0].len() == node.len(),
         (Op::Transpose { permutation }, [x]) => {
             permutation.len() == x.len()
@@ -217,7 +228,8 @@ fn shapes_fit(node: &Node, inputs: &[&Node]) -> bool {
             | Op::Slice { .. }
             | Op::Concat { .. }
             | Op::Convert
-            | Op::LookUp,
+            | Op::LookUp
+            | Op::GatherCodes,
             _,
         ) => false,
     }

@@ -89,6 +89,9 @@ pub enum Op {
     Convert,
     /// `table[x]` for codes `x` and a table of `u16`: any composite, rounded once.
     LookUp,
+    /// For indices, then weights that stand row below row: the codes of those rows, each in the high
+    /// bits of a byte, plus 128. Scales and multipliers play no part.
+    GatherCodes,
 }
 
 impl Op {
@@ -116,6 +119,7 @@ impl Op {
             | Op::Concat { .. }
             | Op::Convert => 1,
             Op::LookUp => 2,
+            Op::GatherCodes => 3,
         }
     }
 }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::Context;
 use super::walk::{Walk, strides};
 use crate::Error;
+use crate::weights::Layout;
 
 /// A transposition or a slice.
 #[derive(Debug)]
@@ -90,6 +91,26 @@ pub fn gather(table: &[u8], width: usize, indices: &[i32], out: &mut [u8]) -> Re
         let row = usize::try_from(index).ok().filter(|&row| row < rows);
         let row = row.ok_or(Error::IndexOutOfRange { index, rows })?;
         out.copy_from_slice(&table[row * width..][..width]);
+    }
+    Ok(())
+}
+
+/// Like [`gather`], from packed weights that stand row below row.
+pub fn gather_codes<'a>(
+    layouts: &[Layout],
+    weight: impl Fn(usize) -> &'a [u8],
+    width: usize,
+    indices: &[i32],
+    out: &mut [u8],
+) -> Result<(), Error> {
+    let rows = layouts.iter().map(|layout| layout.channels).sum();
+    for (out, &index) in out.chunks_exact_mut(width).zip(indices) {
+        let row = usize::try_from(index).ok().filter(|&row| row < rows);
+        let (mut row, mut part) = (row.ok_or(Error::IndexOutOfRange { index, rows })?, 0);
+        while row >= layouts[part].channels {
+            (row, part) = (row - layouts[part].channels, part + 1);
+        }
+        layouts[part].read_codes(weight(part), row, out);
     }
     Ok(())
 }

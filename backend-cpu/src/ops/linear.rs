@@ -9,6 +9,7 @@ use crate::pool::{Block, Grid};
 use crate::simd::Cpu;
 use crate::simd::dot::{BytePanels, DEPTH_STEP, LINE, PANEL, TILE_COLUMNS, TILE_PANELS, TILE_ROWS};
 use crate::simd::finish::{Scaling, Terms};
+use crate::simd::nibble_row::{NibbleRow, Starts};
 use crate::simd::prefetch::{PREFETCH_DISTANCE, prefetch, prefetch_line, prefetch_to_write};
 use crate::weights::{Layout, Packing};
 
@@ -19,6 +20,8 @@ pub const MAX_PROJECTIONS: usize = 3;
 const STREAMED_BYTES: usize = 32 << 10;
 /// The fewest rows for which it pays that each thread reads all the weights.
 const BAND_ROWS: usize = 30;
+/// The fewest for which it pays to widen the weights first.
+const WIDENING_ROWS: usize = 12;
 
 /// One weight, and the scaling of its product.
 #[derive(Clone, Copy, Debug)]
@@ -54,10 +57,17 @@ impl Linear {
         (self.rows * size_of::<f64>()).next_multiple_of(LINE)
     }
 
+    fn nibble_rows_bytes(&self) -> usize {
+        (MAX_PROJECTIONS * NibbleRow::room(self.depth()) * size_of::<Starts>())
+            .next_multiple_of(LINE)
+    }
+
     pub fn needs(&self) -> Needs {
         Needs {
-            shared: self.offsets_bytes() + self.rows * self.depth() * size_of::<u16>(),
-            panels: [self.depth() * TILE_COLUMNS, 0],
+            shared: self.offsets_bytes()
+                + self.nibble_rows_bytes()
+                + self.rows * self.depth() * size_of::<u16>(),
+            panels: [1, 2].map(|size| size * self.depth() * TILE_COLUMNS),
             ..Needs::default()
         }
     }
@@ -73,7 +83,8 @@ impl Linear {
     ) {
         let (cpu, depth, zero) = (context.cpu, self.depth(), self.from.zero);
         let shared = context.shared.get_mut::<u8>(self.needs().shared);
-        let (offsets, codes) = shared.split_at_mut(self.offsets_bytes());
+        let (offsets, rest) = shared.split_at_mut(self.offsets_bytes());
+        let (room, codes) = rest.split_at_mut(self.nibble_rows_bytes());
         let offsets: &mut [f64] = bytemuck::cast_slice_mut(offsets);
         let codes: &mut [u16] = bytemuck::cast_slice_mut(codes);
         let input_row = |row: usize| &input[row * self.width..][..self.width];
@@ -94,6 +105,10 @@ impl Linear {
             }
         }
 
+        let nibble_rows = (rows.len() == 1).then(|| {
+            let row = &codes[rows.start * depth..][..depth];
+            self.nibble_rows(cpu, row, bytemuck::cast_slice_mut(room))
+        });
         let block = self.block(rows.len(), context.crew.threads());
         let mut projections = self.projections.iter();
         let grids = outputs.map(|out| match projections.next() {
@@ -111,11 +126,36 @@ impl Linear {
                 let projection = &self.projections[block.grid];
                 let panels =
                     &weights[block.grid][block.columns.start / PANEL * projection.layout.stride..];
-                match block.rows.len() {
-                    1 => projection.stream(staged, panels, block, local),
-                    _ => projection.run(staged, panels, block, local),
+                match nibble_rows {
+                    Some(rows) => projection.stream(staged, rows[block.grid], panels, block, local),
+                    None => projection.run(staged, panels, block, local),
                 }
             });
+    }
+
+    /// A single staged `row`, for each projection that has nibbles.
+    fn nibble_rows<'a>(
+        &self,
+        cpu: Cpu,
+        row: &'a [u16],
+        room: &'a mut [Starts],
+    ) -> [Option<NibbleRow<'a>>; MAX_PROJECTIONS] {
+        let (mut found, rooms) = (
+            [None; MAX_PROJECTIONS],
+            room.chunks_mut(NibbleRow::room(row.len())),
+        );
+        for (index, (projection, room)) in self.projections.iter().zip(rooms).enumerate() {
+            let packing = projection.layout.packing;
+            if let Packing::Nibbles { block } = packing {
+                let alike = self.projections[..index]
+                    .iter()
+                    .position(|it| it.layout.packing == packing);
+                let known = alike.and_then(|earlier| found[earlier]);
+                found[index] =
+                    known.or_else(|| Some(cpu.nibble_row(row, block / DEPTH_STEP, room)));
+            }
+        }
+        found
     }
 
     /// The rows and columns that a thread takes at a time.
@@ -164,6 +204,7 @@ impl Projection {
             count,
             depth: self.layout.depth,
             streamed,
+            widened: false,
         }
     }
 
@@ -173,7 +214,14 @@ impl Projection {
     }
 
     /// Computes a block of one row from the panels at the start of `weights`. Memory sets the pace.
-    fn stream(&self, staged: Staged, weights: &[u8], mut block: Block<u16>, local: &mut Local) {
+    fn stream(
+        &self,
+        staged: Staged,
+        nibble_row: Option<NibbleRow>,
+        weights: &[u8],
+        mut block: Block<u16>,
+        local: &mut Local,
+    ) {
         let (cpu, layout, row) = (staged.cpu, &self.layout, block.rows.start);
         let codes = &staged.codes[row * layout.depth..][..layout.depth];
         let out = block.row(row);
@@ -193,8 +241,9 @@ impl Projection {
                 prefetch_line(panel.as_ptr().wrapping_add(at + PREFETCH_DISTANCE));
             }
             self.terms(cpu, panel, &mut terms[0]);
-            let sums = if let Packing::Nibbles { block } = layout.packing {
-                cpu.dot_nibbles(codes, layout.nibbles(panel, block), &mut product.high[0], 0);
+            let sums = if let (Packing::Nibbles { block }, Some(row)) = (layout.packing, nibble_row)
+            {
+                cpu.dot_nibbles(row, layout.nibbles(panel, block), &mut product.high[0], 0);
                 (&product.high[0], None)
             } else {
                 product.compute(
@@ -218,8 +267,9 @@ impl Projection {
             self.terms(cpu, panel, terms);
         }
         let mut panels = self.byte_panels(own, count, false);
+        let [for_bytes, for_words] = &mut local.panels;
         if let Packing::Nibbles { block } = self.layout.packing {
-            let expanded = local.panels[0].get_mut(count * depth * PANEL);
+            let expanded = for_bytes.get_mut(count * depth * PANEL);
             for (panel, bytes) in own
                 .chunks_exact(stride)
                 .zip(expanded.chunks_exact_mut(depth * PANEL))
@@ -227,6 +277,9 @@ impl Projection {
                 cpu.expand(self.layout.nibbles(panel, block), bytes);
             }
             (panels.lines, panels.stride) = (expanded, depth * PANEL);
+        }
+        if rows.len() >= WIDENING_ROWS && self.low_plane().is_none() {
+            panels = cpu.widen(panels, for_words.get_mut(2 * count * depth * PANEL));
         }
 
         // The next block's weights arrive from memory, a part with each tile, while this one runs.

@@ -189,6 +189,7 @@ impl Operand {
             count: columns.len().div_ceil(PANEL),
             depth: self.depth,
             streamed: false,
+            widened: false,
         }
     }
 

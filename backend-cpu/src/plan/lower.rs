@@ -212,6 +212,13 @@ impl Lowering<'_> {
             Op::Gather => Form::Stored(Kernel::Gather {
                 row_bytes: node.width() * element_size,
             }),
+            Op::GatherCodes => Form::Stored(Kernel::GatherCodes {
+                row_bytes: node.width(),
+                layouts: node.inputs[1..]
+                    .iter()
+                    .map(|&it| nodes[it].layout())
+                    .collect(),
+            }),
             Op::Transpose { ref permutation } => Form::Stored(Kernel::Rearrange {
                 copy: Rearrange::transpose(&a.shape, &node.shape, permutation),
                 element_size,

@@ -18,6 +18,7 @@ use crate::ops::matmul::MatMul;
 use crate::ops::rowwise::{RmsNorm, Softmax};
 use crate::ops::window::Windows;
 use crate::pool::JOBS_AHEAD;
+use crate::weights::Layout;
 use crate::{code::Encoding, ops::Needs};
 
 /// A prepared operator.
@@ -42,6 +43,11 @@ pub enum Kernel {
     Gather {
         row_bytes: usize,
     },
+    /// Reads the indices, then weights with these layouts.
+    GatherCodes {
+        row_bytes: usize,
+        layouts: Vec<Layout>,
+    },
     Rearrange {
         copy: Rearrange,
         element_size: usize,
@@ -65,7 +71,7 @@ impl Kernel {
             Kernel::Softmax(_) => "softmax",
             Kernel::Unfold { .. } => "unfold",
             Kernel::MaxPool(_) | Kernel::AveragePool(..) => "pool",
-            Kernel::Gather { .. } => "gather",
+            Kernel::Gather { .. } | Kernel::GatherCodes { .. } => "gather",
             Kernel::Rearrange { .. } | Kernel::Concat(_) | Kernel::Copy => "copy",
         }
     }
@@ -85,6 +91,7 @@ impl Kernel {
             | Kernel::MaxPool(_)
             | Kernel::AveragePool(..)
             | Kernel::Gather { .. }
+            | Kernel::GatherCodes { .. }
             | Kernel::Rearrange { .. }
             | Kernel::Concat(_)
             | Kernel::Copy => Needs::default(),

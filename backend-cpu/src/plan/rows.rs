@@ -110,7 +110,9 @@ fn entry_axis(input: &Node) -> Option<usize> {
 /// The output axis whose index `i` depends only on index `i` of `axis` in this operand.
 fn follow(node: &Node, operand: usize, shape: &[usize], axis: usize) -> Option<usize> {
     let followed = match node.op {
-        Op::Sigmoid | Op::Relu | Op::Convert | Op::LookUp => (operand == 0).then_some(axis),
+        Op::Sigmoid | Op::Relu | Op::Convert | Op::LookUp | Op::GatherCodes => {
+            (operand == 0).then_some(axis)
+        }
         Op::Gather => (operand == 1).then_some(axis),
         Op::Linear | Op::MatMul | Op::Softmax | Op::RmsNorm { .. } => {
             (operand == 0 && axis + 1 < shape.len()).then_some(axis)

@@ -1,10 +1,11 @@
-//! AVX2. Its byte multiplication saturates, so values widen to 16 bits and meet whole codes.
+//! AVX2. Its byte multiplication saturates, so bytes widen to 16 bits and meet whole codes.
 
 use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
 use super::dot::{BytePanels, DEPTH_STEP, LINE, NibblePanel, PANEL, Tile, WIDE_RUN};
+use super::nibble_row::{NibbleRow, Starts};
 use super::prefetch::{PREFETCH_DISTANCE, prefetch_line};
 
 #[target_feature(enable = "avx2")]
@@ -48,30 +49,51 @@ impl Split {
     }
 }
 
+/// For each half of a line, its even and its odd bytes as words.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn widened(line: &[u8; LINE]) -> [[__m256i; 2]; 2] {
+    let [left, right]: [__m256i; 2] = cast(*line);
+    let even = |half| _mm256_srai_epi16::<8>(_mm256_slli_epi16::<8>(half));
+    [
+        [even(left), _mm256_srai_epi16::<8>(left)],
+        [even(right), _mm256_srai_epi16::<8>(right)],
+    ]
+}
+
+#[target_feature(enable = "avx2")]
+pub fn widen(lines: &[[u8; LINE]], words: &mut [[u8; 2 * LINE]]) {
+    for (words, line) in words.iter_mut().zip(lines) {
+        *words = cast(widened(line));
+    }
+}
+
+/// `SIZE` is 2 for widened panels, and else 1.
+///
 /// # Safety
 /// `rows` holds `R` rows, and `panels` passed the checks of `Cpu::dot_bytes`.
 #[target_feature(enable = "avx2")]
 #[allow(clippy::needless_range_loop)] // Constant indices keep the sums in registers.
-pub unsafe fn dot_bytes<const R: usize>(rows: &[u16], panels: BytePanels, tile: &mut Tile) {
+pub unsafe fn dot_bytes<const R: usize, const SIZE: usize>(
+    rows: &[u16],
+    panels: BytePanels,
+    tile: &mut Tile,
+) {
     let row_stride = panels.depth / 2;
     for panel in 0..panels.count {
-        let lines = &panels.lines[panel * panels.stride..][..panels.depth * PANEL];
+        let lines = &panels.lines[panel * panels.stride..][..SIZE * panels.depth * PANEL];
         let mut codes = rows.as_ptr().cast::<i32>();
         let mut totals = [Split::zero(); R];
-        for run in lines.as_chunks::<LINE>().0.chunks(2 * WIDE_RUN) {
+        for run in (lines.as_chunks::<LINE>().0.as_chunks::<SIZE>().0).chunks(2 * WIDE_RUN) {
             let mut sums = [[_mm256_setzero_si256(); 2]; R];
             for line in run {
                 if R == 1 && panels.streamed {
-                    prefetch_line(line.as_ptr().wrapping_add(PREFETCH_DISTANCE));
+                    prefetch_line(line[0].as_ptr().wrapping_add(PREFETCH_DISTANCE));
                 }
-                let halves: [__m256i; 2] = cast(*line);
-                let widen = |v| {
-                    [
-                        _mm256_srai_epi16::<8>(_mm256_slli_epi16::<8>(v)),
-                        _mm256_srai_epi16::<8>(v),
-                    ]
+                let values = match &line[..] {
+                    [bytes] => widened(bytes),
+                    words => bytemuck::pod_read_unaligned(words.as_flattened()),
                 };
-                let values = [widen(halves[0]), widen(halves[1])];
                 for r in 0..R {
                     for parity in 0..2 {
                         // SAFETY: each of the `R` rows has two words for each line.
@@ -100,63 +122,136 @@ pub unsafe fn dot_bytes<const R: usize>(rows: &[u16], panels: BytePanels, tile: 
 /// A block's multipliers, one in each 32-bit lane of a panel's two halves.
 #[inline]
 #[target_feature(enable = "avx2")]
-fn widen_multipliers(multipliers: &[u8; PANEL]) -> [__m256i; 2] {
+pub fn widen_multipliers(multipliers: &[u8; PANEL]) -> [__m256i; 2] {
     let [first, second]: [i64; 2] = cast(*multipliers);
     let widen = |eight| _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(eight));
     [widen(first), widen(second)]
 }
 
-/// # Safety
-/// `row` has eight codes for each line of `panel`.
+/// The lines whose products with a byte plane fit 16 bits, and divide a block.
+fn run_length(lines_per_block: usize) -> usize {
+    1 << lines_per_block.trailing_zeros().min(2)
+}
+
+/// Turns staged `steps` into byte `planes`, of which the high one is signed. Gives each run of
+/// lines the starts of its 16-bit sums, and returns the number of runs.
 #[target_feature(enable = "avx2")]
-pub unsafe fn dot_nibbles(
-    row: &[u16],
+pub fn split_planes(
+    steps: &[[u16; DEPTH_STEP]],
+    lines_per_block: usize,
+    planes: &mut [[u16; DEPTH_STEP]],
+    starts: &mut [Starts],
+) -> usize {
+    const FROM_PAIRS: [u8; 16] = [0, 4, 2, 6, 8, 12, 10, 14, 1, 5, 3, 7, 9, 13, 11, 15];
+    let length = run_length(lines_per_block);
+    let runs = steps
+        .chunks_exact(length)
+        .zip(planes.chunks_exact_mut(length));
+    for ((steps, planes), start) in runs.zip(starts) {
+        let (mut low, mut high) = (_mm_setzero_si128(), _mm_setzero_si128());
+        for (&step, planes) in steps.iter().zip(planes) {
+            *planes = cast(_mm_shuffle_epi8(cast(step), cast(FROM_PAIRS)));
+            low = _mm_add_epi16(low, _mm_and_si128(cast(step), _mm_set1_epi16(0xff)));
+            high = _mm_add_epi16(high, _mm_srai_epi16::<8>(cast(step)));
+        }
+        // The first code of each pair goes to a column's first sum, and the second to its second.
+        let folded = |sums| {
+            let halves = _mm_add_epi16(sums, _mm_shuffle_epi32::<0b01_00_11_10>(sums));
+            let all = _mm_add_epi16(halves, _mm_shuffle_epi32::<0b10_11_00_01>(halves));
+            _mm_mullo_epi16(all, _mm_set1_epi16(-8))
+        };
+        *start = cast([folded(low), folded(high)]);
+    }
+    steps.len() / length
+}
+
+#[target_feature(enable = "avx2")]
+pub fn dot_nibbles(
+    row: NibbleRow,
     panel: NibblePanel,
     low: &mut [i32; PANEL],
     high: &mut [i32; PANEL],
 ) {
-    let mut totals = Split::zero();
-    let mut codes = row.as_ptr().cast::<[i32; 4]>();
-    for (multipliers, lines) in panel.blocks() {
-        let multipliers = widen_multipliers(multipliers);
-        for run in lines.chunks(WIDE_RUN) {
-            let mut sums = [_mm256_setzero_si256(); 2];
-            for line in run {
+    let [low_sums, high_sums] = match run_length(panel.lines_per_block) {
+        4 => dot_runs::<4>(row, panel),
+        2 => dot_runs::<2>(row, panel),
+        _ => dot_runs::<1>(row, panel),
+    };
+    (*low, *high) = (cast(low_sums), cast(high_sums));
+}
+
+/// Nibbles are small enough for the byte multiplication. A run's sums may wrap on the way, and end
+/// within 16 bits.
+#[inline]
+#[target_feature(enable = "avx2")]
+#[allow(clippy::needless_range_loop)] // Constant indices keep the sums in registers.
+fn dot_runs<const LINES: usize>(row: NibbleRow, panel: NibblePanel) -> [[__m256i; 2]; 2] {
+    let (mask, mut totals) = (_mm256_set1_epi8(0xf), [[_mm256_setzero_si256(); 2]; 2]);
+    let steps = bytemuck::cast_slice::<_, [i32; 4]>(row.codes)
+        .as_chunks::<LINES>()
+        .0;
+    let mut runs = (panel.lines.as_chunks::<LINES>().0.iter().zip(steps)).zip(row.starts);
+    for multipliers in panel.multipliers {
+        let multipliers = twice(multipliers);
+        for ((lines, steps), starts) in runs.by_ref().take(panel.lines_per_block / LINES) {
+            let mut sums = starts.map(|start| [_mm256_set1_epi32(start[0]); 2]);
+            for (line, words) in lines.iter().zip(steps) {
                 prefetch_line(line.as_ptr().wrapping_add(PREFETCH_DISTANCE));
-                // SAFETY: the row has four words for each line.
-                let pairs = unsafe { codes.read_unaligned() };
                 let halves: [__m256i; 2] = cast(*line);
-                for (sum, half) in sums.iter_mut().zip(halves) {
-                    let signed = _mm256_xor_si256(half, _mm256_set1_epi8(0x88_u8 as i8));
-                    let top = |nibbles, pair| {
-                        _mm256_madd_epi16(_mm256_srai_epi16::<12>(nibbles), _mm256_set1_epi32(pair))
-                    };
-                    let first = _mm256_add_epi32(
-                        top(_mm256_slli_epi16::<12>(signed), pairs[0]),
-                        top(_mm256_slli_epi16::<4>(signed), pairs[1]),
+                for index in 0..2 {
+                    let (low, high) = (
+                        _mm256_set1_epi32(words[index]),
+                        _mm256_set1_epi32(words[2 + index]),
                     );
-                    let second = _mm256_add_epi32(
-                        top(_mm256_slli_epi16::<8>(signed), pairs[2]),
-                        top(signed, pairs[3]),
-                    );
-                    *sum = _mm256_add_epi32(*sum, _mm256_add_epi32(first, second));
+                    for half in 0..2 {
+                        let shifted = [halves[half], _mm256_srli_epi16::<4>(halves[half])];
+                        let nibbles = _mm256_and_si256(shifted[index], mask);
+                        sums[0][half] =
+                            _mm256_add_epi16(sums[0][half], _mm256_maddubs_epi16(low, nibbles));
+                        sums[1][half] =
+                            _mm256_add_epi16(sums[1][half], _mm256_maddubs_epi16(nibbles, high));
+                    }
                 }
-                codes = codes.wrapping_add(1);
             }
-            totals.add(0, _mm256_mullo_epi32(sums[0], multipliers[0]));
-            totals.add(1, _mm256_mullo_epi32(sums[1], multipliers[1]));
+            for plane in 0..2 {
+                for half in 0..2 {
+                    let scaled = _mm256_madd_epi16(sums[plane][half], multipliers[half]);
+                    totals[plane][half] = _mm256_add_epi32(totals[plane][half], scaled);
+                }
+            }
         }
     }
-    (*low, *high) = (cast(totals.low), cast(totals.high));
+    totals
+}
+
+/// A block's multipliers, in both 16-bit halves of each column's lane.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn twice(multipliers: &[u8; PANEL]) -> [__m256i; 2] {
+    const SPREAD: [[u8; 4]; PANEL] = spread_order();
+    let all = _mm256_broadcastsi128_si256(cast(*multipliers));
+    let [left, right]: [__m256i; 2] = cast(SPREAD);
+    [
+        _mm256_shuffle_epi8(all, left),
+        _mm256_shuffle_epi8(all, right),
+    ]
+}
+
+/// The shuffle that widens each column's byte to two 16-bit copies.
+pub const fn spread_order() -> [[u8; 4]; PANEL] {
+    let (mut order, mut column) = ([[0; 4]; PANEL], 0);
+    while column < PANEL {
+        order[column] = [column as u8, 0x80, column as u8, 0x80];
+        column += 1;
+    }
+    order
 }
 
 #[target_feature(enable = "avx2")]
 pub fn expand(panel: NibblePanel, pairs: &mut [[[u8; LINE]; 2]]) {
     let mut pairs = pairs.iter_mut();
     for (multipliers, lines) in panel.blocks() {
-        let twice = |m| _mm256_or_si256(m, _mm256_slli_epi32::<16>(m));
-        let [left, right] = widen_multipliers(multipliers);
-        let (left, right) = (twice(left), twice(right));
+        let [left, right] = twice(multipliers);
         // A nibble times its multiplier is below 256, so one 16-bit product serves two bytes.
         let scale = |bytes, multipliers| {
             let nibbles = _mm256_and_si256(bytes, _mm256_set1_epi8(0xf));

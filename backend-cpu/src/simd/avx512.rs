@@ -124,14 +124,7 @@ impl Expander {
     #[inline]
     #[target_feature(enable = "avx512f,avx512bw")]
     fn new(multipliers: &[u8; PANEL]) -> Self {
-        const SPREAD: [[u8; 4]; PANEL] = {
-            let (mut order, mut column) = ([[0; 4]; PANEL], 0);
-            while column < PANEL {
-                order[column] = [column as u8, 0x80, column as u8, 0x80];
-                column += 1;
-            }
-            order
-        };
+        const SPREAD: [[u8; 4]; PANEL] = super::avx2::spread_order();
         let multipliers =
             _mm512_shuffle_epi8(_mm512_broadcast_i32x4(cast(*multipliers)), cast(SPREAD));
         let offsets = _mm512_mullo_epi16(multipliers, _mm512_set1_epi16(0x0808));

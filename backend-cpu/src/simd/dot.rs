@@ -8,9 +8,10 @@
 //! Rows are *staged* first: each instruction set reorders and offsets their bytes as it likes.
 //! Every kernel then computes the exact sums of `(code - cpu.bias()) * value`.
 
+use super::nibble_row::NibbleRow;
 use super::{Cpu, Isa, scalar};
 #[cfg(target_arch = "x86_64")]
-use super::{avx2, avx512};
+use super::{avx_vnni, avx2, avx512};
 
 #[cfg(target_arch = "aarch64")]
 use super::neon;
@@ -63,6 +64,8 @@ pub struct BytePanels<'a> {
     pub depth: usize,
     /// Whether they come from main memory, with the next call's panels right behind them.
     pub streamed: bool,
+    /// Whether they are what [`Cpu::widen`] made, which takes twice the room.
+    pub widened: bool,
 }
 
 /// One nibble panel.
@@ -95,7 +98,7 @@ impl Cpu {
     /// What staging subtracts from each code, to suit signed or unsigned instructions.
     pub fn bias(self) -> u16 {
         match self.isa() {
-            Isa::Scalar | Isa::Avx512Vnni => 0,
+            Isa::Scalar | Isa::AvxVnni | Isa::Avx512Vnni => 0,
             Isa::Avx2 | Isa::Neon => 0x8000,
             Isa::NeonDot | Isa::NeonI8mm => 0x8080,
         }
@@ -111,7 +114,7 @@ impl Cpu {
                 #[cfg(target_arch = "x86_64")]
                 Isa::Avx2 => avx2::stage(steps, &PAIRS, self.bias()),
                 #[cfg(target_arch = "x86_64")]
-                Isa::Avx512Vnni => avx2::stage(steps, &PLANES, self.bias()),
+                Isa::AvxVnni | Isa::Avx512Vnni => avx2::stage(steps, &PLANES, self.bias()),
                 #[cfg(target_arch = "aarch64")]
                 Isa::Neon => neon::stage(steps, &PAIRS, self.bias()),
                 #[cfg(target_arch = "aarch64")]
@@ -126,7 +129,8 @@ impl Cpu {
         let BytePanels { count, depth, .. } = panels;
         assert!(depth > 0 && depth.is_multiple_of(DEPTH_STEP));
         assert!((1..=TILE_PANELS).contains(&count));
-        assert!((count - 1) * panels.stride + depth * PANEL <= panels.lines.len());
+        let panel_bytes = (depth * PANEL) << u8::from(panels.widened);
+        assert!((count - 1) * panels.stride + panel_bytes <= panels.lines.len());
         // SAFETY: the instruction set was detected, the panels were checked above, and `rows`
         // holds as many rows as the kernel is told.
         unsafe {
@@ -146,7 +150,11 @@ impl Cpu {
         unsafe {
             match self.isa() {
                 #[cfg(target_arch = "x86_64")]
-                Isa::Avx2 => avx2::dot_bytes::<R>(rows, panels, tile),
+                Isa::Avx2 if panels.widened => avx2::dot_bytes::<R, 2>(rows, panels, tile),
+                #[cfg(target_arch = "x86_64")]
+                Isa::Avx2 => avx2::dot_bytes::<R, 1>(rows, panels, tile),
+                #[cfg(target_arch = "x86_64")]
+                Isa::AvxVnni => avx_vnni::dot_bytes::<R>(rows, panels, tile),
                 #[cfg(target_arch = "x86_64")]
                 Isa::Avx512Vnni => avx512::dot_bytes::<R>(rows, panels, tile),
                 #[cfg(target_arch = "aarch64")]
@@ -160,9 +168,9 @@ impl Cpu {
         }
     }
 
-    /// Multiplies one staged row with a nibble panel, into the `slot`th 16 columns of `sums`.
-    pub fn dot_nibbles(self, row: &[u16], panel: NibblePanel, sums: &mut Sums, slot: usize) {
-        assert_eq!(row.len(), panel.lines.len() * DEPTH_STEP);
+    /// Multiplies one row with a nibble panel, into the `slot`th 16 columns of `sums`.
+    pub fn dot_nibbles(self, row: NibbleRow, panel: NibblePanel, sums: &mut Sums, slot: usize) {
+        assert_eq!(row.codes.len(), panel.lines.len() * DEPTH_STEP);
         let low = &mut sums.low.as_chunks_mut().0[slot];
         let high = &mut sums.high.as_chunks_mut().0[slot];
         // SAFETY: the instruction set was detected, and the row has eight codes for each line.
@@ -171,14 +179,39 @@ impl Cpu {
                 #[cfg(target_arch = "x86_64")]
                 Isa::Avx2 => avx2::dot_nibbles(row, panel, low, high),
                 #[cfg(target_arch = "x86_64")]
-                Isa::Avx512Vnni => avx512::dot_nibbles(row, panel, low, high),
+                Isa::AvxVnni => avx_vnni::dot_nibbles(row, panel, low, high),
+                #[cfg(target_arch = "x86_64")]
+                Isa::Avx512Vnni => avx512::dot_nibbles(row.codes, panel, low, high),
                 #[cfg(target_arch = "aarch64")]
-                Isa::Neon => neon::dot_nibbles_plain(row, panel, low, high),
+                Isa::Neon => neon::dot_nibbles_plain(row.codes, panel, low, high),
                 #[cfg(target_arch = "aarch64")]
                 Isa::NeonDot | Isa::NeonI8mm => neon::dot_nibbles_sdot(row, panel, low, high),
-                _ => scalar::dot_nibbles(row, panel, low, high),
+                _ => scalar::dot_nibbles(row.codes, panel, low, high),
             }
         }
+    }
+
+    /// `panels` in the form that many rows read fastest, for which `room` may be used. It has twice
+    /// their size.
+    pub fn widen<'a>(self, panels: BytePanels<'a>, room: &'a mut [u8]) -> BytePanels<'a> {
+        let stride = 2 * panels.depth * PANEL;
+        let room = &mut room[..panels.count * stride];
+        #[cfg(target_arch = "x86_64")]
+        if self.isa() == Isa::Avx2 {
+            for (index, words) in room.chunks_exact_mut(stride).enumerate() {
+                let lines = panels.lines[index * panels.stride..].as_chunks().0;
+                // SAFETY: the instruction set was detected.
+                unsafe { avx2::widen(lines, words.as_chunks_mut().0) };
+            }
+            return BytePanels {
+                lines: room,
+                stride,
+                widened: true,
+                ..panels
+            };
+        }
+        let _ = room;
+        panels
     }
 
     /// Turns a nibble panel into a byte panel, which pays when several rows read it.
@@ -188,7 +221,7 @@ impl Cpu {
         unsafe {
             match self.isa() {
                 #[cfg(target_arch = "x86_64")]
-                Isa::Avx2 => avx2::expand(panel, pairs),
+                Isa::Avx2 | Isa::AvxVnni => avx2::expand(panel, pairs),
                 #[cfg(target_arch = "x86_64")]
                 Isa::Avx512Vnni => avx512::expand(panel, pairs),
                 #[cfg(target_arch = "aarch64")]

@@ -18,12 +18,15 @@ pub enum Isa {
     NeonDot,
     /// Arm with the dot product and 8-bit matrix extensions.
     NeonI8mm,
+    /// x86-64 with AVX2 and AVX-VNNI.
+    AvxVnni,
 }
 
 impl Isa {
-    const SLOWEST_FIRST: [Isa; 6] = [
+    const SLOWEST_FIRST: [Isa; 7] = [
         Isa::Scalar,
         Isa::Avx2,
+        Isa::AvxVnni,
         Isa::Avx512Vnni,
         Isa::Neon,
         Isa::NeonDot,
@@ -42,6 +45,16 @@ impl Isa {
         Self::available().last().unwrap_or(Isa::Scalar)
     }
 
+    /// The set that the variable `PTERO_ISA` names, or else the best.
+    pub(crate) fn from_env() -> Result<Isa, crate::Error> {
+        let Some(name) = std::env::var_os("PTERO_ISA").filter(|name| !name.is_empty()) else {
+            return Ok(Self::best());
+        };
+        let found = Self::available().find(|isa| *name == *isa.to_string());
+        let name = name.display().to_string();
+        found.ok_or(crate::Error::UnknownIsa { name })
+    }
+
     fn is_available(self) -> bool {
         #[cfg(target_arch = "aarch64")]
         use std::arch::is_aarch64_feature_detected as has;
@@ -51,6 +64,8 @@ impl Isa {
             Isa::Scalar => true,
             #[cfg(target_arch = "x86_64")]
             Isa::Avx2 => has!("avx2"),
+            #[cfg(target_arch = "x86_64")]
+            Isa::AvxVnni => has!("avx2") && has!("avxvnni"),
             #[cfg(target_arch = "x86_64")]
             Isa::Avx512Vnni => {
                 has!("avx512f")
@@ -75,6 +90,7 @@ impl fmt::Display for Isa {
         f.write_str(match self {
             Isa::Scalar => "scalar",
             Isa::Avx2 => "avx2",
+            Isa::AvxVnni => "avx-vnni",
             Isa::Avx512Vnni => "avx512-vnni",
             Isa::Neon => "neon",
             Isa::NeonDot => "neon-dot",
@@ -137,7 +153,7 @@ macro_rules! vectorized {
             match cpu.isa() {
                 #[cfg(target_arch = "x86_64")]
                 // SAFETY: a `Cpu` names only an instruction set that was detected.
-                $crate::Isa::Avx2 => unsafe { avx2($($arg),*) },
+                $crate::Isa::Avx2 | $crate::Isa::AvxVnni => unsafe { avx2($($arg),*) },
                 #[cfg(target_arch = "x86_64")]
                 // SAFETY: as above.
                 $crate::Isa::Avx512Vnni => unsafe { avx512($($arg),*) },

@@ -6,6 +6,8 @@
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+#[cfg(target_arch = "x86_64")]
+mod avx_vnni;
 pub mod dot;
 pub mod finish;
 mod interleave;
@@ -13,6 +15,7 @@ mod isa;
 pub mod lanes;
 #[cfg(target_arch = "aarch64")]
 mod neon;
+pub mod nibble_row;
 pub mod prefetch;
 mod scalar;
 #[cfg(test)]

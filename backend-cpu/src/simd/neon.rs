@@ -8,6 +8,7 @@ use std::arch::asm;
 use bytemuck::cast;
 
 use super::dot::{BytePanels, DEPTH_STEP, LINE, NibblePanel, PANEL, Tile, WIDE_RUN};
+use super::nibble_row::{NibbleRow, Starts};
 use super::prefetch::{PREFETCH_DISTANCE, prefetch_line};
 
 /// A register holds a quarter of a line: four columns.
@@ -226,9 +227,9 @@ fn expand_quarter(bytes: [u8; 16], multipliers: int8x16_t) -> [int8x16_t; 2] {
 }
 
 /// # Safety
-/// The CPU has `M`'s instructions, and `row` has eight codes for each line of `panel`.
-#[inline(always)]
-unsafe fn dot_nibbles<M: Multiply>(
+/// `row` has eight codes for each line of `panel`.
+#[target_feature(enable = "neon")]
+pub unsafe fn dot_nibbles_plain(
     row: &[u16],
     panel: NibblePanel,
     low: &mut Lanes,
@@ -247,23 +248,103 @@ unsafe fn dot_nibbles<M: Multiply>(
                 let staged = vld1q_s8(codes.cast());
                 for quarter in 0..QUARTERS {
                     let values = expand_quarter(line.as_chunks().0[quarter], multipliers[quarter]);
-                    M::step(&mut sums[quarter], staged, values);
+                    Plain::step(&mut sums[quarter], staged, values);
                 }
                 codes = codes.add(DEPTH_STEP);
                 steps += 1;
-                if M::RUN != usize::MAX && steps == M::RUN {
-                    flush::<M>(sums, low, high);
+                if steps == Plain::RUN {
+                    flush::<Plain>(sums, low, high);
                     (sums, steps) = (zero, 0);
                 }
             }
         }
-        flush::<M>(sums, low, high);
+        flush::<Plain>(sums, low, high);
     }
+}
+
+#[target_feature(enable = "dotprod")]
+pub fn dot_nibbles_sdot(row: NibbleRow, panel: NibblePanel, low: &mut Lanes, high: &mut Lanes) {
+    let totals = match panel.lines_per_block {
+        2 => dot_blocks::<2>(row, panel),
+        4 => dot_blocks::<4>(row, panel),
+        _ => dot_blocks::<0>(row, panel),
+    };
+    (*low, *high) = (cast(totals.map(|it| it[0])), cast(totals.map(|it| it[1])));
+}
+
+/// `LINES` is the lines in a block, for an unrolled loop, or zero.
+#[inline(never)]
+#[target_feature(enable = "dotprod")]
+#[allow(clippy::needless_range_loop)] // Constant indices keep the sums in registers.
+fn dot_blocks<const LINES: usize>(row: NibbleRow, panel: NibblePanel) -> [Accumulator; QUARTERS] {
+    const WIDEN: [[u8; 4]; PANEL] = {
+        let (mut order, mut column) = ([[0xff; 4]; PANEL], 0);
+        while column < PANEL {
+            order[column][0] = column as u8;
+            column += 1;
+        }
+        order
+    };
+    let size = if LINES > 0 {
+        LINES
+    } else {
+        panel.lines_per_block
+    };
+    let steps = row.codes.as_chunks::<DEPTH_STEP>().0.chunks_exact(size);
+    let blocks =
+        (panel.lines.chunks_exact(size).zip(steps)).zip(panel.multipliers.iter().zip(row.starts));
+    let widen: [uint8x16_t; QUARTERS] = std::hint::black_box(cast(WIDEN));
+    let mut totals: [Accumulator; QUARTERS] = cast([0_i32; 2 * PANEL]);
+    for ((lines, steps), (multipliers, starts)) in blocks {
+        let mut sums: [Accumulator; QUARTERS] = [
+            loaded(starts),
+            loaded(starts),
+            loaded(starts),
+            loaded(starts),
+        ];
+        for (line, &codes) in lines.iter().zip(steps) {
+            prefetch_line(line.as_ptr().wrapping_add(PREFETCH_DISTANCE));
+            let quarters: [uint8x16_t; QUARTERS] = cast(*line);
+            for quarter in 0..QUARTERS {
+                let nibbles = [
+                    vandq_u8(quarters[quarter], vdupq_n_u8(0xf)),
+                    vshrq_n_u8::<4>(quarters[quarter]),
+                ];
+                // SAFETY: this function has the instructions.
+                unsafe { Sdot::step(&mut sums[quarter], cast(codes), cast(nibbles)) };
+            }
+        }
+        for quarter in 0..QUARTERS {
+            let factors = cast(vqtbl1q_u8(cast(*multipliers), widen[quarter]));
+            for plane in 0..2 {
+                totals[quarter][plane] =
+                    vmlaq_s32(totals[quarter][plane], sums[quarter][plane], factors);
+            }
+        }
+    }
+    totals
+}
+
+/// A load of its own for each accumulator, as a copy would take a slot of the vector units.
+#[inline(always)]
+fn loaded(starts: &Starts) -> Accumulator {
+    let (low, high);
+    // SAFETY: it reads the 32 bytes of `starts`.
+    unsafe {
+        asm!(
+            "ldp {low:q}, {high:q}, [{starts}]",
+            low = out(vreg) low,
+            high = out(vreg) high,
+            starts = in(reg) starts,
+            options(readonly, nostack, preserves_flags),
+        );
+    }
+    [low, high]
 }
 
 /// Gives a generic kernel an entry point in which its instructions may be inlined.
 macro_rules! entry {
-    ($name:ident, $feature:literal, bytes, $multiply:ty) => {
+    ($name:ident, $feature:literal, $multiply:ty) => {
         /// # Safety
         /// As for [`dot_bytes`].
         #[target_feature(enable = $feature)]
@@ -272,22 +353,11 @@ macro_rules! entry {
             unsafe { dot_bytes::<$multiply, R>(rows, panels, tile) }
         }
     };
-    ($name:ident, $feature:literal, nibbles, $multiply:ty) => {
-        /// # Safety
-        /// As for [`dot_nibbles`].
-        #[target_feature(enable = $feature)]
-        pub unsafe fn $name(row: &[u16], panel: NibblePanel, low: &mut Lanes, high: &mut Lanes) {
-            // SAFETY: the caller's promise.
-            unsafe { dot_nibbles::<$multiply>(row, panel, low, high) }
-        }
-    };
 }
 
-entry!(dot_bytes_plain, "neon", bytes, Plain);
-entry!(dot_bytes_sdot, "dotprod", bytes, Sdot);
-entry!(dot_bytes_smmla, "i8mm", bytes, Smmla);
-entry!(dot_nibbles_plain, "neon", nibbles, Plain);
-entry!(dot_nibbles_sdot, "dotprod", nibbles, Sdot);
+entry!(dot_bytes_plain, "neon", Plain);
+entry!(dot_bytes_sdot, "dotprod", Sdot);
+entry!(dot_bytes_smmla, "i8mm", Smmla);
 
 #[target_feature(enable = "neon")]
 pub fn stage(steps: &mut [[u16; DEPTH_STEP]], order: &[u8; 16], bias: u16) {

@@ -9,6 +9,7 @@ use super::dot::{
 };
 use super::finish::{Scaling, Terms};
 use super::lanes::{self, Term};
+use super::nibble_row::NibbleRow;
 use super::{Cpu, Isa, Strided};
 use crate::code::{Code, Encoding};
 use crate::weights::{Channel, Layout, Packing};
@@ -82,9 +83,15 @@ fn check_bytes(rows: &[u16], columns: &[i32], depth: usize, streamed: bool) {
         count: layout.panels(),
         depth,
         streamed,
+        widened: false,
     };
-    for cpu in Cpu::all() {
-        let mut tile = [Sums::ZERO; TILE_ROWS];
+    for (cpu, widens) in Cpu::all().flat_map(|cpu| [(cpu, false), (cpu, true)]) {
+        let (mut tile, mut room) = ([Sums::ZERO; TILE_ROWS], vec![1; 2 * packed.len()]);
+        let panels = if widens {
+            cpu.widen(panels, &mut room)
+        } else {
+            panels
+        };
         cpu.dot_bytes(&staged(cpu, rows), panels, &mut tile);
         for (row, sums) in rows.chunks(depth).zip(&tile) {
             for (index, column) in columns.chunks(depth).enumerate() {
@@ -107,7 +114,9 @@ fn check_nibbles(row: &[u16], columns: &[i32], multipliers: &[u8], block: usize)
     let bytes = pack(byte_layout, &products, &[]);
     for cpu in Cpu::all() {
         let (mut sums, panel) = (Sums::ZERO, layout.nibbles(&packed, block));
-        cpu.dot_nibbles(&staged(cpu, row), panel, &mut sums, 1);
+        let (staged, mut room) = (staged(cpu, row), vec![[[1; 4]; 2]; NibbleRow::room(depth)]);
+        let ready = cpu.nibble_row(&staged, panel.lines_per_block, &mut room);
+        cpu.dot_nibbles(ready, panel, &mut sums, 1);
         for (index, column) in products.chunks(depth).enumerate() {
             let expected = dot(cpu, row, column.iter().copied());
             assert_eq!(sums.total(PANEL + index), expected, "{cpu:?}, {layout:?}");
@@ -213,6 +222,7 @@ fn sums_become_the_same_codes_whatever_the_bias() {
         let layout = Layout::new(Packing::Bytes, count, depth);
         let packed = pack(layout, &columns, &[]);
         let panels = BytePanels {
+            widened: false,
             lines: &packed[layout.header..],
             stride: layout.stride,
             count: layout.panels(),

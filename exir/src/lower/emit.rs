@@ -7,9 +7,10 @@ use ptero_program_schema::{
     Storage, Tensor,
 };
 
+use super::host::StoredTable;
 use super::memory::{self, Buffer};
 use super::{Partitioned, Preprocessed, Shard, host};
-use crate::{Element, Error, Graph, Node, NodeId, TensorType};
+use crate::{Element, Error, Graph, NodeId, TensorType};
 
 /// Makes a program whose methods call the compiled shards in order. The caller may add metadata
 /// methods and named data before writing it.
@@ -39,7 +40,12 @@ pub fn emit(
             ))
         };
         check_result(shard, result).map_err(refuse)?;
+        let mut directions = Vec::new();
         for (key, payload) in &result.named_data {
+            if result.backend_id == host::BACKEND_ID {
+                directions.push(program.add_data(payload.clone()));
+                continue;
+            }
             if !keys.insert(key) {
                 return Err(refuse(&format!(
                     "the key `{key}` of its named data is taken"
@@ -47,12 +53,12 @@ pub fn emit(
             }
             program.add_named_data(key, payload.clone());
         }
-        blobs.push(program.add_data(result.blob.clone()));
+        blobs.push((program.add_data(result.blob.clone()), directions));
     }
     for (method, graph) in partitioned.methods().iter().enumerate() {
         let parts = shards.iter().zip(&compiled).zip(&blobs);
         let calls =
-            parts.map(|((shard, result), &blob)| Call::new(graph, method, shard, result, blob));
+            parts.map(|((shard, result), blob)| Call::new(graph, method, shard, result, blob));
         program.add_method(execution_plan(graph, calls.collect()));
     }
     Ok(program)
@@ -80,7 +86,7 @@ struct Call {
     delegate: BackendDelegate,
     args: Vec<NodeId>,
     /// With this, the call is a look-up by the runtime, and the blob is the table.
-    table: Option<Node>,
+    table: Option<StoredTable>,
 }
 
 impl Call {
@@ -89,7 +95,7 @@ impl Call {
         method: usize,
         shard: &Shard,
         result: &Preprocessed,
-        blob: DataId,
+        (blob, directions): &(DataId, Vec<DataId>),
     ) -> Self {
         let (part, options) = (&shard.graphs[method], &result.methods[method]);
         let outputs = options
@@ -104,13 +110,18 @@ impl Call {
         Self {
             delegate: BackendDelegate {
                 id: result.backend_id.clone(),
-                blob,
+                blob: *blob,
                 compile_specs: options.compile_specs.clone(),
             },
             args: part.inputs().iter().chain(outputs).map(in_whole).collect(),
             table: host::table(part)
                 .filter(|_| result.backend_id == host::BACKEND_ID)
-                .cloned(),
+                .map(|node| StoredTable {
+                    node: node.clone(),
+                    data: *blob,
+                    bytes: result.blob.len(),
+                    directions: directions.clone(),
+                }),
         }
     }
 }
@@ -149,17 +160,13 @@ fn execution_plan(graph: &Graph, calls: Vec<Call>) -> ExecutionPlan {
 
     for call in calls {
         let args: Vec<usize> = call.args.iter().map(|id| values[id]).collect();
-        let instruction = match (&call.table, &args[..]) {
-            (Some(table), &[indices, rows]) => {
-                host::call(&mut plan, table, call.delegate.blob, [indices, rows])
-            }
-            _ => {
-                let delegate = plan.delegates.len();
-                plan.delegates.push(call.delegate);
-                Instruction::DelegateCall { delegate, args }
-            }
-        };
-        plan.instructions.push(instruction);
+        if let (Some(table), &[indices, rows]) = (&call.table, &args[..]) {
+            host::emit(&mut plan, table, [indices, rows], &graph[call.args[1]].ty);
+        } else {
+            let delegate = plan.delegates.len();
+            plan.delegates.push(call.delegate);
+            (plan.instructions).push(Instruction::DelegateCall { delegate, args });
+        }
     }
     plan
 }

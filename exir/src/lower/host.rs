@@ -5,13 +5,14 @@ use std::path::Path;
 use ptero_program_schema::{DataId, ExecutionPlan, Instruction, Operator, Payload, Storage, Value};
 
 use super::emit::declare;
-use super::{DelegateMethod, Partitioner, Preprocess, Preprocessed, Support};
-use crate::{Data, Error, Graph, Node, NodeId, Op};
+use super::{DelegateMethod, Partitioner, Preprocess, Preprocessed, Support, packed_table};
+use crate::{Data, Error, Graph, Node, NodeId, Op, TensorType};
 
 pub(super) const BACKEND_ID: &str = "HostLookUp";
 
 /// Takes one [`Op::Gather`] of a constant table and emits it as ExecuTorch's `aten::embedding`, so
-/// the table stays in the mapped file and takes no memory on an accelerator.
+/// the table stays in the mapped file and takes no memory on an accelerator. Rows of 8-bit codes
+/// whose low four bits are zero take half the room.
 #[derive(Clone, Copy, Debug)]
 pub struct HostLookUp<'a> {
     node: &'a str,
@@ -50,11 +51,22 @@ impl Preprocess for HostLookUp<'_> {
             Data::U16(codes) => bytemuck::cast_slice(codes),
             Data::I32(_) | Data::Weight(_) => return Err(missing()),
         };
+        let mut pieces = match (tensor.data(), tensor.shape()) {
+            (Data::U8(codes), &[_, width]) => packed_table::pack(codes, width),
+            _ => None,
+        };
+        let halves = pieces.as_mut().map(|it| std::mem::take(&mut it.halves));
         let path = work_dir.join("table.bin");
-        std::fs::write(&path, bytes).map_err(Error::io("write", &path))?;
+        std::fs::write(&path, halves.as_deref().unwrap_or(bytes))
+            .map_err(Error::io("write", &path))?;
         let methods = (graphs.iter()).map(|it| DelegateMethod::in_graph_order(it, Vec::new()));
         let blob = Payload::from_file(&path).map_err(Error::external)?;
-        Ok(Preprocessed::new(BACKEND_ID, blob, methods.collect()))
+        let mut result = Preprocessed::new(BACKEND_ID, blob, methods.collect());
+        let directions = pieces.into_iter().flat_map(|it| it.directions);
+        result
+            .named_data
+            .extend(directions.map(|it| (String::new(), it.into())));
+        Ok(result)
     }
 }
 
@@ -63,24 +75,46 @@ pub(super) fn table(part: &Graph) -> Option<&Node> {
     nodes.find(|node| node.constant().is_some())
 }
 
-/// The look-up in `table`, whose bytes are `data`. `args` are the indices and the result.
-pub(super) fn call(
+/// A table as it lies in the program.
+pub(super) struct StoredTable {
+    pub node: Node,
+    pub data: DataId,
+    pub bytes: u64,
+    /// Empty unless the table is [packed](packed_table).
+    pub directions: Vec<DataId>,
+}
+
+/// Adds the look-up to `plan`. `args` are the indices and the result.
+pub(super) fn emit(
     plan: &mut ExecutionPlan,
-    table: &Node,
-    data: DataId,
+    table: &StoredTable,
     args: [usize; 2],
-) -> Instruction {
-    let table = plan.add_value(declare(&table.ty, Storage::Constant(data)));
+    rows: &TensorType,
+) {
+    if !table.directions.is_empty() {
+        return packed_table::emit(plan, table, args, rows);
+    }
+    let whole = plan.add_value(declare(&table.node.ty, Storage::Constant(table.data)));
+    embedding(plan, whole, args);
+}
+
+pub(super) fn embedding(plan: &mut ExecutionPlan, table: usize, [indices, rows]: [usize; 2]) {
     // The padding index and two switches, which only training uses.
     let options = [Value::Int(-1), Value::Bool(false), Value::Bool(false)];
     let options = options.map(|value| plan.add_value(value));
-    plan.operators.push(Operator {
-        name: "aten::embedding".into(),
-        overload: "out".into(),
+    let args = [&[table, indices][..], &options].concat();
+    call(plan, ["aten::embedding", "out"], args, rows);
+}
+
+pub(super) fn call(plan: &mut ExecutionPlan, name: [&str; 2], mut args: Vec<usize>, out: usize) {
+    let [name, overload] = name.map(String::from);
+    let operator = Operator { name, overload };
+    let known = plan.operators.iter().position(|it| *it == operator);
+    let operator = known.unwrap_or_else(|| {
+        plan.operators.push(operator);
+        plan.operators.len() - 1
     });
-    let [indices, rows] = args;
-    Instruction::KernelCall {
-        operator: plan.operators.len() - 1,
-        args: [&[table, indices][..], &options, &[rows, rows]].concat(),
-    }
+    args.extend([out, out]);
+    plan.instructions
+        .push(Instruction::KernelCall { operator, args });
 }

@@ -4,6 +4,7 @@ mod backend;
 mod emit;
 mod host;
 mod memory;
+mod packed_table;
 mod partition;
 
 use std::fs;

@@ -143,8 +143,40 @@ pub(super) fn sub(args: &Operands<'_>, out: &mut Output<'_>) -> Result<()> {
 
 /// `(self, other)`
 pub(super) fn mul(args: &Operands<'_>, out: &mut Output<'_>) -> Result<()> {
+    if on_bytes(args, out, u8::wrapping_mul) {
+        return Ok(());
+    }
     let precision = Precision::of(out.ty);
     binary(args, out, |a, b| precision.mul(a, b))
+}
+
+/// `(self, other)`
+pub(super) fn bitwise_and(args: &Operands<'_>, out: &mut Output<'_>) -> Result<()> {
+    ensure!(!is_float(out.ty), "bits cannot be {}", out.ty);
+    if on_bytes(args, out, |a, b| a & b) {
+        return Ok(());
+    }
+    binary(args, out, |a, b| Scalar::Int(a.to_i64() & b.to_i64()))
+}
+
+/// Does the work if all three are dense bytes of one shape. Every call of a model with a packed
+/// embedding table comes this way.
+fn on_bytes(args: &Operands<'_>, out: &mut Output<'_>, apply: impl Fn(u8, u8) -> u8) -> bool {
+    let is_plain = |ty, layout: Layout| {
+        ty == ScalarType::U8
+            && layout.dense_dims() == layout.rank()
+            && *layout.shape == *out.layout.shape
+    };
+    let (Ok(a), Ok(b)) = (args.tensor(0), args.tensor(1)) else {
+        return false;
+    };
+    let fits = is_plain(a.ty, a.layout) && is_plain(b.ty, b.layout) && is_plain(out.ty, out.layout);
+    if fits {
+        for (out, (&a, &b)) in out.bytes.iter_mut().zip(a.bytes.iter().zip(b.bytes)) {
+            *out = apply(a, b);
+        }
+    }
+    fits
 }
 
 /// `(self, other)`

@@ -72,6 +72,7 @@ pub(super) static KERNELS: &[Kernel] = &[
     out("aten::div.out", math::div),
     out("aten::div.Scalar_out", math::div),
     out("aten::neg.out", |args, out| math::unary(args, out, math::negate)),
+    out("aten::bitwise_and.Tensor_out", math::bitwise_and),
     out("aten::bitwise_not.out", |args, out| math::unary(args, out, math::bitwise_not)),
     out("aten::logical_not.out", |args, out| math::unary(args, out, math::logical_not)),
     out("aten::where.self_out", math::choose),

@@ -70,8 +70,8 @@ impl<'a, 'b> Job<'a, 'b> {
             Precision::Full | Precision::Fast => Form::Float,
             Precision::Estimate => Form::Int16,
         };
-        avx512::gemm(form, &mut self)
-            || avx512::gemm(Form::Float, &mut self)
+        crate::simd::allows_avx512()
+            && (avx512::gemm(form, &mut self) || avx512::gemm(Form::Float, &mut self))
             || avx2::gemm(form, &mut self)
             || avx2::gemm(Form::Float, &mut self)
     }
