@@ -49,7 +49,7 @@ pub use calibration::{Calibration, CalibrationSummary};
 pub use divergence::Evaluation;
 pub use error::Error;
 pub use eval::{EvalOptions, evaluate};
-pub use export::{Backend, Export, ExportOptions, Mode, Quantized, serve_as_worker};
+pub use export::{Backend, Effort, Export, ExportOptions, Goal, Mode, Quantized, serve_as_worker};
 pub use float_model::FloatModel;
 pub use listener::{Event, Listener};
 pub use ptero_backend_qnn::Soc;

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use ptero_backend_qnn::Soc;
 use ptero_exir::{Encoding, WeightFormat};
-use ptero_quantizer::{Config, Override, Solver, Width};
+use ptero_quantizer::{Config, Head, Override, Solver, Width};
 use serde::{Deserialize, Serialize};
 
 use crate::decoder::names;
@@ -16,6 +16,8 @@ const MASK_ENCODING: Encoding = Encoding {
     scale: 255.0 / 65535.0,
     zero_point: 65535,
 };
+/// Clipping a rare value costs more than two thirds of a bit of all others.
+const HEADROOM: f32 = 1.6;
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// How a model is quantized. Its TOML form is the way to change one.
@@ -48,7 +50,11 @@ pub(crate) struct Quantize {
     embedding: Bits,
     weights: Vec<Weights>,
     pub bits_per_weight: f64,
+    /// With `head_bits`, the widest format.
     head: Weights,
+    /// The bits that each weight of the head adds to the budget, in which it then competes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    head_bits: Option<f64>,
     pub rotate: bool,
     pub equalize: bool,
     pub solver: Solver,
@@ -94,10 +100,11 @@ impl Recipe {
             weights: vec![Weights::Int8],
             bits_per_weight: 8.5,
             head: Weights::Int8,
+            head_bits: None,
             rotate: true,
             equalize: true,
             solver: Solver::Gptq,
-            calibration_tokens: 3072,
+            calibration_tokens: 6144,
             layers: Vec::new(),
         };
         let quantize = match name {
@@ -109,8 +116,9 @@ impl Recipe {
                     Weights::Int8,
                 ],
                 bits_per_weight: 4.5,
+                head_bits: Some(7.25),
                 solver: Solver::Corrective,
-                calibration_tokens: 16384,
+                calibration_tokens: 8192,
                 ..eight_bits
             }),
             "16a8w" => Some(eight_bits),
@@ -121,6 +129,7 @@ impl Recipe {
                 bits_per_weight: 16.5,
                 head: Weights::Int16,
                 solver: Solver::Nearest,
+                calibration_tokens: 3072,
                 ..eight_bits
             }),
             "8a8w" => Some(Quantize {
@@ -229,6 +238,8 @@ impl Quantize {
             Err("`weights` lists no format".into())
         } else if !(4.0..=32.0).contains(&self.bits_per_weight) {
             Err("`bits_per_weight` must be from 4 to 32".into())
+        } else if self.head_bits.is_some_and(|it| !(4.0..=32.0).contains(&it)) {
+            Err("`head_bits` must be from 4 to 32".into())
         } else if !(1..=1 << 20).contains(&self.calibration_tokens) {
             Err("`calibration_tokens` must be from 1 to 1048576".into())
         } else if let Some(exception) = self.layers.iter().find(idle) {
@@ -256,25 +267,71 @@ impl Quantize {
 
     /// The quantizer's settings, without the entries for single layers.
     pub fn general_config(&self) -> Config {
+        self.general_config_with(None)
+    }
+
+    fn general_config_with(&self, head: Option<Head>) -> Config {
         let mut config = Config::new(self.activations.0, self.weights[0].format());
         config.weights = self.weights.iter().map(|it| it.format()).collect();
         config.solver = self.solver;
+        config.headroom = HEADROOM;
         config.overrides = vec![
             Override::width(names::TABLE, self.embedding.0),
             Override::width("layers.*_cache", self.kv_cache.0),
-            Override::weights(names::HEAD, self.head.format()),
             // The runners' contract has 16-bit logits and masks, and 8 bits cannot hold a mask's range.
             Override::width(names::LOGITS, Width::U16),
             Override::encoding(names::MASKS, Width::U16, MASK_ENCODING),
             Override::width("layers.*.masked", Width::U16),
             Override::width("layers.*.probabilities", Width::U16),
         ];
+        // The last piece has the special tokens, which are numbered last and are not rare.
+        let last = head.as_ref().and_then(|it| it.pieces.last());
+        let fixed = Override::weights(last.map_or(names::HEAD, |it| it), self.head.format());
+        config.overrides.push(fixed);
+        if head.as_ref().is_some_and(|it| it.look_up.is_some()) {
+            let bases = [names::EMBEDDING, names::HEAD_BASIS];
+            let eight_bits = bases.map(|name| Override::weights(name, Weights::Int8.format()));
+            config.overrides.extend(eight_bits);
+        }
+        config.head = head;
         config
     }
 
-    /// All of the quantizer's settings.
+    /// The rows before which the head is cut, or `None` if it stays as the decoder has it.
+    pub fn head_cuts(&self, vocabulary: usize, dim: usize) -> Option<Vec<usize>> {
+        /// With fewer rows for each column, the head is a small part of a model.
+        const LEAST_TALLNESS: usize = 8;
+        const ALIGNMENT: usize = 64;
+        const PIECES: usize = 8;
+        const SPECIAL_ROWS: usize = 512;
+        let is_named = |it: &Exception| it.name == names::HEAD && it.weights.is_some();
+        let is_free = self.head == Weights::Int8 && !self.layers.iter().any(is_named);
+        if vocabulary < LEAST_TALLNESS * dim.max(ALIGNMENT) {
+            None
+        } else if is_free && self.head_bits.is_some() {
+            let cuts = (1..PIECES).map(|piece| vocabulary * piece / PIECES);
+            let all = cuts.chain([vocabulary - SPECIAL_ROWS.min(vocabulary / 16)]);
+            let mut cuts: Vec<usize> = all.map(|row| row - row % ALIGNMENT).collect();
+            cuts.dedup();
+            Some(cuts)
+        } else {
+            (is_free && self.shares_table()).then(Vec::new)
+        }
+    }
+
+    /// Whether an embedding table that equals the head is stored with it.
+    pub fn shares_table(&self) -> bool {
+        (self.embedding.0, self.activations.0) == (Width::U8, Width::U16)
+    }
+
+    /// All of the quantizer's settings, for the graph as the decoder builds it.
     pub fn config(&self) -> Config {
-        let mut config = self.general_config();
+        self.config_with(None)
+    }
+
+    /// The same for the graph that has this `head`.
+    pub fn config_with(&self, head: Option<Head>) -> Config {
+        let mut config = self.general_config_with(head);
         for Exception {
             name,
             weights,
@@ -312,7 +369,7 @@ impl Quantize {
         let projections = self.bits_per_weight.clamp(least, most + 0.5);
         [
             projections,
-            self.head.format().code_bits().into(),
+            (self.head_bits).unwrap_or(self.head.format().code_bits().into()),
             u8::from(self.embedding).into(),
         ]
     }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use ptero_exir::{Element, Encoding, Graph, Node, NodeId, Op, WeightFormat};
 
+use crate::head::TABLE_ENCODING;
 use crate::{Config, Error, OperandRule, Rules, Width};
 
 /// Values that share one encoding.
@@ -26,7 +27,22 @@ pub(crate) struct Annotations {
     pub formats: HashMap<NodeId, Vec<WeightFormat>>,
     /// Operands, as node and position, that must be converted to a width and symmetry first.
     pub conversions: HashMap<(NodeId, usize), (Width, bool)>,
+    pub shared: Option<SharedTable>,
 }
+
+/// A look-up whose table will be the codes of the head.
+#[derive(Debug)]
+pub(crate) struct SharedTable {
+    pub look_up: NodeId,
+    table: NodeId,
+    /// The `Linear` nodes of the head.
+    pub pieces: Vec<NodeId>,
+}
+
+const HEAD_FORMATS: [WeightFormat; 2] = [
+    WeightFormat::PerChannel { bits: 8 },
+    WeightFormat::PerChannel { bits: 4 },
+];
 
 /// The weight that `node` reads, if it is an operator with one.
 pub(crate) fn weight_of(node: &Node) -> Option<NodeId> {
@@ -58,10 +74,12 @@ pub(crate) fn annotate(
         group_of,
         formats: HashMap::new(),
         conversions: HashMap::new(),
+        shared: None,
     };
     annotations.apply_width_overrides(graph, config)?;
     annotations.apply_rules(graph, rules);
     annotations.list_formats(graph, rules, config)?;
+    annotations.shared = annotations.share_table(graph, config);
     Ok(annotations)
 }
 
@@ -103,6 +121,38 @@ fn share_encodings(graph: &Graph, rules: &dyn Rules) -> (Vec<Option<usize>>, usi
 impl Annotations {
     pub fn group(&self, id: NodeId) -> Option<&Group> {
         Some(&self.groups[self.group_of[id.index()]?])
+    }
+
+    pub fn is_shared_table(&self, id: NodeId) -> bool {
+        self.shared.as_ref().is_some_and(|it| it.table == id)
+    }
+
+    pub fn is_shared_head(&self, id: NodeId) -> bool {
+        (self.shared.as_ref()).is_some_and(|it| it.pieces.contains(&id))
+    }
+
+    /// `None` where overrides ask for what a byte for each code cannot hold. Then the table is
+    /// rounded and stored by itself.
+    fn share_table(&mut self, graph: &Graph, config: &Config) -> Option<SharedTable> {
+        let head = config.head.as_ref()?;
+        let look_up = graph.find(head.look_up.as_ref()?)?;
+        let pieces = head.pieces.iter().map(|name| graph.find(name));
+        let pieces: Vec<NodeId> = pieces.collect::<Option<_>>()?;
+        let fits_a_byte = |&id: &NodeId| {
+            let formats = weight_of(&graph[id]).map(|weight| &self.formats[&weight]);
+            formats.is_some_and(|all| all.iter().all(|it| HEAD_FORMATS.contains(it)))
+        };
+        let (_, rows) = graph.nodes().find(|(_, node)| node.inputs == [look_up])?;
+        let is_wide = self.group(graph.find(&rows.name)?)?.width == Width::U16;
+        if !(is_wide && self.group(look_up)?.width == Width::U8 && pieces.iter().all(fits_a_byte)) {
+            return None;
+        }
+        self.groups[self.group_of[look_up.index()]?].fixed = Some(TABLE_ENCODING);
+        Some(SharedTable {
+            look_up,
+            table: graph[look_up].inputs[0],
+            pieces,
+        })
     }
 
     fn apply_width_overrides(&mut self, graph: &Graph, config: &Config) -> Result<(), Error> {
@@ -209,9 +259,12 @@ impl Annotations {
         }
         for (id, node, weight) in readers() {
             let forced = exceptions().rfind(|exception| exception.matches(&node.name));
-            let asked = forced
-                .and_then(|exception| exception.weights)
-                .map_or_else(|| config.weights.clone(), |format| vec![format]);
+            let is_piece = (config.head.as_ref()).is_some_and(|it| it.pieces.contains(&node.name));
+            let asked = match forced.and_then(|exception| exception.weights) {
+                Some(format) => vec![format],
+                None if is_piece => HEAD_FORMATS.to_vec(),
+                None => config.weights.clone(),
+            };
             let columns = graph[weight].ty.shape.last().copied().unwrap_or(0);
             let width = self
                 .group(id)

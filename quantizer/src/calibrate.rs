@@ -2,24 +2,39 @@
 //!
 //! Values are observed with the weights before them already quantized, as the device sees them.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use ndarray::Array2;
 use ptero_exir::linalg::Precision;
-use ptero_exir::{BinaryOp, Element, NodeId, Op, Tensor, TensorType};
+use ptero_exir::{BinaryOp, Element, Graph, NodeId, Op, Tensor, TensorType};
+use rayon::prelude::*;
 
 use crate::annotate::weight_of;
-use crate::matrix::{add_estimate, estimate, rows_of};
-use crate::solver::{Curvature, Hessian, solve};
+use crate::matrix::rows_of;
+use crate::solver::{Curvature, Guide, solve};
+use crate::statistics::Statistics;
 use crate::sweep::{Sweep, Values, check_finite};
+use crate::watchers::Extremes;
 use crate::{Error, Monitor, Prepared, Solver};
 
-/// The batches on their way through the graph.
-struct Streams {
-    quantized: Vec<Values>,
-    /// The same batches with float weights. Empty unless errors are being corrected.
-    float: Vec<Values>,
+/// A weight that is yet to be solved.
+struct Job {
+    /// The node that reads it.
+    node: NodeId,
+    weight: NodeId,
+    source: Source,
+}
+
+/// Where a weight's statistics come from. Weights with the same source share them.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Source {
+    None,
+    Input(NodeId),
+    /// The input of a head that is the embedding table too, and so must stay where it is.
+    SharedHead(NodeId),
+    /// The input, the residual stream that the output is added to, and their sum.
+    Writer([NodeId; 3]),
 }
 
 impl Prepared<'_> {
@@ -36,80 +51,84 @@ impl Prepared<'_> {
             return Ok(());
         }
         let sweep = Sweep::new(self.graph, Precision::Estimate);
-        let quantized = sweep.start(batches)?;
+        let mut quantized = sweep.start(batches)?;
         let corrects = self.solver == Solver::Corrective && self.weights.is_empty();
-        let mut streams = Streams {
-            float: if corrects {
-                quantized.clone()
-            } else {
-                Vec::new()
-            },
-            quantized,
+        let mut float = if corrects {
+            quantized.clone()
+        } else {
+            Vec::new()
         };
-        let users = self.graph.users();
-        let stretches = sweep.stretches();
+        let mut extremes: Vec<Extremes> = batches.iter().map(|_| Extremes::default()).collect();
+        let mut of_constants = Extremes::default();
+        let (users, stretches) = (self.graph.users(), sweep.stretches());
         for (index, stretch) in stretches.iter().enumerate() {
             let mut constants = Values::new();
             sweep.load_constants(stretch, &mut constants)?;
-            self.observe_constants(&constants)?;
-            self.solve_weights(&sweep, stretch, &users, &constants, &streams, monitor)?;
-            if index + 1 < stretches.len() {
-                for values in &mut streams.float {
-                    sweep.run(stretch, &constants, values, &mut |_, _| Ok(()))?;
-                }
+            for (&id, value) in &constants {
+                self.observe(id, value, &mut of_constants)?;
             }
+            let jobs = self.jobs(&sweep, stretch, &users, &quantized[0], corrects, monitor);
+            let is_last = index + 1 == stretches.len();
+            let exact = advance_float(&sweep, stretch, &constants, &mut float, &jobs, is_last)?;
+            self.solve_weights(&jobs, &constants, [&quantized, &exact], monitor)?;
+            drop(exact);
             for weight in sweep.nodes(stretch).filter_map(|(_, node)| weight_of(node)) {
                 constants.remove(&weight);
                 let real = self.weights[&weight].load_real()?;
-                constants.insert(
-                    weight,
-                    Arc::new(Tensor::from_f32(self.graph[weight].ty.shape.clone(), real)?),
-                );
+                let shape = self.graph[weight].ty.shape.clone();
+                constants.insert(weight, Arc::new(Tensor::from_f32(shape, real)?));
             }
-            for values in &mut streams.quantized {
-                sweep.run(stretch, &constants, values, &mut |id, value| {
-                    self.observe(id, value)
-                })?;
+            let run = |(values, extremes): &mut (&mut Values, &mut Extremes)| {
+                let mut observe = |id, value: &Arc<Tensor>| self.observe(id, value, extremes);
+                sweep.run(stretch, &constants, values, &mut observe)
+            };
+            let mut pairs: Vec<_> = quantized.iter_mut().zip(&mut extremes).collect();
+            if self.observers.need_order() {
+                pairs.iter_mut().try_for_each(run)?;
+            } else {
+                sweep.for_each(stretch, &mut pairs, run)?;
             }
             monitor.progress((index + 1) as f64 / stretches.len() as f64);
         }
+        let norms = self
+            .graph
+            .nodes()
+            .filter(|(_, it)| matches!(it.op, Op::RmsNorm { .. }));
+        let streams = norms.filter_map(|(_, it)| self.annotations.group_of[it.inputs[0].index()]);
+        self.observers
+            .admit(&extremes, &streams.collect::<Vec<_>>());
+        self.observers.admit(&[of_constants], &[]);
         Ok(())
     }
 
-    fn observe_constants(&mut self, constants: &Values) -> Result<(), Error> {
-        constants
-            .iter()
-            .try_for_each(|(&id, value)| self.observe(id, value))
-    }
-
-    fn observe(&mut self, id: NodeId, value: &Tensor) -> Result<(), Error> {
+    fn observe(&self, id: NodeId, value: &Tensor, pending: &mut Extremes) -> Result<(), Error> {
         let node = &self.graph[id];
-        if let (Some(group), false) = (self.annotations.group_of[id.index()], node.op.moves_data())
-        {
-            // In pieces that stay in the cache between the two looks.
-            for piece in value.to_real().chunks(1 << 13) {
-                check_finite(&node.name, piece)?;
-                self.observers[group].observe(piece);
-            }
+        match self.annotations.group_of[id.index()] {
+            Some(_) if node.op.moves_data() || self.annotations.is_shared_table(id) => Ok(()),
+            Some(group) => self
+                .observers
+                .observe(group, &node.name, &value.to_real(), pending),
+            None => Ok(()),
         }
-        Ok(())
     }
 
-    fn solve_weights(
+    /// The weights of `stretch` that neither an earlier call nor `monitor` has. `known` are the
+    /// values that enter it.
+    fn jobs(
         &mut self,
         sweep: &Sweep,
         stretch: &Range<usize>,
         users: &[Vec<NodeId>],
-        constants: &Values,
-        streams: &Streams,
+        known: &Values,
+        corrects: bool,
         monitor: &mut dyn Monitor,
-    ) -> Result<(), Error> {
-        let graph = self.graph;
-        // The projections that read one value share its statistics.
-        let mut shared: Option<(NodeId, Curvature, Option<Array2<f32>>)> = None;
+    ) -> Vec<Job> {
+        let (graph, mut jobs) = (self.graph, Vec::<Job>::new());
         for (id, node) in sweep.nodes(stretch) {
-            let Some(weight) = weight_of(node).filter(|weight| !self.weights.contains_key(weight))
-            else {
+            let is_new = |weight: &NodeId| {
+                !self.weights.contains_key(weight) && jobs.iter().all(|it| it.weight != *weight)
+            };
+            let Some(weight) = weight_of(node).filter(is_new) else {
                 continue;
             };
             let format = self.annotations.formats[&weight][0];
@@ -118,136 +137,116 @@ impl Prepared<'_> {
                 self.weights.insert(weight, solved);
                 continue;
             }
-            let real = constants[&weight].to_real();
-            check_finite(&graph[weight].name, &real)?;
-            let channels = graph[weight].ty.shape[0];
-            let original = rows_of(&real, real.len() / channels.max(1));
             let input = node.inputs[0];
+            let addition = addition_after(graph, users, id).filter(|[residual, sum]| {
+                corrects && known.contains_key(residual) && stretch.contains(&sum.index())
+            });
             let has_statistics = node.op == Op::Linear
                 && self.solver != Solver::Nearest
-                && streams.quantized[0].contains_key(&input);
-            let residual = residual_beside(sweep, users, id).filter(|residual| {
-                streams
-                    .float
-                    .first()
-                    .is_some_and(|values| values.contains_key(residual))
-            });
-
-            let solved = if !has_statistics {
-                solve(
-                    original,
-                    None,
-                    &Curvature::uniform(original.ncols()),
-                    format,
-                )
-            } else if let Some(residual) = residual {
-                let (curvature, pull) = streams.writer_statistics(input, residual, original);
-                solve(
-                    original,
-                    Some(&|rows| pull.slice(ndarray::s![rows, ..]).to_owned()),
-                    &curvature,
-                    format,
-                )
-            } else {
-                let (_, curvature, drift) =
-                    match shared.take().filter(|(known, ..)| *known == input) {
-                        Some(known) => shared.insert(known),
-                        None => {
-                            let (curvature, drift) =
-                                streams.reader_statistics(input, original.ncols());
-                            shared.insert((input, curvature, drift))
-                        }
-                    };
-                let pull = drift.as_ref().map(|drift| {
-                    move |rows: Range<usize>| {
-                        estimate(original.slice(ndarray::s![rows, ..]), drift.view())
-                    }
-                });
-                solve(
-                    original,
-                    pull.as_ref().map(|pull| pull as _),
-                    curvature,
-                    format,
-                )
+                && known.contains_key(&input);
+            let source = match addition {
+                _ if !has_statistics => Source::None,
+                _ if self.annotations.is_shared_head(id) => Source::SharedHead(input),
+                Some([residual, sum]) => Source::Writer([input, residual, sum]),
+                None => Source::Input(input),
             };
-            let tensor = solved.into_tensor(&graph[weight].ty.shape)?;
-            self.weights
-                .insert(weight, monitor.keep(&graph[weight].name, tensor)?);
+            jobs.push(Job {
+                node: id,
+                weight,
+                source,
+            });
+        }
+        jobs
+    }
+
+    fn solve_weights(
+        &mut self,
+        jobs: &[Job],
+        constants: &Values,
+        streams: [&[Values]; 2],
+        monitor: &mut dyn Monitor,
+    ) -> Result<(), Error> {
+        let graph = self.graph;
+        let mut statistics = HashMap::new();
+        for job in jobs {
+            let entry = statistics.entry(job.source);
+            entry.or_insert_with(|| self.statistics(job, streams));
+        }
+        let solve = |job: &Job| {
+            let (real, node) = (constants[&job.weight].to_real(), &graph[job.weight]);
+            check_finite(&node.name, &real)?;
+            let original = rows_of(&real, real.len() / node.ty.shape[0].max(1));
+            let format = self.annotations.formats[&job.weight][0];
+            let solved = match &statistics[&job.source] {
+                Some(known) => {
+                    let guide = self.guidance.guides.get(&graph[job.node].name);
+                    let guide = guide.map(Guide::load).transpose()?;
+                    let target = |rows| known.target(original, rows);
+                    solve(original.dim(), &target, &known.curvature, guide, format)
+                }
+                None => {
+                    let target = |rows| original.slice(ndarray::s![rows, ..]).to_owned();
+                    let uniform = Curvature::uniform(original.ncols());
+                    solve(original.dim(), &target, &uniform, None, format)
+                }
+            };
+            Ok(solved.into_tensor(&node.ty.shape)?)
+        };
+        let solved: Result<Vec<Tensor>, Error> = jobs.par_iter().map(solve).collect();
+        for (job, tensor) in jobs.iter().zip(solved?) {
+            let kept = monitor.keep(&graph[job.weight].name, tensor)?;
+            self.weights.insert(job.weight, kept);
         }
         Ok(())
     }
+
+    fn statistics(&self, job: &Job, streams: [&[Values]; 2]) -> Option<Statistics> {
+        let shape = &self.graph[job.weight].ty.shape;
+        match job.source {
+            Source::None => None,
+            Source::Input(input) => Some(Statistics::of_readers(streams, input, shape[1], None)),
+            Source::SharedHead(input) => {
+                let look_up = self.guidance.look_up.as_ref().map(|it| it.view());
+                let alone = [streams[0], &[]];
+                Some(Statistics::of_readers(alone, input, shape[1], look_up))
+            }
+            Source::Writer(ids) => Some(Statistics::of_writer(streams, ids, (shape[0], shape[1]))),
+        }
+    }
 }
 
-/// The value that the output of `linear` is added to, if that is its only use.
-fn residual_beside(sweep: &Sweep, users: &[Vec<NodeId>], linear: NodeId) -> Option<NodeId> {
-    let graph = sweep.graph;
+/// Takes the `float` stream through `stretch`, and returns those of its values that `jobs` need.
+fn advance_float(
+    sweep: &Sweep,
+    stretch: &Range<usize>,
+    constants: &Values,
+    float: &mut [Values],
+    jobs: &[Job],
+    is_last: bool,
+) -> Result<Vec<Values>, Error> {
+    let is_sum = |job: &Job, id| matches!(job.source, Source::Writer([.., sum]) if sum == id);
+    let has_writer = jobs.iter().any(|it| matches!(it.source, Source::Writer(_)));
+    sweep.for_each(stretch, float, |values| {
+        let mut needed = values.clone();
+        needed.retain(|&id, _| jobs.iter().any(|it| it.source == Source::Input(id)));
+        if has_writer || !is_last {
+            sweep.run(stretch, constants, values, &mut |id, value| {
+                if jobs.iter().any(|job| is_sum(job, id)) {
+                    needed.insert(id, value.clone());
+                }
+                Ok(())
+            })?;
+        }
+        Ok(needed)
+    })
+}
+
+/// The value that the output of `linear` is added to, and the sum, if that is its only use.
+fn addition_after(graph: &Graph, users: &[Vec<NodeId>], linear: NodeId) -> Option<[NodeId; 2]> {
     let &[sum] = users[linear.index()].as_slice() else {
         return None;
     };
-    let other = graph[sum]
-        .inputs
-        .iter()
-        .copied()
-        .find(|&input| input != linear)?;
+    let other = *graph[sum].inputs.iter().find(|&&input| input != linear)?;
     (graph[sum].op == Op::Binary(BinaryOp::Add) && graph[other].ty == graph[linear].ty)
-        .then_some(other)
-}
-
-impl Streams {
-    /// With `X̃` the quantized stream's `input` and `X` the float one's: the curvature `X̃ᵀX̃`, and
-    /// `(X - X̃)ᵀX̃` if there is a float stream.
-    fn reader_statistics(&self, input: NodeId, columns: usize) -> (Curvature, Option<Array2<f32>>) {
-        let mut hessian = Hessian::new(columns);
-        let mut drift = (!self.float.is_empty()).then(|| Array2::zeros((columns, columns)));
-        for (batch, values) in self.quantized.iter().enumerate() {
-            let seen = values[&input].to_real();
-            let seen = rows_of(&seen, columns);
-            hessian.add(seen);
-            if let Some(drift) = &mut drift {
-                let missing = &rows_of(&self.float[batch][&input].to_real(), columns) - &seen;
-                add_estimate(drift.view_mut(), missing.t(), seen);
-            }
-        }
-        (hessian.factor(), drift)
-    }
-
-    /// For a weight that writes to a residual stream: the curvature, and `EᵀX̃`, where `E` is all
-    /// that the quantized stream lacks after the addition.
-    ///
-    /// Rows count by the inverse size of the stream, since the norms that read it see only relative
-    /// error. Otherwise a few tokens with massive activations would decide everything.
-    fn writer_statistics(
-        &self,
-        input: NodeId,
-        residual: NodeId,
-        weight: ndarray::ArrayView2<f32>,
-    ) -> (Curvature, Array2<f32>) {
-        let (channels, columns) = weight.dim();
-        let mut hessian = Hessian::new(columns);
-        let mut pull = Array2::zeros((channels, columns));
-        for (values, float) in self.quantized.iter().zip(&self.float) {
-            let mut seen = rows_of(&values[&input].to_real(), columns).to_owned();
-            let stream = float[&residual].to_real();
-            let stream = rows_of(&stream, channels);
-            let mut lacking = &stream - &rows_of(&values[&residual].to_real(), channels);
-            let missing = &rows_of(&float[&input].to_real(), columns) - &seen;
-            add_estimate(lacking.view_mut(), missing.view(), weight.t());
-
-            let typical_gain =
-                weight.iter().step_by(97).map(|w| w * w).sum::<f32>() * 97.0 / columns as f32;
-            for ((mut x, mut error), row) in seen
-                .rows_mut()
-                .into_iter()
-                .zip(lacking.rows_mut())
-                .zip(stream.rows())
-            {
-                let size = (row.dot(&row) + typical_gain * x.dot(&x)).sqrt().max(1e-6);
-                x /= size;
-                error /= size;
-            }
-            hessian.add(seen.view());
-            add_estimate(pull.view_mut(), lacking.t(), seen.view());
-        }
-        (hessian.factor(), pull)
-    }
+        .then_some([other, sum])
 }

@@ -3,7 +3,7 @@
 use ptero_exir::{Encoding, WeightFormat};
 use serde::{Deserialize, Serialize};
 
-use crate::Width;
+use crate::{Head, Width};
 
 /// How weights are rounded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,6 +34,8 @@ pub struct Config {
     pub headroom: f32,
     /// Exceptions. Where several match a node, the later one wins.
     pub overrides: Vec<Override>,
+    /// What [`split_head`](crate::split_head) made of the graph, if it was called.
+    pub head: Option<Head>,
 }
 
 impl Config {
@@ -45,7 +47,15 @@ impl Config {
             solver: Solver::Gptq,
             headroom: 1.25,
             overrides: Vec::new(),
+            head: None,
         }
+    }
+
+    /// The format of the weight that the node `name` reads, unless one is chosen for it.
+    pub fn format_of(&self, name: &str) -> WeightFormat {
+        let matching = self.overrides.iter().rev().filter(|it| it.matches(name));
+        let forced = matching.filter_map(|it| it.weights).next();
+        forced.unwrap_or(self.weights[0])
     }
 }
 

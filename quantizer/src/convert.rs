@@ -2,6 +2,7 @@
 
 use ptero_exir::{Constant, Element, Graph, NodeId, Op, Tensor, TensorType};
 
+use crate::head;
 use crate::observer::encoding_for;
 use crate::{Error, Prepared, Width};
 
@@ -12,14 +13,25 @@ impl Prepared<'_> {
         let mut elements = vec![None; self.annotations.groups.len()];
         self.graph.rewrite(|builder, id, inputs| {
             let node = &self.graph[id];
+            if let Some(shared) = &self.annotations.shared {
+                let look_up = &self.graph[shared.look_up];
+                let weights = shared.pieces.iter().map(|&it| self.graph[it].inputs[1]);
+                let pieces = weights.map(|it| self.solved(it));
+                if id == look_up.inputs[0] {
+                    let table =
+                        head::table_of_codes(pieces.collect::<Result<_, _>>()?, &node.ty.shape);
+                    return Ok(builder.constant(&node.name, table)?);
+                } else if node.inputs == [shared.look_up] {
+                    let operands = [inputs[0], builder.graph()[inputs[0]].inputs[1]];
+                    let pieces = pieces.collect::<Result<Vec<_>, _>>()?;
+                    return head::scale_rows(builder, &node.name, operands, &pieces);
+                }
+            }
             let Some(index) = self.annotations.group_of[id.index()] else {
                 if !self.annotations.formats.contains_key(&id) {
                     return Ok(builder.copy(node, inputs)?);
                 }
-                let weight = self.weights.get(&id).ok_or_else(|| Error::NotCalibrated {
-                    node: node.name.clone(),
-                })?;
-                return Ok(builder.constant(&node.name, weight.clone())?);
+                return Ok(builder.constant(&node.name, self.solved(id)?)?);
             };
             let group = &self.annotations.groups[index];
             let element = match (elements[index], group.fixed) {
@@ -60,6 +72,11 @@ impl Prepared<'_> {
         })
     }
 
+    fn solved(&self, weight: NodeId) -> Result<Constant, Error> {
+        let node = self.graph[weight].name.clone();
+        (self.weights.get(&weight).cloned()).ok_or(Error::NotCalibrated { node })
+    }
+
     fn observed_element(
         &self,
         id: NodeId,
@@ -67,7 +84,7 @@ impl Prepared<'_> {
         symmetric: bool,
     ) -> Result<Element, Error> {
         let observed = self.annotations.group_of[id.index()]
-            .and_then(|index| self.observers[index].range(width, symmetric));
+            .and_then(|index| self.observers.range(index, width, symmetric));
         let (low, high) = observed.ok_or_else(|| Error::NotCalibrated {
             node: self.graph[id].name.clone(),
         })?;

@@ -2,22 +2,33 @@
 
 use std::collections::HashMap;
 
-use ptero_exir::{BinaryOp, Constant, Element, Graph, NodeId, Op};
+use ptero_exir::{BinaryOp, Builder, Constant, Element, Graph, NodeId, Op};
 
 use crate::Error;
 
-/// An element-wise operation with a constant, put in front of one operand of a node.
+/// An element-wise operation, put in front of one operand of a node.
 pub(crate) struct Insertion {
     pub name: String,
     pub op: BinaryOp,
-    pub constant: Constant,
+    pub operand: Operand,
+}
+
+/// The second operand of an [`Insertion`].
+pub(crate) enum Operand {
+    Constant(Constant),
+    /// Rows of a table. Insertions that give the same name share one look-up.
+    Rows {
+        name: &'static str,
+        table: Constant,
+        indices: NodeId,
+    },
 }
 
 pub(crate) struct Edits<'g> {
     pub graph: &'g Graph,
     users: Vec<Vec<NodeId>>,
     constants: HashMap<NodeId, Constant>,
-    insertions: HashMap<NodeId, Vec<Insertion>>,
+    insertions: HashMap<NodeId, Vec<(usize, Insertion)>>,
 }
 
 impl<'g> Edits<'g> {
@@ -68,7 +79,13 @@ impl<'g> Edits<'g> {
 
     /// Passes the first operand of `user` through `insertion`, after any inserted before.
     pub fn insert_before(&mut self, user: NodeId, insertion: Insertion) {
-        self.insertions.entry(user).or_default().push(insertion);
+        self.insert_at(user, 0, insertion);
+    }
+
+    /// The same for the operand at `position`.
+    pub fn insert_at(&mut self, user: NodeId, position: usize, insertion: Insertion) {
+        let list = self.insertions.entry(user).or_default();
+        list.push((position, insertion));
     }
 
     pub fn apply(self) -> Result<Graph, Error> {
@@ -78,12 +95,37 @@ impl<'g> Edits<'g> {
                 return Ok(builder.constant(&node.name, constant.clone())?);
             }
             let mut inputs = inputs.to_vec();
-            for Insertion { name, op, constant } in self.insertions.get(&id).into_iter().flatten() {
-                let operand = builder.constant(&format!("{name}.by"), constant.clone())?;
-                inputs[0] = builder.apply(name, Op::Binary(*op), &[inputs[0], operand])?;
+            for (position, insertion) in self.insertions.get(&id).into_iter().flatten() {
+                let Insertion { name, op, operand } = insertion;
+                let operands = [inputs[*position], self.add_operand(builder, name, operand)?];
+                inputs[*position] = builder.apply(name, Op::Binary(*op), &operands)?;
             }
             Ok(builder.copy(node, &inputs)?)
         })
+    }
+
+    fn add_operand(
+        &self,
+        builder: &mut Builder,
+        user: &str,
+        operand: &Operand,
+    ) -> Result<NodeId, Error> {
+        let (name, table, indices) = match operand {
+            Operand::Constant(it) => {
+                return Ok(builder.constant(&format!("{user}.by"), it.clone())?);
+            }
+            Operand::Rows {
+                name,
+                table,
+                indices,
+            } => (name, table, &self.graph[*indices].name),
+        };
+        if let Some(known) = builder.graph().find(name) {
+            return Ok(known);
+        }
+        let indices = builder.graph().find(indices).expect("an input comes first");
+        let table = builder.constant(&format!("{name}.table"), table.clone())?;
+        Ok(builder.apply(name, Op::Gather, &[table, indices])?)
     }
 }
 

@@ -26,7 +26,8 @@
 //! ```
 //!
 //! For 4-bit weights, first [`rotate()`] and [`equalize()`] the float graph, which keeps its
-//! function, and let [`choose_formats`] spend a budget of bits. [`error_by_part`] shows where a
+//! function, and let [`choose_formats`] spend a budget of bits. A language model gains more from
+//! [`split_head`], [`equalize_decoder`] and [`Sensitivity`]. [`error_by_part`] shows where a
 //! quantized graph loses most.
 
 mod annotate;
@@ -38,6 +39,7 @@ mod convert;
 mod edit;
 mod equalize;
 mod error;
+mod head;
 mod matrix;
 mod observer;
 mod prepare;
@@ -45,14 +47,17 @@ mod rotate;
 mod rules;
 mod sensitivity;
 mod solver;
+mod statistics;
 mod sweep;
+mod watchers;
 
 pub use compare::error_by_part;
 pub use config::{Config, Override, Solver};
-pub use equalize::equalize;
+pub use equalize::{equalize, equalize_decoder};
 pub use error::Error;
+pub use head::{Head, split_head};
 pub use observer::{HistogramObserver, MinMaxObserver, Observer};
 pub use prepare::{Monitor, Prepared, prepare};
 pub use rotate::{rotate, rotate_with};
 pub use rules::{GenericRules, OperandRule, Rules, Width};
-pub use sensitivity::{Choice, choose_formats};
+pub use sensitivity::{Choice, Sensitivity, choose_formats};

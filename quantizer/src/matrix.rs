@@ -2,6 +2,7 @@
 
 use ndarray::{Array2, ArrayView2, ArrayViewMut2, s};
 use ptero_exir::linalg::{self, Precision, Update};
+use rayon::prelude::*;
 
 pub(crate) use ptero_exir::linalg::product;
 
@@ -19,9 +20,10 @@ pub(crate) fn add_product(out: ArrayViewMut2<f32>, a: ArrayView2<f32>, b: ArrayV
     Precision::Full.gemm(out, a, b, 1.0, Update::Accumulate);
 }
 
-/// `out += a · b`, precisely enough for statistics.
-pub(crate) fn add_estimate(out: ArrayViewMut2<f32>, a: ArrayView2<f32>, b: ArrayView2<f32>) {
-    Precision::Estimate.gemm(out, a, b, 1.0, Update::Accumulate);
+/// Calls `work`, compiled for the CPU's vector instructions. Mark the closure `#[inline(always)]`.
+#[inline(always)]
+pub(crate) fn vectorized<R>(work: impl FnOnce() -> R) -> R {
+    pulp::Arch::new().dispatch(work)
 }
 
 /// `a · b`, precisely enough for statistics.
@@ -39,4 +41,32 @@ pub(crate) fn divide_by_gram(lower: ArrayView2<f32>, mut b: ArrayViewMut2<f32>) 
         lower.t().slice(s![..;-1, ..;-1]),
         b.slice_mut(s![..;-1, ..]),
     );
+}
+
+/// At least a tiny positive number. `values` are not empty.
+pub(crate) fn median(values: &[f32]) -> f32 {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f32::total_cmp);
+    sorted[sorted.len() / 2].max(1e-12)
+}
+
+/// The rows that are far longer than most, each with the factor that brings it within reach. In a
+/// sum of squares, a few massive tokens would otherwise be all that counts.
+pub(crate) fn overlong_rows(rows: ArrayView2<f32>) -> Vec<(usize, f32)> {
+    const LONGEST: f32 = 8.0;
+    let length = |index| rows.row(index).dot(&rows.row(index)).sqrt();
+    let lengths: Vec<f32> = (0..rows.nrows()).into_par_iter().map(length).collect();
+    let nonzero: Vec<f32> = lengths.iter().copied().filter(|&it| it > 0.0).collect();
+    if nonzero.is_empty() {
+        return Vec::new();
+    }
+    let limit = LONGEST * median(&nonzero);
+    let factors = lengths.into_iter().map(|length| limit / length).enumerate();
+    factors.filter(|&(_, factor)| factor < 1.0).collect()
+}
+
+pub(crate) fn scale_rows(rows: &mut Array2<f32>, factors: &[(usize, f32)]) {
+    for &(index, factor) in factors {
+        rows.row_mut(index).mapv_inplace(|it| it * factor);
+    }
 }

@@ -23,27 +23,30 @@ pub struct MinMaxObserver {
 impl Observer for MinMaxObserver {
     fn observe(&mut self, values: &[f32]) {
         let Some(&first) = values.first() else { return };
-        let (low, high) = self.extremes.unwrap_or((first, first));
-        // Independent lanes, so that the loop vectorizes.
-        let (mut lows, mut highs) = ([low; 16], [high; 16]);
-        let mut take = |chunk: &[f32]| {
-            for ((low, high), &value) in lows.iter_mut().zip(&mut highs).zip(chunk) {
-                *low = if value < *low { value } else { *low };
-                *high = if value > *high { value } else { *high };
-            }
-        };
-        let (chunks, rest) = values.as_chunks::<16>();
-        chunks.iter().for_each(|chunk| take(chunk));
-        take(rest);
-        self.extremes = Some((
-            lows.into_iter().fold(low, f32::min),
-            highs.into_iter().fold(high, f32::max),
-        ));
+        self.extremes = Some(extremes(values, self.extremes.unwrap_or((first, first))));
     }
 
     fn range(&self, _: Width, _: bool) -> Option<(f32, f32)> {
         self.extremes
     }
+}
+
+/// The range `(low, high)`, widened to cover `values`.
+#[inline(always)]
+pub(crate) fn extremes(values: &[f32], (low, high): (f32, f32)) -> (f32, f32) {
+    // Independent lanes, so that the loop vectorizes.
+    let (mut lows, mut highs) = ([low; 32], [high; 32]);
+    let (chunks, rest) = values.as_chunks::<32>();
+    for chunk in chunks {
+        for ((low, high), &value) in lows.iter_mut().zip(&mut highs).zip(chunk) {
+            *low = if value < *low { value } else { *low };
+            *high = if value > *high { value } else { *high };
+        }
+    }
+    (
+        lows.iter().chain(rest).copied().fold(low, f32::min),
+        highs.iter().chain(rest).copied().fold(high, f32::max),
+    )
 }
 
 /// Clips rare outliers where that lowers the mean squared error. The default for 8 bits.

@@ -5,7 +5,9 @@ use std::collections::HashMap;
 use ptero_exir::{Constant, Graph, NodeId, Tensor, TensorType};
 
 use crate::annotate::{Annotations, annotate};
-use crate::{Config, Error, HistogramObserver, MinMaxObserver, Observer, Rules, Solver, Width};
+use crate::sensitivity::Guidance;
+use crate::watchers::Watchers;
+use crate::{Config, Error, Observer, Rules, Sensitivity, Solver};
 
 /// Follows a long run, and decides where finished weights are kept.
 pub trait Monitor {
@@ -16,7 +18,8 @@ pub trait Monitor {
     /// applied. Zero means that the pass left the graph as it was in that respect.
     fn matched(&mut self, _pattern: &'static str, _count: usize) {}
 
-    /// Turns a solved weight into a constant. By default it stays in memory; for a large model,
+    /// Turns a solved weight, or another large tensor that a pass makes, into a constant.
+    /// By default it stays in memory; for a large model,
     /// write it to disk and return a lazy constant.
     fn keep(&mut self, _name: &str, weight: Tensor) -> Result<Constant, ptero_exir::Error> {
         Ok(Constant::new(weight))
@@ -37,7 +40,8 @@ impl Monitor for () {}
 pub struct Prepared<'g> {
     pub(crate) graph: &'g Graph,
     pub(crate) annotations: Annotations,
-    pub(crate) observers: Vec<Box<dyn Observer>>,
+    pub(crate) observers: Watchers,
+    pub(crate) guidance: Guidance,
     pub(crate) solver: Solver,
     pub(crate) headroom: f32,
     pub(crate) weights: HashMap<NodeId, Constant>,
@@ -51,15 +55,11 @@ pub fn prepare<'g>(
     config: &Config,
 ) -> Result<Prepared<'g>, Error> {
     let annotations = annotate(graph, rules, config)?;
-    let observers = annotations.groups.iter().map(|group| -> Box<dyn Observer> {
-        match group.width {
-            Width::U8 => Box::new(HistogramObserver::default()),
-            Width::U16 => Box::new(MinMaxObserver::default()),
-        }
-    });
+    let widths = annotations.groups.iter().map(|group| group.width);
     Ok(Prepared {
         graph,
-        observers: observers.collect(),
+        observers: Watchers::for_widths(widths),
+        guidance: Guidance::default(),
         annotations,
         solver: config.solver,
         headroom: config.headroom,
@@ -68,6 +68,12 @@ pub fn prepare<'g>(
 }
 
 impl Prepared<'_> {
+    /// Makes the solver round against the model's final KL, and not each layer's own error.
+    /// `sensitivity` was measured on the same graph.
+    pub fn guide(&mut self, sensitivity: &Sensitivity) {
+        self.guidance = sensitivity.guidance.clone();
+    }
+
     /// Replaces the observer of every value whose name `select` accepts.
     pub fn observe_with<O: Observer + 'static>(
         &mut self,
@@ -76,7 +82,7 @@ impl Prepared<'_> {
     ) {
         for (id, _) in self.graph.nodes().filter(|(_, node)| select(&node.name)) {
             if let Some(group) = self.annotations.group_of[id.index()] {
-                self.observers[group] = Box::new(make());
+                self.observers.replace(group, make());
             }
         }
     }

@@ -7,9 +7,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use ptero_exir::linalg::Precision;
-use ptero_exir::{Graph, NodeId, Op, Tensor, evaluate_with};
+use ptero_exir::{Constant, Graph, NodeId, Op, Tensor, evaluate_with};
+
+use rayon::prelude::*;
 
 use crate::Error;
+use crate::matrix::vectorized;
 
 /// The values of one batch that later nodes still need, or the constants of one stretch.
 pub(crate) type Values = HashMap<NodeId, Arc<Tensor>>;
@@ -127,14 +130,37 @@ impl<'g> Sweep<'g> {
         stretch: &Range<usize>,
         constants: &mut Values,
     ) -> Result<(), Error> {
-        for &input in self.nodes(stretch).flat_map(|(_, node)| &node.inputs) {
-            if let (Some(constant), false) =
-                (self.graph[input].constant(), constants.contains_key(&input))
-            {
-                constants.insert(input, constant.load()?);
+        let inputs = self.nodes(stretch).flat_map(|(_, node)| &node.inputs);
+        let missing: HashMap<_, _> = (inputs.filter(|id| !constants.contains_key(id)))
+            .filter_map(|&id| Some((id, self.graph[id].constant()?)))
+            .collect();
+        let load = |(id, constant): (NodeId, &Constant)| Ok((id, constant.load()?));
+        let loaded: Result<Vec<_>, Error> = missing.into_par_iter().map(load).collect();
+        constants.extend(loaded?);
+        Ok(())
+    }
+
+    /// Calls `work` on each batch, on as many at once as the values of `stretch` leave room for.
+    pub fn for_each<B: Send, T: Send>(
+        &self,
+        stretch: &Range<usize>,
+        batches: &mut [B],
+        work: impl Fn(&mut B) -> Result<T, Error> + Sync,
+    ) -> Result<Vec<T>, Error> {
+        const ROOM_BYTES: u64 = 1 << 28;
+        let computed = self
+            .nodes(stretch)
+            .filter(|(_, it)| it.constant().is_none());
+        let largest = computed.map(|(_, node)| node.ty.byte_size()).max();
+        let at_once = (ROOM_BYTES / largest.unwrap_or(0).max(1)).clamp(1, 1 << 16) as usize;
+        let mut results = Vec::new();
+        for group in batches.chunks_mut(at_once) {
+            let outcomes: Vec<_> = group.par_iter_mut().map(&work).collect();
+            for outcome in outcomes {
+                results.push(outcome?);
             }
         }
-        Ok(())
+        Ok(results)
     }
 
     /// Takes one batch through `stretch`, dropping each value after its last use.
@@ -206,10 +232,10 @@ impl<'g> Sweep<'g> {
 
 /// Fails if a value holds infinity or NaN.
 pub(crate) fn check_finite(name: &str, values: &[f32]) -> Result<(), Error> {
-    if values
-        .iter()
-        .fold(true, |all, value| all & value.is_finite())
-    {
+    if vectorized(
+        #[inline(always)]
+        || (values.iter()).fold(true, |all, value| all & value.is_finite()),
+    ) {
         return Ok(());
     }
     Err(Error::NotFinite {

@@ -186,14 +186,15 @@ impl Calibration {
             .collect()
     }
 
-    /// Windows of one length, at positions that cover the context.
+    /// Windows of one length.
     pub(crate) fn windows(
         &self,
         generated: &Continuations,
         context: usize,
         bos: Option<u32>,
     ) -> (Vec<Window>, CalibrationSummary) {
-        const LONGEST: usize = 512;
+        /// Longer windows gave no better weights, and their attention costs more.
+        const LONGEST: usize = 256;
         let own_tokens: usize = generated.texts.iter().map(Vec::len).sum();
         let total = self.limit.min(self.len() + own_tokens);
         let length = LONGEST.min(context).min(total);
@@ -206,12 +207,7 @@ impl Calibration {
             kept
         });
         let texts = written.chain(generated.texts.iter().map(Vec::as_slice));
-        let mut windows = window::pack(texts, length, total / length, bos);
-        // RoPE turns slow channels by position, so ranges must be seen all over the context.
-        let places = context.div_ceil(length).min(windows.len()).max(2);
-        for (index, window) in windows.iter_mut().enumerate() {
-            window.first_position = (context - length) * (index % places) / (places - 1);
-        }
+        let windows = window::pack(texts, length, total / length, bos);
         let tokens = windows.len() * length;
         let summary = CalibrationSummary {
             tokens,

@@ -31,6 +31,8 @@ pub(crate) mod names {
     pub const EMBEDDING: &str = "embedding.output";
     pub const FINAL_NORM: &str = "norm";
     pub const HEAD: &str = "head";
+    /// The square weight before a head that shares its codes with the table.
+    pub const HEAD_BASIS: &str = "head.basis";
     /// The logits of a model that caps them.
     pub const CAPPED_HEAD: &str = "head.capped";
     /// The pattern of the logits, before a cap and after.

@@ -7,7 +7,8 @@ use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use ptero_exir::{Graph, store};
+use ptero_exir::{Constant, Graph, store};
+use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 
 use super::quantize::{Quantized, Summary};
@@ -15,7 +16,7 @@ use super::{Journal, Model, Target};
 use crate::{Calibration, Error};
 
 /// Part of every key. Raise it with any change to what the quantizer gives.
-const REVISION: u32 = 3;
+const REVISION: u32 = 4;
 const SUMMARY_FILE: &str = "summary.json";
 /// Beyond this size, the entries that were used longest ago go.
 const MAX_BYTES: u64 = 10_000_000_000;
@@ -27,22 +28,38 @@ pub(super) fn key(
     target: &Target,
     calibration: &Calibration,
 ) -> Result<String, Error> {
+    const PIECE_BYTES: usize = 1 << 20;
+    const WEIGHTS_AT_ONCE: usize = 8;
     let (options, language) = (&target.options, &model.language);
     let chip = options
         .soc
         .map(|it| (it.supports_lpbq(), it.supports_16x16()));
     let (version, context) = (env!("CARGO_PKG_VERSION"), target.lengths.context);
+    // A file's size depends on its methods too.
+    let goal = options.goal.map(|it| {
+        let shares = target.npu.as_ref().map(|npu| npu.options.share_weights);
+        format!("{it:?} {:?} {shares:?}", target.lengths)
+    });
     let inputs = (
         (version, REVISION, &model.checkpoint.fingerprint),
         (target.recipe.quantize(), chip, context, options.seed),
         (calibration, language.bos_id, &language.stop_ids),
+        (options.effort, goal),
     );
     let json = serde_json::to_vec(&inputs).expect("plain data");
     let mut hasher = Sha256::new_with_prefix(json);
     // The fingerprint misses an edit that keeps a file's size and time.
-    for (_, node) in model.graph(1, 1)?.nodes() {
-        if let Some(constant) = node.constant() {
-            hasher.update(bytemuck::cast_slice(&constant.load()?.to_real()));
+    let graph = model.graph(1, 1)?;
+    let constants: Vec<_> = graph.nodes().filter_map(|(_, it)| it.constant()).collect();
+    let digest = |constant: &&Constant| {
+        let tensor = constant.load()?;
+        let real = tensor.to_real();
+        let pieces = bytemuck::cast_slice::<_, u8>(&real).par_chunks(PIECE_BYTES);
+        Ok::<Vec<_>, Error>(pieces.map(Sha256::digest).collect())
+    };
+    for group in constants.chunks(WEIGHTS_AT_ONCE) {
+        for digests in group.par_iter().map(digest).collect::<Vec<_>>() {
+            digests?.iter().for_each(|it| hasher.update(it));
         }
     }
     Ok(format!("{:.32x}", hasher.finalize()))

@@ -35,6 +35,14 @@ pub(super) fn report(model: &Model, target: &Target, quantized: &Quantized) -> R
             name,
         }
     };
+    let (table, read): (Vec<_>, Vec<_>) = stored.iter().partition(|it| it.user == names::LOOK_UP);
+    let in_layers = || stored.iter().filter(|it| it.user.starts_with("layers."));
+    let is_shared = quantized.summary.matches.contains_key("share_table");
+    let file_bits = mean_bits(
+        read.iter()
+            .chain(table.iter().filter(|_| !is_shared))
+            .copied(),
+    );
     Report {
         format_version: Report::FORMAT_VERSION,
         ptero_version: env!("CARGO_PKG_VERSION").into(),
@@ -53,7 +61,11 @@ pub(super) fn report(model: &Model, target: &Target, quantized: &Quantized) -> R
         seed: options.seed,
         calibration: quantized.summary.calibration,
         cached: quantized.cached,
-        bits_per_weight: mean_bits(stored.iter().filter(|it| it.user.starts_with("layers."))),
+        bits_per_weight: mean_bits(in_layers()),
+        file_bits_per_weight: Some(file_bits),
+        weight_bytes: Some((read.iter().map(|it| it.bits * it.count).sum::<f64>() / 8.0) as u64),
+        layer_weights: Some(in_layers().map(|it| it.count as u64).sum()),
+        effort: options.effort,
         max_kl: Some(options.max_kl).filter(|limit| limit.is_finite()),
         not_checked: not_checked(target),
         loads_on: loads_on(target),

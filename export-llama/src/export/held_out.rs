@@ -43,12 +43,17 @@ pub(super) fn windows(
 /// Texts as long as `context`, of which there is at least one. There is too little held-out text
 /// for a long context, so the built-in calibration text fills what is only attended to.
 pub(super) fn whole_contexts(language: &Language, context: usize) -> Result<Vec<Vec<u32>>, Error> {
-    let held_out = encode(language, &text::held_out_samples(), usize::MAX)?.concat();
-    let filler = encode(language, &text::builtin_samples(), context)?.concat();
+    // A prompt has one BOS, and a model may give any further one massive activations.
+    let joined = |texts: Vec<Vec<u32>>| {
+        let tokens = texts.into_iter().flatten();
+        Vec::from_iter(tokens.filter(|&id| Some(id) != language.bos_id))
+    };
+    let held_out = joined(encode(language, &text::held_out_samples(), usize::MAX)?);
+    let filler = joined(encode(language, &text::builtin_samples(), context)?);
     let (spans, mut held_out) = (judged_spans(context), held_out.iter().cycle());
     let fills = LEAST_JUDGED_TOKENS.div_ceil(spans[0].len()).min(MOST_FILLS);
     let fill = |_| {
-        let mut filler = filler.iter().cycle();
+        let mut filler = language.bos_id.iter().chain(filler.iter().cycle());
         let is_judged = |position| spans.iter().any(|span| span.contains(&position));
         let token = |position| {
             if is_judged(position) {

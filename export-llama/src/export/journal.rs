@@ -34,7 +34,7 @@ impl Stage {
             Self::Trial => ("trial", "compiling one layer as a trial"),
             Self::Continue => ("continue", "letting the model write calibration text"),
             Self::Equalize => ("equalize", "rotating and equalizing"),
-            Self::Sensitivity => ("sensitivity", "choosing each weight's format"),
+            Self::Sensitivity => ("sensitivity", "measuring what each weight's error costs"),
             Self::Solve => ("calibrate", "calibrating and solving the weights"),
             Self::Locate => ("layer_errors", "measuring each layer's error"),
             Self::Twin => ("twin", "packing the twin"),
@@ -110,6 +110,11 @@ impl<'a> Journal<'a> {
         methods.iter().try_for_each(|it| pass(it).map(drop))
     }
 
+    pub fn matched(&self, pattern: &str, count: usize) {
+        let matches = &mut self.state.borrow_mut().matches;
+        matches.insert(pattern.into(), count);
+    }
+
     pub fn matches(&self) -> BTreeMap<String, usize> {
         self.state.borrow().matches.clone()
     }
@@ -156,17 +161,6 @@ impl<'a> Journal<'a> {
             (stage.names().0.into(), (seconds * 1e3).round() / 1e3)
         };
         self.state.borrow().spent.iter().map(rounded).collect()
-    }
-}
-
-impl ptero_quantizer::Monitor for &Journal<'_> {
-    fn progress(&mut self, done: f64) {
-        Journal::progress(self, done);
-    }
-
-    fn matched(&mut self, pattern: &'static str, count: usize) {
-        let matches = &mut self.state.borrow_mut().matches;
-        matches.insert(pattern.into(), count);
     }
 }
 

@@ -1,8 +1,10 @@
 //! The export pipeline. This page calls the stages in order, and each has a module of its own.
 
+mod batches;
 mod cache;
 mod emulator;
 mod figures;
+mod formats;
 mod held_out;
 mod journal;
 mod layer_outputs;
@@ -30,7 +32,7 @@ use crate::checkpoint::ModelSource;
 use crate::listener::downloads;
 use crate::{Calibration, Error, Listener, Report};
 use journal::{Journal, Stage};
-pub use options::{Backend, ExportOptions, Mode};
+pub use options::{Backend, Effort, ExportOptions, Goal, Mode};
 use plan::{Model, Target};
 pub use quantize::Quantized;
 use twin::Twin;
@@ -71,6 +73,7 @@ impl<'a> Export<'a> {
         let target = Target::plan(options, source.config(), &journal)?;
         let model = journal.run(Stage::Read, || Model::open(&source, language, listener))?;
         quantize::check_recipe(&model, &target)?;
+        formats::check_goal(&target)?;
         needs::state(&model, &target, &workspace, &journal)?;
         Ok(Self {
             model,
@@ -136,21 +139,13 @@ impl<'a> Export<'a> {
             })?;
         }
 
-        let generated = quantize::continuations(model, target, calibration, journal)?;
-        let (windows, used) = calibration.windows(&generated, context, model.language.bos_id);
-        let float = journal.pass("float", model.graph(context, windows[0].len())?)?;
-        let batches = quantize::Batches::of(&windows, context, &float)?;
-        let float = quantize::transform(float, recipe, target.options.seed, &batches, journal)?;
-        let config = quantize::choose_formats(&float, recipe, &*target.rules(), &batches, journal)?;
-        let prepared = ptero_quantizer::prepare(&float, &*target.rules(), &config)?;
-        let graph = quantize::solve(prepared, &batches, &aside.path, journal)?;
-        let locate = || quantize::errors_by_layer(model, context, &float, &graph);
-        let summary = quantize::Summary {
-            calibration: used,
-            errors: journal.run(Stage::Locate, locate)?,
-            matches: journal.matches(),
-        };
-        cache::keep(&graph, &summary, &aside.path, &entry)
+        let folders = (&*aside.path, &workspace.scratch);
+        let (graph, summary) =
+            quantize::run((model, target), recipe, calibration, folders, journal)?;
+        let kept = cache::keep(&graph, &summary, &aside.path, &entry)?;
+        let work = workspace.scratch.folder(quantize::WORK_FOLDER)?;
+        std::fs::remove_dir_all(&work).map_err(Error::io("remove", &work))?;
+        Ok(kept)
     }
 
     /// Judges `quantized`, compiles it and writes the files.

@@ -6,7 +6,7 @@ use ptero_quantizer::Solver;
 
 use super::journal::{Journal, Stage};
 use super::size::{available_memory, check_disk};
-use super::{Model, Target, Workspace};
+use super::{Effort, Model, Target, Workspace};
 use crate::checkpoint::ModelConfig;
 use crate::decoder::Shape;
 use crate::float_cache::rows_at_once;
@@ -29,8 +29,10 @@ pub(super) fn state(
     let memory = size.quantizer_memory(tokens).max(compiler).max(judging);
     let work = work_bytes(target) + saved_cache_bytes(config, target);
     let stored = size.stored_bytes(&target.recipe);
+    let stages = expected_seconds(target, tokens as f64);
+    let minutes = (stages.iter().map(|(_, seconds)| seconds).sum::<f64>() / 60.0).ceil();
     journal.note(format!(
-        "exporting {name} needs about {} of memory and {} of disk",
+        "exporting {name} needs about {} of memory and {} of disk, and takes about {minutes} min on 2 cores",
         size_text(memory),
         size_text(work + stored)
     ));
@@ -41,7 +43,7 @@ pub(super) fn state(
             size_text(available)
         ));
     }
-    journal.expect(expected_seconds(target, tokens as f64));
+    journal.expect(stages);
     let scratch = workspace.scratch.path();
     let fix = "give the option `output` a path on another disk";
     check_disk(scratch.parent().unwrap_or(scratch), work, fix)
@@ -111,13 +113,13 @@ fn work_bytes(target: &Target) -> u64 {
         (Some(npu), Some(_)) if npu.options.share_weights => 3,
         (Some(_), Some(_)) => 4,
     };
-    (2 + compiled) * target.size.program_bytes()
+    ((2 + compiled) * target.size.program_bytes()).max(target.size.quantizer_disk_bytes())
 }
 
 /// From the runs in `docs/performance.md`, as seconds for a billion weights.
 fn expected_seconds(target: &Target, calibration_tokens: f64) -> Vec<(Stage, f64)> {
     let billions = target.size.weights() / 1e9;
-    let judged = 45.0 + 0.015 * target.lengths.context as f64;
+    let judged = 60.0 + 0.035 * target.lengths.context as f64;
     let mut stages = vec![(Stage::Verdict, judged), (Stage::Write, 4.0)];
     if let Some(recipe) = target.recipe.quantize() {
         let per_token = match recipe.solver {
@@ -125,8 +127,7 @@ fn expected_seconds(target: &Target, calibration_tokens: f64) -> Vec<(Stage, f64
             _ => 0.012,
         };
         stages.extend([
-            (Stage::Continue, 25.0),
-            (Stage::Equalize, 8.0),
+            (Stage::Equalize, 16.0),
             // Solving grows faster than the weights, as it factors each layer's inputs.
             (
                 Stage::Solve,
@@ -136,7 +137,9 @@ fn expected_seconds(target: &Target, calibration_tokens: f64) -> Vec<(Stage, f64
             (Stage::Twin, 5.0),
             (Stage::Samples, 60.0),
         ]);
-        stages.extend((recipe.config().weights.len() > 1).then_some((Stage::Sensitivity, 60.0)));
+        let backward = (Stage::Sensitivity, 0.06 * target.gradient_tokens() as f64);
+        stages.extend((recipe.config().weights.len() > 1).then_some(backward));
+        stages.extend((target.options.effort == Effort::High).then_some((Stage::Continue, 100.0)));
     }
     if target.npu.is_some() {
         stages.extend([

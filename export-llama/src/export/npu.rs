@@ -6,7 +6,7 @@ use ptero_exir::{Graph, HostLookUp, NodeId, Partitioner, Preprocess, Support};
 use ptero_runtime::schema::ProgramBuilder;
 
 use super::journal::Journal;
-use super::options::Lengths;
+use super::lengths::Lengths;
 use super::shards::Count;
 use super::size::{Size, available_memory};
 use super::worker::Worker;

@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use ptero_backend_qnn::{Arch, Soc};
 use serde::{Deserialize, Serialize};
 
-pub(super) use super::lengths::Lengths;
 use crate::checkpoint::SourceOptions;
 use crate::{Error, Recipe};
 
@@ -36,6 +35,54 @@ pub enum Mode {
     Kv,
 }
 
+/// How much time quantizing may take for a better result.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Effort {
+    /// A quarter of the text, for a first look
+    Quick,
+    /// The recipe's amount of text
+    #[default]
+    Normal,
+    /// Nearly three times the text, some of it the model's own
+    High,
+}
+
+impl Effort {
+    /// The calibration text, over the normal amount.
+    pub(super) fn factor(self) -> f64 {
+        match self {
+            Self::Quick => 0.25,
+            Self::Normal => 1.0,
+            Self::High => 2.75,
+        }
+    }
+}
+
+/// What to aim for, in place of a recipe's bits a weight.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Goal {
+    /// The least KL in a program of at most this size.
+    FileBytes(u64),
+    /// The least KL with at most so many bytes of weights read for each token.
+    ReadBytes(u64),
+    /// The smallest file with at most this KL on the held-out text. It may quantize three times.
+    Kl(f64),
+}
+
+impl Goal {
+    pub(super) fn option(self) -> &'static str {
+        match self {
+            Self::FileBytes(_) => "target_size",
+            Self::ReadBytes(_) => "target_read",
+            Self::Kl(_) => "target_kl",
+        }
+    }
+}
+
 /// The choices for an [`Export`](super::Export).
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -48,6 +95,10 @@ pub struct ExportOptions {
     pub output: Option<PathBuf>,
     /// How to quantize.
     pub recipe: Recipe,
+    /// How long to quantize.
+    pub effort: Effort,
+    /// A size or a KL, which takes the place of the recipe's bits a weight.
+    pub goal: Option<Goal>,
     /// Which methods to make.
     pub mode: Mode,
     /// The most tokens of prompt and answer. The default is 4096, or the model's limit if less, with
@@ -116,6 +167,8 @@ impl ExportOptions {
             soc: None,
             output: None,
             recipe: Recipe::default(),
+            effort: Effort::Normal,
+            goal: None,
             mode: Mode::Hybrid,
             context: None,
             shorter_contexts: Vec::new(),
@@ -190,6 +243,7 @@ impl ExportOptions {
             ("prefill", self.prefill.is_some(), kv),
             ("calibration", !self.calibration.is_empty(), fp16),
             ("seed", self.seed != 0, fp16),
+            ("effort", self.effort != Effort::Normal, fp16),
         ]
         .into_iter()
         .filter_map(|(name, is_given, cause)| Some((name, cause.filter(|_| is_given)?)))

@@ -4,10 +4,10 @@ use ptero_exir::Graph;
 use ptero_quantizer::{GenericRules, Rules};
 
 use super::journal::Journal;
+use super::lengths::Lengths;
 use super::npu::Npu;
-use super::options::Lengths;
 use super::size::{Budget, Size};
-use super::{Backend, ExportOptions};
+use super::{Backend, Effort, ExportOptions};
 use crate::checkpoint::{Checkpoint, ModelConfig, ModelSource};
 use crate::decoder::{self, Shape};
 use crate::language::Language;
@@ -109,9 +109,21 @@ impl Target {
         let tokens = |recipe: &Recipe| recipe.quantize().map_or(0, |it| it.calibration_tokens);
         let asked = tokens(&self.recipe);
         match Recipe::named(self.recipe.name()) {
-            Ok(usual) if tokens(&usual) == asked => self.size.affordable(CALIBRATION_TOKENS, asked),
+            Ok(usual) if tokens(&usual) == asked => {
+                let normal = self.size.affordable(CALIBRATION_TOKENS, asked);
+                (normal as f64 * self.options.effort.factor()) as usize
+            }
             _ => asked,
         }
+    }
+
+    /// The tokens that the backward pass takes.
+    pub fn gradient_tokens(&self) -> usize {
+        let asked = match self.options.effort {
+            Effort::Quick | Effort::Normal => 1024,
+            Effort::High => 6144,
+        };
+        asked.min(self.size.tokens_with_room_for_gradients())
     }
 
     /// The twin's prefill suits the CPU, unless the user chose the twin's own methods.

@@ -7,7 +7,7 @@ use ptero_runtime::schema::{ProgramBuilder, Value};
 
 use super::Model;
 use super::journal::{Journal, Stage};
-use super::options::Lengths;
+use super::lengths::Lengths;
 use crate::scratch::Scratch;
 use crate::{Error, decoder};
 

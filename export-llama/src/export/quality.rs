@@ -5,17 +5,20 @@ use std::io::{BufWriter, Write};
 use std::ops::Range;
 use std::path::Path;
 
+use ptero_exir::Graph;
 use ptero_runner_llama::Decoder;
 
 use super::emulator::Check;
-use super::journal::Journal;
+use super::journal::{Journal, Stage};
 use super::size::Budget;
+use super::twin::Twin;
 use super::{Model, Target, held_out};
 use crate::divergence::Tally;
 use crate::float_cache::FloatCache;
 use crate::float_model::{Head, States};
 use crate::report::Failure;
-use crate::window::Place;
+use crate::scratch::Scratch;
+use crate::window::{Place, Window};
 use crate::{Error, Evaluation, FloatModel, Report, eval};
 
 /// For the first range, where most prompts lie.
@@ -40,8 +43,7 @@ pub(super) fn judge_twin(
         held_out::ranges(target.lengths.context),
         FloatModel::new(&model.checkpoint),
     );
-    let tokens = target.size.affordable(SHORT_TOKENS, MOST_SHORT_TOKENS);
-    let windows = held_out::windows(&model.language, ranges[0].end, tokens)?;
+    let windows = short_windows(model, target)?;
     let short_states = float.states(&windows)?;
     let run = |text: &Vec<u32>| Ok(run_float(model, text)?.0);
     let long_states = texts.iter().map(run).collect::<Result<Vec<_>, Error>>()?;
@@ -87,6 +89,41 @@ pub(super) fn judge_twin(
     let starts = ranges.iter().map(|range| range.start);
     record(starts.zip(tallies).collect(), target.options.max_kl, report);
     Ok(())
+}
+
+/// The KL of a quantized `graph` on the first range of positions.
+pub(super) fn kl_of(
+    model: &Model,
+    target: &Target,
+    graph: &Graph,
+    scratch: &Scratch,
+    journal: &Journal,
+) -> Result<f64, Error> {
+    let mut twin = Twin::pack(
+        model,
+        graph,
+        target.lengths.for_cpu(),
+        "attempt",
+        scratch,
+        journal,
+    )?;
+    journal.run(Stage::Verdict, || {
+        let (float, windows) = (
+            FloatModel::new(&model.checkpoint),
+            short_windows(model, target)?,
+        );
+        let (states, head, mut tally) = (float.states(&windows)?, float.head()?, Tally::default());
+        for (window, states) in windows.iter().zip(&states) {
+            eval::compare(&mut twin.decoder, window, &head, states, &mut tally, |_| {})?;
+        }
+        Ok::<_, Error>(tally.evaluation().kl)
+    })
+}
+
+fn short_windows(model: &Model, target: &Target) -> Result<Vec<Window>, Error> {
+    let tokens = target.size.affordable(SHORT_TOKENS, MOST_SHORT_TOKENS);
+    let first = held_out::ranges(target.lengths.context).remove(0);
+    held_out::windows(&model.language, first.end, tokens)
 }
 
 /// With no twin, the float model gives each of `checks` its cache and its expected logits.

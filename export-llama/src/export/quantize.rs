@@ -2,23 +2,31 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use ptero_exir::passes::{self, Pass};
-use ptero_exir::{Constant, Graph, Tensor, TensorType, store};
-use ptero_quantizer::{Config, Monitor, Override, Prepared, Rules};
+use ptero_exir::{Constant, Graph, NodeId, Tensor, TensorType, store};
+use ptero_quantizer::{Config, Monitor, Sensitivity};
+use ptero_runner_llama::Role;
 use serde::{Deserialize, Serialize};
 
+use super::batches::Batches;
+use super::formats::{Formats, Plan};
 use super::journal::{Journal, Stage};
 use super::size::Budget;
-use super::{Model, Target, held_out};
+use super::{Effort, Goal, Model, Target, held_out, quality};
 use crate::calibration::{Continuations, continue_texts};
 use crate::decoder::{self, Shape, names};
 use crate::recipe::Quantize;
-use crate::window::{self, HIDDEN_IN_CODES, Place, Window};
+use crate::scratch::Scratch;
+use crate::window::HIDDEN_IN_CODES;
 use crate::{Calibration, CalibrationSummary, Error};
 
+/// In the scratch folder: what quantizing keeps on disk, and its result does not need once saved.
+pub(super) const WORK_FOLDER: &str = "quantizing";
+
 const CONTINUATION_STEPS: Budget = Budget {
-    weight_reads: 5e9,
+    weight_reads: 1e10,
     least: 8,
 };
 
@@ -62,54 +70,6 @@ pub(super) struct Summary {
     pub matches: BTreeMap<String, usize>,
 }
 
-/// The graph's inputs for each window of calibration text.
-pub(super) struct Batches {
-    all: Vec<Vec<Tensor>>,
-    /// Some from different positions, for the passes that need only rough statistics.
-    few: Vec<Vec<Tensor>>,
-    /// The first window again, [spread](spread_over) over a context that is longer than it.
-    far: Vec<Vec<Tensor>>,
-}
-
-impl Batches {
-    pub fn of(windows: &[Window], context: usize, graph: &Graph) -> Result<Self, Error> {
-        const FEW_TOKENS: usize = 1024;
-        let all = windows.iter().map(|it| it.inputs(graph, HIDDEN_IN_CODES));
-        let all = all.collect::<Result<Vec<_>, _>>()?;
-        let count = FEW_TOKENS.div_ceil(windows[0].len()).min(windows.len());
-        let mut order: Vec<usize> = (0..windows.len()).collect();
-        order.sort_by_key(|&index| windows[index].first_position);
-        let spread = (0..count).map(|step| step * (order.len() - 1) / (count - 1).max(1));
-        let few = spread.map(|rank| all[order[rank]].clone()).collect();
-        let (tokens, mut far) = (windows[0].texts.concat(), Vec::new());
-        if context > tokens.len() {
-            let places = spread_over(context, tokens.len());
-            far.push(window::inputs(
-                graph,
-                &tokens,
-                &places,
-                Vec::new(),
-                HIDDEN_IN_CODES,
-            )?);
-        }
-        Ok(Self { all, few, far })
-    }
-}
-
-/// One text in a few pieces from the first position to the last. Its scores span every distance
-/// that attention will meet, at the price of one short window.
-fn spread_over(context: usize, tokens: usize) -> Vec<Place> {
-    const GAPS: usize = 3;
-    let place = |index: usize| {
-        let piece = ((index + 1) * (GAPS + 1) - 1) / tokens;
-        Place {
-            text: 0,
-            position: index + (context - tokens) * piece / GAPS,
-        }
-    };
-    (0..tokens).map(place).collect()
-}
-
 /// Refuses a recipe that does not suit the graph or the chip. It reads no weight.
 pub(super) fn check_recipe(model: &Model, target: &Target) -> Result<(), Error> {
     if let Some(recipe) = target.recipe.quantize() {
@@ -120,14 +80,18 @@ pub(super) fn check_recipe(model: &Model, target: &Target) -> Result<(), Error> 
 }
 
 /// The model's own text, as much as its size and the recipe allow.
-pub(super) fn continuations(
+fn continuations(
     model: &Model,
     target: &Target,
     calibration: &Calibration,
     journal: &Journal,
 ) -> Result<Continuations, Error> {
     const CACHE_BYTES: f64 = 3e8;
-    const MOST_STEPS: usize = 16;
+    const MOST_STEPS: usize = 32;
+    // It is worse text than the built-in one, which only a high effort uses up.
+    if target.options.effort != Effort::High {
+        return Ok(Continuations::default());
+    }
     let size = &target.size;
     let tokens = (target.calibration_tokens() / 8).min(size.cached_tokens_in(CACHE_BYTES));
     let steps = size.affordable(CONTINUATION_STEPS, MOST_STEPS.min(tokens / 48));
@@ -141,28 +105,146 @@ pub(super) fn continuations(
     journal.run(Stage::Continue, write)
 }
 
-/// The passes that keep the float graph's function, and make it easier to quantize.
-pub(super) fn transform(
-    mut graph: Graph,
+/// Every step from the float model to its quantized graph. Solved weights go to `folder`, where
+/// those of an interrupted export are found again.
+pub(super) fn run(
+    (model, target): (&Model, &Target),
     recipe: &Quantize,
-    seed: u64,
-    batches: &Batches,
+    calibration: &Calibration,
+    (folder, scratch): (&Path, &Scratch),
     journal: &Journal,
+) -> Result<(Graph, Summary), Error> {
+    let context = target.lengths.context;
+    let generated = continuations(model, target, calibration, journal)?;
+    let (windows, used) = calibration.windows(&generated, context, model.language.bos_id);
+    let float = journal.pass("float", model.graph(context, windows[0].len())?)?;
+    let batches = Batches::of(&windows, context, &float)?;
+
+    let work_folder = scratch.folder(WORK_FOLDER)?;
+    let mut work = Spill::new(journal, &work_folder);
+    let (float, config) = journal.run(Stage::Equalize, || {
+        transform(float, target, recipe, &batches, &mut work)
+    })?;
+    let (rules, few) = (target.rules(), batches.few(target.gradient_tokens()));
+    let measure = || Sensitivity::measure(&float, &*rules, &config, few, &mut work);
+    let sensitivity = journal.run(Stage::Sensitivity, measure)?;
+    let formats = Formats {
+        graph: &float,
+        config: &config,
+        sensitivity: &sensitivity,
+    };
+
+    let solve = |plan: &Plan, folder: &Path| {
+        let mut prepared = ptero_quantizer::prepare(&float, &*rules, &plan.config)?;
+        prepared.guide(&sensitivity);
+        let calibrate = || prepared.calibrate(&batches.all, &mut Spill::new(journal, folder));
+        journal.run(Stage::Solve, calibrate)?;
+        journal.pass("quantize", prepared.convert()?)
+    };
+    let plan = |kl_factor| formats.plan(model, target, recipe, kl_factor);
+    let graph = match target.options.goal {
+        Some(Goal::Kl(most)) => {
+            let attempt = |plan: &Plan, number| {
+                let graph = solve(plan, &scratch.folder(&format!("{WORK_FOLDER}/{number}"))?)?;
+                let kl = quality::kl_of(model, target, &graph, scratch, journal)?;
+                journal.note(format!("attempt {number} has a KL of {kl:.4}"));
+                Ok((graph, kl))
+            };
+            detached(&approach(most, plan, attempt)?)?
+        }
+        _ => solve(&plan(1.0), folder)?,
+    };
+    let locate = || errors_by_layer(model, context, &float, &graph);
+    let summary = Summary {
+        calibration: used,
+        errors: journal.run(Stage::Locate, locate)?,
+        matches: journal.matches(),
+    };
+    Ok((graph, summary))
+}
+
+/// The smallest of a few attempts whose KL is at most `most`, or else the last. Each attempt tells
+/// the next how far the measured KL is from the expected one.
+fn approach(
+    most: f64,
+    plan: impl Fn(f64) -> Plan,
+    attempt: impl Fn(&Plan, usize) -> Result<(Graph, f64), Error>,
 ) -> Result<Graph, Error> {
-    journal.run(Stage::Equalize, || {
-        for (name, pass) in CLEAN_UP {
-            graph = journal.pass(name, pass(&graph)?)?;
+    const ATTEMPTS: usize = 3;
+    /// A KL above this share of the goal leaves too few bytes to gain for another attempt.
+    const CLOSE: f64 = 0.8;
+    /// The measured KL over the expected one, for SmolLM2 and Granite.
+    const USUAL_FACTOR: f64 = 0.4;
+    let (mut next, mut best) = (plan(USUAL_FACTOR), None::<(Graph, f64)>);
+    for number in 1..=ATTEMPTS {
+        let (graph, kl) = attempt(&next, number)?;
+        let is_better = |known: f64| match known <= most {
+            true => known < kl && kl <= most,
+            false => kl < known,
+        };
+        if best.as_ref().is_none_or(|it| is_better(it.1)) {
+            best = Some((graph, kl));
         }
-        if recipe.rotate {
-            let rotated = ptero_quantizer::rotate_with(&graph, seed, &mut &*journal)?;
-            graph = journal.pass("rotate", rotated)?;
+        let corrected = plan(kl / next.expected_kl / f64::midpoint(CLOSE, 1.0));
+        if (CLOSE * most..=most).contains(&kl) || corrected.config == next.config {
+            break;
         }
-        if recipe.equalize {
-            let equalized = ptero_quantizer::equalize(&graph, &batches.few, &mut &*journal)?;
-            graph = journal.pass("equalize", equalized)?;
+        next = corrected;
+    }
+    Ok(best.expect("an attempt").0)
+}
+
+/// `graph` with constants that the cache will copy, where it would only refer to their files.
+fn detached(graph: &Graph) -> Result<Graph, ptero_exir::Error> {
+    graph.rewrite(|builder, id, inputs| match graph[id].constant().cloned() {
+        Some(stored) => {
+            let ty = stored.ty().clone();
+            let load = move || stored.load().map(Arc::unwrap_or_clone);
+            builder.constant(&graph[id].name, Constant::lazy(ty, load))
         }
-        Ok::<_, Error>(graph)
+        None => builder.copy(&graph[id], inputs),
     })
+}
+
+/// The passes that keep the float graph's function, and make it easier to quantize. Also gives the
+/// quantizer's settings for the new graph.
+fn transform(
+    mut graph: Graph,
+    target: &Target,
+    recipe: &Quantize,
+    batches: &Batches,
+    monitor: &mut Spill,
+) -> Result<(Graph, Config), Error> {
+    const STATISTICS_TOKENS: usize = 1024;
+    let (journal, mut head) = (monitor.journal, None);
+    for (name, pass) in CLEAN_UP {
+        graph = journal.pass(name, pass(&graph)?)?;
+    }
+    let table = &graph[graph.find(names::TABLE).expect("a decoder has one")]
+        .ty
+        .shape;
+    if let Some(cuts) = recipe.head_cuts(table[0], table[1]) {
+        let share = recipe.shares_table();
+        let (split, made) =
+            ptero_quantizer::split_head(&graph, names::HEAD, &cuts, share, monitor)?;
+        if made.look_up.is_some() {
+            monitor.matched("share_table", 1);
+        }
+        (graph, head) = (journal.pass("split_head", split)?, Some(made));
+    }
+    if recipe.rotate {
+        let rotated = ptero_quantizer::rotate_with(&graph, target.options.seed, monitor)?;
+        graph = journal.pass("rotate", rotated)?;
+    }
+    if recipe.equalize {
+        let (context, few) = (target.lengths.context, batches.few(STATISTICS_TOKENS));
+        let is_positions = |id: &&NodeId| decoder::input_role(&graph, **id) == Role::Positions;
+        let positions = *graph.inputs().iter().find(is_positions).expect("a decoder");
+        let equalized =
+            ptero_quantizer::equalize_decoder(&graph, positions, context, few, monitor)?;
+        graph = journal.pass("equalize", equalized)?;
+    }
+    Ok((graph, recipe.config_with(head)))
 }
 
 pub(super) fn warn_of_idle_passes(summary: &Summary, journal: &Journal) {
@@ -178,46 +260,7 @@ pub(super) fn warn_of_idle_passes(summary: &Summary, journal: &Journal) {
     }
 }
 
-/// The recipe, with its budget of bits spent where they help most.
-pub(super) fn choose_formats(
-    graph: &Graph,
-    recipe: &Quantize,
-    rules: &dyn Rules,
-    batches: &Batches,
-    mut journal: &Journal,
-) -> Result<Config, Error> {
-    let (mut config, bits) = (recipe.config(), recipe.bits_per_weight);
-    if config.weights.len() > 1 {
-        let choices = journal.run(Stage::Sensitivity, || {
-            ptero_quantizer::choose_formats(graph, rules, &config, bits, &batches.few, &mut journal)
-        })?;
-        config.overrides.extend(choices.iter().map(Override::from));
-    }
-    Ok(config)
-}
-
-/// Observes the ranges and solves the weights, which go to `folder`. Those that an interrupted
-/// export left there are not solved again.
-pub(super) fn solve(
-    mut prepared: Prepared,
-    batches: &Batches,
-    folder: &Path,
-    journal: &Journal,
-) -> Result<Graph, Error> {
-    let mut spill = Spill {
-        journal,
-        folder,
-        is_resumed: false,
-    };
-    journal.run(Stage::Solve, || {
-        prepared.calibrate(&batches.all, &mut spill)?;
-        // A second call only widens the ranges, so the gaps in this text harm no weight.
-        prepared.calibrate(&batches.far, &mut ())
-    })?;
-    journal.pass("quantize", prepared.convert()?)
-}
-
-pub(super) fn errors_by_layer(
+fn errors_by_layer(
     model: &Model,
     context: usize,
     float: &Graph,
@@ -236,14 +279,22 @@ pub(super) fn errors_by_layer(
     Ok(errors.into_iter().map(finite).collect())
 }
 
-/// Sends each solved weight to disk, so that the model is never in memory.
+/// Sends each large tensor to disk, so that the model is never in memory.
 struct Spill<'a, 'b> {
     journal: &'a Journal<'b>,
     folder: &'a Path,
     is_resumed: bool,
 }
 
-impl Spill<'_, '_> {
+impl<'a, 'b> Spill<'a, 'b> {
+    fn new(journal: &'a Journal<'b>, folder: &'a Path) -> Self {
+        Self {
+            journal,
+            folder,
+            is_resumed: false,
+        }
+    }
+
     fn path(&self, name: &str) -> PathBuf {
         self.folder.join(format!("{name}.tensor"))
     }
@@ -252,6 +303,10 @@ impl Spill<'_, '_> {
 impl Monitor for Spill<'_, '_> {
     fn progress(&mut self, done: f64) {
         self.journal.progress(done);
+    }
+
+    fn matched(&mut self, pattern: &'static str, count: usize) {
+        self.journal.matched(pattern, count);
     }
 
     fn keep(&mut self, name: &str, weight: Tensor) -> Result<Constant, ptero_exir::Error> {
@@ -266,22 +321,5 @@ impl Monitor for Spill<'_, '_> {
                 .note("quantization resumes with the layers that an earlier export finished");
         }
         Some(found)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_spread_text_keeps_its_order_and_reaches_the_end_of_the_context() {
-        for (context, tokens) in [(4096, 512), (513, 512), (64, 1), (64, 3), (1000, 7)] {
-            let positions: Vec<_> = spread_over(context, tokens)
-                .iter()
-                .map(|it| it.position)
-                .collect();
-            assert!(positions.is_sorted_by(|a, b| a < b) && positions[tokens - 1] == context - 1);
-            assert!(tokens < 4 || positions[0] == 0);
-        }
     }
 }

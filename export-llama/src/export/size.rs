@@ -4,7 +4,9 @@ use std::path::Path;
 
 use ptero_exir::{Graph, Op};
 
-use super::options::Lengths;
+use super::Target;
+use super::lengths::Lengths;
+use crate::checkpoint::ModelConfig;
 use crate::decoder::names;
 use crate::{Error, Recipe};
 
@@ -35,6 +37,8 @@ pub(super) struct Size {
     /// The widest value that calibration keeps for each token.
     widest: f64,
     vocabulary: f64,
+    /// The elements of the residual stream that one token has, over all layers.
+    residuals: f64,
     /// The elements that one token adds to the cache.
     cache_entries: f64,
 }
@@ -60,6 +64,11 @@ impl Size {
             table,
             bits: recipe.quantize().map_or([16.0; 3], |it| it.expected_bits()),
             widest,
+            residuals: residuals
+                .iter()
+                .flat_map(|it| graph.find(it))
+                .map(count)
+                .sum(),
             vocabulary: count(graph.outputs()[0]),
             cache_entries: graph.outputs()[1..].iter().copied().map(count).sum(),
         }
@@ -68,6 +77,12 @@ impl Size {
     /// The weights that each token is multiplied with.
     pub fn weights(&self) -> f64 {
         self.branches.iter().sum::<f64>() + self.table
+    }
+
+    /// The backward pass keeps the residual stream of every layer.
+    pub fn tokens_with_room_for_gradients(&self) -> usize {
+        const ROOM_BYTES: f64 = 1.3e9;
+        ((ROOM_BYTES / (4.0 * self.residuals)) as usize).max(1024)
     }
 
     /// As many as `budget` buys, up to `most`.
@@ -102,11 +117,16 @@ impl Size {
         ((self.weights() + self.table) * bytes) as u64
     }
 
+    /// The head in floats, and the solver's guides.
+    pub fn quantizer_disk_bytes(&self) -> u64 {
+        (4.0 * self.table + 1.5 * self.branches.iter().sum::<f64>()) as u64
+    }
+
     /// The most memory that quantizing and judging take.
     pub fn quantizer_memory(&self, calibration_tokens: usize) -> u64 {
         let head = 2.3 * self.table + 1024.0 * self.vocabulary;
         let layer = 2.0 * self.mlp + 3.0 * self.widest * self.widest;
-        let streams = 3.0 * calibration_tokens as f64 * self.widest;
+        let streams = 3.5 * calibration_tokens as f64 * self.widest;
         (2e8 + 4.0 * (head.max(layer) + streams)) as u64
     }
 
@@ -116,6 +136,16 @@ impl Size {
         let bytes = if lengths.prefill.is_some() { 6.0 } else { 3.5 };
         (4e8 + weights * bytes) as u64
     }
+}
+
+/// What a program takes besides weights: its graphs, its tables of positions and its probe.
+pub(super) fn graph_bytes(config: &ModelConfig, target: &Target) -> f64 {
+    let positions = (8 * target.lengths.context * config.head_dim) as f64;
+    let each_layer = match target.npu {
+        Some(_) => 2e4 * (target.lengths.methods().len() * config.heads) as f64,
+        None => 2e4,
+    };
+    3e5 + positions + each_layer * config.layers as f64
 }
 
 /// Refuses a folder whose disk has less than `needed` bytes free.

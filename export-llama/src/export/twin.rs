@@ -1,13 +1,13 @@
 //! The program for the CPU, loaded so that it can be judged.
 
-use ptero_backend_cpu::CpuBackend;
+use ptero_backend_cpu::{CpuBackend, Options};
 use ptero_exir::Graph;
 use ptero_runner_llama::{Decoder, Probe};
 use ptero_runtime::Program;
 use ptero_runtime::schema::ProgramBuilder;
 
 use super::journal::Journal;
-use super::options::Lengths;
+use super::lengths::Lengths;
 use super::{Model, program};
 use crate::Error;
 use crate::scratch::Scratch;
@@ -18,6 +18,12 @@ pub(super) const MAX_SELFTEST_KL: f64 = 1e-4;
 pub(super) struct Twin {
     pub program: ProgramBuilder,
     pub decoder: Decoder,
+}
+
+/// The twin takes as many threads as the rest of an export.
+pub(super) fn backend() -> Result<CpuBackend, ptero_exir::Error> {
+    let options = Options::default().with_threads(rayon::current_num_threads());
+    CpuBackend::new(options).map_err(ptero_exir::Error::external)
 }
 
 impl Twin {
@@ -32,7 +38,7 @@ impl Twin {
         let program = program::twin(model, graph, lengths, label, scratch, journal)?;
         let path = scratch.path().join("twin.pte");
         program.write_to_path(&path)?;
-        let backend = CpuBackend::new(Default::default()).map_err(ptero_exir::Error::external)?;
+        let backend = backend()?;
         let decoder = Decoder::load(&Program::open(&path)?, &[&backend])?;
         // The file stays mapped, and its room is free once the decoder is dropped.
         std::fs::remove_file(&path).map_err(Error::io("remove", &path))?;

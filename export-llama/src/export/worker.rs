@@ -6,7 +6,6 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use ptero_backend_cpu::CpuBackend;
 use ptero_backend_qnn::export::{Compiled, Compiler, Options};
 use ptero_backend_qnn::{BACKEND_ID, QnnBackend, Sdk};
 use ptero_exir::{Tensor, store};
@@ -131,7 +130,10 @@ impl Worker {
         };
         let outcome = match self.command.as_deref() {
             Some([program, arguments @ ..]) => job
-                .delegate(Command::new(program).args(arguments))
+                .delegate(Command::new(program).args(arguments).env(
+                    "RAYON_NUM_THREADS",
+                    rayon::current_num_threads().to_string(),
+                ))
                 .map_err(|it| it.to_string()),
             _ => job.run().map_err(|it| it.to_string()),
         };
@@ -212,7 +214,7 @@ impl Job {
         let qnn = QnnBackend::new()
             .with_sdk(&self.sdk)
             .with_one_context_at_a_time(is_sharded);
-        let cpu = CpuBackend::new(Default::default()).map_err(ptero_exir::Error::external)?;
+        let cpu = super::twin::backend()?;
         work(&program, &[&qnn, &cpu])
     }
 

@@ -8,7 +8,7 @@ use ptero_runner_llama::{Manifest, Probe};
 use ptero_runtime::schema::ProgramBuilder;
 
 use super::journal::{Journal, Stage};
-use super::{Backend, ExportOptions, Model, Target, figures};
+use super::{Backend, ExportOptions, Model, Target, figures, formats};
 use crate::scratch::{Scratch, check_replaceable};
 use crate::{Error, Report, decoder};
 
@@ -117,6 +117,11 @@ impl Workspace {
             paths.push(path);
         }
 
+        let missed = target
+            .options
+            .goal
+            .and_then(|it| formats::missed_goal(it, report));
+        missed.into_iter().for_each(|text| journal.warn(text));
         (report.stages, report.warnings) = (journal.seconds(), journal.warnings());
         report.peak_memory_bytes = super::size::peak_memory();
         let endings = if report.accepted {

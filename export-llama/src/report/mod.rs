@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use ptero_backend_qnn::export::{Compiled, CompiledMethod};
 use serde::{Deserialize, Serialize};
 
-use crate::{Backend, CalibrationSummary, Mode};
+use crate::{Backend, CalibrationSummary, Effort, Mode};
 pub use speed::SpeedEstimate;
 
 /// The quality check and the figures of one export, as in `X.report.json`. It displays as a summary.
@@ -83,6 +83,19 @@ pub struct Report {
     pub max_kl: Option<f64>,
     /// The mean size of a weight in the layers, codes and scales together.
     pub bits_per_weight: f64,
+    /// The same for all weights, with the head and the embedding table. A table that is the head
+    /// counts once.
+    #[serde(default)]
+    pub file_bits_per_weight: Option<f64>,
+    /// The bytes of the weights that are read for each token: all but the embedding table.
+    #[serde(default)]
+    pub weight_bytes: Option<u64>,
+    /// The number of weights in the layers.
+    #[serde(default)]
+    pub layer_weights: Option<u64>,
+    /// How long it was quantized for.
+    #[serde(default)]
+    pub effort: Effort,
     /// The mean KL divergence of the emulator from the twin.
     pub emulator_kl: Option<f64>,
     /// The share of positions at which the emulator picks the twin's token, or with fp16 the float

@@ -109,6 +109,11 @@ impl Report {
         }
         let (recipe, bits) = (&self.recipe, self.bits_per_weight);
         add("recipe", format!("{recipe}, {bits:.2} bits a weight"));
+        if let Some((bits, bytes)) = self.file_bits_per_weight.zip(self.weight_bytes) {
+            let read = size_text(bytes);
+            let fact = format!("{bits:.2} bits with the head and the table; a token reads {read}");
+            add("weights", fact);
+        }
         for change in &self.recipe_changes {
             add("chip", change.clone());
         }

@@ -1,7 +1,7 @@
-//! Gemma's outliers, planted in a tiny model: its residual stream cannot be rotated.
+//! Outliers of real models, planted in tiny ones: Gemma's channels, and a massive first token.
 
 use ptero_export_llama::{Export, ExportOptions, Recipe};
-use ptero_tests::{Dtype, Sandbox, Variant, Weights, write_safetensors};
+use ptero_tests::{Dtype, Family, Sandbox, TinyModel, Variant, Weights, write_safetensors};
 use serde_json::json;
 
 use crate::support::{edit, offline};
@@ -81,4 +81,51 @@ fn equalizing_keeps_the_quality_that_gemmas_outliers_would_cost() {
     let [plain, equalized] = [false, true].map(|it| kl(&sandbox, "16a8w", it));
     println!("KL {plain} as it is, {equalized} equalized");
     assert!(equalized < plain / 4.0, "{equalized} against {plain}");
+}
+
+/// One neuron of the first layer sees only BOS, and gives it a stream `size` times as large as it was.
+fn with_massive_first_token(model: &TinyModel, size: f32) -> Weights {
+    let (mut weights, bos) = (
+        model.weights(),
+        model.token_id("<|begin_of_text|>") as usize,
+    );
+    let mut values = |name: &str, edit: &dyn Fn(&mut [f32])| {
+        edit(
+            &mut weights
+                .get_mut(&format!("model.{name}.weight"))
+                .unwrap()
+                .values,
+        );
+    };
+    values("embed_tokens", &|table| {
+        table.iter_mut().step_by(64).for_each(|mark| *mark = 0.0);
+        table[64 * bos] = 3.0;
+    });
+    values("layers.0.self_attn.o_proj", &|weight| {
+        weight[..64].fill(0.0)
+    });
+    for name in ["gate_proj", "up_proj"] {
+        values(&format!("layers.0.mlp.{name}"), &|weight| {
+            weight[..64].fill(0.0);
+            weight[0] = size.sqrt() / 2.0;
+        });
+    }
+    weights
+}
+
+#[test]
+fn a_massive_first_token_costs_the_others_nothing() {
+    let (sandbox, model) = (
+        Sandbox::new(),
+        TinyModel::new(Family::Llama32).layers(3).random(),
+    );
+    model.write_hugging_face(&sandbox.path("m"));
+    let kl_at = |size, equalize| {
+        let weights = with_massive_first_token(&model, size);
+        write_safetensors(&sandbox.path("m/model.safetensors"), &weights, Dtype::F32);
+        kl(&sandbox, "16a8w", equalize)
+    };
+    let (usual, plain, shrunk) = (kl_at(1.0, true), kl_at(2000.0, false), kl_at(2000.0, true));
+    println!("KL {usual} with no such token; with it {plain} as it is, and {shrunk} scaled down");
+    assert!(plain > 5.0 * usual && shrunk < 2.0 * usual);
 }

@@ -6,20 +6,23 @@
 //! - In a gated projection, each hidden channel is scaled in the weight that makes it and scaled
 //!   back in the weight that reads it, so that the large ones keep their precision.
 //! - So are the channels of a residual stream that cannot be rotated.
+//! - The row of a text's first token is scaled down where it is massive.
 
+mod findings;
+mod first_token;
 mod residual;
 
-use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use ptero_exir::linalg::Precision;
 use ptero_exir::{Attention, BinaryOp, Constant, Graph, NodeId, Op, Tensor};
 
+use self::findings::{Channel, Findings};
+use self::first_token::Peaks;
 use self::residual::Stream;
 use crate::attention::{find_attention, new_entries};
-use crate::edit::{Edits, Insertion, scale_columns};
-use crate::sweep::{Sweep, check_finite};
+use crate::edit::{Edits, Insertion, Operand, scale_columns};
+use crate::matrix::median;
 use crate::{Error, Monitor};
 
 /// Equalizes attention keys, gated projections and residual streams that norms write to, from
@@ -29,6 +32,28 @@ use crate::{Error, Monitor};
 /// enters and leaves. Keys are only touched where they pass an [`Op::Convert`].
 pub fn equalize(
     graph: &Graph,
+    batches: &[Vec<Tensor>],
+    monitor: &mut dyn Monitor,
+) -> Result<Graph, Error> {
+    equalize_rows(graph, None, batches, monitor)
+}
+
+/// Like [`equalize`], for a decoder whose input `positions` gives each token a position below
+/// `context`. Where `batches` show massive activations at position 0, that row is scaled down. So
+/// each text in these batches, and in those of calibration, must start there.
+pub fn equalize_decoder(
+    graph: &Graph,
+    positions: NodeId,
+    context: usize,
+    batches: &[Vec<Tensor>],
+    monitor: &mut dyn Monitor,
+) -> Result<Graph, Error> {
+    equalize_rows(graph, Some((positions, context)), batches, monitor)
+}
+
+fn equalize_rows(
+    graph: &Graph,
+    positions: Option<(NodeId, usize)>,
     batches: &[Vec<Tensor>],
     monitor: &mut dyn Monitor,
 ) -> Result<Graph, Error> {
@@ -48,50 +73,31 @@ pub fn equalize(
     if !residuals.is_empty() {
         monitor.matched("equalize_residual", residuals.len());
     }
-    let mut statistics: HashMap<NodeId, Vec<Channel>> = HashMap::new();
-    for id in residuals.iter().flat_map(|stream| stream.watched(&edits)) {
-        let width = graph[id].ty.shape.last().copied().unwrap_or(1);
-        statistics.insert(id, vec![Channel::default(); width]);
+    let additions = positions.map_or_else(Vec::new, |(id, _)| {
+        first_token::find_additions(&edits, &graph[id].ty.shape)
+    });
+    let mut found = Findings::default();
+    let by_row = residuals.iter().flat_map(|stream| stream.watched(&edits));
+    for id in by_row.chain(gates.iter().map(|gate| gate.hidden)) {
+        found.watch(id, graph[id].ty.shape.last().copied().unwrap_or(1));
     }
     for keys in &keys {
-        statistics.insert(
-            keys.source,
-            vec![Channel::default(); keys.heads * keys.head_size],
-        );
+        found.watch(keys.source, keys.heads * keys.head_size);
     }
-    for gate in &gates {
-        statistics.insert(
-            gate.hidden,
-            vec![Channel::default(); graph[gate.writer].ty.shape[0]],
-        );
-    }
-
-    let sweep = Sweep::new(graph, Precision::Estimate);
-    let mut streams = sweep.start(batches)?;
-    let last_needed = statistics
-        .keys()
-        .map(|id| id.index())
-        .max()
-        .filter(|_| !batches.is_empty());
-    let Some(last_needed) = last_needed else {
+    (found.peaks).extend(additions.iter().map(|it| (it.sum, Peaks::default())));
+    if batches.is_empty() {
         return Ok(graph.clone());
-    };
-    for stretch in sweep
-        .stretches()
-        .iter()
-        .take_while(|stretch| stretch.start <= last_needed)
-    {
-        sweep.run_all(
-            stretch,
-            &mut streams,
-            &mut |id, value| match statistics.get_mut(&id) {
-                Some(channels) => record(&graph[id].name, value, channels),
-                None => Ok(()),
-            },
-        )?;
-        monitor.progress((stretch.end as f64 / last_needed as f64).min(1.0));
     }
+    found.gather(graph, positions.map(|it| it.0), batches, monitor)?;
+    let statistics = found.channels;
 
+    if let Some(positions) = positions {
+        let count = first_token::shrink(&mut edits, &additions, &found.peaks, positions)?;
+        // A model without massive activations loses nothing by that.
+        if count > 0 {
+            monitor.matched("shrink_first_token", count);
+        }
+    }
     for keys in keys {
         keys.equalize(&mut edits, &statistics[&keys.source])?;
     }
@@ -102,53 +108,6 @@ pub fn equalize(
         stream.equalize(&mut edits, &statistics)?;
     }
     edits.apply()
-}
-
-#[derive(Clone, Copy)]
-struct Channel {
-    low: f32,
-    high: f32,
-    squares: f32,
-    count: f32,
-}
-
-impl Default for Channel {
-    fn default() -> Self {
-        Self {
-            low: f32::INFINITY,
-            high: f32::NEG_INFINITY,
-            squares: 0.0,
-            count: 0.0,
-        }
-    }
-}
-
-/// Adds `value`, of shape `[.., heads, rows, size]` or `[.., size]`, to `heads * size` channels.
-fn record(name: &str, value: &Tensor, channels: &mut [Channel]) -> Result<(), Error> {
-    let (real, shape) = (value.to_real(), value.shape());
-    check_finite(name, &real)?;
-    let size = shape[shape.len() - 1];
-    let (heads, rows) = (
-        channels.len() / size,
-        shape.iter().rev().nth(1).copied().unwrap_or(1),
-    );
-    for (index, row) in real.chunks_exact(size).enumerate() {
-        for (channel, &x) in channels[index / rows % heads * size..].iter_mut().zip(row) {
-            *channel = Channel {
-                low: channel.low.min(x),
-                high: channel.high.max(x),
-                squares: channel.squares + x * x,
-                count: channel.count + 1.0,
-            };
-        }
-    }
-    Ok(())
-}
-
-fn median(values: &[f32]) -> f32 {
-    let mut sorted = values.to_vec();
-    sorted.sort_by(f32::total_cmp);
-    sorted[sorted.len() / 2].max(1e-12)
 }
 
 /// What to divide each channel by, and to multiply its column in the weights `readers` with.
@@ -257,7 +216,7 @@ impl Keys {
                 Insertion {
                     name: format!("{}.{suffix}", graph[user].name),
                     op,
-                    constant,
+                    operand: Operand::Constant(constant),
                 },
             );
         }

@@ -14,7 +14,7 @@ use ptero_exir::{BinaryOp, Constant, Graph, NodeId, Op, Tensor};
 
 use super::{Channel, balance, median};
 use crate::Error;
-use crate::edit::{Edits, Insertion, scale_columns};
+use crate::edit::{Edits, Insertion, Operand, scale_columns};
 use crate::rotate::{is_linear_in_inputs, members_around};
 
 /// A channel up to this many times the typical one leaves that 12 of 16 bits, and stays as it is.
@@ -135,7 +135,10 @@ impl Stream {
             let insertion = Insertion {
                 name: format!("{}.{suffix}", graph[user].name),
                 op: BinaryOp::Mul,
-                constant: Constant::new(Tensor::from_f32([factors.len()], factors)?),
+                operand: Operand::Constant(Constant::new(Tensor::from_f32(
+                    [factors.len()],
+                    factors,
+                )?)),
             };
             edits.insert_before(user, insertion);
             Ok::<_, Error>(())
@@ -154,7 +157,8 @@ impl Stream {
 
 fn is_looked_up(graph: &Graph, id: NodeId) -> bool {
     let node = &graph[id];
-    node.op == Op::Gather || node.op == Op::Convert && is_looked_up(graph, node.inputs[0])
+    let passes_on = matches!(node.op, Op::Convert | Op::Linear);
+    node.op == Op::Gather || passes_on && is_looked_up(graph, node.inputs[0])
 }
 
 fn divide_columns(edits: &mut Edits, id: NodeId, divisors: &[f32]) {

@@ -8,6 +8,7 @@ mod values;
 use ptero_exir::Graph;
 use rand::SeedableRng;
 
+pub(crate) use self::orthogonal::Orthogonal;
 pub(crate) use self::residual::{is_linear_in_inputs, members_around};
 use crate::edit::Edits;
 use crate::{Error, Monitor};

@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use crate::matrix::{product, rows_of_mut};
 
 #[derive(Debug)]
-pub(super) struct Orthogonal {
+pub(crate) struct Orthogonal {
     signs: Vec<f32>,
     outer: Array2<f32>,
     inner: Array2<f32>,

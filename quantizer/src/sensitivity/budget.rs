@@ -4,7 +4,7 @@ use ptero_exir::WeightFormat;
 
 use super::Choice;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Candidate {
     pub format: WeightFormat,
     /// For each element.
@@ -12,6 +12,7 @@ pub(super) struct Candidate {
     pub kl: f64,
 }
 
+#[derive(Clone, Debug)]
 pub(super) struct Weight {
     pub node: String,
     pub count: u64,
@@ -19,7 +20,7 @@ pub(super) struct Weight {
     pub candidates: Vec<Candidate>,
 }
 
-pub(super) fn spend(weights: &[Weight], budget: f64) -> Vec<Choice> {
+pub(super) fn spend(weights: &[Weight], bits: f64) -> Vec<Choice> {
     let cheapest = |weight: &Weight| {
         weight
             .candidates
@@ -28,13 +29,12 @@ pub(super) fn spend(weights: &[Weight], budget: f64) -> Vec<Choice> {
             .min_by(|a, b| a.bits.total_cmp(&b.bits))
     };
     let mut chosen: Vec<Candidate> = weights.iter().filter_map(cheapest).collect();
-    let count: f64 = weights.iter().map(|weight| weight.count as f64).sum();
     let spent: f64 = weights
         .iter()
         .zip(&chosen)
         .map(|(weight, choice)| weight.count as f64 * choice.bits)
         .sum();
-    let mut left = budget * count - spent;
+    let mut left = bits - spent;
     loop {
         let upgrades =
             weights

@@ -20,10 +20,12 @@ pub(super) struct Gradients<'g> {
 }
 
 impl<'g> Gradients<'g> {
-    pub fn new(graph: &'g Graph, precision: Precision) -> Self {
+    /// `look_up` reads a weight too.
+    pub fn new(graph: &'g Graph, precision: Precision, look_up: Option<NodeId>) -> Self {
         let mut follows_weight = vec![false; graph.len()];
         for (id, node) in graph.nodes() {
             follows_weight[id.index()] = node.op == Op::Linear
+                || Some(id) == look_up
                 || node
                     .inputs
                     .iter()
@@ -313,7 +315,7 @@ mod tests {
         sweep
             .run_all(&(0..graph.len()), &mut batches, &mut record)
             .unwrap();
-        let mut gradients = Gradients::new(&graph, Precision::Full);
+        let mut gradients = Gradients::new(&graph, Precision::Full, None);
         gradients.add(graph.outputs()[0], direction.clone());
         let first = graph.find("first").unwrap();
         for (id, _) in graph.nodes().rev().take_while(|&(id, _)| id != first) {

@@ -1,6 +1,6 @@
 //! The second moment of a layer's inputs, and its Cholesky factor.
 
-use ndarray::{Array2, ArrayView2, Axis};
+use ndarray::{Array1, Array2, ArrayView2, Axis};
 use ptero_exir::linalg::{Precision, Update, cholesky};
 use rayon::prelude::*;
 
@@ -9,7 +9,7 @@ use crate::matrix::divide_by_gram;
 /// Columns are reordered only in and among runs of this length, so that blocks stay together.
 const RUN: usize = 16;
 
-/// Accumulates `XᵀX`.
+/// The lower triangle of `XᵀX`.
 pub(crate) struct Hessian {
     sum: Array2<f32>,
     rows: usize,
@@ -21,19 +21,28 @@ pub(crate) struct Curvature {
     pub order: Vec<usize>,
     /// The lower Cholesky factor of the reordered Hessian. `None` stands for the identity.
     pub factor: Option<Array2<f32>>,
+    /// What was added to the diagonal, by input channel.
+    pub damping: Array1<f32>,
 }
 
 impl Hessian {
-    pub fn new(columns: usize) -> Self {
-        Self {
-            sum: Array2::zeros((columns, columns)),
-            rows: 0,
-        }
+    pub fn of(inputs: ArrayView2<f32>) -> Self {
+        let (rows, columns) = inputs.dim();
+        let mut sum = Array2::zeros((columns, columns));
+        Precision::Estimate.gram_lower(sum.view_mut(), inputs, 1.0, Update::Overwrite);
+        Self { sum, rows }
     }
 
-    pub fn add(&mut self, inputs: ArrayView2<f32>) {
-        Precision::Estimate.gram_lower(self.sum.view_mut(), inputs, 1.0, Update::Accumulate);
-        self.rows += inputs.nrows();
+    pub fn trace(&self) -> f32 {
+        self.sum.diag().sum()
+    }
+
+    /// Adds `further`, which is given in parts of this one's trace.
+    pub fn with(mut self, further: Option<ArrayView2<f32>>) -> Self {
+        if let Some(further) = further {
+            self.sum.scaled_add(self.trace(), &further);
+        }
+        self
     }
 
     /// Damps the sum and factors it. The fewer rows it has seen for its size, the less its
@@ -46,18 +55,18 @@ impl Hessian {
             return Curvature::uniform(columns);
         }
         let order = order_by_importance(&diagonal);
-        let mut damping = 0.005 + 0.25 * columns as f32 / self.rows as f32;
+        let mut damping = 0.005 + 1.3 * columns as f32 / (self.rows + columns) as f32;
         // Rounding in f32 can leave a nearly singular sum indefinite; more damping cures that.
         loop {
             let mut factor = reordered(&self.sum, &order);
-            factor
-                .diag_mut()
-                .mapv_inplace(|entry| entry + damping * f32::midpoint(entry, mean));
+            let added = |entry| damping * f32::midpoint(entry, mean);
+            factor.diag_mut().mapv_inplace(|entry| entry + added(entry));
             match cholesky(factor.view_mut()) {
                 Ok(()) => {
                     return Curvature {
                         order,
                         factor: Some(factor),
+                        damping: self.sum.diag().mapv(added),
                     };
                 }
                 Err(_) if damping > 1e3 => return Curvature::uniform(columns),
@@ -73,6 +82,7 @@ impl Curvature {
         Self {
             order: (0..columns).collect(),
             factor: None,
+            damping: Array1::zeros(columns),
         }
     }
 
@@ -83,17 +93,19 @@ impl Curvature {
             .map_or(1.0, |factor| factor[[position, position]])
     }
 
-    /// `rows` times the inverse of the damped Hessian; zero where the inputs say nothing.
-    pub fn divide(&self, rows: ArrayView2<f32>) -> Array2<f32> {
-        let mut result = Array2::zeros(rows.dim());
-        if let Some(factor) = &self.factor {
-            let mut ordered = rows.t().select(Axis(0), &self.order);
+    /// `rows` times the inverse of the damped Hessian, unless the inputs say nothing.
+    pub fn divide(&self, mut rows: Array2<f32>) -> Option<Array2<f32>> {
+        const ROWS_AT_ONCE: usize = 192;
+        let factor = self.factor.as_ref()?;
+        let bands: Vec<_> = rows.axis_chunks_iter_mut(Axis(0), ROWS_AT_ONCE).collect();
+        bands.into_par_iter().for_each(|mut band| {
+            let mut ordered = band.t().select(Axis(0), &self.order);
             divide_by_gram(factor.view(), ordered.view_mut());
             for (&column, values) in self.order.iter().zip(ordered.rows()) {
-                result.column_mut(column).assign(&values);
+                band.column_mut(column).assign(&values);
             }
-        }
-        result
+        });
+        Some(rows)
     }
 }
 

@@ -5,20 +5,21 @@
 //! before it. This is GPTQ, in the form that needs one Cholesky factor and no inverse.
 
 mod curvature;
+mod guide;
 mod rounding;
 
 use std::ops::Range;
 
-use ndarray::{Array2, ArrayView2, s};
+use ndarray::{Array2, Axis};
 use ptero_exir::{Data, Element, QuantizedWeight, Tensor, TensorType, WeightCodes, WeightFormat};
 use rayon::prelude::*;
 
 pub(crate) use curvature::{Curvature, Hessian};
-use rounding::{LANES, Rounded};
+pub(crate) use guide::Guide;
+use rounding::{LANES, Rounded, Tile};
 
-/// Gives `EᵀX̃` for a range of output channels, where `E` is what the layer's output lacks because
-/// of errors before it.
-pub(crate) type Pull<'a> = dyn Fn(Range<usize>) -> Array2<f32> + Sync + 'a;
+/// Gives the values to round, for a range of output channels.
+pub(crate) type Target<'a> = dyn Fn(Range<usize>) -> Array2<f32> + Sync + 'a;
 
 /// A rounded weight.
 pub(crate) struct Solved {
@@ -40,29 +41,30 @@ impl Solved {
         )
     }
 
-    fn append(&mut self, rows: Rounded) {
+    fn append(&mut self, row: Rounded) {
         match &mut self.weight.codes {
-            WeightCodes::I8(codes) => codes.extend(rows.codes.iter().map(|&code| code as i8)),
-            WeightCodes::I16(codes) => codes.extend(rows.codes),
+            WeightCodes::I8(codes) => codes.extend(row.codes.iter().map(|&code| code as i8)),
+            WeightCodes::I16(codes) => codes.extend(row.codes),
         }
-        self.weight.channel_scales.extend(rows.scales);
-        self.weight.block_multipliers.extend(rows.multipliers);
-        self.losses.extend(rows.losses);
+        self.weight.channel_scales.push(row.scale);
+        self.weight.block_multipliers.extend(row.multipliers);
+        self.losses.push(row.loss);
     }
 }
 
-/// Rounds `weight`, after moving it by `pull` to make up for earlier layers' errors.
+/// Rounds a weight of this shape.
 pub(crate) fn solve(
-    weight: ArrayView2<f32>,
-    pull: Option<&Pull>,
+    (channels, columns): (usize, usize),
+    target: &Target,
     curvature: &Curvature,
+    guide: Option<Guide>,
     format: WeightFormat,
 ) -> Solved {
-    // Output channels are independent. Taking them in slabs bounds the memory for a large head.
-    const SLAB: usize = 16 * LANES;
+    // Without a guide, channels are independent, and slabs bound the memory for a large head.
+    const SLAB: usize = 1024;
     let codes = match format.code_bits() {
-        16 => WeightCodes::I16(Vec::with_capacity(weight.len())),
-        _ => WeightCodes::I8(Vec::with_capacity(weight.len())),
+        16 => WeightCodes::I16(Vec::with_capacity(channels * columns)),
+        _ => WeightCodes::I8(Vec::with_capacity(channels * columns)),
     };
     let empty = QuantizedWeight {
         codes,
@@ -74,17 +76,21 @@ pub(crate) fn solve(
         weight: empty,
         losses: Vec::new(),
     };
-    for start in (0..weight.nrows()).step_by(SLAB) {
-        let rows = start..weight.nrows().min(start + SLAB);
-        let original = weight.slice(s![rows.clone(), ..]);
-        let moved = pull.map(|pull| curvature.divide(pull(rows).view()) + original);
-        let target = moved.as_ref().map_or(original.view(), Array2::view);
-        let tiles: Vec<_> = target.axis_chunks_iter(ndarray::Axis(0), LANES).collect();
-        let rounded: Vec<Rounded> = tiles
-            .into_par_iter()
-            .map(|tile| rounding::round(tile, curvature, format))
-            .collect();
-        rounded.into_iter().for_each(|rows| solved.append(rows));
+    if let Some(guide) = guide {
+        let rounded = guide.round(target(0..channels).view(), curvature, format);
+        rounded.into_iter().for_each(|row| solved.append(row));
+        return solved;
+    }
+    for start in (0..channels).step_by(SLAB) {
+        let slab = target(start..channels.min(start + SLAB));
+        let round = |rows| {
+            let mut tile = Tile::new(rows, curvature, format);
+            tile.panels().for_each(|panel| tile.round_panel(panel));
+            tile.finish()
+        };
+        let tiles: Vec<_> = slab.axis_chunks_iter(Axis(0), LANES).collect();
+        let rounded: Vec<_> = tiles.into_par_iter().map(round).collect();
+        (rounded.into_iter().flatten()).for_each(|row| solved.append(row));
     }
     solved
 }

@@ -10,7 +10,7 @@ use ndarray::{ArrayView2, ArrayViewMut2, s};
 use ptero_exir::WeightFormat;
 
 use super::Curvature;
-use crate::matrix::add_product;
+use crate::matrix::{add_product, vectorized};
 
 /// Output channels in a tile.
 pub(super) const LANES: usize = 64;
@@ -24,85 +24,119 @@ const BLOCK_CLIPPING: f32 = 0.95;
 /// The multipliers tried for a block, relative to the one that just avoids clipping.
 const MULTIPLIER_TRIALS: [f32; 5] = [0.0, -1.0, -2.0, -3.0, 1.0];
 
-/// The result for a tile, by output channel, in the weight's own column order.
+/// The result for an output channel, in the weight's own column order.
 pub(super) struct Rounded {
     pub codes: Vec<i16>,
-    pub scales: Vec<f32>,
+    pub scale: f32,
     pub multipliers: Vec<u8>,
-    pub losses: Vec<f32>,
+    pub loss: f32,
 }
 
-struct Tile<'a> {
+pub(super) struct Tile<'a> {
     curvature: &'a Curvature,
+    channels: usize,
     code_range: (f32, f32),
+    /// The columns that share a multiplier, or without multipliers, that are rounded in one go.
+    block: usize,
+    scales: Lanes,
+    /// By block, in the weight's own order. Empty if the format has none.
+    multipliers: Vec<Lanes>,
     weights: Vec<Lanes>,
     /// For each column, the errors of the columns already rounded, weighted by the factor.
     feedback: Vec<Lanes>,
     codes: Vec<Lanes>,
     errors: Vec<Lanes>,
+    losses: Lanes,
 }
 
-pub(super) fn round(rows: ArrayView2<f32>, curvature: &Curvature, format: WeightFormat) -> Rounded {
-    struct Work<'a, 'b>(ArrayView2<'a, f32>, &'b Curvature, WeightFormat);
-    impl pulp::WithSimd for Work<'_, '_> {
-        type Output = Rounded;
+impl<'a> Tile<'a> {
+    /// Takes up to [`LANES`] rows, and chooses their scales.
+    pub fn new(rows: ArrayView2<f32>, curvature: &'a Curvature, format: WeightFormat) -> Self {
+        let (channels, columns) = rows.dim();
+        let blank = vec![[0.0; LANES]; columns];
+        let mut weights = blank.clone();
+        for (lanes, &column) in weights.iter_mut().zip(&curvature.order) {
+            (lanes.iter_mut().zip(rows.column(column))).for_each(|(lane, &weight)| *lane = weight);
+        }
+        let (block, blocks) = match format {
+            WeightFormat::PerChannel { .. } => (16, 0),
+            WeightFormat::Block { size } => (size, columns / size),
+        };
+        let (lowest, highest) = format.code_range();
+        let mut tile = Self {
+            curvature,
+            channels,
+            code_range: (lowest as f32, highest as f32),
+            block,
+            scales: [0.0; LANES],
+            multipliers: vec![[0.0; LANES]; blocks],
+            weights,
+            feedback: blank.clone(),
+            codes: blank.clone(),
+            errors: blank,
+            losses: [0.0; LANES],
+        };
+        tile.scales = vectorized(
+            #[inline(always)]
+            || match format {
+                WeightFormat::PerChannel { bits: 4 } => tile.clipping_steps(),
+                WeightFormat::PerChannel { .. } => tile.covering_steps(&tile.weights),
+                WeightFormat::Block { .. } => (tile.covering_steps(&tile.weights))
+                    .map(|step| step * BLOCK_CLIPPING / LARGEST_MULTIPLIER),
+            },
+        );
+        tile
+    }
 
-        // Inlined into a function that has the CPU's vector features switched on.
-        #[inline(always)]
-        fn with_simd<S: pulp::Simd>(self, _: S) -> Rounded {
-            round_tile(self.0, self.1, self.2)
-        }
+    /// The ranges of columns, in the order in which they must be rounded.
+    pub fn panels(&self) -> impl Iterator<Item = Range<usize>> + use<> {
+        pieces(0..self.weights.len(), PANEL.next_multiple_of(self.block))
     }
-    pulp::Arch::new().dispatch(Work(rows, curvature, format))
-}
 
-#[inline(always)]
-fn round_tile(rows: ArrayView2<f32>, curvature: &Curvature, format: WeightFormat) -> Rounded {
-    let (channels, columns) = rows.dim();
-    let mut tile = Tile::new(rows, curvature, format);
-    let (block, scales) = match format {
-        WeightFormat::PerChannel { bits: 4 } => (16, tile.clipping_steps()),
-        WeightFormat::PerChannel { .. } => (16, tile.covering_steps(&tile.weights)),
-        WeightFormat::Block { size } => {
-            let shrink = BLOCK_CLIPPING / LARGEST_MULTIPLIER;
-            (
-                size,
-                tile.covering_steps(&tile.weights).map(|step| step * shrink),
-            )
-        }
-    };
-    let has_multipliers = matches!(format, WeightFormat::Block { .. });
-    let blocks_per_row = if has_multipliers { columns / block } else { 0 };
-    let mut multipliers = vec![0; channels * blocks_per_row];
-    let mut losses = [0.0; LANES];
-    for panel in pieces(0..columns, PANEL.next_multiple_of(block)) {
-        tile.gather_feedback(panel.clone(), panel.end..columns);
-        for run in pieces(panel.clone(), block) {
-            tile.gather_feedback(run.clone(), run.end..panel.end);
-            let mut steps = scales;
-            if has_multipliers {
-                let chosen = tile.best_multipliers(run.clone(), &scales);
-                for lane in 0..channels {
-                    multipliers[lane * blocks_per_row + curvature.order[run.start] / block] =
-                        chosen[lane] as u8;
-                }
-                steps = from_fn(|lane| chosen[lane] * scales[lane]);
-            }
-            let loss = tile.round_run(run, &steps);
-            losses = from_fn(|lane| losses[lane] + loss[lane]);
+    /// Moves the values of `panel`, by a row of `shift` for each column.
+    pub fn shift(&mut self, panel: Range<usize>, shift: ArrayView2<f32>) {
+        let weights = ArrayViewMut2::from(&mut self.weights[panel]);
+        let mut used = weights.slice_move(s![.., ..self.channels]);
+        used += &shift;
+    }
+
+    pub fn round_panel(&mut self, panel: Range<usize>) {
+        self.gather_feedback(panel.clone(), panel.end..self.weights.len());
+        for run in pieces(panel.clone(), self.block) {
+            self.gather_feedback(run.clone(), run.end..panel.end);
+            vectorized(
+                #[inline(always)]
+                || {
+                    let mut steps = self.scales;
+                    if !self.multipliers.is_empty() {
+                        let chosen = self.best_multipliers(run.clone(), &steps);
+                        self.multipliers[self.curvature.order[run.start] / self.block] = chosen;
+                        steps = from_fn(|lane| chosen[lane] * steps[lane]);
+                    }
+                    let loss = self.round_run(run, &steps);
+                    self.losses = from_fn(|lane| self.losses[lane] + loss[lane]);
+                },
+            );
         }
     }
-    let mut codes = vec![0; channels * columns];
-    for (&column, lanes) in curvature.order.iter().zip(&tile.codes) {
-        for (lane, &code) in lanes[..channels].iter().enumerate() {
-            codes[lane * columns + column] = code as i16;
-        }
+
+    /// What rounding took from the values of `panel`, in a row for each column.
+    pub fn errors(&self, panel: Range<usize>) -> ArrayView2<'_, f32> {
+        ArrayView2::from(&self.errors[panel]).slice_move(s![.., ..self.channels])
     }
-    Rounded {
-        codes,
-        scales: scales[..channels].to_vec(),
-        multipliers,
-        losses: losses[..channels].to_vec(),
+
+    pub fn finish(self) -> Vec<Rounded> {
+        let mut narrow = vec![[0; LANES]; self.codes.len()];
+        for (&column, lanes) in self.curvature.order.iter().zip(&self.codes) {
+            narrow[column] = lanes.map(|code| code as i16);
+        }
+        let row = |lane: usize| Rounded {
+            codes: narrow.iter().map(|it| it[lane]).collect(),
+            scale: self.scales[lane],
+            multipliers: self.multipliers.iter().map(|it| it[lane] as u8).collect(),
+            loss: self.losses[lane],
+        };
+        (0..self.channels).map(row).collect()
     }
 }
 
@@ -124,29 +158,7 @@ fn nearest(value: f32, (lowest, highest): (f32, f32)) -> f32 {
     (within + SHIFT) - SHIFT
 }
 
-impl<'a> Tile<'a> {
-    #[inline(always)]
-    fn new(rows: ArrayView2<f32>, curvature: &'a Curvature, format: WeightFormat) -> Self {
-        let blank = vec![[0.0; LANES]; rows.ncols()];
-        let mut weights = blank.clone();
-        for (lanes, &column) in weights.iter_mut().zip(&curvature.order) {
-            lanes
-                .iter_mut()
-                .zip(rows.column(column))
-                .for_each(|(lane, &weight)| *lane = weight);
-        }
-        let (lowest, highest) = format.code_range();
-        let code_range = (lowest as f32, highest as f32);
-        Self {
-            curvature,
-            code_range,
-            weights,
-            feedback: blank.clone(),
-            codes: blank.clone(),
-            errors: blank,
-        }
-    }
-
+impl Tile<'_> {
     /// The smallest steps that clip none of `columns` by more than rounding would move them.
     #[inline(always)]
     fn covering_steps(&self, columns: &[Lanes]) -> Lanes {

@@ -1,7 +1,9 @@
 //! Weight solvers and mixed precision, judged on inputs that they did not see.
 
-use ptero_exir::{Builder, Constant, Data, Element, Graph, Tensor, WeightFormat};
-use ptero_quantizer::{Config, GenericRules, Override, Solver, Width, choose_formats};
+use ptero_exir::{Builder, Constant, Data, Element, Graph, Op, Tensor, WeightFormat};
+use ptero_quantizer::{
+    Config, GenericRules, Override, Sensitivity, Solver, Width, choose_formats, prepare, split_head,
+};
 
 use crate::models::*;
 
@@ -151,4 +153,68 @@ fn a_budget_is_kept_and_spent_better_than_on_the_least_sensitive_weights() {
         wasted_bits > 6.0 && chosen_error < 0.8 * wasted_error,
         "{chosen_error} against {wasted_error}"
     );
+}
+
+#[test]
+fn a_guide_lowers_the_error_that_reaches_the_output() {
+    // Only a few directions of the wide layer's output matter, and its inputs say nothing of which.
+    let (mut random, mut g) = (Random::new(9), Builder::new("forward"));
+    let x = g.input("x", Element::F32, &[64, 384]).unwrap();
+    let wide = g.linear("wide", x, random.weight(&[330, 384])).unwrap();
+    let logits = g.linear("head", wide, random.weight(&[8, 330])).unwrap();
+    let graph = g.finish(&[logits]).unwrap();
+    let mut batches = || Vec::from_iter((0..32).map(|_| vec![random.tensor(&[64, 384], 1.0)]));
+    let (calibration, unseen) = (batches(), batches());
+
+    let mut config = Config::new(Width::U16, INT4);
+    config.weights.push(INT8);
+    config.overrides.push(Override::weights("head", INT8));
+    let sensitivity = Sensitivity::measure(&graph, &GenericRules, &config, &calibration, &mut ());
+    let mut prepared = prepare(&graph, &GenericRules, &config).unwrap();
+    prepared.guide(&sensitivity.unwrap());
+    prepared.calibrate(&calibration, &mut ()).unwrap();
+    let guided = error(&graph, &prepared.convert().unwrap(), &unseen);
+    let plain = error(&graph, &quantize(&graph, &config, &calibration), &unseen);
+    assert!(guided < 0.7 * plain, "{guided} against {plain}");
+}
+
+#[test]
+fn a_head_in_pieces_keeps_its_function_and_lends_its_codes_to_an_equal_table() {
+    for (seed, table_factor) in [(1, Some(1.0)), (2, Some(-12.0)), (3, None)] {
+        let (mut random, mut g) = (Random::new(seed), Builder::new("forward"));
+        let head = random.weight(&[96, 24]);
+        let scaled = |factor: f32| {
+            head.load_real()
+                .unwrap()
+                .iter()
+                .map(|it| it * factor)
+                .collect()
+        };
+        let table = table_factor.map_or_else(|| random.values(96 * 24, 1.0), scaled);
+        let table = Constant::new(Tensor::from_f32([96, 24], table).unwrap());
+        let tokens = g.input("tokens", Element::I32, &[1, TOKENS]).unwrap();
+        let table = g.constant("table", table).unwrap();
+        let rows = g.apply("look_up", Op::Gather, &[table, tokens]).unwrap();
+        let x = g.apply("x", Op::Convert, &[rows]).unwrap();
+        let logits = g.linear("head", x, head).unwrap();
+        let (graph, batches) = (g.finish(&[logits]).unwrap(), random.batches(16));
+
+        let (split, head) = split_head(&graph, "head", &[16, 40], true, &mut ()).unwrap();
+        assert_eq!(head.look_up.is_some(), table_factor.is_some());
+        assert!(error(&graph, &split, &batches) < 1e-4);
+
+        let mut config = Config::new(Width::U16, INT8);
+        config.overrides = vec![
+            Override::width("table", Width::U8),
+            Override::weights("head.2", INT4),
+        ];
+        config.head = Some(head);
+        let quantized = quantize(&split, &config, &batches);
+        assert!(error(&graph, &quantized, &batches) < 0.15);
+        let Data::U8(codes) = constant(&quantized, "table").into_data() else {
+            panic!("a table of bytes");
+        };
+        let is_narrow = codes[40 * 24..].iter().all(|code| code % 16 == 0);
+        assert_eq!(is_narrow, table_factor.is_some());
+    }
 }

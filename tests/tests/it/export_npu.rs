@@ -111,11 +111,15 @@ fn every_other_recipe_compiles_and_answers() {
 #[test]
 #[ignore = "needs QNN_SDK_ROOT and PTERO_TEST_PYTHON"]
 fn executorch_gets_our_logits_and_shards_do_not_change_them() {
-    let model = TinyModel::new(Family::Qwen3).random();
+    let model = TinyModel::new(Family::Llama32).random();
     let sandbox = prepare(Sandbox::with_sdk(), &model);
     write_prompt(&sandbox);
-    let options = "--soc SM8650 --emulator --prefill 16 --max-kl 9";
+    // So few bytes leave most rows of the table four bits, which the file then packs.
+    let options = "--soc SM8650 --emulator --prefill 16 --max-kl 9 --target-read 100kB";
     let report = export(&sandbox, &format!("{options} -o whole.pte"));
+    let program = ptero_runtime::Program::open(sandbox.path("whole.pte")).unwrap();
+    let mut operators = program.method("kv_forward").unwrap().operators.iter();
+    assert!(operators.any(|it| it.name == "aten::bitwise_and"));
     assert!(report["emulator_kl"].as_f64().unwrap() < 0.01, "{report:#}");
     export(&sandbox, &format!("{options} -o sharded.pte --shards 2"));
 

@@ -1,6 +1,7 @@
 //! End-to-end tests, most of them through the `ptero` and `ptero-run` binaries.
 
 mod assistant;
+mod budget;
 mod commands;
 mod compat;
 mod data;
@@ -12,6 +13,7 @@ mod families;
 mod field_cases;
 mod lengths;
 mod operators;
+mod quality_check;
 mod real_model;
 mod released;
 mod speculation;

@@ -8,7 +8,7 @@ use ptero_runtime::Program;
 use ptero_tests::{Binary, Dtype, Family, Run, Sandbox, TinyModel, Weights, write_safetensors};
 use serde_json::Value;
 
-use crate::support::{EXPORT, prepare, write_quick_recipe};
+use crate::support::{EXPORT, number, prepare, write_quick_recipe};
 
 const WEIGHTS: &str = "m/model.safetensors";
 
@@ -19,11 +19,6 @@ fn random(layers: usize) -> TinyModel {
 fn export(sandbox: &Sandbox, options: &str, status: i32) -> Value {
     let mut command = sandbox.ptero(&format!("export m --json -o x.pte {options}"));
     command.exits_with(status).json()
-}
-
-fn number(report: &Value, pointer: &str) -> f64 {
-    let found = report.pointer(pointer).and_then(Value::as_f64);
-    found.unwrap_or_else(|| panic!("no {pointer} in {report:#}"))
 }
 
 fn keys(map: &Value) -> Vec<&str> {

@@ -42,7 +42,7 @@ mod shared_data {
     #[ignore = "needs QNN_SDK_ROOT, PTERO_TEST_MODEL and PTERO_TEST_DATA"]
     fn four_bits_keep_the_model_on_the_twin_and_the_emulator() {
         let sandbox = Sandbox::with_sdk();
-        let report = export_and_judge(&sandbox, "--emulator -o m.pte", 0.11);
+        let report = export_and_judge(&sandbox, "--emulator -o m.pte", 0.06);
         assert!(
             report["emulator_kl"].as_f64().unwrap() <= 0.01,
             "{report:#}"
@@ -50,7 +50,11 @@ mod shared_data {
         // Four prefill calls, and then decode steps.
         assert!(report["emulator_tokens"].as_u64() > Some(128), "{report:#}");
         assert!(
-            report["bits_per_weight"].as_f64().unwrap() <= 4.5,
+            report["weight_bytes"].as_u64() <= Some(89_000_000),
+            "{report:#}"
+        );
+        assert!(
+            report["files"]["m.cpu.pte"].as_u64() <= Some(95_000_000),
             "{report:#}"
         );
 
@@ -68,7 +72,7 @@ mod shared_data {
         export_and_judge(
             &Sandbox::new(),
             "--recipe 16a8w --backend cpu -o m.cpu.pte",
-            0.01,
+            0.004,
         );
     }
 }

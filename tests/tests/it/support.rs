@@ -1,8 +1,14 @@
 use ptero_tests::{Run, Sandbox, TinyModel};
+use serde_json::Value;
 
 /// Longer than one prefill call, and no multiple of it.
 pub fn prompt() -> Vec<u32> {
     (0..41).map(|it| (it * it + 7) % 317).collect()
+}
+
+pub fn number(report: &Value, pointer: &str) -> f64 {
+    let found = report.pointer(pointer).and_then(Value::as_f64);
+    found.unwrap_or_else(|| panic!("no {pointer} in {report:#}"))
 }
 
 pub fn joined(ids: &[u32]) -> String {

@@ -5,7 +5,9 @@ use std::process::ExitCode;
 
 use ptero_export_llama::checkpoint::SourceOptions;
 use ptero_export_llama::hub::Hub;
-use ptero_export_llama::{Backend, Error, Export, ExportOptions, Mode, Recipe, Report, Soc};
+use ptero_export_llama::{
+    Backend, Effort, Error, Export, ExportOptions, Goal, Mode, Recipe, Report, Soc,
+};
 use ptero_runner_llama::cli::{Failure, console, example};
 
 use crate::progress::Progress;
@@ -25,6 +27,18 @@ pub struct Args {
     /// 16a4w, 16a8w, 16a16w, 8a8w, fp16, or a file from `ptero recipe`
     #[arg(long, default_value = Recipe::NAMES[0])]
     recipe: String,
+    /// How long to quantize
+    #[arg(long, value_enum, default_value = "normal")]
+    effort: Effort,
+    /// Make the best file of at most this size, such as 140MB or 1.2GB
+    #[arg(long, value_name = "SIZE", value_parser = bytes, group = "goal")]
+    target_size: Option<u64>,
+    /// Make the best file that reads at most so many bytes of weights for a token
+    #[arg(long, value_name = "SIZE", value_parser = bytes, group = "goal")]
+    target_read: Option<u64>,
+    /// Make the smallest file with at most this KL; it may quantize three times
+    #[arg(long, value_name = "X", group = "goal")]
+    target_kl: Option<f64>,
     /// Which methods the file has
     #[arg(long, value_enum, default_value = "hybrid")]
     mode: Mode,
@@ -87,6 +101,9 @@ pub struct Args {
     /// Print the report as one JSON object
     #[arg(long)]
     json: bool,
+    /// The most threads to compute on [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
     /// Show the log of Qualcomm's library
     #[arg(short, long)]
     verbose: bool,
@@ -128,6 +145,11 @@ pub fn hub() -> Hub {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (model, json) = (args.model.clone(), args.json);
+    crate::allocator::keep_free_memory();
+    if let Some(threads) = args.threads {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.into());
+        pool.build_global()?;
+    }
     let chips = chips(&args)?;
     let options = options(args, chips.first().copied())?;
     if chips.len() > 1 {
@@ -165,6 +187,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
 }
 
+fn bytes(text: &str) -> Result<u64, String> {
+    let bytes = parse_size::parse_size(text).ok();
+    // A bare number is more likely megabytes than bytes.
+    let has_unit = text.ends_with(char::is_alphabetic);
+    (bytes.filter(|_| has_unit)).ok_or("give a number and a unit, such as 140MB or 1.2GB".into())
+}
+
 fn chips(args: &Args) -> anyhow::Result<Vec<Soc>> {
     match args.soc.as_deref() {
         Some("auto") => Ok(vec![crate::deploy::attached_soc()?]),
@@ -184,6 +213,10 @@ fn options(args: Args, soc: Option<Soc>) -> anyhow::Result<ExportOptions> {
     options.backend = args.backend;
     options.output = args.output;
     options.recipe = crate::recipe::find(&args.recipe)?;
+    options.effort = args.effort;
+    options.goal = (args.target_size.map(Goal::FileBytes))
+        .or(args.target_read.map(Goal::ReadBytes))
+        .or(args.target_kl.map(Goal::Kl));
     options.mode = args.mode;
     options.context = args.context.iter().copied().max();
     options.shorter_contexts = args.context;
