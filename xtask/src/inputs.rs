@@ -9,6 +9,8 @@ use xshell::{Shell, cmd};
 use crate::workspace::{path_variable, root, shell, step, work_dir};
 
 pub const SMALL_MODEL: &str = "SmolLM2-135M-Instruct";
+pub const LARGE_MODEL: &str = "SmolLM2-1.7B-Instruct";
+pub const GRANITE: &str = "granite-4.0-350m";
 
 /// The user's word on Qualcomm's licence.
 #[derive(clap::Args, Clone, Copy)]
@@ -73,7 +75,7 @@ pub fn environment(name: &str, requirements: &str) -> Result<PathBuf> {
     Ok(python)
 }
 
-/// A SmolLM2 model from the hub. If `PTERO_TEST_MODEL` or a folder beside it has that name, that.
+/// [`GRANITE`] or a SmolLM model, from the hub. If `PTERO_TEST_MODEL` or a folder beside it has that name, that.
 pub fn model(name: &str) -> Result<PathBuf> {
     let given = path_variable("PTERO_TEST_MODEL").map(|model| match name {
         SMALL_MODEL => model,
@@ -84,10 +86,15 @@ pub fn model(name: &str) -> Result<PathBuf> {
     }
     const DOWNLOAD: &str = "import sys, huggingface_hub as hub; hub.snapshot_download(sys.argv[1], \
         local_dir=sys.argv[2], allow_patterns=['config.json', 'generation_config.json', \
-        'special_tokens_map.json', 'tokenizer*.json', 'model*.safetensors*'])";
+        'chat_template.jinja', 'special_tokens_map.json', 'tokenizer*.json', 'model*.safetensors*'])";
     let (python, folder) = (python()?, work_dir().join(name));
+    let owner = if name == GRANITE {
+        "ibm-granite"
+    } else {
+        "HuggingFaceTB"
+    };
     once(&folder, "", |sh| {
-        let download = cmd!(sh, "{python} -c {DOWNLOAD} HuggingFaceTB/{name} {folder}");
+        let download = cmd!(sh, "{python} -c {DOWNLOAD} {owner}/{name} {folder}");
         Ok(download.env("HF_HUB_DISABLE_PROGRESS_BARS", "1").run()?)
     })?;
     Ok(folder)

@@ -15,6 +15,10 @@ pub struct Exporter {
     pub sh: Shell,
     pub ptero: PathBuf,
     license: License,
+    /// Whether an export that an earlier run left stands in for a new one.
+    reuses: bool,
+    /// Tells the files of another binary from ours.
+    prefix: &'static str,
 }
 
 pub struct Export {
@@ -25,10 +29,16 @@ pub struct Export {
 }
 
 impl Exporter {
-    pub fn new(license: License) -> Result<Self> {
+    pub fn new(license: License, reuses: bool) -> Result<Self> {
         let sh = shell()?;
         let ptero = binaries(&sh)?.join("ptero");
-        Ok(Self { sh, ptero, license })
+        Ok(Self {
+            sh,
+            ptero,
+            license,
+            reuses,
+            prefix: "",
+        })
     }
 
     /// The same with another `ptero` binary.
@@ -36,7 +46,8 @@ impl Exporter {
         Self {
             sh: self.sh.clone(),
             ptero: ptero.to_owned(),
-            license: self.license,
+            prefix: "released-",
+            ..*self
         }
     }
 
@@ -47,7 +58,11 @@ impl Exporter {
     /// Writes a built-in recipe with little calibration, which gives a file of the same speed, and
     /// returns the name under which an export finds it.
     pub fn quick_recipe(&self, name: &str) -> Result<String> {
-        let (sh, ptero, file) = (&self.sh, &self.ptero, format!("quick-{name}.toml"));
+        let (sh, ptero, file) = (
+            &self.sh,
+            &self.ptero,
+            format!("{}quick-{name}.toml", self.prefix),
+        );
         let text = cmd!(sh, "{ptero} recipe {name}").read()?;
         let lines = text
             .lines()
@@ -67,6 +82,18 @@ impl Exporter {
         self.in_fresh_cache(|| self.export_with_cache(model, options))
     }
 
+    /// The twin and the report of a default export for SM8650.
+    pub fn default_files(&self, model: &Path) -> Result<(PathBuf, Value)> {
+        let export = self.export(model, "--soc SM8650")?;
+        Ok((export.file.with_extension("cpu.pte"), export.report))
+    }
+
+    /// The same at the context that quality is measured at.
+    pub fn twin_for_quality(&self, model: &Path, options: &str) -> Result<(PathBuf, Value)> {
+        let export = self.export(model, &format!("--soc SM8650 --context 1024 {options}"))?;
+        Ok((export.file.with_extension("cpu.pte"), export.report))
+    }
+
     /// Empties the cache before `work` and after it.
     pub fn in_fresh_cache<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         self.sh.remove_path(cache())?;
@@ -80,7 +107,11 @@ impl Exporter {
         let (sh, ptero) = (&self.sh, &self.ptero);
         let folder = sh.create_dir(work_dir().join("bench"))?;
         let name = model.file_name().unwrap_or_default().display();
-        let stem = format!("{name}{}", options.replace("--", "_").replace(' ', ""));
+        let stem = format!(
+            "{}{name}{}",
+            self.prefix,
+            options.replace("--", "_").replace(' ', "")
+        );
         let file = folder.join(format!("{stem}.pte"));
         let mut export = cmd!(sh, "{ptero} export {model} -o {file}").args(options.split(' '));
         if options.contains("--soc") {
@@ -89,7 +120,24 @@ impl Exporter {
         let mut export = std::process::Command::from(export.env("PTERO_CACHE", cache()));
         // Our stdout is the table.
         export.current_dir(&folder).stdout(std::io::stderr());
-        let cost = measure(export)?;
+        let cost_file = folder.join(format!("{stem}.cost.json"));
+        if !(self.reuses && cost_file.exists()) {
+            let Cost {
+                seconds,
+                cpu_seconds,
+                peak_gib,
+            } = measure(export)?;
+            fs::write(
+                &cost_file,
+                serde_json::to_vec(&[seconds, cpu_seconds, peak_gib])?,
+            )?;
+        }
+        let [seconds, cpu_seconds, peak_gib] = serde_json::from_slice(&fs::read(cost_file)?)?;
+        let cost = Cost {
+            seconds,
+            cpu_seconds,
+            peak_gib,
+        };
         let report =
             serde_json::from_slice(&fs::read(folder.join(format!("{stem}.report.json")))?)?;
         Ok(Export { cost, report, file })
@@ -103,8 +151,16 @@ fn cache() -> PathBuf {
 impl Export {
     /// The time spent in Qualcomm's compiler.
     pub fn compiler_seconds(&self) -> f64 {
-        let stages = self.report["stages"].as_object().into_iter().flatten();
-        let compiling = stages.filter(|(name, _)| *name == "compile");
-        compiling.filter_map(|(_, seconds)| seconds.as_f64()).sum()
+        self.seconds_in(&["compile"])
+    }
+
+    /// The time from the float model to the quantized one.
+    pub fn quantizer_seconds(&self) -> f64 {
+        self.seconds_in(&["continue", "equalize", "sensitivity", "calibrate"])
+    }
+
+    fn seconds_in(&self, stages: &[&str]) -> f64 {
+        let seconds = stages.iter().map(|&name| &self.report["stages"][name]);
+        seconds.filter_map(Value::as_f64).sum()
     }
 }

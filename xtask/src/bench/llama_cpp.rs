@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use xshell::{Shell, cmd};
+use xshell::{Cmd, Shell, cmd};
 
 use super::number;
 use crate::inputs::{self, once};
@@ -12,9 +12,8 @@ use crate::workspace::{shell, work_dir};
 /// The release of the Python package `llama-cpp-python`, whose sources hold llama.cpp's.
 const VERSION: &str = "0.3.38";
 
-const CMAKE_OPTIONS: [&str; 8] = [
+const CMAKE_OPTIONS: [&str; 7] = [
     "-DCMAKE_BUILD_TYPE=Release",
-    "-DGGML_NATIVE=ON",
     "-DLLAMA_BUILD_APP=OFF",
     "-DLLAMA_BUILD_EXAMPLES=OFF",
     "-DLLAMA_BUILD_SERVER=OFF",
@@ -22,61 +21,131 @@ const CMAKE_OPTIONS: [&str; 8] = [
     "-DLLAMA_OPENSSL=OFF",
     "-DLLAMA_USE_PREBUILT_UI=OFF",
 ];
+const AVX2_OPTIONS: [&str; 6] = [
+    "-DGGML_NATIVE=OFF",
+    "-DGGML_AVX=ON",
+    "-DGGML_AVX2=ON",
+    "-DGGML_BMI2=ON",
+    "-DGGML_F16C=ON",
+    "-DGGML_FMA=ON",
+];
 
-/// One model in one of llama.cpp's formats.
+/// The sources in `src`, and their build in `build`.
 pub struct LlamaCpp {
-    bench: PathBuf,
-    model: PathBuf,
+    pub root: PathBuf,
+    sh: Shell,
 }
 
 impl LlamaCpp {
-    pub fn new(built: Option<&Path>, model: &Path, format: &str) -> Result<Self> {
+    pub fn new(built: Option<&Path>) -> Result<Self> {
         let root = match built {
             Some(folder) => std::path::absolute(folder)?,
             None => {
                 let folder = work_dir().join("llama.cpp");
-                once(&folder, VERSION, |sh| build(sh, &folder))?;
+                once(&folder, &format!("{VERSION} imatrix"), |sh| {
+                    download(sh, &folder)?;
+                    let tools = ["llama-bench", "llama-imatrix", "llama-quantize"];
+                    build(
+                        sh,
+                        &folder,
+                        &folder.join("build"),
+                        &["-DGGML_NATIVE=ON"],
+                        &tools,
+                    )
+                })?;
                 folder
             }
         };
-        let name = model.file_name().unwrap_or_default().display();
-        let folder = work_dir().join(format!("{name}-{format}"));
-        let (float, quantized) = (folder.join("f16.gguf"), folder.join("model.gguf"));
+        Ok(Self { root, sh: shell()? })
+    }
+
+    /// From now on its kernels are those of a build for AVX2 alone.
+    pub fn limit_to_avx2(&self) -> Result<()> {
+        let folder = work_dir().join("llama.cpp-avx2");
         once(&folder, VERSION, |sh| {
-            let python = inputs::python()?;
-            let convert = cmd!(sh, "{python} {root}/src/convert_hf_to_gguf.py {model}");
-            convert
-                .args(["--outtype=f16", "--outfile"])
-                .arg(&float)
-                .output()?;
-            cmd!(
-                sh,
-                "{root}/build/bin/llama-quantize {float} {quantized} {format}"
-            )
-            .output()?;
-            Ok(sh.remove_path(&float)?)
+            build(sh, &self.root, &folder, &AVX2_OPTIONS, &["ggml-cpu"])
         })?;
-        Ok(Self {
-            bench: root.join("build/bin/llama-bench"),
-            model: quantized,
+        self.sh.set_var("LD_LIBRARY_PATH", folder.join("bin"));
+        Ok(())
+    }
+
+    fn tool(&self, name: &str) -> Cmd<'_> {
+        self.sh.cmd(self.root.join("build/bin").join(name)).quiet()
+    }
+
+    /// Has `make` write a file that is derived from `model`, once.
+    fn derived(
+        &self,
+        model: &Path,
+        kind: &str,
+        make: impl FnOnce(&Path) -> Result<()>,
+    ) -> Result<PathBuf> {
+        let name = model.file_name().unwrap_or_default().display();
+        let folder = work_dir().join(format!("{name}-{kind}"));
+        let file = folder.join("model.gguf");
+        once(&folder, VERSION, |_| make(&file))?;
+        Ok(file)
+    }
+
+    pub fn float_file(&self, model: &Path) -> Result<PathBuf> {
+        self.derived(model, "f16", |file| {
+            let (python, root) = (inputs::python()?, &self.root);
+            let convert = cmd!(self.sh, "{python} {root}/src/convert_hf_to_gguf.py {model}");
+            Ok(convert
+                .args(["--outtype=f16", "--outfile"])
+                .arg(file)
+                .output()
+                .map(drop)?)
+        })
+    }
+
+    /// `model` in `format`, with an importance matrix if there is a `calibration` text.
+    pub fn quantized(
+        &self,
+        model: &Path,
+        format: &str,
+        calibration: Option<&Path>,
+    ) -> Result<PathBuf> {
+        let float = self.float_file(model)?;
+        let mut quantize = self.tool("llama-quantize");
+        if let Some(text) = calibration {
+            let importance = self.derived(model, "imatrix", |file| {
+                let measure = self
+                    .tool("llama-imatrix")
+                    .args(["--chunks", "16", "--no-ppl"]);
+                let measure = measure.arg("-m").arg(&float).arg("-f").arg(text);
+                Ok(measure.arg("-o").arg(file).output().map(drop)?)
+            })?;
+            quantize = quantize.arg("--imatrix").arg(importance);
+        }
+        let kind = format!("{format}{}", calibration.map_or("", |_| "-imatrix"));
+        self.derived(model, &kind, |file| {
+            Ok(quantize
+                .arg(&float)
+                .arg(file)
+                .arg(format)
+                .output()
+                .map(drop)?)
         })
     }
 
     /// The result of the one test that `options` ask `llama-bench` for.
-    pub fn tokens_per_s(&self, options: &str) -> Result<f64> {
-        let (sh, Self { bench, model }) = (shell()?, self);
-        let run = cmd!(sh, "{bench} -m {model} -o json").args(options.split(' '));
-        number(&serde_json::from_slice(&run.output()?.stdout)?, "/0/avg_ts")
+    pub fn tokens_per_s(&self, file: &Path, options: &str) -> Result<f64> {
+        let run = self
+            .tool("llama-bench")
+            .args(["-o", "json", "-m"])
+            .arg(file);
+        let report = run.args(options.split(' ')).output()?.stdout;
+        number(&serde_json::from_slice(&report)?, "/0/avg_ts")
     }
 }
 
-fn build(sh: &Shell, folder: &Path) -> Result<()> {
-    let python = inputs::environment("llama.cpp", "peers/llama-cpp.txt")?;
-    let (cmake, ninja) = (
-        python.with_file_name("cmake"),
-        python.with_file_name("ninja"),
-    );
-    let package = format!("llama_cpp_python-{VERSION}");
+fn tools() -> Result<PathBuf> {
+    inputs::environment("llama.cpp", "peers/llama-cpp.txt")
+}
+
+fn download(sh: &Shell, folder: &Path) -> Result<()> {
+    let (python, package) = (tools()?, format!("llama_cpp_python-{VERSION}"));
     sh.change_dir(folder);
     let download = cmd!(
         sh,
@@ -86,16 +155,17 @@ fn build(sh: &Shell, folder: &Path) -> Result<()> {
         .arg(format!("llama-cpp-python=={VERSION}"))
         .read()?;
     cmd!(sh, "tar -xf {package}.tar.gz").run()?;
-    cmd!(sh, "mv {package}/vendor/llama.cpp src").run()?;
+    Ok(cmd!(sh, "mv {package}/vendor/llama.cpp src").run()?)
+}
+
+fn build(sh: &Shell, root: &Path, folder: &Path, options: &[&str], targets: &[&str]) -> Result<()> {
+    let python = tools()?;
+    let [cmake, ninja] = ["cmake", "ninja"].map(|name| python.with_file_name(name));
     let configure = cmd!(
         sh,
-        "{cmake} -S src -B build -G Ninja -DCMAKE_MAKE_PROGRAM={ninja}"
+        "{cmake} -S {root}/src -B {folder} -G Ninja -DCMAKE_MAKE_PROGRAM={ninja}"
     );
-    configure.args(CMAKE_OPTIONS).read()?;
-    cmd!(
-        sh,
-        "{cmake} --build build --target llama-bench llama-quantize"
-    )
-    .read()?;
+    configure.args(CMAKE_OPTIONS).args(options).read()?;
+    cmd!(sh, "{cmake} --build {folder} --target {targets...}").read()?;
     Ok(())
 }

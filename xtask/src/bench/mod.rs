@@ -1,13 +1,17 @@
 //! `cargo xtask bench`: ptero and its peers on the same machine, in one run.
 
+mod arm;
 mod executorch;
 mod export;
 mod llama_cpp;
 mod measure;
+mod quality;
 mod random_model;
 mod rows;
 mod sizes;
+mod speculation;
 mod traffic;
+mod twin;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -43,7 +47,18 @@ pub struct Args {
     /// A Python that has the packages of xtask/peers/executorch.txt
     #[arg(long, value_name = "FILE")]
     executorch_python: Option<PathBuf>,
-    /// For the row `lengths`: the `ptero` binary of an earlier release to compare with
+    /// The instruction set that ptero is held to; with avx2, llama.cpp is built for that alone
+    #[arg(long, value_parser = ["avx2", "avx-vnni", "avx512-vnni"])]
+    isa: Option<String>,
+    /// For the row `arm`: llvm-mca, of LLVM 17 or later
+    #[arg(long, value_name = "FILE", default_value = "llvm-mca")]
+    llvm_mca: PathBuf,
+    #[command(flatten)]
+    toolchain: crate::device::Toolchain,
+    /// Take the exports that earlier runs left in target/xtask/bench, with their times
+    #[arg(long)]
+    reuse: bool,
+    /// For `lengths`, `quantize` and the twin's rows: the `ptero` binary of a release to compare with
     #[arg(long, value_name = "FILE")]
     released: Option<PathBuf>,
 }
@@ -68,6 +83,10 @@ pub fn run(args: &Args) -> Result<()> {
         let name = row.to_possible_value().context("a hidden row")?;
         step(name.get_name(), || bench.run(row))
     }))
+}
+
+fn json(command: xshell::Cmd) -> Result<Value> {
+    Ok(serde_json::from_str(&command.read()?)?)
 }
 
 /// The number at a JSON pointer.

@@ -1,19 +1,15 @@
 //! What each row measures.
 
-use std::path::{Path, PathBuf};
-
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
-use xshell::{Cmd, cmd};
+use xshell::cmd;
 
 use super::export::{Export, Exporter};
-use super::llama_cpp::LlamaCpp;
 use super::measure::Cost;
-use super::{Args, executorch, number, traffic};
-use crate::inputs::{self, SMALL_MODEL};
+use super::twin::Race;
+use super::{Args, executorch, json, number, quality, speculation, traffic};
+use crate::inputs::{self, GRANITE, LARGE_MODEL, SMALL_MODEL};
 use crate::workspace::{root, work_dir};
 
-pub const LARGE_MODEL: &str = "SmolLM2-1.7B-Instruct";
 const DEFAULT_EXPORT: &str = "--soc SM8650 --context 256";
 
 #[derive(clap::ValueEnum, Clone, Copy, PartialEq)]
@@ -28,8 +24,16 @@ pub enum Row {
     Traffic,
     /// The default file with its several lengths, against files with one
     Lengths,
+    /// The bytes for a token of an answer, with speculation and without
+    Speculation,
+    /// KL against bytes, beside llama.cpp's best formats; draws docs/quality.svg
+    Quality,
+    /// The time that quantizing takes, and the serial share of an export
+    Quantize,
     /// Prefill and decode of the 16a4w twin, against llama.cpp's Q4_0
     Twin,
+    /// The same for Granite 4.0 350M
+    TwinGranite,
     /// The same for 16a8w and Q8_0
     #[value(name = "twin-8bit")]
     Twin8Bit,
@@ -37,6 +41,8 @@ pub enum Row {
     TwinLarge,
     /// Decode at the end of contexts of 512 and 4096, against llama.cpp
     Context,
+    /// Cycles of the inner loops on Arm, as llvm-mca counts them; needs aarch64-linux-gnu-g++
+    Arm,
     /// The runner's own work for each token
     Runner,
     /// Encoding text on one thread, against `tokenizers`
@@ -47,15 +53,7 @@ pub enum Row {
 
 impl Row {
     pub fn needs_sdk(self) -> bool {
-        matches!(
-            self,
-            Self::ExportKv
-                | Self::ExportHybrid
-                | Self::Ddr
-                | Self::Traffic
-                | Self::Lengths
-                | Self::Scaling
-        )
+        !matches!(self, Self::Arm | Self::Runner | Self::Tokenizer)
     }
 }
 
@@ -69,9 +67,13 @@ pub struct Bench<'a> {
 
 impl<'a> Bench<'a> {
     pub fn new(args: &'a Args) -> Result<Self> {
+        let exporter = Exporter::new(args.license, args.reuse)?;
+        exporter
+            .sh
+            .set_var("PTERO_ISA", args.isa.as_deref().unwrap_or_default());
         Ok(Self {
             args,
-            exporter: Exporter::new(args.license)?,
+            exporter,
             default_export: None,
             executorch_kv: None,
         })
@@ -103,9 +105,14 @@ impl<'a> Bench<'a> {
             Row::Traffic => traffic::prefill_against_decode(&self.exporter)?,
             Row::Lengths => traffic::lengths(&self.exporter, self.args.released.as_deref())?,
             Row::Twin => self.twin(SMALL_MODEL, "16a4w", "Q4_0")?,
+            Row::TwinGranite => self.twin(GRANITE, "16a4w", "Q4_0")?,
+            Row::Speculation => speculation::bytes_a_token(&self.exporter)?,
+            Row::Quality => quality::against_bytes(self.args, &self.exporter)?,
+            Row::Quantize => self.quantize()?,
             Row::Twin8Bit => self.twin(SMALL_MODEL, "16a8w", "Q8_0")?,
             Row::TwinLarge => self.twin(LARGE_MODEL, "16a4w", "Q4_0")?,
-            Row::Context => self.context()?,
+            Row::Context => Race::new(self.args, &self.exporter)?.end_of_context()?,
+            Row::Arm => super::arm::counts(self.args)?,
             Row::Runner => self.runner()?,
             Row::Tokenizer => self.tokenizer()?,
             Row::Scaling => {
@@ -141,78 +148,34 @@ impl<'a> Bench<'a> {
         self.peer(|| executorch::export(python, &self.exporter.sdk()?, mode))
     }
 
-    fn llama_cpp(&self, model: &Path, format: &str) -> Result<Option<LlamaCpp>> {
-        self.peer(|| LlamaCpp::new(self.args.llama_cpp.as_deref(), model, format))
-    }
-
     fn peer<T>(&self, run: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
         (!self.args.no_peers).then(run).transpose()
     }
 
     fn twin(&self, name: &str, recipe: &str, format: &str) -> Result<()> {
-        let model = inputs::model(name)?;
-        let file = match &self.args.twin {
-            Some(file) => std::path::absolute(file)?,
-            None => self.export_twin(&model, recipe, 1024)?,
-        };
-        let peer = self.llama_cpp(&model, format)?;
-        // Like llama-bench, each starts from an empty cache.
-        for (stage, prompt, new, options) in [
-            ("prefill", 512, 1, "-p 512 -n 0"),
-            ("decode", 1, 128, "-p 0 -n 128"),
-        ] {
-            let ours = self.speed(&file, stage, prompt, new)?;
-            let what = format!("Twin {stage}, {name}, {recipe}");
-            self.print_speed(&what, ours, peer.as_ref(), format, options)?;
-        }
-        Ok(())
+        Race::new(self.args, &self.exporter)?.prefill_and_decode(name, recipe, format)
     }
 
-    fn context(&self) -> Result<()> {
+    /// For the CPU alone, so that none of the time is Qualcomm's.
+    fn quantize(&self) -> Result<()> {
         let model = inputs::model(SMALL_MODEL)?;
-        let peer = self.llama_cpp(&model, "Q4_0")?;
-        for context in [512, 4096] {
-            let (file, depth) = (self.export_twin(&model, "16a4w", context)?, context - 128);
-            let ours = self.speed(&file, "decode", depth, 128)?;
-            let what = format!("Twin decode, the last 128 tokens of {context}");
-            self.print_speed(
-                &what,
-                ours,
-                peer.as_ref(),
-                "Q4_0",
-                &format!("-p 0 -n 128 -d {depth}"),
-            )?;
-        }
-        Ok(())
-    }
-
-    fn export_twin(&self, model: &Path, recipe: &str, context: usize) -> Result<PathBuf> {
-        let recipe = self.exporter.quick_recipe(recipe)?;
-        let options = format!("--backend cpu --recipe {recipe} --context {context}");
-        Ok(self.exporter.export(model, &options)?.file)
-    }
-
-    fn speed(&self, file: &Path, stage: &str, prompt: usize, new: usize) -> Result<f64> {
-        let Exporter { sh, ptero, .. } = &self.exporter;
-        let threads = self.args.threads;
-        let options =
-            format!("--prompt-tokens {prompt} --new-tokens {new} --threads {threads} --repeat 5");
-        let report = json(cmd!(sh, "{ptero} bench {file} --json").args(options.split(' ')))?;
-        number(&report, &format!("/{stage}_tokens_per_s"))
-    }
-
-    fn print_speed(
-        &self,
-        what: &str,
-        ours: f64,
-        peer: Option<&LlamaCpp>,
-        format: &str,
-        options: &str,
-    ) -> Result<()> {
-        let options = format!("{options} -t {}", self.args.threads);
-        let speed = peer.map(|peer| peer.tokens_per_s(&options)).transpose()?;
-        let name = format!("llama.cpp {format}");
-        print(what, "tokens/s", ours, speed.map(|speed| (&*name, speed)));
+        let options = "--backend cpu --soc SM8650 --context 1024";
+        let ours = self.exporter.export(&model, options)?;
+        let released = self.args.released.as_ref();
+        let released = released.map(|ptero| self.exporter.of(ptero).export(&model, options));
+        let released = released
+            .transpose()?
+            .map(|it| ("the release", it.quantizer_seconds()));
+        print("Quantizing", "s", ours.quantizer_seconds(), released);
+        // While one thread works alone, the other cores are idle.
+        let cores = std::thread::available_parallelism()?.get() as f64;
+        let Cost {
+            seconds,
+            cpu_seconds,
+            ..
+        } = ours.cost;
+        let serial = (cores * seconds - cpu_seconds) / (cores - 1.0) / cpu_seconds;
+        print("The serial share of its export", "%", 100.0 * serial, None);
         Ok(())
     }
 
@@ -278,10 +241,6 @@ impl<'a> Bench<'a> {
         );
         Ok(())
     }
-}
-
-fn json(command: Cmd) -> Result<Value> {
-    Ok(serde_json::from_str(&command.read()?)?)
 }
 
 fn print_export(what: &str, ours: &Export, peer: Option<executorch::Export>) {

@@ -7,9 +7,8 @@ use clap::ValueEnum;
 
 use super::export::Exporter;
 use super::random_model::{self, LLAMA_1B, LLAMA_3B, QWEN3};
-use super::rows::LARGE_MODEL;
 use super::{measure, number};
-use crate::inputs::{self, License};
+use crate::inputs::{self, LARGE_MODEL, License};
 use crate::workspace::all_of;
 
 #[derive(clap::Args)]
@@ -77,7 +76,7 @@ pub fn sizes(args: &SizeArgs) -> Result<()> {
         );
     }
     args.license.check()?;
-    let exporter = Exporter::new(args.license)?;
+    let exporter = Exporter::new(args.license, false)?;
     println!("{}; default options\n", measure::machine());
     println!(
         "| Model | SoC | Shards | Time | Of that, Qualcomm's compiler | Peak memory \

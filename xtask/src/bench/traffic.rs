@@ -41,7 +41,7 @@ pub fn lengths(exporter: &Exporter, released: Option<&Path>) -> Result<()> {
     let (ladder, long, short) = (
         export("")?,
         export(" --context 4096")?,
-        export(" --context 512")?,
+        export(" --context 512 --effort quick")?,
     );
     let megabytes = |export: &Export| anyhow::Ok(export.file.metadata()?.len() as f64 / 1e6);
     print(
@@ -65,9 +65,12 @@ pub fn lengths(exporter: &Exporter, released: Option<&Path>) -> Result<()> {
     );
 
     let earlier = released.map(|ptero| {
-        let export = exporter
-            .of(ptero)
-            .export(&model, "--soc SM8650 --context 4096")?;
+        let exporter = exporter.of(ptero);
+        let recipe = exporter.quick_recipe("16a4w")?;
+        let export = exporter.export(
+            &model,
+            &format!("--soc SM8650 --context 4096 --recipe {recipe} --max-kl 9"),
+        )?;
         anyhow::Ok(("the release", prompt(&export.report)?))
     });
     print(
@@ -80,7 +83,7 @@ pub fn lengths(exporter: &Exporter, released: Option<&Path>) -> Result<()> {
 }
 
 /// In MB, for one call.
-fn moved(report: &Value, method: &str) -> Result<f64> {
+pub fn moved(report: &Value, method: &str) -> Result<f64> {
     let count = |key| number(report, &format!("/{key}/{method}"));
     Ok((count("ddr_read_bytes")? + count("ddr_write_bytes")?) / 1e6)
 }

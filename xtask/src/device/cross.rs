@@ -105,6 +105,13 @@ impl Cross {
         })
     }
 
+    pub fn unoptimized(self) -> Self {
+        Self {
+            debug: true,
+            ..self
+        }
+    }
+
     pub fn is_debug(&self) -> bool {
         self.debug
     }

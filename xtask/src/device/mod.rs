@@ -8,13 +8,15 @@ mod ndk;
 mod qemu;
 
 use std::ffi::OsString;
+use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
 
 pub use self::aar::{AarArgs, aar};
 pub use self::bionic::{SYSROOT_VARIABLE, link};
-use self::cross::{Cross, Target, Toolchain};
+pub use self::cross::Toolchain;
+use self::cross::{Cross, Target};
 pub use self::qemu::{TestArgs, test};
 use crate::workspace::{binaries, shell};
 
@@ -43,6 +45,18 @@ pub fn build(args: &BuildArgs) -> Result<()> {
         println!("{}", cross.build_library()?.display());
     }
     Ok(())
+}
+
+/// Writes the assembly of the twin's kernels for 64-bit Arm to `path`, with symbols that name their
+/// generic arguments.
+pub fn kernel_assembly(toolchain: &Toolchain, path: &Path) -> Result<()> {
+    let cross = Cross::new(Target::Linux, toolchain)?;
+    let options =
+        "--release -p ptero-backend-cpu --lib -- -Ccodegen-units=1 -Csymbol-mangling-version=v0";
+    let compile = cross.linking("rustc")?.args(options.split(' '));
+    Ok(compile
+        .arg(format!("--emit=asm={}", path.display()))
+        .run()?)
 }
 
 #[derive(clap::Args)]

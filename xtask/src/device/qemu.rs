@@ -52,7 +52,8 @@ pub fn test(args: &TestArgs) -> Result<()> {
          libc6-dev-arm64-cross and libstdc++6-arm64-cross"
     );
     let sysroot = path_variable("QEMU_LD_PREFIX").unwrap_or(SYSROOT.into());
-    let linux = Cross::new(Target::Linux, &args.toolchain)?;
+    // It runs only tiny models, and the Android build shows the size of an optimized one.
+    let linux = Cross::new(Target::Linux, &args.toolchain)?.unoptimized();
     let models = args.only != Some(Part::Builds);
     ensure!(
         !models || args.license.flag().is_some(),
