@@ -1,6 +1,6 @@
 //! The native half of the Kotlin library in `android/`, whose tests are also this crate's.
 //!
-//! One function crosses the boundary. It takes a [`Request`] as Java's maps, lists and strings, and
+//! One function crosses the boundary. It takes a request as Java's maps, lists and strings, and
 //! answers in the same way. Java holds numbers for the native objects and never a pointer, so no
 //! order of calls can make it use freed memory.
 

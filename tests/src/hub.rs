@@ -212,10 +212,12 @@ fn serve(state: &Mutex<State>, mut stream: &TcpStream, storage: SocketAddr) -> i
                 let found = state.blobs.get(hash).map(|bytes| content(bytes, offset));
                 (found.unwrap_or(Response::new(404)), fault)
             }
-            None => (
-                state.answer(&request, storage),
-                state.hub_faults.pop_front(),
-            ),
+            None => {
+                // An answer to HEAD has no body to corrupt.
+                let is_due = |it: &mut Fault| *it != Fault::Corrupt || request.method == "GET";
+                let fault = state.hub_faults.pop_front_if(is_due);
+                (state.answer(&request, storage), fault)
+            }
         };
         match fault {
             Some(Fault::CutAfter(count)) => response.cut_after = Some(count),

@@ -275,7 +275,7 @@ fn the_wait_that_the_hub_asks_for_is_kept_or_passed_on() {
 #[test]
 fn a_small_file_is_held_to_its_git_hash_in_transit_and_in_the_cache() {
     let setup = Setup::new();
-    (setup.server).inject_at_hub([Fault::None, Fault::None, Fault::Corrupt]);
+    setup.server.inject_at_hub([Fault::Corrupt]);
     assert_fails(setup.fetch(ID, &[]), &["config.json", "git hash"]);
     assert_eq!(setup.cached("blobs").read_dir().unwrap().count(), 0);
 

@@ -38,8 +38,9 @@ fn a_model_passes_its_own_probe_and_another_fails_it() {
     );
 
     // Three tokens in four have another successor, where the logit is 8 and all 257 others are 0.
+    // It is among the 234 tokens that the probe counts as one.
     let (other, top) = (test(true), 8_f64.exp());
-    let kl = 8.0 * (top - 1.0) / (top + 257.0) * 0.75;
+    let kl = (8.0 * top + 234.0 * (234.0 / (233.0 + top)).ln()) / (top + 257.0) * 0.75;
     assert!(!other.ok && other.top1 == Some(0.25), "{other}");
     assert!((other.kl.unwrap() - kl).abs() < 0.01, "{other}");
     assert!(other.failures[0].starts_with("forward is KL"));

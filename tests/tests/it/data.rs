@@ -160,8 +160,10 @@ fn wikitext_is_fetched_as_huggingface_hub_fetches_it() {
             .into_iter()
             .map(|it| (it.method, it.path));
         // Python goes straight to the host that the look-up named, and ptero by way of the hub.
-        let is_shared =
-            |(method, path): &(String, String)| method == "HEAD" || !path.contains("/resolve/");
+        let is_shared = |(method, path): &(String, String)| {
+            let is_for_the_data = path.contains(id) || path.starts_with("/storage/");
+            is_for_the_data && (method == "HEAD" || !path.contains("/resolve/"))
+        };
         requests.filter(is_shared).collect::<Vec<_>>()
     };
 

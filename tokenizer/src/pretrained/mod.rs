@@ -76,6 +76,12 @@ impl Pretrained {
         let mut settings = TokenizerSettings::of(&folder, format, &definition, &mut notes)?;
         let chat = folder.chat_config()?;
         if let Some(rows) = rows {
+            // A fine-tune adds a few tokens. So many more are another model's.
+            const MOST_WITHOUT_A_ROW: usize = 128;
+            let (tokenizer, model) = (definition.bpe.vocabulary.len(), rows);
+            if tokenizer > rows + MOST_WITHOUT_A_ROW {
+                return Err(Error::VocabularyMismatch { tokenizer, model });
+            }
             let left_out = settings.fit(&definition, rows);
             let is_needed = |text: &str| chat.as_ref().is_some_and(|chat| chat.writes(text));
             if let Some(token) = left_out.iter().find(|token| is_needed(&token.content)) {

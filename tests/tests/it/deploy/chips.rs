@@ -54,5 +54,6 @@ fn chips_with_the_same_features_share_one_quantization() {
     }
     assert_answers(&sandbox, "x-id66-v73-8mb.pte", &model);
     assert!(!sandbox.names().iter().any(|name| name.starts_with('.')));
-    assert!(!sandbox.home().join(".cache").exists());
+    let cache = sandbox.home().join(".cache/ptero/quantized");
+    assert_eq!(cache.read_dir().into_iter().flatten().count(), 0);
 }

@@ -130,7 +130,10 @@ fn a_file_with_shared_weights_says_so_and_is_refused_by_the_emulator() {
     let error = Method::load(&program, "decode", &[&emulator])
         .err()
         .unwrap();
-    assert!(error.to_string().contains("--emulator"), "{error}");
+    assert!(
+        error.to_string().contains("the option `emulator`"),
+        "{error}"
+    );
 }
 
 #[test]
