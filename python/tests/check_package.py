@@ -37,7 +37,9 @@ def check_answers(model: ptero.Model) -> ptero.Answer:
         assert all(it.token_ids == answer.token_ids for it in pool.map(ask, range(8)))
     stream = model.stream(PROMPT, raw=True, temperature=0, max_tokens=8)
     assert "".join(map(str, stream)) == stream.answer.text == answer.text
-    assert model.generate("Hi", regex="é😀").text == "é😀"
+    # A model that may think first could do so to the end of the context.
+    held = model.generate("Hi", regex="é😀", thinking=False)
+    assert held.text == "é😀", held
 
     with model.stream(PROMPT, raw=True, ignore_eos=True) as stream:
         next(stream)

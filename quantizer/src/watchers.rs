@@ -85,7 +85,7 @@ impl Watchers {
     /// A token that repeats the first becomes so, at a position where nothing scales it down. It is
     /// better clipped than all others rounded coarsely. `streams` are the groups that norms read.
     pub fn admit(&self, batches: &[Extremes], streams: &[usize]) {
-        const MASSIVE: f32 = 64.0;
+        const MASSIVE: f32 = 16.0;
         let mut is_stray = vec![false; batches.len()];
         for stream in streams {
             let peak = |it: &Extremes| it.0.get(stream).map_or(0.0, |(low, high)| high.max(-low));
@@ -93,7 +93,7 @@ impl Watchers {
             let limit = MASSIVE * median(&peaks);
             (is_stray.iter_mut().zip(peaks)).for_each(|(is_stray, peak)| *is_stray |= peak > limit);
         }
-        let are_rare = 4 * is_stray.iter().filter(|&&it| it).count() <= batches.len();
+        let are_rare = 2 * is_stray.iter().filter(|&&it| it).count() < batches.len();
         for (batch, _) in
             (batches.iter().zip(is_stray)).filter(|(_, is_stray)| !(are_rare && *is_stray))
         {

@@ -67,7 +67,8 @@ impl Linear {
             shared: self.offsets_bytes()
                 + self.nibble_rows_bytes()
                 + self.rows * self.depth() * size_of::<u16>(),
-            panels: [1, 2].map(|size| size * self.depth() * TILE_COLUMNS),
+            panels: [1, 2 * usize::from(self.rows >= WIDENING_ROWS)]
+                .map(|size| size * self.depth() * TILE_COLUMNS),
             ..Needs::default()
         }
     }

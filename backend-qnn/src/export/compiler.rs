@@ -1,5 +1,6 @@
 //! Drives Qualcomm's compiler.
 
+use std::borrow::Cow;
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
@@ -10,13 +11,14 @@ use sha2::{Digest, Sha256};
 
 use super::composite::is_whole;
 use super::lower::{Lowering, output_name, refusal};
+use super::pad_rows::pad_rows;
 use super::rules::check_node;
 use super::split_heads::split_heads;
 use super::{Compiled, CompiledMethod, Heads, Options, link};
 use crate::api::builder::{GraphBuilder, Traffic};
 use crate::api::{Context, GraphInfo, Library, Metadata, Session, SessionConfig, TensorInfo};
 use crate::sys::{Custom, graph_option};
-use crate::{BACKEND_ID, Error, Result, Sdk, SdkVersion, blob};
+use crate::{Arch, BACKEND_ID, Error, Result, Sdk, SdkVersion, blob};
 
 /// Validates and compiles graphs for one chip, with Qualcomm's library in this process.
 pub struct Compiler {
@@ -109,14 +111,16 @@ impl Compiler {
         for (id, _) in graph.nodes().filter(|(_, node)| node.constant().is_none()) {
             check_node(self.options.soc, graph, id).map_err(|reason| refusal(graph, id, reason))?;
         }
-        let split;
-        let graph = match self.options.heads {
-            Heads::Grouped => graph,
-            Heads::Split => {
-                split = split_heads(graph, u64::from(self.options.soc.vtcm_mb) << 20)?;
-                &split
-            }
-        };
+        // On v69, sibling products go wrong unless each has one head and whole tiles of rows.
+        let (soc, mut graph) = (self.options.soc, Cow::Borrowed(graph));
+        let is_v69 = soc.arch == Arch::V69;
+        if self.options.heads == Heads::Split {
+            graph = Cow::Owned(split_heads(&graph, u64::from(soc.vtcm_mb) << 20, is_v69)?);
+        }
+        if is_v69 {
+            graph = Cow::Owned(pad_rows(&graph)?);
+        }
+        let graph = &*graph;
         let mut builder = GraphBuilder::new(context, graph.name(), &self.graph_options(graph))?;
         Lowering::new(graph, &mut builder, &self.options).whole_graph()?;
         Ok(builder.finalize()?)

@@ -8,6 +8,7 @@ mod compiler;
 mod composite;
 mod lower;
 mod masked_softmax;
+mod pad_rows;
 mod rules;
 mod split_heads;
 mod tensors;

@@ -11,12 +11,12 @@ const VTCM_PER_SCORES: u64 = 16;
 /// With this much, the scores of a single head may take twice that share, and pieces may overlap.
 const ROOMY_VTCM_BYTES: u64 = 8 << 20;
 /// The NPU works on tiles of this many rows.
-const ROW_TILE: usize = 8;
+pub(super) const ROW_TILE: usize = 8;
 
 /// Rewrites each attention as a concatenation of pieces: one for each group of heads, or fewer
 /// heads and then fewer rows at a time where the scores are large. The nodes that it replaces stay
-/// behind, unread.
-pub fn split_heads(graph: &Graph, vtcm_bytes: u64) -> Result<Graph, Error> {
+/// behind, unread. With `single_heads`, no piece has more than one head.
+pub fn split_heads(graph: &Graph, vtcm_bytes: u64, single_heads: bool) -> Result<Graph, Error> {
     graph.rewrite(|builder, id, inputs| {
         let node = &graph[id];
         let Some(attention) = graph.attention(id).filter(|it| can_split(graph, it)) else {
@@ -27,7 +27,8 @@ pub fn split_heads(graph: &Graph, vtcm_bytes: u64) -> Result<Graph, Error> {
         let row_bytes = graph[attention.softmax].ty.byte_size() / (heads * rows) as u64;
         let fitting_rows = (vtcm_bytes / VTCM_PER_SCORES / row_bytes) as usize;
         let is_roomy = vtcm_bytes >= ROOMY_VTCM_BYTES;
-        let (head_step, row_step) = match steps(group_heads, rows, fitting_rows) {
+        let most_heads = if single_heads { 1 } else { group_heads };
+        let (head_step, row_step) = match steps(most_heads, rows, fitting_rows) {
             (1, _) if is_roomy => steps(1, rows, 2 * fitting_rows),
             steps => steps,
         };
@@ -221,7 +222,7 @@ mod tests {
             .remove(0)
             .into_real();
         for (fitting_rows, pieces) in [(60, 2), (59, 6), (19, 12), (0, 18)] {
-            let split = split_heads(&whole, fitting_rows * 128 * VTCM_PER_SCORES).unwrap();
+            let split = split_heads(&whole, fitting_rows * 128 * VTCM_PER_SCORES, false).unwrap();
             assert_eq!(split.attentions().count(), pieces);
             let actual = execute(&split, inputs.clone())
                 .unwrap()

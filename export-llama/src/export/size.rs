@@ -141,11 +141,16 @@ impl Size {
 /// What a program takes besides weights: its graphs, its tables of positions and its probe.
 pub(super) fn graph_bytes(config: &ModelConfig, target: &Target) -> f64 {
     let positions = (8 * target.lengths.context * config.head_dim) as f64;
-    let each_layer = match target.npu {
-        Some(_) => 2e4 * (target.lengths.methods().len() * config.heads) as f64,
-        None => 2e4,
+    let methods = match target.npu {
+        Some(_) => target.lengths.methods().len(),
+        None => 2,
     };
-    3e5 + positions + each_layer * config.layers as f64
+    let compiled = target
+        .npu
+        .as_ref()
+        .map_or(0, |_| 20_000 * methods * config.heads);
+    let each_layer = compiled + 5_000 + 16 * config.dim;
+    positions + (12_000 * (1 + methods) + each_layer * config.layers) as f64
 }
 
 /// Refuses a folder whose disk has less than `needed` bytes free.

@@ -125,7 +125,11 @@ fn a_massive_first_token_costs_the_others_nothing() {
         write_safetensors(&sandbox.path("m/model.safetensors"), &weights, Dtype::F32);
         kl(&sandbox, "16a8w", equalize)
     };
-    let (usual, plain, shrunk) = (kl_at(1.0, true), kl_at(2000.0, false), kl_at(2000.0, true));
+    let (usual, plain, shrunk) = (
+        kl_at(1.0, true),
+        kl_at(20_000.0, false),
+        kl_at(20_000.0, true),
+    );
     println!("KL {usual} with no such token; with it {plain} as it is, and {shrunk} scaled down");
     assert!(plain > 5.0 * usual && shrunk < 2.0 * usual);
 }

@@ -167,7 +167,8 @@ fn on_bytes(args: &Operands<'_>, out: &mut Output<'_>, apply: impl Fn(u8, u8) ->
             && layout.dense_dims() == layout.rank()
             && *layout.shape == *out.layout.shape
     };
-    let (Ok(a), Ok(b)) = (args.tensor(0), args.tensor(1)) else {
+    let mut room = [0; 8];
+    let (Ok(a), Ok(b)) = (args.tensor(0), args.tensor_or_scalar(1, &mut room)) else {
         return false;
     };
     let fits = is_plain(a.ty, a.layout) && is_plain(b.ty, b.layout) && is_plain(out.ty, out.layout);

@@ -55,7 +55,7 @@ fn a_size_is_met_and_more_bytes_lose_less() {
         "{report:#}"
     );
 
-    let too_small = export(&sandbox, "--target-size 100kB");
+    let too_small = export(&sandbox, "--target-size 90kB");
     assert!(too_small["warnings"].to_string().contains("was not met"));
 }
 

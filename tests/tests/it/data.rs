@@ -164,7 +164,10 @@ fn wikitext_is_fetched_as_huggingface_hub_fetches_it() {
             let is_for_the_data = path.contains(id) || path.starts_with("/storage/");
             is_for_the_data && (method == "HEAD" || !path.contains("/resolve/"))
         };
-        requests.filter(is_shared).collect::<Vec<_>>()
+        // ptero asks for the description twice, the first time to refuse a wrong id early.
+        let mut shared: Vec<_> = requests.filter(is_shared).collect();
+        shared.dedup();
+        shared
     };
 
     let mut command = export(&sandbox, "--calibration wikitext");

@@ -95,6 +95,19 @@ fn every_chip_runs_a_decoder_with_four_bits() {
     }
 }
 
+/// A context of one tile hides faults that every real one shows, as it did on v69.
+#[test]
+#[ignore = "needs QNN_SDK_ROOT"]
+fn every_generation_attends_over_several_tiles() {
+    for chips in Soc::all().chunk_by(|a, b| a.arch == b.arch) {
+        for kv_heads in [2, 4] {
+            let mut wide = decoder(Some(PerChannel { bits: 8 }), U16, U8);
+            (wide.kv_heads, wide.head_size, wide.context) = (kv_heads, 64, 160);
+            agrees_with_the_twin(chips[0].name, wide, 128.0);
+        }
+    }
+}
+
 #[test]
 #[ignore = "needs QNN_SDK_ROOT"]
 fn fp16_agrees_with_the_float_graph() {
