@@ -85,6 +85,8 @@ def arithmetic(x: Tensor, row: Tensor, n: Tensor) -> Outputs:
         -x,
         -n,
         ~n,
+        n & (n + 5),
+        (n.to(torch.uint8) * (n + 90).to(torch.uint8)) & (n - 7).to(torch.uint8),
         ~(x > 0),
         torch.logical_not(n),
         torch.where(x > row, x, -1.5),

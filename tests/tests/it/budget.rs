@@ -39,7 +39,7 @@ fn a_tied_table_is_stored_once_and_gives_the_same_answers() {
 #[test]
 fn a_size_is_met_and_more_bytes_lose_less() {
     let sandbox = random();
-    let [small, large] = [125, 160].map(|kilobytes| {
+    let [small, large] = [110, 160].map(|kilobytes| {
         let report = export(&sandbox, &format!("--target-read {kilobytes}kB"));
         let share = number(&report, "/weight_bytes") / f64::from(1000 * kilobytes);
         assert!((0.97..=1.0).contains(&share), "{report:#}");
