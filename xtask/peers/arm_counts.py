@@ -36,7 +36,7 @@ def function(assembly: str, symbol: str) -> list[str]:
     # llama.cpp spells some instructions as numbers, with their text in a comment.
     text = re.sub(r"\.inst\s+\w+\s*//", "", body[1])
     lines = (line.split("//")[0].strip() for line in text.splitlines())
-    return [it for it in lines if it.endswith(":") or it and it[0] not in ".#"]
+    return [it for it in lines if it.endswith(":") or (it and it[0] not in ".#")]
 
 
 def products(loop: list[str]) -> int:
@@ -52,7 +52,9 @@ def busiest_loop(lines: list[str]) -> list[str]:
             labels[line[:-1]] = index
         elif target in labels and products(lines[labels[target] : index]) > 0:
             loops.append(range(labels[target], index + 1))
-    innermost = [it for it in loops if not any(o != it and o[0] in it and o[-1] in it for o in loops)]
+    innermost = [
+        it for it in loops if not any(o != it and o[0] in it and o[-1] in it for o in loops)
+    ]
     bodies = [[lines[at] for at in it if not lines[at].endswith(":")] for it in innermost]
     return max(bodies, key=products)
 
