@@ -1,6 +1,5 @@
 //! Drives Qualcomm's compiler.
 
-use std::borrow::Cow;
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
@@ -10,6 +9,7 @@ use ptero_exir::{Element, Graph, NodeId, Op, Partitioner, Preprocess, Preprocess
 use sha2::{Digest, Sha256};
 
 use super::composite::is_whole;
+use super::fold_concats::fold_concats;
 use super::lower::{Lowering, output_name, refusal};
 use super::pad_rows::pad_rows;
 use super::rules::check_node;
@@ -111,16 +111,16 @@ impl Compiler {
         for (id, _) in graph.nodes().filter(|(_, node)| node.constant().is_none()) {
             check_node(self.options.soc, graph, id).map_err(|reason| refusal(graph, id, reason))?;
         }
+        let (soc, mut graph) = (self.options.soc, fold_concats(graph)?);
         // On v69, sibling products go wrong unless each has one head and whole tiles of rows.
-        let (soc, mut graph) = (self.options.soc, Cow::Borrowed(graph));
         let is_v69 = soc.arch == Arch::V69;
         if self.options.heads == Heads::Split {
-            graph = Cow::Owned(split_heads(&graph, u64::from(soc.vtcm_mb) << 20, is_v69)?);
+            graph = split_heads(&graph, u64::from(soc.vtcm_mb) << 20, is_v69)?;
         }
         if is_v69 {
-            graph = Cow::Owned(pad_rows(&graph)?);
+            graph = pad_rows(&graph)?;
         }
-        let graph = &*graph;
+        let graph = &graph;
         let mut builder = GraphBuilder::new(context, graph.name(), &self.graph_options(graph))?;
         Lowering::new(graph, &mut builder, &self.options).whole_graph()?;
         Ok(builder.finalize()?)

@@ -6,6 +6,7 @@
 mod compiled;
 mod compiler;
 mod composite;
+mod fold_concats;
 mod lower;
 mod masked_softmax;
 mod pad_rows;

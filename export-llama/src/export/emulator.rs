@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 use ptero_exir::Graph;
 use ptero_runner_llama::Manifest;
 
-use super::journal::Journal;
 use super::npu::{Lowered, Npu};
 use super::samples::{self, Answer};
 use super::size::Budget;
@@ -193,43 +192,44 @@ impl Comparison {
     }
 }
 
-/// The compiled methods of an export.
+/// The methods of an export, and what compiles them.
 pub(super) struct Subject<'a> {
     pub model: &'a Model,
     pub target: &'a Target,
     pub npu: &'a Npu,
     pub methods: &'a [Graph],
-    pub exported: &'a Lowered,
     pub scratch: &'a Scratch,
 }
 
-/// Runs `checks`, and puts the figures and any failure into the report.
+/// Runs `checks` on the `exported` program, or else on a second compile, and puts the figures and
+/// any failure into the report. `goes_on` hears the share that is done, and can end the work.
 pub(super) fn judge(
     subject: &Subject,
+    exported: Option<&Lowered>,
     checks: &[Check],
     answer: Option<&Answer>,
     report: &mut Report,
-    journal: &Journal,
+    goes_on: impl Fn(f64) -> bool,
 ) -> Result<(), Error> {
     let (target, folder) = (subject.target, subject.scratch.folder("emulator")?);
     let program = folder.join(PROGRAM_FILE);
     let (mut all, mut by_position, mut suspect) = (Comparison::default(), Vec::new(), None);
-    if subject.npu.options.share_weights {
-        report.emulator_ran =
-            Some("a second compile of each method, without shared weights".into());
-    } else {
+    if let Some(exported) = exported {
         // Only a manifest names the methods beyond ExecuTorch's two.
         let mut manifest = Manifest::new("", subject.model.checkpoint.config.vocab_size as u32);
         manifest.methods = subject.methods.iter().map(decoder::roles).collect();
-        let mut exported = subject.exported.program.clone();
+        let mut exported = exported.program.clone();
         exported.add_named_data(Manifest::KEY, manifest.to_bytes());
         exported.write_to_path(&program)?;
         report.emulator_ran = Some("the exported binaries".into());
+    } else {
+        report.emulator_ran =
+            Some("a second compile of each method, without shared weights".into());
     }
     for (index, method) in subject.methods.iter().enumerate() {
-        let (name, part) = match subject.npu.options.share_weights {
-            true => recompile::share_of(subject, index, &program)?,
-            false => (method.name(), String::new()),
+        let (name, part) = match exported {
+            None => recompile::share_of(subject, index, &program)?,
+            Some(_) => (method.name(), String::new()),
         };
         let (mut own, mut caches) = (Comparison::default(), Vec::new());
         for check in checks.iter().filter(|it| it.method == method.name()) {
@@ -265,7 +265,9 @@ pub(super) fn judge(
         report
             .checked_methods
             .insert(method.name().into(), own.evaluation().kl);
-        journal.progress((index + 1) as f64 / subject.methods.len() as f64);
+        if !goes_on((index + 1) as f64 / subject.methods.len() as f64) {
+            return Ok(());
+        }
     }
     std::fs::remove_file(&program).map_err(Error::io("remove", &program))?;
 

@@ -2,6 +2,7 @@
 
 mod batches;
 mod cache;
+mod compile;
 mod emulator;
 mod figures;
 mod formats;
@@ -206,25 +207,16 @@ impl<'a> Export<'a> {
         if let Some(npu) = target.npu.as_ref().filter(|_| report.failures.is_empty()) {
             let methods = program::methods(graph, target.lengths)?;
             journal.methods("npu", &methods)?;
-            let mut lowered = journal.run(Stage::Compile, || {
-                npu.lower(&methods, "shard", scratch, |done| journal.progress(done))
-            })?;
-            program::add_metadata(&mut lowered.program, model, target.lengths, graph);
-            npu::warn_of_large_shards(&lowered, journal);
-            report.add_npu(&lowered.shards, lowered.peak_memory);
-            speed::add_estimate(&mut report, npu, target.lengths, &lowered.shards);
-            speed::warn_of_spills(&report, npu.options.soc, journal);
             let subject = emulator::Subject {
                 model,
                 target,
                 npu,
                 methods: &methods,
-                exported: &lowered,
                 scratch,
             };
-            journal.run(Stage::Emulate, || {
-                emulator::judge(&subject, &checks, answer.as_ref(), &mut report, journal)
-            })?;
+            let answer = answer.as_ref();
+            let lowered =
+                compile::and_check(&subject, graph, &checks, answer, &mut report, journal)?;
             compiled = Some(Finished {
                 program: lowered.program,
                 methods,

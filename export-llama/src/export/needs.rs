@@ -5,8 +5,9 @@ use std::path::Path;
 use ptero_quantizer::Solver;
 
 use super::journal::{Journal, Stage};
+use super::npu::Npu;
 use super::size::{available_memory, check_disk};
-use super::{Effort, Model, Target, Workspace};
+use super::{Effort, Model, Target, Workspace, recompile};
 use crate::checkpoint::ModelConfig;
 use crate::decoder::Shape;
 use crate::float_cache::rows_at_once;
@@ -21,10 +22,10 @@ pub(super) fn state(
     journal: &Journal,
 ) -> Result<(), Error> {
     let (size, tokens) = (&target.size, target.calibration_tokens());
-    let shards = target.npu.as_ref().map(|npu| npu.shard_count());
-    let compiler = shards.map_or(0, |count| size.compiler_memory(target.lengths, count));
     let (name, config) = (&model.name, &model.checkpoint.config);
-    let compiler = compiler + shards.map_or(0, |_| compiled_attention_bytes(config, target));
+    let compiler = target.npu.as_ref().map_or(0, |npu| {
+        compiler_bytes(target, npu) + compiled_attention_bytes(config, target)
+    });
     let judging = size.quantizer_memory(0) + judging_bytes(config, target);
     let memory = size.quantizer_memory(tokens).max(compiler).max(judging);
     let work = work_bytes(target) + saved_cache_bytes(config, target);
@@ -77,6 +78,24 @@ fn judging_bytes(config: &ModelConfig, target: &Target) -> u64 {
     (float.max(methods) + 2 * context * entries) as u64
 }
 
+/// What Qualcomm's compiler takes for the largest shard, with the emulator if that runs beside it.
+fn compiler_bytes(target: &Target, npu: &Npu) -> u64 {
+    let (size, portions) = (&target.size, recompile::portions(target.lengths));
+    let [layers, head] = size.compiler_memory(portions.len());
+    let compiler = match npu.has_head_apart {
+        true => head.max(layers / (npu.shard_count() - 1) as f64),
+        false => head.max((layers + head) / npu.shard_count() as f64),
+    };
+    let most = portions.iter().copied().max().unwrap_or(0);
+    let share = most as f64 / portions.iter().sum::<usize>() as f64;
+    let emulator = size.program_bytes() as f64 + 0.5 * share * size.compiler_memory(1)[0];
+    let both = match npu.checks_meanwhile {
+        true => compiler + emulator,
+        false => compiler.max(emulator),
+    };
+    (4e8 + both) as u64
+}
+
 /// What Qualcomm's compiler and emulator take for the attention of the largest method.
 fn compiled_attention_bytes(config: &ModelConfig, target: &Target) -> u64 {
     /// Measured on a tiny model, with a prefill of 4,096 and a context of 16,384.
@@ -119,15 +138,15 @@ fn work_bytes(target: &Target) -> u64 {
 /// From the runs in `docs/performance.md`, as seconds for a billion weights.
 fn expected_seconds(target: &Target, calibration_tokens: f64) -> Vec<(Stage, f64)> {
     let billions = target.size.weights() / 1e9;
-    let judged = 60.0 + 0.035 * target.lengths.context as f64;
+    let judged = 90.0 + 0.05 * target.lengths.context as f64;
     let mut stages = vec![(Stage::Verdict, judged), (Stage::Write, 4.0)];
     if let Some(recipe) = target.recipe.quantize() {
         let per_token = match recipe.solver {
-            Solver::Corrective => 0.024,
-            _ => 0.012,
+            Solver::Corrective => 0.04,
+            _ => 0.02,
         };
         stages.extend([
-            (Stage::Equalize, 16.0),
+            (Stage::Equalize, 24.0),
             // Solving grows faster than the weights, as it factors each layer's inputs.
             (
                 Stage::Solve,
@@ -137,14 +156,15 @@ fn expected_seconds(target: &Target, calibration_tokens: f64) -> Vec<(Stage, f64
             (Stage::Twin, 5.0),
             (Stage::Samples, 60.0),
         ]);
-        let backward = (Stage::Sensitivity, 0.06 * target.gradient_tokens() as f64);
+        let backward = (Stage::Sensitivity, 0.1 * target.gradient_tokens() as f64);
         stages.extend((recipe.config().weights.len() > 1).then_some(backward));
-        stages.extend((target.options.effort == Effort::High).then_some((Stage::Continue, 100.0)));
+        stages.extend((target.options.effort == Effort::High).then_some((Stage::Continue, 180.0)));
     }
-    if target.npu.is_some() {
+    if let Some(npu) = &target.npu {
+        let emulator = if npu.checks_meanwhile { 5.0 } else { 150.0 };
         stages.extend([
-            (Stage::Compile, 45.0 * target.lengths.methods().len() as f64),
-            (Stage::Emulate, 90.0),
+            (Stage::Compile, 55.0 * target.lengths.methods().len() as f64),
+            (Stage::Emulate, emulator),
         ]);
     }
     stages

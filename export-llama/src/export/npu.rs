@@ -13,7 +13,7 @@ use super::worker::Worker;
 use super::{ExportOptions, shards};
 use crate::decoder::names;
 use crate::scratch::Scratch;
-use crate::{Error, Recipe, size_text};
+use crate::{Error, size_text};
 
 /// The compiler's settings for one export.
 pub(super) struct Npu {
@@ -26,6 +26,8 @@ pub(super) struct Npu {
     looks_up_on_host: bool,
     /// Whether the last shard holds the head alone, and runs only when logits are wanted.
     pub has_head_apart: bool,
+    /// Whether the emulator runs while the compiler does. Each takes one core.
+    pub checks_meanwhile: bool,
 }
 
 /// A program for the NPU, and what the compiler said of its shards.
@@ -49,14 +51,16 @@ impl Partitioner for TakesAll {
     }
 }
 
-/// The largest shard, in bytes, that compiles in a laptop's memory and in what is free here.
-fn compilable_bytes(recipe: &Recipe) -> u64 {
-    const USUAL_MEMORY_BYTES: u64 = 5_000_000_000;
-    const COMPILER_BYTES_PER_WEIGHT: f64 = 7.0;
+/// What the compiler may take for a shard, so that an export fits in a laptop's memory.
+const USUAL_MEMORY_BYTES: u64 = 4_400_000_000;
+/// With fewer methods, each has so many layers on the emulator that it needs the memory to itself.
+const LEAST_METHODS_TO_CHECK_MEANWHILE: u64 = 5;
+
+/// The largest shard of `layer_bytes` that compiles in the usual memory and in what is free here.
+fn compilable_bytes(size: &Size, layer_bytes: u64, methods: usize) -> u64 {
     let spare = available_memory().map_or(u64::MAX, |free| free / 4 * 3);
-    let weights = spare.min(USUAL_MEMORY_BYTES) as f64 / COMPILER_BYTES_PER_WEIGHT;
-    let bits = recipe.quantize().map_or(16.0, |it| it.expected_bits()[0]);
-    (weights * bits / 8.0) as u64
+    let share = spare.min(USUAL_MEMORY_BYTES) as f64 / size.compiler_memory(methods)[0];
+    (share * layer_bytes as f64) as u64
 }
 
 impl Npu {
@@ -92,8 +96,9 @@ impl Npu {
         if looks_up_on_host {
             parts[0] = 0;
         }
+        let layer_bytes = parts[1..parts.len() - 1].iter().sum();
         let fewest = Count::Fewest {
-            most_bytes: compilable_bytes(&export.recipe),
+            most_bytes: compilable_bytes(size, layer_bytes, methods as usize),
             head_apart: lengths.prefill.is_some(),
         };
         let count = export.shards.map_or(fewest, Count::Exactly);
@@ -121,6 +126,11 @@ impl Npu {
             options,
             looks_up_on_host,
             has_head_apart: cuts.last() == Some(&(parts.len() - 2)),
+            checks_meanwhile: options.share_weights
+                && methods >= LEAST_METHODS_TO_CHECK_MEANWHILE
+                && export.worker.is_some()
+                && rayon::current_num_threads() > 1
+                && available_memory().is_none_or(|free| free > 2 * USUAL_MEMORY_BYTES),
             sdk_version: sdk.version(),
             worker: Worker {
                 command: export.worker.clone(),

@@ -70,7 +70,7 @@ impl Target {
             Some(soc) => options.recipe.fitted_to(soc),
             None => (options.recipe.clone(), Vec::new()),
         };
-        let size = Size::of(&decoder::outline(model)?, &recipe);
+        let size = Size::of(&decoder::outline(model)?, model, &recipe);
         let soc = options.soc.filter(|_| options.backend == Backend::Qnn);
         let npu = soc.map(|soc| Npu::plan(soc, &options, &size, lengths, journal));
         let npu = npu.transpose()?;

@@ -15,11 +15,11 @@ use ptero_exir::{Graph, NodeId, Partitioner, Preprocess, Support};
 use ptero_runtime::schema::ProgramBuilder;
 
 use super::emulator::Subject;
-use super::lengths::{DECODE_METHOD, PREFILL_METHOD};
+use super::lengths::{DECODE_METHOD, Lengths, PREFILL_METHOD};
 use super::program;
 use super::size::Budget;
 use crate::Error;
-use crate::decoder::{self, names};
+use crate::decoder::{self, Shape, names};
 
 const WHOLE_METHODS: Budget = Budget {
     weight_reads: 1e8,
@@ -65,7 +65,7 @@ pub(super) fn share_of(
     let own = if is_whole {
         0..layers
     } else {
-        share(layers, index, count)
+        share(layers, index, &portions(target.lengths))
     };
 
     let residuals = names::residuals(layers);
@@ -101,10 +101,21 @@ pub(super) fn share_of(
     Ok((name, part))
 }
 
-/// The layers of the method `index` of `count`. There is at least one.
-fn share(layers: usize, index: usize, count: usize) -> Range<usize> {
-    let start = index * layers / count;
-    start..((index + 1) * layers / count).max(start + 1)
+/// How the methods divide the layers. A wide call is slow on the emulator, so it gets fewer.
+pub(super) fn portions(lengths: Lengths) -> Vec<usize> {
+    const MOST_NARROW_TOKENS: usize = 8;
+    let portion = |(_, shape): (_, Shape)| match shape.tokens {
+        ..=MOST_NARROW_TOKENS => 3,
+        _ => 1,
+    };
+    lengths.methods().into_iter().map(portion).collect()
+}
+
+/// The layers of the method `index`. There is at least one.
+fn share(layers: usize, index: usize, portions: &[usize]) -> Range<usize> {
+    let sum = |methods: usize| portions[..methods].iter().sum::<usize>();
+    let [start, end] = [index, index + 1].map(|it| sum(it) * layers / sum(portions.len()));
+    start..end.max(start + 1)
 }
 
 /// `method` with the nodes at `on_npu` in the export's shards, and the others on the twin. The
@@ -154,7 +165,8 @@ mod tests {
     #[test]
     fn every_method_gets_a_layer_and_every_layer_a_method() {
         for (layers, count) in (1..40).flat_map(|layers| (1..14).map(move |it| (layers, it))) {
-            let shares: Vec<_> = (0..count).map(|it| share(layers, it, count)).collect();
+            let portions = Vec::from_iter((0..count).map(|it| 3 - it % 2 * 2));
+            let shares = Vec::from_iter((0..count).map(|it| share(layers, it, &portions)));
             assert!(shares.iter().all(|it| !it.is_empty() && it.end <= layers));
             assert!((0..layers).all(|layer| shares.iter().any(|it| it.contains(&layer))));
         }

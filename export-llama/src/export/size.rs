@@ -5,7 +5,6 @@ use std::path::Path;
 use ptero_exir::{Graph, Op};
 
 use super::Target;
-use super::lengths::Lengths;
 use crate::checkpoint::ModelConfig;
 use crate::decoder::names;
 use crate::{Error, Recipe};
@@ -37,6 +36,8 @@ pub(super) struct Size {
     /// The widest value that calibration keeps for each token.
     widest: f64,
     vocabulary: f64,
+    /// The heads of attention, over all layers.
+    heads: f64,
     /// The elements of the residual stream that one token has, over all layers.
     residuals: f64,
     /// The elements that one token adds to the cache.
@@ -45,7 +46,7 @@ pub(super) struct Size {
 
 impl Size {
     /// `graph` is a decoder for one token.
-    pub fn of(graph: &Graph, recipe: &Recipe) -> Self {
+    pub fn of(graph: &Graph, config: &ModelConfig, recipe: &Recipe) -> Self {
         let count = |id| graph[id].ty.element_count() as f64;
         let (mut parts, mut widest) = (vec![0.0], 0.0_f64);
         let residuals = names::residuals(graph.outputs().len() / 2);
@@ -69,6 +70,7 @@ impl Size {
                 .flat_map(|it| graph.find(it))
                 .map(count)
                 .sum(),
+            heads: (config.layers * config.heads) as f64,
             vocabulary: count(graph.outputs()[0]),
             cache_entries: graph.outputs()[1..].iter().copied().map(count).sum(),
         }
@@ -130,11 +132,21 @@ impl Size {
         (2e8 + 4.0 * (head.max(layer) + streams)) as u64
     }
 
-    /// The most memory that Qualcomm's compiler takes for one of `shards`.
-    pub fn compiler_memory(&self, lengths: Lengths, shards: usize) -> u64 {
-        let weights = ((self.weights() + self.table) / shards as f64).max(self.table);
-        let bytes = if lengths.prefill.is_some() { 6.0 } else { 3.5 };
-        (4e8 + weights * bytes) as u64
+    /// The memory that Qualcomm's compiler takes for so many methods of all layers, and of the head.
+    /// It keeps every method's graph until the binary is written. `docs/performance.md` has the runs
+    /// that this is fitted to.
+    pub fn compiler_memory(&self, methods: usize) -> [f64; 2] {
+        const BYTES_PER_HEAD: f64 = 8e5;
+        const BYTES_PER_TOKEN: f64 = 400.0;
+        let methods = methods as f64;
+        let of_weights = |count: f64, bits: f64| count * (3.0 + methods * (0.9 + bits / 8.0));
+        let layers = of_weights(self.branches.iter().sum(), self.bits[0]);
+        // The head takes fewer bits than it brings to the budget.
+        let head = of_weights(self.table, self.bits[0].min(self.bits[1]));
+        [
+            layers + methods * BYTES_PER_HEAD * self.heads,
+            head + methods * BYTES_PER_TOKEN * self.vocabulary,
+        ]
     }
 }
 

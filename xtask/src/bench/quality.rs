@@ -14,7 +14,7 @@ use crate::workspace::root;
 
 const FORMATS: [&str; 3] = ["IQ4_XS", "Q4_K_M", "Q5_K_M"];
 /// Each model with the sizes that it gets besides the default.
-const MODELS: [(&str, &[&str]); 2] = [(SMALL_MODEL, &["105MB"]), (GRANITE, &["265MB"])];
+const MODELS: [(&str, &[&str]); 2] = [(SMALL_MODEL, &["105MB"]), (GRANITE, &[])];
 const CHART: &str = "docs/quality.svg";
 
 struct Point {

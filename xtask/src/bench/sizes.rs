@@ -13,7 +13,7 @@ use crate::workspace::all_of;
 
 #[derive(clap::Args)]
 pub struct SizeArgs {
-    /// What to export [default: all four]
+    /// What to export [default: all]
     #[arg(value_enum)]
     models: Vec<Model>,
     #[command(flatten)]
@@ -41,6 +41,9 @@ enum Model {
     /// Random weights in the shape of Llama 3.2 3B, for SA8295
     #[value(name = "llama3.2-3b")]
     Llama3B,
+    /// The real SmolLM3-3B, for SM8750
+    #[value(name = "smollm3-3b")]
+    SmolLm3,
 }
 
 impl Model {
@@ -49,6 +52,7 @@ impl Model {
             Self::Qwen3 => random_model::folder(&QWEN3),
             Self::Llama1B => random_model::folder(&LLAMA_1B),
             Self::SmolLm2 => inputs::model(LARGE_MODEL),
+            Self::SmolLm3 => inputs::model("SmolLM3-3B"),
             Self::Llama3B => random_model::folder(&LLAMA_3B),
         }
     }
@@ -57,7 +61,7 @@ impl Model {
         match self {
             Self::Qwen3 => ("SM8650", None),
             Self::Llama1B => ("SM8550", None),
-            Self::SmolLm2 => ("SM8750", None),
+            Self::SmolLm2 | Self::SmolLm3 => ("SM8750", None),
             Self::Llama3B => ("SA8295", Some(4)),
         }
     }
@@ -94,7 +98,7 @@ fn rows(exporter: &Exporter, model: Model, shard_counts: &[usize]) -> Result<()>
     for (index, shards) in [first].into_iter().chain(counts.map(Some)).enumerate() {
         let mut options = format!("--soc {soc}");
         options.extend(shards.map(|count| format!(" --shards {count}")));
-        if !matches!(model, Model::SmolLm2) {
+        if !matches!(model, Model::SmolLm2 | Model::SmolLm3) {
             // Random weights have no quality to keep.
             options += " --max-kl 1000";
         }

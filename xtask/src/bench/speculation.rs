@@ -32,8 +32,10 @@ const OPEN: [&str; 4] = [
     "Suggest a name for a small bakery, and say why it fits.",
     "What should I pack for a weekend of hiking?",
 ];
-/// The method that takes every token of these answers.
+/// The method of a default file that takes every token of these answers.
 const METHOD: &str = "verify_forward_512";
+/// A file whose prefill has that method's shape exports in a third of the time.
+const ONLY_THAT_SHAPE: &str = "--soc SM8650 --context 512 --prefill 8 --effort quick";
 
 /// Sums over the answers that ended by themselves.
 #[derive(Default)]
@@ -44,9 +46,11 @@ struct Counts {
 }
 
 pub fn bytes_a_token(exporter: &Exporter) -> Result<()> {
-    let (twin, report) = exporter.default_files(&inputs::model(LARGE_MODEL)?)?;
+    let large = exporter.export(&inputs::model(LARGE_MODEL)?, ONLY_THAT_SHAPE)?;
+    let twin = large.file.with_extension("cpu.pte");
     let (draft, draft_report) = exporter.default_files(&inputs::model(SMALL_MODEL)?)?;
-    let (bytes, draft_bytes) = (moved(&report, METHOD)?, moved(&draft_report, METHOD)?);
+    let bytes = moved(&large.report, "prefill_forward")?;
+    let draft_bytes = moved(&draft_report, METHOD)?;
     let (lookup, draft) = (
         ["--speculate", "lookup"],
         ["--draft", &draft.to_string_lossy()],

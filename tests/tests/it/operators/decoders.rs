@@ -4,9 +4,9 @@ use ptero_backend_cpu::CpuTarget;
 use ptero_backend_qnn::export::Heads;
 use ptero_backend_qnn::{Arch, Soc};
 use ptero_exir::WeightFormat::{Block, PerChannel};
-use ptero_exir::{WeightFormat, execute};
+use ptero_exir::{Op, WeightFormat, execute};
 use ptero_tests::graphs::Codes::{F32, U8, U16};
-use ptero_tests::graphs::{Case, Codes, Decoder};
+use ptero_tests::graphs::{Case, Codes, Decoder, Net};
 
 use super::{CHIPS, Gap, compiler, lower, options, run, run_on};
 
@@ -160,6 +160,50 @@ fn a_wide_prefill_in_a_long_context_spills_nothing() {
     );
     let compiled = compiler(options("SM8650")).compile(&graphs, work.path());
     assert_eq!(compiled.unwrap().methods[0].spill_bytes, Some(0));
+}
+
+/// A head in pieces of so many rows, with its logits joined or apart.
+fn head(pieces: &[usize], tokens: usize, is_joined: bool) -> Case {
+    let mut net = Net::new("head");
+    let x = net.input(&[1, tokens, 32], 1.0, U16.within(4.0));
+    let piece = |&rows| net.linear(x, rows, Some(PerChannel { bits: 8 }), U16.within(5.0));
+    let mut logits: Vec<_> = pieces.iter().map(piece).collect();
+    if is_joined {
+        logits = vec![net.moved(Op::Concat { axis: 2 }, &logits)];
+    }
+    net.finish(&logits)
+}
+
+#[test]
+#[ignore = "needs QNN_SDK_ROOT"]
+fn a_wide_head_in_pieces_spills_nothing() {
+    for tokens in [1, 8, 128] {
+        let graphs = [head(&[16_000; 8], tokens, true).graph];
+        let work = tempfile::tempdir().unwrap();
+        let compiled = compiler(options("SM8650")).compile(&graphs, work.path());
+        let method = &compiled.unwrap().methods[0];
+        assert_eq!(method.spill_bytes, Some(0));
+        assert!(method.ddr_write_bytes < Some(260_000 * tokens as u64));
+    }
+}
+
+#[test]
+#[ignore = "needs QNN_SDK_ROOT"]
+fn joining_a_wide_head_keeps_every_code_on_every_generation() {
+    const PIECES: [usize; 3] = [4160, 4096, 64];
+    for soc in ["SA8295", "SM8450", "SM8550", "SM8650", "SM8750", "SM8850"] {
+        for tokens in [1, 8, 40] {
+            let run =
+                |is_joined| run_on(&compiler(options(soc)), &head(&PIECES, tokens, is_joined));
+            let apart = run(false);
+            let row = |token| {
+                let pieces = apart.iter().zip(PIECES);
+                pieces.flat_map(move |(piece, width)| &piece[token * width..][..width])
+            };
+            let is_same = (0..tokens).flat_map(row).eq(&run(true)[0]);
+            assert!(is_same, "{soc}, {tokens} tokens");
+        }
+    }
 }
 
 #[test]

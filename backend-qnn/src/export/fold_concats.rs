@@ -1,0 +1,38 @@
+//! A pass that lets the pieces of a wide result, such as a head's logits, go straight to memory.
+//! It changes no value.
+//!
+//! The compiler joins pieces on their last axis in VTCM, padded to 32 rows, and spills what does
+//! not fit. Short runs that are joined on another axis are written one by one.
+
+use ptero_exir::{Error, Graph, Op};
+
+const LEAST_WIDTH: usize = 8192;
+const RUN: usize = 4096;
+const FOLD: usize = 64;
+
+/// Cuts the inputs of each wide `Concat` into runs, folds those into rows, and joins the rows.
+pub fn fold_concats(graph: &Graph) -> Result<Graph, Error> {
+    graph.rewrite(|builder, id, inputs| {
+        let node = &graph[id];
+        let (&Op::Concat { axis: 2 }, &[batch, rows, width]) = (&node.op, &node.ty.shape[..])
+        else {
+            return builder.copy(node, inputs);
+        };
+        let widths = node.inputs.iter().map(|&it| graph[it].ty.shape[2]);
+        if width < LEAST_WIDTH || !widths.clone().all(|it| it.is_multiple_of(FOLD)) {
+            return builder.copy(node, inputs);
+        }
+        let mut runs = Vec::new();
+        for (&piece, width) in inputs.iter().zip(widths) {
+            for start in (0..width).step_by(RUN) {
+                let name = |step| format!("{}.{step}{}", node.name, runs.len());
+                let end = width.min(start + RUN);
+                let run = builder.slice(&name("run"), piece, 2, start..end)?;
+                let folded = [batch, rows, (end - start) / FOLD, FOLD];
+                runs.push(builder.reshape(&name("folded"), run, &folded)?);
+            }
+        }
+        let joined = builder.concat(&format!("{}.joined", node.name), &runs, 2)?;
+        builder.reshape(&node.name, joined, &node.ty.shape)
+    })
+}
