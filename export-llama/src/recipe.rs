@@ -116,7 +116,7 @@ impl Recipe {
                     Weights::Int8,
                 ],
                 bits_per_weight: 4.5,
-                head_bits: Some(7.25),
+                head_bits: Some(7.15),
                 solver: Solver::Corrective,
                 calibration_tokens: 8192,
                 ..eight_bits

@@ -9,15 +9,16 @@ import subprocess
 import sys
 from pathlib import Path
 
-CORES = ["cortex-a710", "cortex-x3"]
+# LLVM has no model of the Cortex-X3 but that of its sibling for servers.
+CORES = ["cortex-a710", "neoverse-v2"]
 PRODUCTS = {"sdot": 16, "smmla": 32}
 ITERATIONS = 200
 
 # The label, which file, a pattern of the symbol, and the bytes of an activation.
 KERNELS = [
-    ("Decode, int4", 0, r"dot_blocks.*Kj0_", 2),
-    ("Decode, lpbq32", 0, r"dot_blocks.*Kj4_", 2),
-    ("Decode, lpbq16", 0, r"dot_blocks.*Kj2_", 2),
+    ("Decode, int4", 0, r"dot_blocksKj0_", 2),
+    ("Decode, lpbq32", 0, r"dot_blocksKj4_", 2),
+    ("Decode, lpbq16", 0, r"dot_blocksKj2_", 2),
     ("Decode, int8", 0, r"dot_bytes_sdotKj1_", 2),
     ("Decode, llama.cpp Q4_0, dot product", 1, r"ggml_gemv_q4_0_4x4_q8_0", 1),
     ("Decode, llama.cpp Q4_0, i8mm", 1, r"ggml_gemv_q4_0_4x8_q8_0", 1),
@@ -35,6 +36,7 @@ def function(assembly: str, symbol: str) -> list[str]:
         sys.exit(f"no function matches {symbol}")
     # llama.cpp spells some instructions as numbers, with their text in a comment.
     text = re.sub(r"\.inst\s+\w+\s*//", "", body[1])
+    text = re.sub(r"^\s*(\d+:)", r"\1\n", text, flags=re.M)
     lines = (line.split("//")[0].strip() for line in text.splitlines())
     return [it for it in lines if it.endswith(":") or (it and it[0] not in ".#")]
 
@@ -60,7 +62,7 @@ def busiest_loop(lines: list[str]) -> list[str]:
 
 
 def cycles(mca: str, core: str, loop: list[str]) -> float:
-    text = re.sub(r"(\.L\w+|\b\d+[bf])$", "top", "\n".join(loop), flags=re.M)
+    text = re.sub(r"(?<=\s)(\.L\w+|\d+[bf])$", "top", "\n".join(loop), flags=re.M)
     command = [mca, "-mtriple=aarch64", f"-mcpu={core}", f"-iterations={ITERATIONS}"]
     report = subprocess.check_output(command, input=f"top:\n{text}\n", text=True)
     return int(report.split("Total Cycles:")[1].split()[0]) / ITERATIONS

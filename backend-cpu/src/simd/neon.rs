@@ -4,6 +4,7 @@
 
 use std::arch::aarch64::*;
 use std::arch::asm;
+use std::ops::Range;
 
 use bytemuck::cast;
 
@@ -21,6 +22,8 @@ type Accumulator = [int32x4_t; 2];
 trait Multiply {
     /// Steps that an accumulator can take without overflowing.
     const RUN: usize;
+    /// The most rows whose sums for a whole panel leave a step the registers that it needs.
+    const ROWS: usize = 3;
 
     /// # Safety
     /// The CPU has the instructions.
@@ -101,6 +104,7 @@ struct Smmla;
 
 impl Multiply for Smmla {
     const RUN: usize = usize::MAX;
+    const ROWS: usize = 2;
 
     #[inline]
     #[target_feature(enable = "neon,i8mm")]
@@ -153,7 +157,6 @@ unsafe fn flush<M: Multiply>(sums: [Accumulator; QUARTERS], low: &mut Lanes, hig
 /// The CPU has `M`'s instructions, `rows` holds `R` rows, and `panels` passed the checks of
 /// `Cpu::dot_bytes`.
 #[inline(always)]
-#[allow(clippy::needless_range_loop)] // Constant indices keep the sums in registers.
 unsafe fn dot_bytes<M: Multiply, const R: usize>(
     rows: &[u16],
     panels: BytePanels,
@@ -161,37 +164,62 @@ unsafe fn dot_bytes<M: Multiply, const R: usize>(
 ) {
     for panel in 0..panels.count {
         let lines = &panels.lines[panel * panels.stride..][..panels.depth * PANEL];
-        let mut codes = rows.as_ptr();
         for sums in &mut tile[..R] {
             sums.low.as_chunks_mut().0[panel] = [0; PANEL];
             sums.high.as_chunks_mut().0[panel] = [0; PANEL];
         }
-        for run in lines.as_chunks::<{ 2 * LINE }>().0.chunks(M::RUN) {
-            let mut sums: [[Accumulator; QUARTERS]; R] = [cast([0_i32; 2 * PANEL]); R];
-            for pair in run {
-                if R == 1 && panels.streamed {
-                    prefetch_line(pair.as_ptr().wrapping_add(PREFETCH_DISTANCE));
-                    prefetch_line(pair.as_ptr().wrapping_add(PREFETCH_DISTANCE + LINE));
-                }
-                let values = pair.as_chunks::<16>().0;
-                for quarter in 0..QUARTERS {
-                    let values = [cast(values[quarter]), cast(values[QUARTERS + quarter])];
-                    for r in 0..R {
-                        // SAFETY: each of the `R` rows has eight codes for each pair of lines.
-                        unsafe {
-                            let codes = vld1q_s8(codes.add(r * panels.depth).cast());
-                            M::step(&mut sums[r][quarter], codes, values);
-                        }
+        // SAFETY: the caller's promise.
+        unsafe {
+            if R <= M::ROWS {
+                dot_quarters::<M, R>(rows, panels, panel, lines, 0..QUARTERS, tile);
+            } else {
+                dot_quarters::<M, R>(rows, panels, panel, lines, 0..2, tile);
+                dot_quarters::<M, R>(rows, panels, panel, lines, 2..QUARTERS, tile);
+            }
+        }
+    }
+}
+
+/// Adds the sums of some `quarters` of one `panel`, whose `lines` these are, to `tile`.
+///
+/// # Safety
+/// As for [`dot_bytes`].
+#[inline(always)]
+#[allow(clippy::needless_range_loop)] // Constant indices keep the sums in registers.
+unsafe fn dot_quarters<M: Multiply, const R: usize>(
+    rows: &[u16],
+    panels: BytePanels,
+    panel: usize,
+    lines: &[u8],
+    quarters: Range<usize>,
+    tile: &mut Tile,
+) {
+    let mut codes = rows.as_ptr();
+    for run in lines.as_chunks::<{ 2 * LINE }>().0.chunks(M::RUN) {
+        let mut sums: [[Accumulator; QUARTERS]; R] = [cast([0_i32; 2 * PANEL]); R];
+        for pair in run {
+            if R == 1 && panels.streamed {
+                prefetch_line(pair.as_ptr().wrapping_add(PREFETCH_DISTANCE));
+                prefetch_line(pair.as_ptr().wrapping_add(PREFETCH_DISTANCE + LINE));
+            }
+            let values = pair.as_chunks::<16>().0;
+            for quarter in quarters.clone() {
+                let values = [cast(values[quarter]), cast(values[QUARTERS + quarter])];
+                for r in 0..R {
+                    // SAFETY: each of the `R` rows has eight codes for each pair of lines.
+                    unsafe {
+                        let codes = vld1q_s8(codes.add(r * panels.depth).cast());
+                        M::step(&mut sums[r][quarter], codes, values);
                     }
                 }
-                codes = codes.wrapping_add(DEPTH_STEP);
             }
-            for r in 0..R {
-                let low = &mut tile[r].low.as_chunks_mut().0[panel];
-                let high = &mut tile[r].high.as_chunks_mut().0[panel];
-                // SAFETY: the caller's promise.
-                unsafe { flush::<M>(sums[r], low, high) };
-            }
+            codes = codes.wrapping_add(DEPTH_STEP);
+        }
+        for r in 0..R {
+            let low = &mut tile[r].low.as_chunks_mut().0[panel];
+            let high = &mut tile[r].high.as_chunks_mut().0[panel];
+            // SAFETY: the caller's promise.
+            unsafe { flush::<M>(sums[r], low, high) };
         }
     }
 }
@@ -296,29 +324,40 @@ fn dot_blocks<const LINES: usize>(row: NibbleRow, panel: NibblePanel) -> [Accumu
     let widen: [uint8x16_t; QUARTERS] = std::hint::black_box(cast(WIDEN));
     let mut totals: [Accumulator; QUARTERS] = cast([0_i32; 2 * PANEL]);
     for ((lines, steps), (multipliers, starts)) in blocks {
-        let mut sums: [Accumulator; QUARTERS] = [
-            loaded(starts),
-            loaded(starts),
-            loaded(starts),
-            loaded(starts),
-        ];
-        for (line, &codes) in lines.iter().zip(steps) {
-            prefetch_line(line.as_ptr().wrapping_add(PREFETCH_DISTANCE));
-            let quarters: [uint8x16_t; QUARTERS] = cast(*line);
-            for quarter in 0..QUARTERS {
-                let nibbles = [
-                    vandq_u8(quarters[quarter], vdupq_n_u8(0xf)),
-                    vshrq_n_u8::<4>(quarters[quarter]),
-                ];
-                // SAFETY: this function has the instructions.
-                unsafe { Sdot::step(&mut sums[quarter], cast(codes), cast(nibbles)) };
-            }
-        }
-        for quarter in 0..QUARTERS {
+        let step = |sums: &mut Accumulator, line: &[u8; LINE], codes, quarter: usize| {
+            let bytes: uint8x16_t = cast(line.as_chunks::<16>().0[quarter]);
+            let nibbles = [vandq_u8(bytes, vdupq_n_u8(0xf)), vshrq_n_u8::<4>(bytes)];
+            // SAFETY: this function has the instructions.
+            unsafe { Sdot::step(sums, cast::<[u16; DEPTH_STEP], _>(codes), cast(nibbles)) };
+        };
+        let mut add = |sums: Accumulator, quarter: usize| {
             let factors = cast(vqtbl1q_u8(cast(*multipliers), widen[quarter]));
             for plane in 0..2 {
-                totals[quarter][plane] =
-                    vmlaq_s32(totals[quarter][plane], sums[quarter][plane], factors);
+                totals[quarter][plane] = vmlaq_s32(totals[quarter][plane], sums[plane], factors);
+            }
+        };
+        let prefetch =
+            |line: &[u8; LINE]| prefetch_line(line.as_ptr().wrapping_add(PREFETCH_DISTANCE));
+        if LINES > 0 {
+            // A quarter at a time, as all four of an unrolled block overflow the registers.
+            lines.iter().for_each(prefetch);
+            for quarter in 0..QUARTERS {
+                let mut sums = loaded(starts);
+                for (line, &codes) in lines.iter().zip(steps) {
+                    step(&mut sums, line, codes, quarter);
+                }
+                add(sums, quarter);
+            }
+        } else {
+            let mut sums = [(); QUARTERS].map(|()| loaded(starts));
+            for (line, &codes) in lines.iter().zip(steps) {
+                prefetch(line);
+                for quarter in 0..QUARTERS {
+                    step(&mut sums[quarter], line, codes, quarter);
+                }
+            }
+            for quarter in 0..QUARTERS {
+                add(sums[quarter], quarter);
             }
         }
     }

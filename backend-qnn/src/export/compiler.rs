@@ -13,6 +13,7 @@ use super::fold_concats::fold_concats;
 use super::lower::{Lowering, output_name, refusal};
 use super::pad_rows::pad_rows;
 use super::rules::check_node;
+use super::split_gates::split_gates;
 use super::split_heads::split_heads;
 use super::{Compiled, CompiledMethod, Heads, Options, link};
 use crate::api::builder::{GraphBuilder, Traffic};
@@ -111,11 +112,12 @@ impl Compiler {
         for (id, _) in graph.nodes().filter(|(_, node)| node.constant().is_none()) {
             check_node(self.options.soc, graph, id).map_err(|reason| refusal(graph, id, reason))?;
         }
-        let (soc, mut graph) = (self.options.soc, fold_concats(graph)?);
+        let (soc, vtcm_bytes) = (self.options.soc, u64::from(self.options.soc.vtcm_mb) << 20);
+        let mut graph = split_gates(&fold_concats(graph)?, vtcm_bytes)?;
         // On v69, sibling products go wrong unless each has one head and whole tiles of rows.
         let is_v69 = soc.arch == Arch::V69;
         if self.options.heads == Heads::Split {
-            graph = split_heads(&graph, u64::from(soc.vtcm_mb) << 20, is_v69)?;
+            graph = split_heads(&graph, vtcm_bytes, is_v69)?;
         }
         if is_v69 {
             graph = pad_rows(&graph)?;

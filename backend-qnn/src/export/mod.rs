@@ -11,6 +11,7 @@ mod lower;
 mod masked_softmax;
 mod pad_rows;
 mod rules;
+mod split_gates;
 mod split_heads;
 mod tensors;
 

@@ -8,8 +8,10 @@ const HEADS: usize = 1;
 const ROWS: usize = 2;
 /// The compiler spills once the scores of one piece take more than this share of VTCM.
 const VTCM_PER_SCORES: u64 = 16;
-/// With this much, the scores of a single head may take twice that share, and pieces may overlap.
+/// With this much, the scores of one whole head may take twice that share, and two pieces overlap.
 const ROOMY_VTCM_BYTES: u64 = 8 << 20;
+/// Pieces take turns once the scores of all of them take more than this share of VTCM.
+const VTCM_PER_ALL_SCORES: u64 = 4;
 /// The NPU works on tiles of this many rows.
 pub(super) const ROW_TILE: usize = 8;
 
@@ -24,21 +26,23 @@ pub fn split_heads(graph: &Graph, vtcm_bytes: u64, single_heads: bool) -> Result
         };
         let (heads, rows) = (node.ty.shape[HEADS], node.ty.shape[ROWS]);
         let group_heads = heads / heads_of(graph, attention.values.all);
-        let row_bytes = graph[attention.softmax].ty.byte_size() / (heads * rows) as u64;
+        let score_bytes = graph[attention.softmax].ty.byte_size();
+        let row_bytes = score_bytes / (heads * rows) as u64;
         let fitting_rows = (vtcm_bytes / VTCM_PER_SCORES / row_bytes) as usize;
         let is_roomy = vtcm_bytes >= ROOMY_VTCM_BYTES;
         let most_heads = if single_heads { 1 } else { group_heads };
         let (head_step, row_step) = match steps(most_heads, rows, fitting_rows) {
-            (1, _) if is_roomy => steps(1, rows, 2 * fitting_rows),
+            (1, _) if is_roomy && rows <= 2 * fitting_rows => (1, rows),
             steps => steps,
         };
         if (head_step, row_step) == (heads, rows) {
             return builder.copy(node, inputs);
         }
-        let (mut parts, mut last) = (Vec::new(), None);
-        let takes_turns = !is_roomy && (head_step, row_step) != (group_heads, rows);
+        let (mut parts, mut pieces) = (Vec::new(), Vec::new());
+        let takes_turns = score_bytes > vtcm_bytes / VTCM_PER_ALL_SCORES;
+        let at_once = if is_roomy { 2 } else { 1 };
         for head in (0..heads).step_by(head_step) {
-            let mut bands = Vec::new();
+            let first = pieces.len();
             for row in (0..rows).step_by(row_step) {
                 let mut piece = Piece {
                     graph,
@@ -47,12 +51,12 @@ pub fn split_heads(graph: &Graph, vtcm_bytes: u64, single_heads: bool) -> Result
                     heads: head..head + head_step,
                     rows: row..rows.min(row + row_step),
                 };
-                let mixed = piece.attention(&attention, last.filter(|_| takes_turns))?;
-                bands.push(*last.insert(mixed));
+                let earlier = pieces.len().checked_sub(at_once).filter(|_| takes_turns);
+                pieces.push(piece.attention(&attention, earlier.map(|it| pieces[it]))?);
             }
-            parts.push(match bands[..] {
-                [whole] => whole,
-                _ => builder.concat(&format!("{}.head{head}", node.name), &bands, ROWS)?,
+            parts.push(match &pieces[first..] {
+                &[whole] => whole,
+                bands => builder.concat(&format!("{}.head{head}", node.name), bands, ROWS)?,
             });
         }
         builder.concat(&node.name, &parts, HEADS)

@@ -146,13 +146,31 @@ fn attention_in_small_pieces_keeps_every_code() {
 
 #[test]
 #[ignore = "needs QNN_SDK_ROOT"]
+fn every_generation_takes_turns_in_attention_and_a_wide_mlp_in_runs() {
+    let mut shape = decoder(Some(PerChannel { bits: 8 }), U16, U8);
+    (shape.context, shape.hidden) = (2304, 4160);
+    let case = shape.build("prefill", 128);
+    let twin = super::on_twin(&case);
+    for chips in Soc::all().chunk_by(|a, b| a.arch == b.arch) {
+        let npu = run_on(&compiler(options(chips[0].name)), &case);
+        let gap = Gap::between(&npu[0], &twin[0]);
+        assert!(gap.rms <= 128.0, "{}: {gap:?}", chips[0].name);
+    }
+}
+
+#[test]
+#[ignore = "needs QNN_SDK_ROOT"]
 fn a_wide_prefill_in_a_long_context_spills_nothing() {
+    // One layer alone, or a narrow MLP, never spilled.
     let shape = Decoder {
-        heads: 16,
-        kv_heads: 4,
+        layers: 2,
+        dim: 2048,
+        hidden: 8192,
+        heads: 32,
+        kv_heads: 8,
         head_size: 64,
         context: 4096,
-        ..decoder(Some(PerChannel { bits: 8 }), U16, U8)
+        ..decoder(Some(PerChannel { bits: 4 }), U16, U8)
     };
     let (graphs, work) = (
         [shape.build("prefill", 128).graph],
