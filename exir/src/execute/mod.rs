@@ -26,7 +26,8 @@ pub fn execute(graph: &Graph, inputs: Vec<Tensor>) -> Result<Vec<Tensor>, Error>
 /// All sets advance together, so each constant is loaded once. In exchange, the live values of
 /// all sets are in memory together.
 pub fn execute_batch(graph: &Graph, batch: Vec<Vec<Tensor>>) -> Result<Vec<Vec<Tensor>>, Error> {
-    execute_observed(graph, batch, &mut |_, _, _| Ok(()))
+    // From outside the pool, every operator would have to wake all its threads.
+    rayon::scope(|_| execute_observed(graph, batch, &mut |_, _, _| Ok(())))
 }
 
 /// Sees a node, the index of an input set, and the node's value for that set. An error stops the

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 use ptero_exir::{Constant, Element, Tensor, TensorType};
+use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 
 use crate::checkpoint::Error;
@@ -282,20 +283,19 @@ impl StoredTensor {
         let element_type = self.element_type()?;
         let row_major = self.view.is_row_major();
         let mut span = vec![0.0; self.byte_count() as usize / element_type.bytes()];
-        let mut buffer = vec![0f32; span.len().min(PIECE_BYTES / size_of::<f32>())];
-        for (index, piece) in span
-            .chunks_mut(PIECE_BYTES / element_type.bytes())
-            .enumerate()
-        {
-            let bytes =
-                &mut bytemuck::cast_slice_mut(&mut buffer)[..piece.len() * element_type.bytes()];
+        let buffer_len = span.len().min(PIECE_BYTES / size_of::<f32>());
+        let pieces = span.par_chunks_mut(PIECE_BYTES / element_type.bytes());
+        let read_piece = |buffer: &mut Vec<f32>, (index, piece): (usize, &mut [f32])| {
+            let bytes = &mut bytemuck::cast_slice_mut(buffer)[..piece.len() * element_type.bytes()];
             self.file
                 .read_into(self.bytes.start + (index * PIECE_BYTES) as u64, bytes)?;
             element_type.widen(bytes, piece);
-            if row_major {
-                self.require_finite(piece)?;
+            match row_major {
+                true => self.require_finite(piece),
+                false => Ok(()),
             }
-        }
+        };
+        (pieces.enumerate()).try_for_each_init(|| vec![0.0; buffer_len], read_piece)?;
         if row_major || span.is_empty() {
             return Ok(span);
         }
