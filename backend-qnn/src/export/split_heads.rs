@@ -10,6 +10,8 @@ const ROWS: usize = 2;
 const VTCM_PER_SCORES: u64 = 16;
 /// With this much, the scores of one whole head may take twice that share, and two pieces overlap.
 const ROOMY_VTCM_BYTES: u64 = 8 << 20;
+/// The weights of a model with wider attention leave no such room.
+const MOST_ROOMY_WIDTH: usize = 2048;
 /// Pieces take turns once the scores of all of them take more than this share of VTCM.
 const VTCM_PER_ALL_SCORES: u64 = 4;
 /// The NPU works on tiles of this many rows.
@@ -29,7 +31,8 @@ pub fn split_heads(graph: &Graph, vtcm_bytes: u64, single_heads: bool) -> Result
         let score_bytes = graph[attention.softmax].ty.byte_size();
         let row_bytes = score_bytes / (heads * rows) as u64;
         let fitting_rows = (vtcm_bytes / VTCM_PER_SCORES / row_bytes) as usize;
-        let is_roomy = vtcm_bytes >= ROOMY_VTCM_BYTES;
+        let width = heads * node.ty.shape[ROWS + 1];
+        let is_roomy = vtcm_bytes >= ROOMY_VTCM_BYTES && width <= MOST_ROOMY_WIDTH;
         let most_heads = if single_heads { 1 } else { group_heads };
         let (head_step, row_step) = match steps(most_heads, rows, fitting_rows) {
             (1, _) if is_roomy && rows <= 2 * fitting_rows => (1, rows),
