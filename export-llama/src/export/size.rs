@@ -133,8 +133,8 @@ impl Size {
     }
 
     /// The memory that Qualcomm's compiler takes for so many methods of all layers, and of the head.
-    /// It keeps every method's graph until the binary is written. `docs/performance.md` has the runs
-    /// that this is fitted to.
+    /// It keeps every method's graph until the binary is written. `docs/performance.md` says what
+    /// this is fitted to.
     pub fn compiler_memory(&self, methods: usize) -> [f64; 2] {
         const BYTES_PER_HEAD: f64 = 8e5;
         const BYTES_PER_TOKEN: f64 = 400.0;
