@@ -139,7 +139,7 @@ impl Size {
         const BYTES_PER_HEAD: f64 = 8e5;
         const BYTES_PER_TOKEN: f64 = 400.0;
         let methods = methods as f64;
-        let of_weights = |count: f64, bits: f64| count * (3.0 + methods * (0.9 + bits / 8.0));
+        let of_weights = |count: f64, bits: f64| count * (3.0 + methods * bits / 3.0);
         let layers = of_weights(self.branches.iter().sum(), self.bits[0]);
         // The head takes fewer bits than it brings to the budget.
         let head = of_weights(self.table, self.bits[0].min(self.bits[1]));
