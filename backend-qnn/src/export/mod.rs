@@ -11,6 +11,8 @@ mod lower;
 mod masked_softmax;
 mod pad_rows;
 mod rules;
+#[cfg(test)]
+mod sample;
 mod split_gates;
 mod split_heads;
 mod tensors;

@@ -65,24 +65,25 @@ fn again(
     if let Some(known) = builder.graph().find(&name) {
         return Ok(known);
     }
-    let mut operand = |id| again(graph, builder, id, channels, run.clone());
-    if let Some(call) = graph.composite_call(id).filter(|call| call.output == id) {
-        let input = operand(call.input)?;
-        builder.composite(&name, call.composite, input, element)
-    } else if matches!(node.op, Op::Binary(_) | Op::Unary(_) | Op::Convert) {
-        let operands = node.inputs.iter().copied().map(operand);
-        let operands = operands.collect::<Result<Vec<_>, _>>()?;
-        builder.apply_as(&name, node.op.clone(), &operands, element)
-    } else {
-        builder.slice(&name, whole, node.ty.shape.len() - 1, run)
+    let composite = graph.composite(id);
+    if composite.is_none() && !matches!(node.op, Op::Binary(_) | Op::Unary(_) | Op::Convert) {
+        return builder.slice(&name, whole, node.ty.shape.len() - 1, run);
+    }
+    let operand = |&id| again(graph, builder, id, channels, run.clone());
+    let operands = graph.operands(id).iter().map(operand);
+    let operands = operands.collect::<Result<Vec<_>, _>>()?;
+    match composite {
+        Some(composite) => builder.composite(&name, composite, operands[0], element),
+        None => builder.apply_as(&name, node.op.clone(), &operands, element),
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use ptero_exir::{Tensor, execute, passes::remove_dead_code, text};
+    use ptero_exir::passes::remove_dead_code;
 
     use super::*;
+    use crate::export::sample::Sample;
 
     #[test]
     fn runs_of_any_size_give_the_same_values() {
@@ -99,31 +100,16 @@ mod tests {
           down = linear(hidden, weight) : f32[1, 3, 8]
           return down
         }";
-        let whole = text::parse(source, &mut |_, _| unreachable!())
-            .unwrap()
-            .remove(0);
-        let input = |&id: &NodeId| {
-            let ty = whole[id].ty.clone();
-            let values = (0..ty.element_count()).map(|at| ((at + id.index() as u64) as f32).sin());
-            Tensor::from_real(ty, values.collect()).unwrap()
-        };
-        let inputs: Vec<Tensor> = whole.inputs().iter().map(input).collect();
-        let output = |graph| {
-            execute(graph, inputs.clone())
-                .unwrap()
-                .remove(0)
-                .into_real()
-        };
-        let splits = [(2400, 1), (2000, 2), (10, 4)].map(|(most_bytes, runs)| {
-            let split = split_gates(&whole, most_bytes * VTCM_PER_HIDDEN).unwrap();
-            (remove_dead_code(&split).unwrap(), runs)
-        });
-        for (split, runs) in &splits {
+        let sample = Sample::parse(source, |id, at| ((at + id.index() as u64) as f32).sin());
+        let expected = sample.output_of(&sample.graph);
+        for (most_bytes, runs) in [(2400, 1), (2000, 2), (10, 4)] {
+            let split = split_gates(&sample.graph, most_bytes * VTCM_PER_HIDDEN).unwrap();
+            let split = remove_dead_code(&split).unwrap();
             let products = split
                 .nodes()
                 .filter(|(_, it)| it.name.starts_with("hidden"));
-            assert_eq!(products.count(), *runs);
-            assert_eq!(output(split), output(&whole));
+            assert_eq!(products.count(), runs);
+            assert_eq!(sample.output_of(&split), expected);
         }
     }
 }

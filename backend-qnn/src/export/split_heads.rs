@@ -195,9 +195,8 @@ impl Piece<'_> {
 
 #[cfg(test)]
 mod tests {
-    use ptero_exir::{Tensor, execute, text};
-
     use super::*;
+    use crate::export::sample::Sample;
 
     #[test]
     fn pieces_of_any_size_give_the_same_values() {
@@ -215,26 +214,12 @@ mod tests {
           mixed = matmul(weights, v) : f32[1, 6, 20, 4]
           return mixed
         }";
-        let whole = text::parse(source, &mut |_, _| unreachable!())
-            .unwrap()
-            .remove(0);
-        let input = |&id: &NodeId| {
-            let ty = whole[id].ty.clone();
-            let values = (0..ty.element_count()).map(|at| (at as f32 * 1.7).sin());
-            Tensor::from_real(ty, values.collect()).unwrap()
-        };
-        let inputs: Vec<Tensor> = whole.inputs().iter().map(input).collect();
-        let expected = execute(&whole, inputs.clone())
-            .unwrap()
-            .remove(0)
-            .into_real();
+        let sample = Sample::parse(source, |_, at| (at as f32 * 1.7).sin());
+        let (whole, expected) = (&sample.graph, sample.output_of(&sample.graph));
         for (fitting_rows, pieces) in [(60, 2), (59, 6), (19, 12), (0, 18)] {
-            let split = split_heads(&whole, fitting_rows * 128 * VTCM_PER_SCORES, false).unwrap();
+            let split = split_heads(whole, fitting_rows * 128 * VTCM_PER_SCORES, false).unwrap();
             assert_eq!(split.attentions().count(), pieces);
-            let actual = execute(&split, inputs.clone())
-                .unwrap()
-                .remove(0)
-                .into_real();
+            let actual = sample.output_of(&split);
             assert!(
                 actual
                     .iter()
