@@ -34,7 +34,7 @@ const OPEN: [&str; 4] = [
 ];
 /// The method of a default file that takes every token of these answers.
 const METHOD: &str = "verify_forward_512";
-/// A file whose prefill has that method's shape exports in a third of the time.
+/// A file whose prefill has that method's shape has two methods to compile, not seven.
 const ONLY_THAT_SHAPE: &str = "--soc SM8650 --context 512 --prefill 8 --effort quick";
 
 /// Sums over the answers that ended by themselves.

@@ -161,7 +161,7 @@ fn every_generation_takes_turns_in_attention_and_a_wide_mlp_in_runs() {
 #[test]
 #[ignore = "needs QNN_SDK_ROOT"]
 fn a_wide_prefill_in_a_long_context_spills_nothing() {
-    // One layer alone, or a narrow MLP, never spilled.
+    // Spills show only with two layers and a wide MLP.
     let shape = Decoder {
         layers: 2,
         dim: 2048,
