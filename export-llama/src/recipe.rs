@@ -308,7 +308,7 @@ impl Quantize {
         let is_free = self.head == Weights::Int8 && !self.layers.iter().any(is_named);
         if vocabulary < LEAST_TALLNESS * dim.max(ALIGNMENT) {
             None
-        } else if is_free && self.head_bits.is_some() {
+        } else if is_free && self.head_competes() {
             let cuts = (1..PIECES).map(|piece| vocabulary * piece / PIECES);
             let all = cuts.chain([vocabulary - SPECIAL_ROWS.min(vocabulary / 16)]);
             let mut cuts: Vec<usize> = all.map(|row| row - row % ALIGNMENT).collect();
@@ -317,6 +317,11 @@ impl Quantize {
         } else {
             (is_free && self.shares_table()).then(Vec::new)
         }
+    }
+
+    /// Whether the head's bits go into the layers' budget.
+    pub fn head_competes(&self) -> bool {
+        self.head == Weights::Int8 && self.head_bits.is_some()
     }
 
     /// Whether an embedding table that equals the head is stored with it.

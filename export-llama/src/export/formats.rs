@@ -122,7 +122,7 @@ impl Formats<'_> {
             (true, Some(_)) => head
                 .map(|(it, format)| read_bytes(self.shape(it), format))
                 .sum(),
-            (false, _) => target.size.parts()[0] as f64,
+            (false, _) => target.size.table_bytes() as f64,
         };
         let rest = table_bytes
             + bytes_per_table_row * table.shape[0] as f64

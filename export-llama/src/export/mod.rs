@@ -153,7 +153,8 @@ impl<'a> Export<'a> {
     ///
     /// # Errors
     /// [`Error::Rejected`] if it fails the quality check. Then only `X.rejected.report.*` are written.
-    pub fn finish(self, quantized: &Quantized) -> Result<Report, Error> {
+    pub fn finish(mut self, quantized: &Quantized) -> Result<Report, Error> {
+        self.target.take_formats(&quantized.graph)?;
         let (model, target, journal) = (&self.model, &self.target, &self.journal);
         let (graph, scratch) = (&quantized.graph, &self.workspace.scratch);
         let mut report = figures::report(model, target, quantized);

@@ -81,14 +81,11 @@ fn judging_bytes(config: &ModelConfig, target: &Target) -> u64 {
 /// What Qualcomm's compiler takes for the largest shard, with the emulator if that runs beside it.
 fn compiler_bytes(target: &Target, npu: &Npu) -> u64 {
     let (size, portions) = (&target.size, recompile::portions(target.lengths));
-    let [layers, head] = size.compiler_memory(portions.len());
-    let compiler = match npu.has_head_apart {
-        true => head.max(layers / (npu.shard_count() - 1) as f64),
-        false => head.max((layers + head) / npu.shard_count() as f64),
-    };
+    let compiler = npu.shards.compiler_memory as f64;
     let most = portions.iter().copied().max().unwrap_or(0);
     let share = most as f64 / portions.iter().sum::<usize>() as f64;
-    let emulator = size.program_bytes() as f64 + 0.5 * share * size.compiler_memory(1)[0];
+    let one_method: u64 = size.parts(1)[1..].iter().map(|it| it.compiler_memory).sum();
+    let emulator = size.program_bytes() as f64 + 0.5 * share * one_method as f64;
     let both = match npu.checks_meanwhile {
         true => compiler + emulator,
         false => compiler.max(emulator),

@@ -5,12 +5,12 @@ use ptero_backend_qnn::{BACKEND_ID, Sdk, SdkVersion, Soc};
 use ptero_exir::{Graph, HostLookUp, NodeId, Partitioner, Preprocess, Support};
 use ptero_runtime::schema::ProgramBuilder;
 
+use super::ExportOptions;
 use super::journal::Journal;
 use super::lengths::Lengths;
-use super::shards::Count;
+use super::shards::{Count, Part, Shards};
 use super::size::{Size, available_memory};
 use super::worker::Worker;
-use super::{ExportOptions, shards};
 use crate::decoder::names;
 use crate::scratch::Scratch;
 use crate::{Error, size_text};
@@ -20,12 +20,12 @@ pub(super) struct Npu {
     pub options: Options,
     pub worker: Worker,
     pub sdk_version: Option<SdkVersion>,
-    /// The nodes after which a shard ends.
-    pub cuts: Vec<String>,
+    pub shards: Shards,
+    count: Count,
+    /// How often a context holds its weights.
+    copies: u64,
     /// Whether the runtime looks tokens up itself, so that the table takes no room on the DSP.
     looks_up_on_host: bool,
-    /// Whether the last shard holds the head alone, and runs only when logits are wanted.
-    pub has_head_apart: bool,
     /// Whether the emulator runs while the compiler does. Each takes one core.
     pub checks_meanwhile: bool,
 }
@@ -52,15 +52,16 @@ impl Partitioner for TakesAll {
 }
 
 /// What the compiler may take for a shard, so that an export fits in a laptop's memory.
-const USUAL_MEMORY_BYTES: u64 = 4_400_000_000;
+const USUAL_MEMORY_BYTES: u64 = 4_000_000_000;
 /// With fewer methods, each has so many layers on the emulator that it needs the memory to itself.
 const LEAST_METHODS_TO_CHECK_MEANWHILE: u64 = 5;
 
-/// The largest shard of `layer_bytes` that compiles in the usual memory and in what is free here.
-fn compilable_bytes(size: &Size, layer_bytes: u64, methods: usize) -> u64 {
-    let spare = available_memory().map_or(u64::MAX, |free| free / 4 * 3);
-    let share = spare.min(USUAL_MEMORY_BYTES) as f64 / size.compiler_memory(methods)[0];
-    (share * layer_bytes as f64) as u64
+fn parts_on_npu(size: &Size, lengths: Lengths, looks_up_on_host: bool) -> Vec<Part> {
+    let mut parts = size.parts(lengths.methods().len());
+    if looks_up_on_host {
+        parts[0] = Part::default();
+    }
+    parts
 }
 
 impl Npu {
@@ -92,19 +93,15 @@ impl Npu {
         }
         // A table of floats would take twice the room outside the NPU's binary.
         let looks_up_on_host = export.recipe.quantize().is_some();
-        let mut parts = size.parts();
-        if looks_up_on_host {
-            parts[0] = 0;
-        }
-        let layer_bytes = parts[1..parts.len() - 1].iter().sum();
+        let spare = available_memory().map_or(u64::MAX, |free| free / 4 * 3);
         let fewest = Count::Fewest {
-            most_bytes: compilable_bytes(size, layer_bytes, methods as usize),
+            most_memory: spare.min(USUAL_MEMORY_BYTES),
             head_apart: lengths.prefill.is_some(),
         };
         let count = export.shards.map_or(fewest, Count::Exactly);
-        let boundaries = names::residuals(parts.len() / 2 - 1);
-        let cuts = shards::choose_cuts(&parts, copies, soc, count)?;
-        let total = parts.iter().sum::<u64>() * copies;
+        let parts = parts_on_npu(size, lengths, looks_up_on_host);
+        let shards = Shards::cut(&parts, copies, soc, count)?;
+        let total = parts.iter().map(|part| part.bytes).sum::<u64>() * copies;
         if total > Soc::MAX_SESSION_BYTES {
             journal.warn(format!(
                 "the weights take about {}, and one process can map about {} on the NPU, so the file \
@@ -125,7 +122,9 @@ impl Npu {
         Ok(Self {
             options,
             looks_up_on_host,
-            has_head_apart: cuts.last() == Some(&(parts.len() - 2)),
+            shards,
+            count,
+            copies,
             checks_meanwhile: options.share_weights
                 && methods >= LEAST_METHODS_TO_CHECK_MEANWHILE
                 && export.worker.is_some()
@@ -137,12 +136,14 @@ impl Npu {
                 sdk: sdk.root().to_owned(),
                 verbose: export.verbose,
             },
-            cuts: cuts.iter().map(|&part| boundaries[part].clone()).collect(),
         })
     }
 
-    pub fn shard_count(&self) -> usize {
-        self.cuts.len() + 1
+    /// Cuts the shards anew, for a `size` that knows the chosen formats.
+    pub fn cut_again(&mut self, size: &Size, lengths: Lengths) -> Result<(), Error> {
+        let parts = parts_on_npu(size, lengths, self.looks_up_on_host);
+        self.shards = Shards::cut(&parts, self.copies, self.options.soc, self.count)?;
+        Ok(())
     }
 
     /// Compiles `methods` into folders of `scratch` that start with `label`. The program refers to
@@ -154,11 +155,10 @@ impl Npu {
         scratch: &Scratch,
         progress: impl Fn(f64),
     ) -> Result<Lowered, Error> {
-        let cuts: Vec<&str> = self.cuts.iter().map(String::as_str).collect();
         let host = HostLookUp::of(names::LOOK_UP);
         let partitioners: [&dyn Partitioner; 2] = [&host, &TakesAll];
         let partitioners = &partitioners[usize::from(!self.looks_up_on_host)..];
-        let partitioned = ptero_exir::partition(methods, partitioners, &cuts)?;
+        let partitioned = ptero_exir::partition(methods, partitioners, &self.shards.cuts())?;
         // The look-up is a decoder's first step.
         let (on_host, on_npu) = partitioned.shards().split_at(self.looks_up_on_host.into());
         let mut parts = Vec::new();

@@ -96,6 +96,13 @@ impl Target {
         })
     }
 
+    /// Fits the shards to the bits that each part of `quantized` has got.
+    pub fn take_formats(&mut self, quantized: &Graph) -> Result<(), Error> {
+        self.size.take_formats(quantized);
+        let npu = self.npu.as_mut();
+        npu.map_or(Ok(()), |npu| npu.cut_again(&self.size, self.lengths))
+    }
+
     pub fn rules(&self) -> Box<dyn Rules> {
         match self.options.soc {
             Some(soc) => Box::new(ptero_backend_qnn::export::rules(soc)),

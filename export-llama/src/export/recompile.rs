@@ -126,11 +126,10 @@ pub(super) fn lower(
     on_npu: Range<usize>,
 ) -> Result<ProgramBuilder, Error> {
     let (npu, twin) = (subject.npu, CpuTarget::new());
-    let cuts: Vec<&str> = npu.cuts.iter().map(String::as_str).collect();
     let partitioned = ptero_exir::partition(
         std::slice::from_ref(method),
         &[&OnNpu(on_npu), &twin],
-        &cuts,
+        &npu.shards.cuts(),
     )?;
     let root = subject.scratch.folder("check")?;
     fs::remove_dir_all(&root).map_err(Error::io("remove", &root))?;

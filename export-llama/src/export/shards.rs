@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use ptero_backend_qnn::Soc;
 
+use crate::decoder::names;
 use crate::{Error, size_text};
 
 /// Binaries are a little larger than their weights.
@@ -12,61 +13,90 @@ const OVERHEAD: f64 = 1.1;
 /// The most bytes in a shard by default. Old devices allocate at most 2 GB at once.
 const USUAL_SHARD_BYTES: u64 = 1_000_000_000;
 
+/// What cannot be cut: the embedding, an attention, an MLP or the head.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Part {
+    pub bytes: u64,
+    /// What Qualcomm's compiler takes for it.
+    pub compiler_memory: u64,
+}
+
 /// How many shards to make.
 #[derive(Clone, Copy)]
 pub(super) enum Count {
     Exactly(usize),
-    /// As few as keep each within the usual size and `most_bytes`. With `head_apart` the last part
-    /// has one to itself, so that a runner can leave it out.
+    /// As few as keep each within the usual size and the compiler within `most_memory`. With
+    /// `head_apart` the last part has one to itself, so that a runner can leave it out.
     Fewest {
-        most_bytes: u64,
+        most_memory: u64,
         head_apart: bool,
     },
 }
 
-/// The indices of the parts after which to cut. `parts` holds the bytes of each, and a context
-/// holds them `copies` times.
-pub(super) fn choose_cuts(
-    parts: &[u64],
-    copies: u64,
-    soc: Soc,
-    count: Count,
-) -> Result<Vec<usize>, Error> {
-    let fewest_within = |parts: &[u64], limit: u64| {
-        let fits = |count: &usize| {
-            largest(parts, &balance(parts, *count)) as f64 * OVERHEAD <= limit as f64
-        };
-        (1..=parts.len()).find(fits)
+/// A model's parts, in shards.
+pub(super) struct Shards {
+    /// The nodes after which a shard ends.
+    cuts: Vec<String>,
+    /// Whether the last shard holds the head alone, and runs only when logits are wanted.
+    pub has_head_apart: bool,
+    /// What Qualcomm's compiler takes for the shard that needs most.
+    pub compiler_memory: u64,
+}
+
+impl Shards {
+    /// A context holds each of `parts` `copies` times.
+    pub fn cut(parts: &[Part], copies: u64, soc: Soc, count: Count) -> Result<Self, Error> {
+        let cuts = choose_cuts(parts, copies, soc, count)?;
+        let boundaries = names::residuals(parts.len() / 2 - 1);
+        let memory = Vec::from_iter(parts.iter().map(|it| it.compiler_memory));
+        Ok(Self {
+            has_head_apart: cuts.last() == Some(&(parts.len() - 2)),
+            compiler_memory: largest(&memory, &cuts),
+            cuts: cuts.iter().map(|&part| boundaries[part].clone()).collect(),
+        })
+    }
+
+    pub fn cuts(&self) -> Vec<&str> {
+        self.cuts.iter().map(String::as_str).collect()
+    }
+}
+
+/// The indices of the parts after which to cut.
+fn choose_cuts(parts: &[Part], copies: u64, soc: Soc, count: Count) -> Result<Vec<usize>, Error> {
+    let fewest_within = |sizes: &[u64], limit: u64| {
+        (1..=sizes.len()).find(|&count| largest(sizes, &balance(sizes, count)) <= limit)
     };
+    let bytes = Vec::from_iter(parts.iter().map(|it| (it.bytes as f64 * OVERHEAD) as u64));
     let limit = soc.max_graph_bytes().min(Soc::MAX_CONTEXT_BYTES / copies);
-    let fewest = fewest_within(parts, limit).ok_or_else(|| {
+    let fewest = fewest_within(&bytes, limit).ok_or_else(|| {
         Error::Mismatch(format!(
             "one part of this model takes {}, more than the {} that {soc} loads at once; use a \
              recipe with fewer bits",
-            size_text(parts.iter().copied().max().unwrap_or(0)),
+            size_text(bytes.iter().copied().max().unwrap_or(0)),
             size_text(limit)
         ))
     })?;
     match count {
         Count::Exactly(count) if (fewest..=parts.len()).contains(&count) => {
-            Ok(balance(parts, count))
+            Ok(balance(&bytes, count))
         }
         Count::Exactly(count) => Err(Error::Option(format!(
             "the option `shards` is {count}, but this model takes from {fewest} to {} on {soc}",
             parts.len()
         ))),
         Count::Fewest {
-            most_bytes,
+            most_memory,
             head_apart,
         } => {
             let body = &parts[..parts.len() - usize::from(head_apart)];
-            // No cut helps below the size of one part.
-            let least = (body.iter().copied().max().unwrap_or(0) as f64 * OVERHEAD).ceil() as u64;
-            let usual = most_bytes
-                .min(USUAL_SHARD_BYTES / copies)
-                .max(least)
-                .min(limit);
-            let mut cuts = balance(body, fewest_within(body, usual).unwrap_or(body.len()));
+            let usual = (USUAL_SHARD_BYTES / copies).min(limit);
+            // A part fills a shard by its size or by its memory, whichever is nearer the limit.
+            let load = |(part, &bytes): (&Part, &u64)| {
+                let share = part.compiler_memory as f64 / most_memory.max(1) as f64;
+                bytes.max((share.min(1.0) * usual as f64) as u64).min(usual)
+            };
+            let loads = Vec::from_iter(body.iter().zip(&bytes).map(load));
+            let mut cuts = balance(&loads, fewest_within(&loads, usual).unwrap_or(body.len()));
             cuts.extend(head_apart.then_some(body.len() - 1));
             Ok(cuts)
         }
@@ -116,6 +146,13 @@ mod tests {
 
     use super::*;
 
+    fn part(megabytes: u64) -> Part {
+        Part {
+            bytes: megabytes * 1_000_000,
+            compiler_memory: megabytes * 10_000_000,
+        }
+    }
+
     #[test]
     fn any_count_is_met_exactly_and_no_other_cuts_are_better() {
         let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(1);
@@ -135,7 +172,7 @@ mod tests {
 
     #[test]
     fn the_chip_decides_the_fewest_shards() {
-        let parts = [300_000_000; 8];
+        let parts = [part(300); 8];
         let count = |soc, copies, wanted| {
             let cuts = choose_cuts(
                 &parts,
@@ -159,13 +196,13 @@ mod tests {
 
     #[test]
     fn by_default_shards_fit_a_gigabyte_and_the_host_and_leave_the_head_apart() {
-        let cuts = |copies, most_bytes, head_apart| {
+        let cuts = |copies, most_memory, head_apart| {
             let count = Count::Fewest {
-                most_bytes,
+                most_memory,
                 head_apart,
             };
             choose_cuts(
-                &[200_000_000; 9],
+                &[part(200); 9],
                 copies,
                 Soc::named("SM8650").unwrap(),
                 count,
@@ -175,7 +212,23 @@ mod tests {
         assert_eq!(cuts(1, u64::MAX, false), [2, 5]);
         assert_eq!(cuts(1, u64::MAX, true), [3, 7]);
         assert_eq!(cuts(2, u64::MAX, true), [1, 3, 5, 7]);
-        assert_eq!(cuts(1, 500_000_000, true), [1, 3, 5, 7]);
+        assert_eq!(cuts(1, 5_000_000_000, true), [1, 3, 5, 7]);
         assert_eq!(cuts(1, 0, true).len(), 8);
+    }
+
+    #[test]
+    fn no_shard_of_several_parts_takes_more_memory_than_allowed() {
+        let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(2);
+        for _ in 0..200 {
+            let parts = Vec::from_iter((0..20).map(|_| part(random.random_range(1..100))));
+            let most_memory = random.random_range(1_000_000_000..6_000_000_000);
+            let count = Count::Fewest {
+                most_memory,
+                head_apart: random.random(),
+            };
+            let shards = Shards::cut(&parts, 1, Soc::named("SM8650").unwrap(), count).unwrap();
+            // Each load is rounded down to a whole number.
+            assert!(shards.compiler_memory <= most_memory + 1000);
+        }
     }
 }

@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
-use ptero_exir::{Graph, Op};
+use ptero_exir::{Element, Graph, Op, TensorType};
 
 use super::Target;
+use super::shards::Part;
 use crate::checkpoint::ModelConfig;
 use crate::decoder::names;
 use crate::{Error, Recipe};
@@ -33,10 +34,12 @@ pub(super) struct Size {
     table: f64,
     /// The bits of a projection's weight, of the head's and of the table's.
     bits: [f64; 3],
+    /// The bits of a weight in each branch and in the head: as expected, and later as chosen.
+    part_bits: Vec<f64>,
     /// The widest value that calibration keeps for each token.
     widest: f64,
     vocabulary: f64,
-    /// The heads of attention, over all layers.
+    /// The heads of one attention.
     heads: f64,
     /// The elements of the residual stream that one token has, over all layers.
     residuals: f64,
@@ -48,31 +51,47 @@ impl Size {
     /// `graph` is a decoder for one token.
     pub fn of(graph: &Graph, config: &ModelConfig, recipe: &Recipe) -> Self {
         let count = |id| graph[id].ty.element_count() as f64;
-        let (mut parts, mut widest) = (vec![0.0], 0.0_f64);
-        let residuals = names::residuals(graph.outputs().len() / 2);
-        for (id, node) in graph.nodes() {
-            if node.op == Op::Linear {
-                *parts.last_mut().expect("a part") += count(node.inputs[1]);
-                widest = widest.max(count(node.inputs[0]));
-            } else if residuals.get(parts.len() - 1) == Some(&graph[id].name) {
-                parts.push(0.0);
-            }
-        }
-        let table = parts.pop().expect("the head");
+        let residuals = names::residuals(config.layers);
+        let mut branches = sum_by_part(graph, |it| it.element_count() as f64);
+        let table = branches.pop().expect("the head");
+        let bits = recipe.quantize().map_or([16.0; 3], |it| it.expected_bits());
+        // The head takes fewer bits than it brings to the budget, and the layers get the rest.
+        let head_bits = bits[0].min(bits[1]);
+        let spare = (bits[1] - head_bits) * table / branches.iter().sum::<f64>();
+        let part_bits = match recipe.quantize() {
+            Some(recipe) if recipe.head_competes() => [bits[0] + spare, head_bits],
+            _ => [bits[0], bits[1]],
+        };
+        let linears = graph.nodes().filter(|(_, node)| node.op == Op::Linear);
         Self {
-            mlp: parts.iter().copied().fold(0.0, f64::max),
-            branches: parts.split_off(1),
+            mlp: branches.iter().copied().fold(0.0, f64::max),
+            part_bits: [vec![part_bits[0]; branches.len()], vec![part_bits[1]]].concat(),
+            branches,
             table,
-            bits: recipe.quantize().map_or([16.0; 3], |it| it.expected_bits()),
-            widest,
+            bits,
+            widest: (linears.map(|(_, node)| count(node.inputs[0]))).fold(0.0, f64::max),
             residuals: residuals
                 .iter()
                 .flat_map(|it| graph.find(it))
                 .map(count)
                 .sum(),
-            heads: (config.layers * config.heads) as f64,
+            heads: config.heads as f64,
             vocabulary: count(graph.outputs()[0]),
             cache_entries: graph.outputs()[1..].iter().copied().map(count).sum(),
+        }
+    }
+
+    /// Replaces the expected bits with those that the weights of `quantized` have.
+    pub fn take_formats(&mut self, quantized: &Graph) {
+        let bits = sum_by_part(quantized, |weight| match weight.element {
+            Element::Weight(format) => {
+                weight.element_count() as f64 * format.bits_per_weight(weight.shape[1])
+            }
+            _ => weight.element_count() as f64 * 16.0,
+        });
+        let counts = self.branches.iter().chain([&self.table]);
+        for ((mean, bits), count) in self.part_bits.iter_mut().zip(bits).zip(counts) {
+            *mean = bits / count;
         }
     }
 
@@ -98,17 +117,34 @@ impl Size {
         (bytes / (4.0 * self.cache_entries)) as usize
     }
 
-    /// The compiled bytes of the embedding, of each attention and MLP in turn, and of the head.
-    pub fn parts(&self) -> Vec<u64> {
-        let [projection, head, table] = self.bits.map(|bits| bits / 8.0);
-        let layers: Vec<_> = self.branches.iter().map(|it| it * projection).collect();
-        let parts = [&[self.table * table], &layers[..], &[self.table * head]].concat();
-        parts.into_iter().map(|bytes| bytes as u64).collect()
+    /// The bytes of the embedding table.
+    pub fn table_bytes(&self) -> u64 {
+        (self.table * self.bits[2] / 8.0) as u64
+    }
+
+    /// The embedding, each attention and MLP in turn, and the head, when compiled for so many
+    /// methods. The compiler keeps every method's graph until the binary is written;
+    /// `docs/performance.md` says what its memory is fitted to.
+    pub fn parts(&self, methods: usize) -> Vec<Part> {
+        const BYTES_PER_HEAD: f64 = 8e5;
+        const BYTES_PER_TOKEN: f64 = 400.0;
+        let part = |count: f64, bits: f64, graph_bytes: f64| Part {
+            bytes: (count * bits / 8.0) as u64,
+            compiler_memory: (3.0 * count + methods as f64 * (count * bits / 3.0 + graph_bytes))
+                as u64,
+        };
+        let (head_bits, branch_bits) = self.part_bits.split_last().expect("the head");
+        let graph_bytes = [BYTES_PER_HEAD * self.heads, 0.0].into_iter().cycle();
+        let branches = (self.branches.iter().zip(branch_bits).zip(graph_bytes))
+            .map(|((&count, &bits), graph_bytes)| part(count, bits, graph_bytes));
+        let head = part(self.table, *head_bits, BYTES_PER_TOKEN * self.vocabulary);
+        let table = part(self.table, self.bits[2], 0.0);
+        [table].into_iter().chain(branches).chain([head]).collect()
     }
 
     /// One copy of the weights in a program.
     pub fn program_bytes(&self) -> u64 {
-        self.parts().iter().sum()
+        self.parts(1).iter().map(|part| part.bytes).sum()
     }
 
     /// The weights as they are stored between the stages, where a code takes whole bytes.
@@ -131,23 +167,20 @@ impl Size {
         let streams = 3.5 * calibration_tokens as f64 * self.widest;
         (2e8 + 4.0 * (head.max(layer) + streams)) as u64
     }
+}
 
-    /// The memory that Qualcomm's compiler takes for so many methods of all layers, and of the head.
-    /// It keeps every method's graph until the binary is written. `docs/performance.md` says what
-    /// this is fitted to.
-    pub fn compiler_memory(&self, methods: usize) -> [f64; 2] {
-        const BYTES_PER_HEAD: f64 = 8e5;
-        const BYTES_PER_TOKEN: f64 = 400.0;
-        let methods = methods as f64;
-        let of_weights = |count: f64, bits: f64| count * (3.0 + methods * bits / 3.0);
-        let layers = of_weights(self.branches.iter().sum(), self.bits[0]);
-        // The head takes fewer bits than it brings to the budget.
-        let head = of_weights(self.table, self.bits[0].min(self.bits[1]));
-        [
-            layers + methods * BYTES_PER_HEAD * self.heads,
-            head + methods * BYTES_PER_TOKEN * self.vocabulary,
-        ]
+/// A figure of each weight of a decoder, summed over each attention and MLP in turn, and the head.
+fn sum_by_part(graph: &Graph, figure: impl Fn(&TensorType) -> f64) -> Vec<f64> {
+    let (residuals, mut sums) = (names::residuals(graph.outputs().len() / 2), vec![0.0]);
+    for (_, node) in graph.nodes() {
+        if node.op == Op::Linear {
+            *sums.last_mut().expect("a part") += figure(&graph[node.inputs[1]].ty);
+        }
+        if residuals.get(sums.len() - 1) == Some(&node.name) {
+            sums.push(0.0);
+        }
     }
+    sums.split_off(1)
 }
 
 /// What a program takes besides weights: its graphs, its tables of positions and its probe.

@@ -39,7 +39,7 @@ pub(super) fn add_estimate(report: &mut Report, npu: &Npu, lengths: Lengths, sha
         let methods = shards.iter().map(|shard| &shard.methods[index]);
         (methods.map(|it| Some(it.ddr_read_bytes? + it.ddr_write_bytes?))).sum::<Option<u64>>()
     };
-    let body = &shards[..shards.len() - usize::from(npu.has_head_apart)];
+    let body = &shards[..shards.len() - usize::from(npu.shards.has_head_apart)];
     let call = |(index, (_, shape))| {
         let (whole, headless) = (moved(shards, index)?, moved(body, index)?);
         Some(Call {
@@ -55,7 +55,7 @@ pub(super) fn add_estimate(report: &mut Report, npu: &Npu, lengths: Lengths, sha
         .map(call)
         .collect();
     let Some(calls) = calls else { return };
-    if npu.has_head_apart {
+    if npu.shards.has_head_apart {
         let names = lengths.methods().into_iter().map(|(name, _)| name);
         report.head_bytes = names
             .zip(calls.iter().map(|it| it.whole - it.headless))
