@@ -14,6 +14,8 @@ const ROOMY_VTCM_BYTES: u64 = 8 << 20;
 const MOST_ROOMY_WIDTH: usize = 2048;
 /// Pieces take turns once the scores of all of them take more than this share of VTCM.
 const VTCM_PER_ALL_SCORES: u64 = 4;
+/// The mask, attention's result and the widest input of a weight may take this share of VTCM.
+const MOST_HELD_SHARE: f64 = 7.0 / 16.0;
 /// The NPU works on tiles of this many rows.
 pub(super) const ROW_TILE: usize = 8;
 
@@ -21,6 +23,9 @@ pub(super) const ROW_TILE: usize = 8;
 /// heads and then fewer rows at a time where the scores are large. The nodes that it replaces stay
 /// behind, unread. With `single_heads`, no piece has more than one head.
 pub fn split_heads(graph: &Graph, vtcm_bytes: u64, single_heads: bool) -> Result<Graph, Error> {
+    let linears = graph.nodes().filter(|(_, node)| node.op == Op::Linear);
+    let input_bytes = linears.map(|(_, node)| graph[node.inputs[0]].ty.byte_size());
+    let (widest_bytes, mut layer) = (input_bytes.max().unwrap_or(0), 0);
     graph.rewrite(|builder, id, inputs| {
         let node = &graph[id];
         let Some(attention) = graph.attention(id).filter(|it| can_split(graph, it)) else {
@@ -32,7 +37,11 @@ pub fn split_heads(graph: &Graph, vtcm_bytes: u64, single_heads: bool) -> Result
         let row_bytes = score_bytes / (heads * rows) as u64;
         let fitting_rows = (vtcm_bytes / VTCM_PER_SCORES / row_bytes) as usize;
         let width = heads * node.ty.shape[ROWS + 1];
-        let is_roomy = vtcm_bytes >= ROOMY_VTCM_BYTES && width <= MOST_ROOMY_WIDTH;
+        let mask_bytes = attention.mask.map_or(0, |it| graph[it.mask].ty.byte_size());
+        let held_bytes = mask_bytes + node.ty.byte_size() + widest_bytes;
+        let is_crowded = held_bytes as f64 > MOST_HELD_SHARE * vtcm_bytes as f64;
+        let is_roomy = vtcm_bytes >= ROOMY_VTCM_BYTES && width <= MOST_ROOMY_WIDTH && !is_crowded;
+        layer += 1;
         let most_heads = if single_heads { 1 } else { group_heads };
         let (head_step, row_step) = match steps(most_heads, rows, fitting_rows) {
             (1, _) if is_roomy && rows <= 2 * fitting_rows => (1, rows),
@@ -53,6 +62,7 @@ pub fn split_heads(graph: &Graph, vtcm_bytes: u64, single_heads: bool) -> Result
                     group: head / group_heads,
                     heads: head..head + head_step,
                     rows: row..rows.min(row + row_step),
+                    own_mask: is_crowded.then_some(layer),
                 };
                 let earlier = pieces.len().checked_sub(at_once).filter(|_| takes_turns);
                 pieces.push(piece.attention(&attention, earlier.map(|it| pieces[it]))?);
@@ -101,6 +111,8 @@ struct Piece<'a> {
     group: usize,
     heads: Range<usize>,
     rows: Range<usize>,
+    /// The layer's number, if it is to read the mask from main memory itself.
+    own_mask: Option<usize>,
 }
 
 impl Piece<'_> {
@@ -115,7 +127,7 @@ impl Piece<'_> {
         for &id in &whole.chain {
             let mut operands = vec![x];
             if let Some(mask) = whole.mask.filter(|mask| mask.sum == id) {
-                operands.push(self.share(mask.mask)?);
+                operands.push(self.mask(mask.mask)?);
             }
             x = self.again(id, &label, &operands)?;
         }
@@ -154,6 +166,30 @@ impl Piece<'_> {
             }
             None => of_group(entries.all),
         }
+    }
+
+    /// The compiler merges equal steps, and so would hold one mask on chip from the first layer to
+    /// the last. To have its own, each layer cuts the rows at another place and joins them again.
+    fn mask(&mut self, id: NodeId) -> Result<NodeId, Error> {
+        let has_rows = self.graph[id].ty.shape.len() == 4 && self.graph[id].ty.shape[ROWS] > 1;
+        let Range { start, end } = self.rows;
+        let Some(layer) = self.own_mask.filter(|_| has_rows && end - start > 1) else {
+            return self.share(id);
+        };
+        let heads = self.cut(self.renewed(id), HEADS, self.heads.clone())?;
+        let seam = start + 1 + layer % (end - start - 1);
+        let name = format!(
+            "{}.rows{start}to{seam}to{end}",
+            self.builder.graph()[heads].name
+        );
+        if let Some(known) = self.builder.graph().find(&name) {
+            return Ok(known);
+        }
+        let parts = [
+            self.cut(heads, ROWS, start..seam)?,
+            self.cut(heads, ROWS, seam..end)?,
+        ];
+        self.builder.concat(&name, &parts, ROWS)
     }
 
     /// The piece's heads and rows of the queries or the mask.
@@ -219,6 +255,10 @@ mod tests {
         for (fitting_rows, pieces) in [(60, 2), (59, 6), (19, 12), (0, 18)] {
             let split = split_heads(whole, fitting_rows * 128 * VTCM_PER_SCORES, false).unwrap();
             assert_eq!(split.attentions().count(), pieces);
+            let has_seams = split
+                .nodes()
+                .any(|(_, it)| it.name.starts_with("mask.rows"));
+            assert_eq!(has_seams, fitting_rows == 0);
             let actual = sample.output_of(&split);
             assert!(
                 actual

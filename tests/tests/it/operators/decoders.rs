@@ -158,26 +158,43 @@ fn every_generation_takes_turns_in_attention_and_a_wide_mlp_in_runs() {
     }
 }
 
+/// With 2 MB of VTCM, each layer of this shape cuts and joins the mask for itself.
+#[test]
+#[ignore = "needs QNN_SDK_ROOT"]
+fn a_mask_for_each_layer_keeps_every_code_on_every_generation() {
+    let mut shape = decoder(Some(PerChannel { bits: 8 }), U16, U8);
+    (shape.layers, shape.context, shape.hidden) = (2, 1280, 2560);
+    let case = shape.build("prefill", 128);
+    for soc in ["SA8295", "SM8450", "SM8550", "SM8650", "SM8750", "SM8850"] {
+        let [roomy, mut crowded] = [options(soc); 2];
+        crowded.soc.vtcm_mb = 2;
+        let is_same = run_on(&compiler(roomy), &case) == run_on(&compiler(crowded), &case);
+        assert!(is_same, "{soc}");
+    }
+}
+
 #[test]
 #[ignore = "needs QNN_SDK_ROOT"]
 fn a_wide_prefill_in_a_long_context_spills_nothing() {
-    // Spills show only with two layers and a wide MLP.
-    let shape = Decoder {
-        layers: 2,
-        dim: 2048,
-        hidden: 8192,
-        heads: 32,
-        kv_heads: 8,
-        head_size: 64,
-        context: 4096,
-        ..decoder(Some(PerChannel { bits: 4 }), U16, U8)
-    };
-    let (graphs, work) = (
-        [shape.build("prefill", 128).graph],
-        tempfile::tempdir().unwrap(),
-    );
-    let compiled = compiler(options("SM8650")).compile(&graphs, work.path());
-    assert_eq!(compiled.unwrap().methods[0].spill_bytes, Some(0));
+    // Llama 3.2 1B's shape, and 3B's. Spills show only with two layers and a wide MLP.
+    for (dim, heads, head_size) in [(2048, 32, 64), (3072, 24, 128)] {
+        let shape = Decoder {
+            layers: 2,
+            dim,
+            hidden: 8192,
+            heads,
+            kv_heads: 8,
+            head_size,
+            context: 4096,
+            ..decoder(Some(Block { size: 32 }), U16, U8)
+        };
+        let (graphs, work) = (
+            [shape.build("prefill", 128).graph],
+            tempfile::tempdir().unwrap(),
+        );
+        let compiled = compiler(options("SM8650")).compile(&graphs, work.path());
+        assert_eq!(compiled.unwrap().methods[0].spill_bytes, Some(0), "{dim}");
+    }
 }
 
 /// A head in pieces of so many rows, with its logits joined or apart.
