@@ -15,6 +15,7 @@ use super::loader::{Loaded, Loader};
 use super::shared_memory::SharedMemory;
 use crate::api::{Graph, GraphInfo, Memory, Profiler, Sample, TensorInfo, VtcmLease, lock};
 use crate::describe::find_spec;
+use crate::spec::GRAPH_KEY;
 use crate::{Error, Result, Spec, SpecLayout};
 
 /// The one graph in a file of ExecuTorch 0.4.
@@ -77,7 +78,11 @@ impl GraphDelegate {
     ) -> Result<Self, BackendError> {
         let spec = find_spec(request.compile_specs)?;
         let loaded = loader.load(&request.blob, &spec)?.0;
-        let info = choose_graph(&loaded.graphs, request.method, spec.layout)?;
+        let named = request.compile_specs.iter().find(|it| it.key == GRAPH_KEY);
+        let name = named.map_or(request.method.into(), |it| {
+            String::from_utf8_lossy(&it.value)
+        });
+        let info = choose_graph(&loaded.graphs, &name, spec.layout)?;
         let misfit = |reason| Error::Binding {
             graph: info.name.clone(),
             reason,

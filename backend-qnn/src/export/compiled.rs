@@ -6,6 +6,7 @@ use ptero_exir::{DelegateMethod, Preprocessed};
 use ptero_runtime::schema::{CompileSpec, Payload};
 use serde::{Deserialize, Serialize};
 
+use crate::spec::GRAPH_KEY;
 use crate::{BACKEND_ID, Result, SPEC_KEY, SdkVersion, Soc, Spec};
 
 /// One compiled shard. It can be serialized, to come back from a child process.
@@ -37,8 +38,12 @@ pub struct Compiled {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct CompiledMethod {
-    /// The graph's name.
+    /// The method's name, which as a rule is the graph's.
     pub name: String,
+    /// The other method whose graph this one runs, as it has none of its own in the binary. Only
+    /// ptero's runtime follows this.
+    #[serde(default)]
+    pub same_as: Option<String>,
     /// The binary's output `i` is the graph's output `output_order[i]`.
     pub output_order: Vec<usize>,
     /// Read from main memory, `fill_bytes` included.
@@ -74,10 +79,14 @@ pub fn link(shards: &[Compiled]) -> Result<Vec<Preprocessed>> {
             key: SPEC_KEY.into(),
             value: spec.to_bytes(),
         }];
-        let methods = shard
-            .methods
-            .iter()
-            .map(|method| DelegateMethod::new(specs.clone(), method.output_order.clone()));
+        let methods = shard.methods.iter().map(|method| {
+            let graph = method.same_as.iter().map(|name| CompileSpec {
+                key: GRAPH_KEY.into(),
+                value: name.clone().into_bytes(),
+            });
+            let specs = specs.iter().cloned().chain(graph).collect();
+            DelegateMethod::new(specs, method.output_order.clone())
+        });
         let blob = Payload::from_file(&shard.blob).map_err(ptero_exir::Error::external)?;
         Ok(Preprocessed::new(BACKEND_ID, blob, methods.collect()))
     };

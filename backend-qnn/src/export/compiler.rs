@@ -68,6 +68,7 @@ impl Compiler {
         let method = |(graph, traffic): (&Graph, Traffic)| {
             Ok(CompiledMethod {
                 name: graph.name().into(),
+                same_as: None,
                 output_order: output_order(graph, &metadata)?,
                 ddr_read_bytes: traffic.read,
                 ddr_write_bytes: traffic.write,

@@ -11,6 +11,8 @@ use crate::{Arch, Error, Performance, Result, Soc};
 
 /// The key of the compile spec among a delegate's specs.
 pub const SPEC_KEY: &str = "qnn_compile_spec";
+/// The key of a graph's name, for a method that runs the graph of another.
+pub(crate) const GRAPH_KEY: &str = "ptero_graph";
 
 const HTP_BACKEND: u32 = 2;
 

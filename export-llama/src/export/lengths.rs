@@ -1,5 +1,7 @@
 //! The methods of a file: which contexts it has, and how many tokens each call takes.
 
+use std::collections::HashSet;
+
 use super::{Backend, ExportOptions, Mode};
 use crate::Error;
 use crate::checkpoint::ModelConfig;
@@ -105,6 +107,12 @@ impl Lengths {
             .flatten()
             .chain([self.context])
             .collect()
+    }
+
+    /// How many different numbers of tokens the methods take.
+    pub fn widths(self) -> usize {
+        let widths = self.methods().into_iter().map(|(_, shape)| shape.tokens);
+        widths.collect::<HashSet<_>>().len()
     }
 
     /// ExecuTorch's methods first. A file with several lengths can also check drafts in each, and

@@ -84,7 +84,10 @@ fn compiler_bytes(target: &Target, npu: &Npu) -> u64 {
     let compiler = npu.shards.compiler_memory as f64;
     let most = portions.iter().copied().max().unwrap_or(0);
     let share = most as f64 / portions.iter().sum::<usize>() as f64;
-    let one_method: u64 = size.parts(1)[1..].iter().map(|it| it.compiler_memory).sum();
+    let one_method: u64 = size.parts(1, 1)[1..]
+        .iter()
+        .map(|it| it.compiler_memory)
+        .sum();
     let emulator = size.program_bytes() as f64 + 0.5 * share * one_method as f64;
     let both = match npu.checks_meanwhile {
         true => compiler + emulator,
@@ -158,7 +161,7 @@ fn expected_seconds(target: &Target, calibration_tokens: f64) -> Vec<(Stage, f64
         stages.extend((target.options.effort == Effort::High).then_some((Stage::Continue, 180.0)));
     }
     if let Some(npu) = &target.npu {
-        let emulator = if npu.checks_meanwhile { 5.0 } else { 150.0 };
+        let emulator = if npu.checks_meanwhile { 40.0 } else { 150.0 };
         stages.extend([
             (Stage::Compile, 55.0 * target.lengths.methods().len() as f64),
             (Stage::Emulate, emulator),

@@ -1,5 +1,7 @@
 //! Lowers a decoder for the NPU, shard by shard.
 
+use std::path::Path;
+
 use ptero_backend_qnn::export::{Compiled, Options, link};
 use ptero_backend_qnn::{BACKEND_ID, Sdk, SdkVersion, Soc};
 use ptero_exir::{Graph, HostLookUp, NodeId, Partitioner, Preprocess, Support};
@@ -56,8 +58,13 @@ const USUAL_MEMORY_BYTES: u64 = 4_000_000_000;
 /// With fewer methods, each has so many layers on the emulator that it needs the memory to itself.
 const LEAST_METHODS_TO_CHECK_MEANWHILE: u64 = 5;
 
-fn parts_on_npu(size: &Size, lengths: Lengths, looks_up_on_host: bool) -> Vec<Part> {
-    let mut parts = size.parts(lengths.methods().len());
+fn parts_on_npu(size: &Size, lengths: Lengths, count: Count, looks_up_on_host: bool) -> Vec<Part> {
+    let methods = lengths.methods().len();
+    let head_graphs = match count {
+        Count::Fewest { .. } => lengths.widths(),
+        Count::Exactly(_) => methods,
+    };
+    let mut parts = size.parts(methods, head_graphs);
     if looks_up_on_host {
         parts[0] = Part::default();
     }
@@ -99,7 +106,7 @@ impl Npu {
             head_apart: lengths.prefill.is_some(),
         };
         let count = export.shards.map_or(fewest, Count::Exactly);
-        let parts = parts_on_npu(size, lengths, looks_up_on_host);
+        let parts = parts_on_npu(size, lengths, count, looks_up_on_host);
         let shards = Shards::cut(&parts, copies, soc, count)?;
         let total = parts.iter().map(|part| part.bytes).sum::<u64>() * copies;
         if total > Soc::MAX_SESSION_BYTES {
@@ -141,7 +148,7 @@ impl Npu {
 
     /// Cuts the shards anew, for a `size` that knows the chosen formats.
     pub fn cut_again(&mut self, size: &Size, lengths: Lengths) -> Result<(), Error> {
-        let parts = parts_on_npu(size, lengths, self.looks_up_on_host);
+        let parts = parts_on_npu(size, lengths, self.count, self.looks_up_on_host);
         self.shards = Shards::cut(&parts, self.copies, self.options.soc, self.count)?;
         Ok(())
     }
@@ -168,12 +175,10 @@ impl Npu {
         }
         let (count, mut shards, mut peak_memory) = (on_npu.len(), Vec::new(), None);
         for (index, shard) in on_npu.iter().enumerate() {
-            let (number, options) = (index + 1, self.options);
-            let doing = format!("compiling shard {number} of {count} for {}", options.soc);
+            let (number, soc) = (index + 1, self.options.soc);
+            let doing = format!("compiling shard {number} of {count} for {soc}");
             let folder = scratch.folder(&format!("{label}{index}"))?;
-            let (compiled, memory) =
-                self.worker
-                    .compile(&doing, &shard.graphs, options, &folder)?;
+            let (compiled, memory) = self.compile_each_shape(&doing, &shard.graphs, &folder)?;
             shards.push(compiled);
             peak_memory = peak_memory.max(memory);
             progress(number as f64 / count as f64);
@@ -185,6 +190,42 @@ impl Npu {
             peak_memory,
         })
     }
+
+    /// Methods that differ only in their context have the same head, so they share its graph. The
+    /// first of them has it, and ExecuTorch's methods come first.
+    fn compile_each_shape(
+        &self,
+        doing: &str,
+        graphs: &[Graph],
+        folder: &Path,
+    ) -> Result<(Compiled, Option<u64>), Error> {
+        let mut distinct: Vec<Graph> = Vec::new();
+        let mut index_of = |graph: &Graph| {
+            let known = distinct.iter().position(|it| have_one_shape(it, graph));
+            known.unwrap_or_else(|| {
+                distinct.push(graph.clone());
+                distinct.len() - 1
+            })
+        };
+        let indices: Vec<usize> = graphs.iter().map(&mut index_of).collect();
+        let (mut compiled, memory) = self
+            .worker
+            .compile(doing, &distinct, self.options, folder)?;
+        let method = |(graph, index): (&Graph, usize)| {
+            let mut method = compiled.methods[index].clone();
+            let owner = std::mem::replace(&mut method.name, graph.name().into());
+            method.same_as = Some(owner).filter(|owner| owner != graph.name());
+            method
+        };
+        compiled.methods = graphs.iter().zip(indices).map(method).collect();
+        Ok((compiled, memory))
+    }
+}
+
+/// For the same shard of two methods, which have the same weights and operators.
+fn have_one_shape(a: &Graph, b: &Graph) -> bool {
+    let [a, b] = [a, b].map(|graph| graph.nodes().map(|(_, node)| (&node.name, &node.ty)));
+    a.eq(b)
 }
 
 pub(super) fn warn_of_large_shards(lowered: &Lowered, journal: &Journal) {

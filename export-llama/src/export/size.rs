@@ -123,28 +123,33 @@ impl Size {
     }
 
     /// The embedding, each attention and MLP in turn, and the head, when compiled for so many
-    /// methods. The compiler keeps every method's graph until the binary is written;
-    /// `docs/performance.md` says what its memory is fitted to.
-    pub fn parts(&self, methods: usize) -> Vec<Part> {
+    /// `methods`, and the head for so many `widths`. The compiler keeps every graph until the binary
+    /// is written; `docs/performance.md` says what its memory is fitted to.
+    pub fn parts(&self, methods: usize, widths: usize) -> Vec<Part> {
         const BYTES_PER_HEAD: f64 = 8e5;
         const BYTES_PER_TOKEN: f64 = 400.0;
-        let part = |count: f64, bits: f64, graph_bytes: f64| Part {
+        let part = |count: f64, bits: f64, graphs: usize, graph_bytes: f64| Part {
             bytes: (count * bits / 8.0) as u64,
-            compiler_memory: (3.0 * count + methods as f64 * (count * bits / 3.0 + graph_bytes))
+            compiler_memory: (3.0 * count + graphs as f64 * (count * bits / 3.0 + graph_bytes))
                 as u64,
         };
-        let (head_bits, branch_bits) = self.part_bits.split_last().expect("the head");
+        let (&head_bits, branch_bits) = self.part_bits.split_last().expect("the head");
         let graph_bytes = [BYTES_PER_HEAD * self.heads, 0.0].into_iter().cycle();
         let branches = (self.branches.iter().zip(branch_bits).zip(graph_bytes))
-            .map(|((&count, &bits), graph_bytes)| part(count, bits, graph_bytes));
-        let head = part(self.table, *head_bits, BYTES_PER_TOKEN * self.vocabulary);
-        let table = part(self.table, self.bits[2], 0.0);
+            .map(|((&count, &bits), graph_bytes)| part(count, bits, methods, graph_bytes));
+        let head = part(
+            self.table,
+            head_bits,
+            widths,
+            BYTES_PER_TOKEN * self.vocabulary,
+        );
+        let table = part(self.table, self.bits[2], methods, 0.0);
         [table].into_iter().chain(branches).chain([head]).collect()
     }
 
     /// One copy of the weights in a program.
     pub fn program_bytes(&self) -> u64 {
-        self.parts(1).iter().map(|part| part.bytes).sum()
+        self.parts(1, 1).iter().map(|part| part.bytes).sum()
     }
 
     /// The weights as they are stored between the stages, where a code takes whole bytes.

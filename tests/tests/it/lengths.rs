@@ -64,6 +64,9 @@ fn an_answer_that_climbs_the_ladder_has_the_tokens_of_one_length() {
     );
     let one = export(&sandbox, &format!("{options} --context 96 -o one.pte"));
     assert_eq!(one["cached"], true);
+    // Seven methods have heads of three widths, and the two of one length have two.
+    let [three, two] = [&ladder, &one].map(|it| it["shards"][1]["bytes"].as_u64().unwrap());
+    assert!(two < three && three < 2 * two, "{three}, {two}");
     for prompt_tokens in [3, 41] {
         let ids = joined(&prompt()[..prompt_tokens]);
         let [ladder, one] = ["ladder", "one"].map(|file| {
