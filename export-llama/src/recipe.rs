@@ -121,7 +121,10 @@ impl Recipe {
                 calibration_tokens: 8192,
                 ..eight_bits
             }),
-            "16a8w" => Some(eight_bits),
+            "16a8w" => Some(Quantize {
+                solver: Solver::Corrective,
+                ..eight_bits
+            }),
             "16a16w" => Some(Quantize {
                 kv_cache: wide,
                 embedding: wide,
