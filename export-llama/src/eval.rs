@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ptero_runner_llama::{Decoder, Model};
 use ptero_tokenizer::SpecialTokens;
@@ -89,8 +89,13 @@ pub fn evaluate(
     listener(Event::Stage("comparing the models"));
     let (mut tally, head, start, mut finished) =
         (Tally::default(), float.head()?, Instant::now(), 0);
+    // The float model runs ahead, by a group of windows.
+    let (mut float_time, mut ahead) = (Duration::ZERO, 0);
     for group in windows.chunks(TOKENS_AT_ONCE.div_ceil(shape[1])) {
-        for (window, states) in group.iter().zip(float.states(group)?) {
+        let before = Instant::now();
+        let states = float.states(group)?;
+        (float_time, ahead) = (float_time + before.elapsed(), ahead + group.len());
+        for (window, states) in group.iter().zip(states) {
             compare(
                 model.decoder_mut(),
                 window,
@@ -102,10 +107,13 @@ pub fn evaluate(
                 },
             )?;
             finished += 1;
-            let done = f64::from(finished) / windows.len() as f64;
-            let left = start.elapsed().mul_f64((1.0 - done) / done);
+            let left_after = |spent: Duration, count: usize| {
+                spent.mul_f64((windows.len() - count) as f64 / count as f64)
+            };
+            let left = left_after(float_time, ahead)
+                + left_after(start.elapsed().saturating_sub(float_time), finished);
             listener(Event::Progress {
-                done,
+                done: finished as f64 / windows.len() as f64,
                 left,
                 is_measured: true,
             });
