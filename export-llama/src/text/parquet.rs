@@ -1,7 +1,9 @@
 //! Reads the rows of a Parquet file, page by page and only in the columns that hold samples.
 
+use std::cell::Cell;
 use std::fs::File;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Once;
 
 use parquet::errors::ParquetError;
 use parquet::file::reader::{FileReader, SerializedFileReader};
@@ -52,13 +54,31 @@ pub(super) fn read(file: File, sink: Sink) -> Result<(), Fault> {
 
 /// The `parquet` crate panics on some damage that it does not check for.
 fn guarded<T>(work: impl FnOnce() -> Result<T, ParquetError>) -> Result<T, Fault> {
-    let reason = match catch_unwind(AssertUnwindSafe(work)) {
+    let reason = match catch_quietly(work) {
         Ok(Ok(value)) => return Ok(value),
         Ok(Err(ParquetError::General(reason))) => reason,
         Ok(Err(error)) => error.to_string(),
         Err(_) => "its structure is inconsistent".into(),
     };
     Err(Fault::Format("Parquet", reason))
+}
+
+/// Keeps the panic's message and backtrace off stderr. Other panics go to the hook that was there.
+fn catch_quietly<T>(work: impl FnOnce() -> T) -> std::thread::Result<T> {
+    thread_local!(static IS_QUIET: Cell<bool> = const { Cell::new(false) });
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let report = panic::take_hook();
+        panic::set_hook(Box::new(move |info| {
+            if !IS_QUIET.get() {
+                report(info);
+            }
+        }));
+    });
+    IS_QUIET.set(true);
+    let outcome = panic::catch_unwind(AssertUnwindSafe(work));
+    IS_QUIET.set(false);
+    outcome
 }
 
 fn to_json(field: &Field) -> Value {

@@ -143,6 +143,14 @@ fn parquet_is_read_as_pyarrow_writes_it() {
     sandbox.write("cut.parquet", &sandbox.read("zstd.parquet")[..200]);
     let outcome = export(&sandbox, "--calibration cut.parquet").exits_with(1);
     outcome.has_one_error(&["cut.parquet as Parquet"]);
+
+    // The `parquet` crate panics when this byte of a page's header is cleared.
+    let mut damaged = sandbox.read("none.parquet");
+    let first_value = damaged.windows(8).position(|it| it == b"\x04\0\0\0user");
+    damaged[first_value.unwrap() - 9] = 0;
+    sandbox.write("damaged.parquet", damaged);
+    let outcome = export(&sandbox, "--calibration damaged.parquet").exits_with(1);
+    outcome.has_one_error(&["damaged.parquet as Parquet", "structure is inconsistent"]);
 }
 
 #[test]
