@@ -75,7 +75,7 @@ pub fn link(shards: &[Compiled]) -> Result<Vec<Preprocessed>> {
             shared_buffer: true,
             ..Spec::new(shard.soc)
         };
-        let specs = vec![CompileSpec {
+        let specs = [CompileSpec {
             key: SPEC_KEY.into(),
             value: spec.to_bytes(),
         }];
