@@ -3,6 +3,7 @@
 //! Every token is still picked from the model's own logits, by the same sampler. A guess only says
 //! which logits to compute ahead, so it changes no answer, seeded ones included.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 
 use super::chat::shared_len;
@@ -26,6 +27,8 @@ pub enum Speculation {
 const MAX_ROWS: usize = 8;
 /// A match of this many tokens is always worth a guess.
 const CERTAIN_MATCH: usize = 6;
+/// Longer matches count as this long.
+const LONGEST_MATCH: usize = 12;
 /// A draft model goes on while its whole draft is at least this likely, by its own account.
 const LEAST_CONFIDENCE: f32 = 0.3;
 /// After this many failures in a row it sits out some calls, up to the second number.
@@ -33,6 +36,8 @@ const TOLERATED_FAILURES: usize = 3;
 const MAX_PAUSE: usize = 32;
 /// The calls without a draft after which the CPU goes back to its method for single tokens.
 const LINGER_CALLS: usize = 4;
+/// Set, it makes the twin guess as boldly as the NPU, so that it counts the NPU's calls.
+const AS_NPU_VARIABLE: &str = "PTERO_DRAFT_AS_NPU";
 
 #[derive(Debug)]
 pub(super) struct Drafter {
@@ -67,7 +72,8 @@ impl Model {
         };
         Ok(Some(Drafter {
             model,
-            is_on_cpu: self.backend == BackendKind::Cpu,
+            is_on_cpu: self.backend == BackendKind::Cpu
+                && std::env::var_os(AS_NPU_VARIABLE).is_none_or(|it| it.is_empty()),
             failures: 0,
             calls_since_draft: LINGER_CALLS,
             sequence: Vec::with_capacity(self.context_len()),
@@ -105,20 +111,17 @@ impl Drafter {
             .map_or(0, |it| MAX_PAUSE.min(2 << it.min(8)));
         match &mut self.model {
             None => {
-                let (start, matched) = longest_match(&self.sequence);
-                let least = if rows_are_free {
-                    1
-                } else {
-                    CERTAIN_MATCH.min(2 + self.failures)
-                };
+                let matched = likeliest_next(&self.sequence).map_or(0, |it| it.matched);
                 let trusted = if rows_are_free {
                     room
-                } else {
+                } else if matched >= CERTAIN_MATCH.min(2 + self.failures) {
                     room.min(matched + 1)
+                } else {
+                    0
                 };
-                // A draft may run into itself, as when a list repeats.
-                for at in (start..start + trusted).filter(|_| matched >= least) {
-                    self.sequence.push(self.sequence[at]);
+                for _ in 0..trusted {
+                    let guess = likeliest_next(&self.sequence);
+                    self.sequence.extend(guess.map(|it| it.id));
                 }
             }
             Some(model) if self.calls_since_draft >= pause => {
@@ -146,19 +149,31 @@ impl Drafter {
     }
 }
 
-/// Where the latest of the longest earlier matches of the end of `tokens` ends, and its length.
-fn longest_match(tokens: &[u32]) -> (usize, usize) {
-    let matched = |end: usize| {
+#[derive(Debug, PartialEq)]
+struct Guess {
+    id: u32,
+    /// The length of the longest match that it followed.
+    matched: usize,
+}
+
+/// Each earlier match of the end of `tokens` votes for the token that followed it, four times as
+/// strongly for each token of its length. The latest wins a tie.
+fn likeliest_next(tokens: &[u32]) -> Option<Guess> {
+    let mut tally = HashMap::<u32, (u64, usize, usize)>::new();
+    for end in 1..tokens.len() {
         let pairs = tokens[..end].iter().rev().zip(tokens.iter().rev());
-        pairs
-            .take(4 * CERTAIN_MATCH)
+        let matched = pairs
+            .take(LONGEST_MATCH)
             .take_while(|(a, b)| a == b)
-            .count()
-    };
-    let matches = (1..tokens.len()).map(|end| (end, matched(end)));
-    matches
-        .max_by_key(|&(_, length)| length)
-        .unwrap_or_default()
+            .count();
+        if matched > 0 {
+            let (votes, latest, longest) = tally.entry(tokens[end]).or_default();
+            *votes += 1 << (2 * matched);
+            (*latest, *longest) = (end, matched.max(*longest));
+        }
+    }
+    let (id, (_, _, matched)) = tally.into_iter().max_by_key(|&(_, standing)| standing)?;
+    Some(Guess { id, matched })
 }
 
 /// Appends up to `room` of the model's best tokens, and gives the number of its calls.
@@ -189,10 +204,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_longest_match_wins_and_then_the_latest() {
-        assert_eq!(longest_match(&[1, 2, 7, 2, 8, 1, 2]), (2, 2));
-        assert_eq!(longest_match(&[2, 7, 2, 8, 2]), (3, 1));
-        assert_eq!(longest_match(&[1, 2, 3]).1, 0);
-        assert_eq!(longest_match(&[1]).1, 0);
+    fn long_matches_win_then_many_then_the_latest() {
+        let guess = |id, matched| Some(Guess { id, matched });
+        assert_eq!(likeliest_next(&[1, 2, 7, 2, 8, 2, 8, 1, 2]), guess(7, 2));
+        assert_eq!(likeliest_next(&[2, 7, 2, 7, 2, 8, 2]), guess(7, 1));
+        assert_eq!(likeliest_next(&[2, 7, 2, 8, 2]), guess(8, 1));
+        assert_eq!(likeliest_next(&[5; 40]), guess(5, LONGEST_MATCH));
+        for unmatched in [&[1, 2, 3][..], &[1], &[]] {
+            assert_eq!(likeliest_next(unmatched), None);
+        }
     }
 }

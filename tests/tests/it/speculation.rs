@@ -71,6 +71,15 @@ fn drafts_change_no_token_and_back_off_when_they_fail() {
     );
     assert!(count(&copied, "decode_calls") <= 4, "{copied}");
 
+    // On the NPU a wrong guess costs nothing, so a match of one token is enough.
+    let echo = [&wired.continuation(start, 1), start].concat();
+    let lookup = "--speculate lookup --max-new-tokens 3";
+    let wary = run("wired.pte", &echo, lookup);
+    let mut bold = command("wired.pte", &echo, lookup);
+    let bold = bold.env("PTERO_DRAFT_AS_NPU", "1").succeeds().json();
+    assert_eq!(bold["token_ids"], wary["token_ids"]);
+    assert_eq!([&wary, &bold].map(|it| count(it, "drafted_tokens")), [0, 1]);
+
     let refused = command("wired.pte", start, "--draft other.pte").exits_with(2);
     refused.has_one_error(&["other.pte", "another tokenizer"]);
     let idle = command("kv.pte", start, "--speculate lookup").succeeds();

@@ -26,6 +26,23 @@ const RULES: &str = "The library is open from nine in the morning to eight in th
     borrow up to twelve books at a time for three weeks. A book that is returned late costs twenty cents for each \
     day, up to a maximum of five dollars. If a book is lost or damaged, the member pays the price of a new copy \
     and a handling fee of three dollars. Meeting rooms can be reserved at the front desk up to one month ahead.";
+const MANUAL: &str = "To descale the kettle, fill it to the upper mark with equal parts of water and white vinegar. \
+    Bring the mixture to the boil, switch the kettle off, and leave it to stand for one hour. Pour the mixture away \
+    and rinse the kettle three times with cold water. The filter behind the spout can be pulled out and cleaned with \
+    a soft brush under running water. Never put the kettle or its base in a dishwasher. The warranty lasts for two \
+    years from the date of purchase, and does not cover damage that is caused by limescale.";
+const QUESTIONS: [(&str, &str); 4] = [
+    (RULES, "What happens if a book is late, lost or damaged?"),
+    (
+        RULES,
+        "When is the library open, and how many books may I borrow?",
+    ),
+    (MANUAL, "How do I descale the kettle?"),
+    (
+        MANUAL,
+        "What does the manual say about the filter and the warranty?",
+    ),
+];
 const OPEN: [&str; 4] = [
     "Give me three tips for sleeping better.",
     "Why is the sky blue?",
@@ -50,6 +67,7 @@ pub fn bytes_a_token(exporter: &Exporter) -> Result<()> {
     let twin = large.file.with_extension("cpu.pte");
     let (draft, draft_report) = exporter.default_files(&inputs::model(SMALL_MODEL)?)?;
     let bytes = moved(&large.report, "prefill_forward")?;
+    let plain_bytes = moved(&large.report, "kv_forward")?;
     let draft_bytes = moved(&draft_report, METHOD)?;
     let (lookup, draft) = (
         ["--speculate", "lookup"],
@@ -73,9 +91,9 @@ pub fn bytes_a_token(exporter: &Exporter) -> Result<()> {
         ),
         (
             "Lookup, answering from a document",
-            vec![format!(
-                "{RULES}\n\nWhat happens if a book is late, lost or damaged?"
-            )],
+            QUESTIONS
+                .map(|(document, question)| format!("{document}\n\n{question}"))
+                .to_vec(),
             lookup,
         ),
         ("Lookup, open chat", open.clone(), lookup),
@@ -87,7 +105,7 @@ pub fn bytes_a_token(exporter: &Exporter) -> Result<()> {
             &format!("{what}: a token"),
             "MB",
             ours,
-            Some(("no speculation", bytes)),
+            Some(("no speculation", plain_bytes)),
         );
     }
     Ok(())
@@ -101,15 +119,21 @@ fn count(
 ) -> Result<Counts> {
     let (Exporter { sh, ptero, .. }, mut counts) = (exporter, Counts::default());
     for prompt in prompts {
-        let answer = json(cmd!(
+        let run = cmd!(
             sh,
             "{ptero} run {twin} --prompt {prompt} --max-new-tokens 300 --json {options...}"
-        ))?;
+        );
+        let answer = json(run.env("PTERO_DRAFT_AS_NPU", "1"))?;
         // An answer that loops would flatter every draft.
         if answer["stop"] == "stop_token" {
-            counts.plain_calls += answer["token_ids"].as_array().map_or(0, Vec::len) as f64;
-            counts.calls += number(&answer, "/decode_calls")?;
+            let tokens = answer["token_ids"].as_array().map_or(0, Vec::len);
+            let calls = number(&answer, "/decode_calls")?;
+            eprintln!("{tokens} tokens in {calls} calls");
+            counts.plain_calls += tokens as f64;
+            counts.calls += calls;
             counts.draft_calls += number(&answer, "/draft_calls")?;
+        } else {
+            eprintln!("left out an answer that did not end");
         }
     }
     ensure!(counts.plain_calls > 0.0, "no answer ended by itself");
