@@ -44,6 +44,8 @@ pub(super) struct Drafter {
     /// `None` looks drafts up in the text.
     model: Option<Box<Decoder>>,
     is_on_cpu: bool,
+    /// Whether to guess as if the file had the NPU's method of [`MAX_ROWS`], which a twin lacks.
+    counts_npu_calls: bool,
     /// The drafts in a row of which no token was right.
     failures: usize,
     calls_since_draft: usize,
@@ -72,8 +74,8 @@ impl Model {
         };
         Ok(Some(Drafter {
             model,
-            is_on_cpu: self.backend == BackendKind::Cpu
-                && std::env::var_os(AS_NPU_VARIABLE).is_none_or(|it| it.is_empty()),
+            is_on_cpu: self.backend == BackendKind::Cpu,
+            counts_npu_calls: std::env::var_os(AS_NPU_VARIABLE).is_some_and(|it| !it.is_empty()),
             failures: 0,
             calls_since_draft: LINGER_CALLS,
             sequence: Vec::with_capacity(self.context_len()),
@@ -103,7 +105,7 @@ impl Drafter {
     ) -> Result<(), Error> {
         let width = decoder.narrowest_wide_call().unwrap_or(1);
         let room = room.min(width.min(MAX_ROWS) - 1);
-        let rows_are_free = !self.is_on_cpu && width <= MAX_ROWS;
+        let rows_are_free = self.counts_npu_calls || !self.is_on_cpu && width <= MAX_ROWS;
         self.sequence.clear();
         self.sequence.extend(decoder.tokens().iter().chain(&*unfed));
         let known = self.sequence.len();
