@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::{Error, Tensor, TensorType};
+use crate::{Element, Error, Tensor, TensorType};
 
 type Loader = dyn Fn() -> Result<Arc<Tensor>, Error> + Send + Sync;
 
@@ -17,6 +17,7 @@ pub struct Constant {
     ty: TensorType,
     loader: Arc<Loader>,
     file: Option<Arc<StoredFile>>,
+    parts: Option<Arc<[Constant]>>,
 }
 
 /// The tensor file that a constant reads.
@@ -33,6 +34,7 @@ impl Constant {
             ty: tensor.ty().clone(),
             loader: Arc::new(move || Ok(tensor.clone())),
             file: None,
+            parts: None,
         }
     }
 
@@ -45,7 +47,44 @@ impl Constant {
             ty,
             loader: Arc::new(move || load().map(Arc::new)),
             file: None,
+            parts: None,
         }
+    }
+
+    /// The rows of the float matrices `parts`, one part below the other. It remembers its
+    /// [parts](Self::parts), so that a weight which is tied to others can be stored once.
+    pub fn stacked(parts: &[Self]) -> Result<Self, Error> {
+        let columns = parts.first().and_then(|part| part.ty.shape.last().copied());
+        let mut rows = 0;
+        for part in parts {
+            match part.ty.shape[..] {
+                [count, size] if Some(size) == columns => rows += count,
+                _ => {
+                    return Err(Error::DataMismatch {
+                        ty: part.ty.clone(),
+                    });
+                }
+            }
+        }
+        let shape = [rows, columns.unwrap_or(0)];
+        let parts: Arc<[Self]> = parts.into();
+        let sources = parts.clone();
+        let load = move || {
+            let mut values = Vec::with_capacity(shape[0] * shape[1]);
+            for source in sources.iter() {
+                values.extend_from_slice(&source.load()?.to_real());
+            }
+            Tensor::from_f32(shape, values)
+        };
+        Ok(Self {
+            parts: Some(parts),
+            ..Self::lazy(TensorType::new(Element::F32, shape), load)
+        })
+    }
+
+    /// What this constant was [stacked](Self::stacked) from. It is empty for any other constant.
+    pub fn parts(&self) -> &[Self] {
+        self.parts.as_deref().unwrap_or_default()
     }
 
     pub(crate) fn stored_in(self, file: StoredFile) -> Self {

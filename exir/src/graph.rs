@@ -109,6 +109,22 @@ impl Graph {
         users
     }
 
+    /// Makes the constant `id` pass through `edit` whenever it is loaded. Its type stays, and so
+    /// does every node's id.
+    ///
+    /// # Panics
+    /// If the node is not a constant.
+    pub fn map_constant(&mut self, id: NodeId, edit: impl Fn(&mut [f32]) + Send + Sync + 'static) {
+        let node = &mut self.nodes[id.index()];
+        let Op::Constant(constant) = &mut node.op else {
+            panic!("`{}` is not a constant", node.name);
+        };
+        *constant = constant.map(move |values| {
+            edit(values);
+            Ok(())
+        });
+    }
+
     /// Builds a new graph node by node. `replace` gets each old node with its inputs in the new
     /// graph, and returns the new node that stands for it: [`Builder::copy`] keeps it as it is.
     pub fn rewrite<E: From<Error>>(

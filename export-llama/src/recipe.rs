@@ -5,7 +5,8 @@ use std::path::Path;
 
 use ptero_backend_qnn::Soc;
 use ptero_exir::{Encoding, WeightFormat};
-use ptero_quantizer::{Config, Head, Override, Solver, Width};
+use ptero_quantizer::decoder::Head;
+use ptero_quantizer::{Config, Override, Solver, Width};
 use serde::{Deserialize, Serialize};
 
 use crate::decoder::names;
@@ -273,12 +274,13 @@ impl Quantize {
         self.general_config_with(None)
     }
 
-    fn general_config_with(&self, head: Option<Head>) -> Config {
+    fn general_config_with(&self, head: Option<&Head>) -> Config {
         let mut config = Config::new(self.activations.0, self.weights[0].format());
         config.weights = self.weights.iter().map(|it| it.format()).collect();
         config.solver = self.solver;
         config.headroom = HEADROOM;
-        config.overrides = vec![
+        config.overrides = head.map_or_else(Vec::new, Head::overrides);
+        config.overrides.extend([
             Override::width(names::TABLE, self.embedding.0),
             Override::width("layers.*_cache", self.kv_cache.0),
             // The runners' contract has 16-bit logits and masks, and 8 bits cannot hold a mask's range.
@@ -286,17 +288,16 @@ impl Quantize {
             Override::encoding(names::MASKS, Width::U16, MASK_ENCODING),
             Override::width("layers.*.masked", Width::U16),
             Override::width("layers.*.probabilities", Width::U16),
-        ];
+        ]);
         // The last piece has the special tokens, which are numbered last and are not rare.
-        let last = head.as_ref().and_then(|it| it.pieces.last());
+        let last = head.and_then(|it| it.pieces.last());
         let fixed = Override::weights(last.map_or(names::HEAD, |it| it), self.head.format());
         config.overrides.push(fixed);
-        if head.as_ref().is_some_and(|it| it.look_up.is_some()) {
+        if head.is_some_and(Head::is_tied) {
             let bases = [names::EMBEDDING, names::HEAD_BASIS];
             let eight_bits = bases.map(|name| Override::weights(name, Weights::Int8.format()));
             config.overrides.extend(eight_bits);
         }
-        config.head = head;
         config
     }
 
@@ -338,7 +339,7 @@ impl Quantize {
     }
 
     /// The same for the graph that has this `head`.
-    pub fn config_with(&self, head: Option<Head>) -> Config {
+    pub fn config_with(&self, head: Option<&Head>) -> Config {
         let mut config = self.general_config_with(head);
         for Exception {
             name,

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use ptero_exir::{Element, Encoding, Graph, Node, NodeId, Op, WeightFormat};
 
-use crate::head::TABLE_ENCODING;
+use crate::tied::{TABLE_ENCODING, TIED_FORMATS, TiedTable};
 use crate::{Config, Error, OperandRule, Rules, Width};
 
 /// Values that share one encoding.
@@ -18,7 +18,7 @@ pub(crate) struct Group {
 }
 
 /// The outcome of applying a backend's rules and a configuration to a float graph.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Annotations {
     pub groups: Vec<Group>,
     /// By node. `None` for indices, weights, and the bodies of composites that stay whole.
@@ -27,22 +27,8 @@ pub(crate) struct Annotations {
     pub formats: HashMap<NodeId, Vec<WeightFormat>>,
     /// Operands, as node and position, that must be converted to a width and symmetry first.
     pub conversions: HashMap<(NodeId, usize), (Width, bool)>,
-    pub shared: Option<SharedTable>,
+    pub tied: Option<TiedTable>,
 }
-
-/// A look-up whose table will be the codes of the head.
-#[derive(Debug)]
-pub(crate) struct SharedTable {
-    pub look_up: NodeId,
-    table: NodeId,
-    /// The `Linear` nodes of the head.
-    pub pieces: Vec<NodeId>,
-}
-
-const HEAD_FORMATS: [WeightFormat; 2] = [
-    WeightFormat::PerChannel { bits: 8 },
-    WeightFormat::PerChannel { bits: 4 },
-];
 
 /// The weight that `node` reads, if it is an operator with one.
 pub(crate) fn weight_of(node: &Node) -> Option<NodeId> {
@@ -74,12 +60,12 @@ pub(crate) fn annotate(
         group_of,
         formats: HashMap::new(),
         conversions: HashMap::new(),
-        shared: None,
+        tied: None,
     };
     annotations.apply_width_overrides(graph, config)?;
     annotations.apply_rules(graph, rules);
     annotations.list_formats(graph, rules, config)?;
-    annotations.shared = annotations.share_table(graph, config);
+    annotations.tied = annotations.tie_table(graph);
     Ok(annotations)
 }
 
@@ -123,36 +109,30 @@ impl Annotations {
         Some(&self.groups[self.group_of[id.index()]?])
     }
 
-    pub fn is_shared_table(&self, id: NodeId) -> bool {
-        self.shared.as_ref().is_some_and(|it| it.table == id)
+    pub fn is_tied_table(&self, id: NodeId) -> bool {
+        self.tied.as_ref().is_some_and(|it| it.table == id)
     }
 
-    pub fn is_shared_head(&self, id: NodeId) -> bool {
-        (self.shared.as_ref()).is_some_and(|it| it.pieces.contains(&id))
+    pub fn is_tied_piece(&self, id: NodeId) -> bool {
+        (self.tied.as_ref()).is_some_and(|it| it.pieces.contains(&id))
     }
 
     /// `None` where overrides ask for what a byte for each code cannot hold. Then the table is
     /// rounded and stored by itself.
-    fn share_table(&mut self, graph: &Graph, config: &Config) -> Option<SharedTable> {
-        let head = config.head.as_ref()?;
-        let look_up = graph.find(head.look_up.as_ref()?)?;
-        let pieces = head.pieces.iter().map(|name| graph.find(name));
-        let pieces: Vec<NodeId> = pieces.collect::<Option<_>>()?;
+    fn tie_table(&mut self, graph: &Graph) -> Option<TiedTable> {
+        let tied = TiedTable::find(graph)?;
         let fits_a_byte = |&id: &NodeId| {
-            let formats = weight_of(&graph[id]).map(|weight| &self.formats[&weight]);
-            formats.is_some_and(|all| all.iter().all(|it| HEAD_FORMATS.contains(it)))
+            let formats = &self.formats[&graph[id].inputs[1]];
+            formats.iter().all(|it| TIED_FORMATS.contains(it))
         };
-        let (_, rows) = graph.nodes().find(|(_, node)| node.inputs == [look_up])?;
-        let is_wide = self.group(graph.find(&rows.name)?)?.width == Width::U16;
-        if !(is_wide && self.group(look_up)?.width == Width::U8 && pieces.iter().all(fits_a_byte)) {
+        let fits = self.group(tied.rows)?.width == Width::U16
+            && self.group(tied.gather)?.width == Width::U8
+            && tied.pieces.iter().all(fits_a_byte);
+        if !fits {
             return None;
         }
-        self.groups[self.group_of[look_up.index()]?].fixed = Some(TABLE_ENCODING);
-        Some(SharedTable {
-            look_up,
-            table: graph[look_up].inputs[0],
-            pieces,
-        })
+        self.groups[self.group_of[tied.gather.index()]?].fixed = Some(TABLE_ENCODING);
+        Some(tied)
     }
 
     fn apply_width_overrides(&mut self, graph: &Graph, config: &Config) -> Result<(), Error> {
@@ -258,13 +238,7 @@ impl Annotations {
             });
         }
         for (id, node, weight) in readers() {
-            let forced = exceptions().rfind(|exception| exception.matches(&node.name));
-            let is_piece = (config.head.as_ref()).is_some_and(|it| it.pieces.contains(&node.name));
-            let asked = match forced.and_then(|exception| exception.weights) {
-                Some(format) => vec![format],
-                None if is_piece => HEAD_FORMATS.to_vec(),
-                None => config.weights.clone(),
-            };
+            let asked = config.formats_of(&node.name);
             let columns = graph[weight].ty.shape.last().copied().unwrap_or(0);
             let width = self
                 .group(id)
@@ -285,7 +259,7 @@ impl Annotations {
                 return Err(Error::NoWeightFormat {
                     node: node.name.clone(),
                     columns,
-                    formats: asked,
+                    formats: asked.to_vec(),
                 });
             }
             self.formats.insert(weight, allowed);

@@ -2,25 +2,25 @@
 
 use ptero_exir::{Attention, Entries, NodeId, Op};
 
-use crate::edit::Edits;
+use crate::uses::Uses;
 
 /// Those of which nothing else sees the scores or the probabilities.
-pub(crate) fn find_attention(edits: &Edits) -> Vec<Attention> {
+pub(crate) fn find_attention(uses: &Uses) -> Vec<Attention> {
     let is_sealed = |attention: &Attention| {
         let mut inner = attention.chain.iter().chain([&attention.scores]);
-        inner.all(|&id| edits.only_user(id).is_some())
+        inner.all(|&id| uses.only_user(id).is_some())
     };
-    edits.graph.attentions().filter(is_sealed).collect()
+    uses.graph.attentions().filter(is_sealed).collect()
 }
 
 /// The new keys or values behind `all`, if only this attention and the caller's cache see them.
-pub(crate) fn new_entries(edits: &Edits, entries: Entries) -> Option<NodeId> {
-    edits.only_user(entries.all)?;
+pub(crate) fn new_entries(uses: &Uses, entries: Entries) -> Option<NodeId> {
+    uses.only_user(entries.all)?;
     let is_own = |cache| {
         // The new entries are an output too, which the caller feeds back as the cache.
-        edits.graph[cache].op == Op::Input
-            && edits.only_user(cache).is_some()
-            && edits.users(entries.new) == [entries.all]
+        uses.graph[cache].op == Op::Input
+            && uses.only_user(cache).is_some()
+            && uses.users(entries.new) == [entries.all]
     };
     entries.cache.is_none_or(is_own).then_some(entries.new)
 }

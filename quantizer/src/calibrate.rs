@@ -12,7 +12,7 @@ use rayon::prelude::*;
 
 use crate::annotate::weight_of;
 use crate::matrix::rows_of;
-use crate::solver::{Curvature, Guide, solve};
+use crate::solver::{FactoredHessian, Guide, solve};
 use crate::statistics::Statistics;
 use crate::sweep::{Sweep, Values, check_finite};
 use crate::watchers::Extremes;
@@ -31,13 +31,13 @@ struct Job {
 enum Source {
     None,
     Input(NodeId),
-    /// The input of a head that is the embedding table too, and so must stay where it is.
-    SharedHead(NodeId),
+    /// The input of a weight that is part of an embedding table too, and so must stay where it is.
+    Tied(NodeId),
     /// The input, the residual stream that the output is added to, and their sum.
     Writer([NodeId; 3]),
 }
 
-impl Prepared<'_> {
+impl Prepared {
     /// Runs `batches`, each holding one tensor for each input of the graph.
     ///
     /// Only one group of weights is in memory at a time, with the values that cross it. The first
@@ -50,7 +50,8 @@ impl Prepared<'_> {
         if batches.is_empty() {
             return Ok(());
         }
-        let sweep = Sweep::new(self.graph, Precision::Estimate);
+        let graph = self.graph.clone();
+        let sweep = Sweep::new(&graph, Precision::Estimate);
         let mut quantized = sweep.start(batches)?;
         let corrects = self.solver == Solver::Corrective && self.weights.is_empty();
         let mut float = if corrects {
@@ -60,7 +61,8 @@ impl Prepared<'_> {
         };
         let mut extremes: Vec<Extremes> = batches.iter().map(|_| Extremes::default()).collect();
         let mut of_constants = Extremes::default();
-        let (users, stretches) = (self.graph.users(), sweep.stretches());
+        let users = graph.users();
+        let stretches = sweep.stretches();
         for (index, stretch) in stretches.iter().enumerate() {
             let mut constants = Values::new();
             sweep.load_constants(stretch, &mut constants)?;
@@ -104,7 +106,7 @@ impl Prepared<'_> {
     fn observe(&self, id: NodeId, value: &Tensor, pending: &mut Extremes) -> Result<(), Error> {
         let node = &self.graph[id];
         match self.annotations.group_of[id.index()] {
-            Some(_) if node.op.moves_data() || self.annotations.is_shared_table(id) => Ok(()),
+            Some(_) if node.op.moves_data() || self.annotations.is_tied_table(id) => Ok(()),
             Some(group) => self
                 .observers
                 .observe(group, &node.name, &value.to_real(), pending),
@@ -123,7 +125,8 @@ impl Prepared<'_> {
         corrects: bool,
         monitor: &mut dyn Monitor,
     ) -> Vec<Job> {
-        let (graph, mut jobs) = (self.graph, Vec::<Job>::new());
+        let graph = sweep.graph;
+        let mut jobs = Vec::<Job>::new();
         for (id, node) in sweep.nodes(stretch) {
             let is_new = |weight: &NodeId| {
                 !self.weights.contains_key(weight) && jobs.iter().all(|it| it.weight != *weight)
@@ -146,7 +149,7 @@ impl Prepared<'_> {
                 && known.contains_key(&input);
             let source = match addition {
                 _ if !has_statistics => Source::None,
-                _ if self.annotations.is_shared_head(id) => Source::SharedHead(input),
+                _ if self.annotations.is_tied_piece(id) => Source::Tied(input),
                 Some([residual, sum]) => Source::Writer([input, residual, sum]),
                 None => Source::Input(input),
             };
@@ -166,7 +169,7 @@ impl Prepared<'_> {
         streams: [&[Values]; 2],
         monitor: &mut dyn Monitor,
     ) -> Result<(), Error> {
-        let graph = self.graph;
+        let graph = self.graph.clone();
         let mut statistics = HashMap::new();
         for job in jobs {
             let entry = statistics.entry(job.source);
@@ -179,14 +182,14 @@ impl Prepared<'_> {
             let format = self.annotations.formats[&job.weight][0];
             let solved = match &statistics[&job.source] {
                 Some(known) => {
-                    let guide = self.guidance.guides.get(&graph[job.node].name);
+                    let guide = self.guidance.guides.get(&job.node);
                     let guide = guide.map(Guide::load).transpose()?;
                     let target = |rows| known.target(original, rows);
-                    solve(original.dim(), &target, &known.curvature, guide, format)
+                    solve(original.dim(), &target, &known.hessian, guide, format)
                 }
                 None => {
                     let target = |rows| original.slice(ndarray::s![rows, ..]).to_owned();
-                    let uniform = Curvature::uniform(original.ncols());
+                    let uniform = FactoredHessian::uniform(original.ncols());
                     solve(original.dim(), &target, &uniform, None, format)
                 }
             };
@@ -205,10 +208,10 @@ impl Prepared<'_> {
         match job.source {
             Source::None => None,
             Source::Input(input) => Some(Statistics::of_readers(streams, input, shape[1], None)),
-            Source::SharedHead(input) => {
-                let look_up = self.guidance.look_up.as_ref().map(|it| it.view());
+            Source::Tied(input) => {
+                let embedding = self.guidance.embedding.as_ref().map(|it| it.view());
                 let alone = [streams[0], &[]];
-                Some(Statistics::of_readers(alone, input, shape[1], look_up))
+                Some(Statistics::of_readers(alone, input, shape[1], embedding))
             }
             Source::Writer(ids) => Some(Statistics::of_writer(streams, ids, (shape[0], shape[1]))),
         }

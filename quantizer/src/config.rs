@@ -3,7 +3,7 @@
 use ptero_exir::{Encoding, WeightFormat};
 use serde::{Deserialize, Serialize};
 
-use crate::{Head, Width};
+use crate::Width;
 
 /// How weights are rounded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,7 +25,7 @@ pub enum Solver {
 pub struct Config {
     /// The width of activations.
     pub activations: Width,
-    /// The formats that a weight may take. With several, [`choose_formats`](crate::choose_formats)
+    /// The formats that a weight may take. With several, a [`Sensitivity`](crate::Sensitivity)
     /// picks one for each weight; otherwise the first that fits is used.
     pub weights: Vec<WeightFormat>,
     /// How weights are rounded.
@@ -34,8 +34,6 @@ pub struct Config {
     pub headroom: f32,
     /// Exceptions. Where several match a node, the later one wins.
     pub overrides: Vec<Override>,
-    /// What [`split_head`](crate::split_head) made of the graph, if it was called.
-    pub head: Option<Head>,
 }
 
 impl Config {
@@ -47,15 +45,14 @@ impl Config {
             solver: Solver::Gptq,
             headroom: 1.25,
             overrides: Vec::new(),
-            head: None,
         }
     }
 
-    /// The format of the weight that the node `name` reads, unless one is chosen for it.
-    pub fn format_of(&self, name: &str) -> WeightFormat {
-        let matching = self.overrides.iter().rev().filter(|it| it.matches(name));
-        let forced = matching.filter_map(|it| it.weights).next();
-        forced.unwrap_or(self.weights[0])
+    /// The formats that the weight of the node `name` may take. The first is its default.
+    pub fn formats_of(&self, name: &str) -> &[WeightFormat] {
+        let mut matching = self.overrides.iter().rev().filter(|it| it.matches(name));
+        let forced = matching.find_map(|it| it.weights.as_deref());
+        forced.unwrap_or(&self.weights)
     }
 }
 
@@ -65,8 +62,8 @@ impl Config {
 pub struct Override {
     /// A node's name, in which `*` stands for any text.
     pub pattern: String,
-    /// The format of the weight that the node reads.
-    pub weights: Option<WeightFormat>,
+    /// The formats that the node's weight may take, in place of [`Config::weights`].
+    pub weights: Option<Vec<WeightFormat>>,
     /// The width of the node's output, and of all values that share its encoding.
     pub width: Option<Width>,
     /// An encoding to use in place of an observed one.
@@ -76,9 +73,14 @@ pub struct Override {
 impl Override {
     /// Gives matching `Linear` and `Conv2d` nodes weights in `format`.
     pub fn weights(pattern: &str, format: WeightFormat) -> Self {
+        Self::weights_among(pattern, &[format])
+    }
+
+    /// Lets the weights of matching nodes take any of `formats`.
+    pub fn weights_among(pattern: &str, formats: &[WeightFormat]) -> Self {
         Self {
             pattern: pattern.to_owned(),
-            weights: Some(format),
+            weights: Some(formats.to_vec()),
             ..Self::default()
         }
     }

@@ -2,29 +2,27 @@
 
 use ptero_exir::{Constant, Element, Graph, NodeId, Op, Tensor, TensorType};
 
-use crate::head;
 use crate::observer::encoding_for;
-use crate::{Error, Prepared, Width};
+use crate::{Error, Prepared, Width, tied};
 
-impl Prepared<'_> {
+impl Prepared {
     /// The quantized graph. Its nodes keep their names, and its inputs and outputs are quantized
     /// too. An operand that the backend wants in another width gets a node `<user>.operand<N>`.
     pub fn convert(&self) -> Result<Graph, Error> {
         let mut elements = vec![None; self.annotations.groups.len()];
         self.graph.rewrite(|builder, id, inputs| {
             let node = &self.graph[id];
-            if let Some(shared) = &self.annotations.shared {
-                let look_up = &self.graph[shared.look_up];
-                let weights = shared.pieces.iter().map(|&it| self.graph[it].inputs[1]);
+            if let Some(tie) = &self.annotations.tied {
+                let weights = tie.pieces.iter().map(|&it| self.graph[it].inputs[1]);
                 let pieces = weights.map(|it| self.solved(it));
-                if id == look_up.inputs[0] {
+                if id == tie.table {
                     let table =
-                        head::table_of_codes(pieces.collect::<Result<_, _>>()?, &node.ty.shape);
+                        tied::table_of_codes(pieces.collect::<Result<_, _>>()?, &node.ty.shape);
                     return Ok(builder.constant(&node.name, table)?);
-                } else if node.inputs == [shared.look_up] {
+                } else if id == tie.rows {
                     let operands = [inputs[0], builder.graph()[inputs[0]].inputs[1]];
                     let pieces = pieces.collect::<Result<Vec<_>, _>>()?;
-                    return head::scale_rows(builder, &node.name, operands, &pieces);
+                    return tied::scale_rows(builder, &node.name, operands, &pieces);
                 }
             }
             let Some(index) = self.annotations.group_of[id.index()] else {

@@ -57,6 +57,14 @@ pub enum Error {
         /// The formats asked for.
         formats: Vec<WeightFormat>,
     },
+    /// A pass was given a node or a setting that it cannot work with.
+    #[error("`{node}` {reason}")]
+    Unsuitable {
+        /// The node.
+        node: String,
+        /// What is wrong with it.
+        reason: &'static str,
+    },
     /// Sensitivity cannot be measured through an operator.
     #[error(
         "sensitivity cannot be measured through `{node}` ({op}): give one weight format, not several"

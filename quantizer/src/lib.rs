@@ -26,9 +26,9 @@
 //! ```
 //!
 //! For 4-bit weights, first [`rotate()`] and [`equalize()`] the float graph, which keeps its
-//! function, and let [`choose_formats`] spend a budget of bits. A language model gains more from
-//! [`split_head`], [`equalize_decoder`] and [`Sensitivity`]. [`error_by_part`] shows where a
-//! quantized graph loses most.
+//! function. Then let a [`Sensitivity`] spend a budget of bytes, by the caller's [`Measure`] of each
+//! output. [`decoder`] has the passes that only suit a language model. [`error_by_part`] shows where
+//! a quantized graph loses most.
 
 mod annotate;
 mod attention;
@@ -36,10 +36,9 @@ mod calibrate;
 mod compare;
 mod config;
 mod convert;
-mod edit;
+pub mod decoder;
 mod equalize;
 mod error;
-mod head;
 mod matrix;
 mod observer;
 mod prepare;
@@ -49,15 +48,16 @@ mod sensitivity;
 mod solver;
 mod statistics;
 mod sweep;
+mod tied;
+mod uses;
 mod watchers;
 
 pub use compare::error_by_part;
 pub use config::{Config, Override, Solver};
-pub use equalize::{equalize, equalize_decoder};
+pub use equalize::equalize;
 pub use error::Error;
-pub use head::{Head, split_head};
 pub use observer::{HistogramObserver, MinMaxObserver, Observer};
 pub use prepare::{Monitor, Prepared, prepare};
-pub use rotate::{rotate, rotate_with};
+pub use rotate::rotate;
 pub use rules::{GenericRules, OperandRule, Rules, Width};
-pub use sensitivity::{Choice, Sensitivity, choose_formats};
+pub use sensitivity::{Choice, Measure, Sensitivity};

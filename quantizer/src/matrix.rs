@@ -70,3 +70,12 @@ pub(crate) fn scale_rows(rows: &mut Array2<f32>, factors: &[(usize, f32)]) {
         rows.row_mut(index).mapv_inplace(|it| it * factor);
     }
 }
+
+/// Multiplies each column of a row-major matrix by its factor.
+pub(crate) fn scale_columns(values: &mut [f32], factors: &[f32]) {
+    for row in values.chunks_exact_mut(factors.len()) {
+        row.iter_mut()
+            .zip(factors)
+            .for_each(|(value, factor)| *value *= factor);
+    }
+}

@@ -1,13 +1,14 @@
 //! The three steps of the flow: prepare, calibrate, convert.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use ptero_exir::{Constant, Graph, NodeId, Tensor, TensorType};
 
 use crate::annotate::{Annotations, annotate};
 use crate::sensitivity::Guidance;
 use crate::watchers::Watchers;
-use crate::{Config, Error, Observer, Rules, Sensitivity, Solver};
+use crate::{Config, Error, Observer, Rules, Solver};
 
 /// Follows a long run, and decides where finished weights are kept.
 pub trait Monitor {
@@ -37,8 +38,8 @@ impl Monitor for () {}
 
 /// A float graph with its annotations and an observer on each group of values that share an
 /// encoding. [`calibrate`](Self::calibrate) it, then [`convert`](Self::convert) it.
-pub struct Prepared<'g> {
-    pub(crate) graph: &'g Graph,
+pub struct Prepared {
+    pub(crate) graph: Arc<Graph>,
     pub(crate) annotations: Annotations,
     pub(crate) observers: Watchers,
     pub(crate) guidance: Guidance,
@@ -49,29 +50,34 @@ pub struct Prepared<'g> {
 
 /// Annotates `graph` by a backend's `rules` and attaches observers. Reads no weight, so it is also
 /// a quick check that `config` suits the graph and the backend.
-pub fn prepare<'g>(
-    graph: &'g Graph,
-    rules: &dyn Rules,
-    config: &Config,
-) -> Result<Prepared<'g>, Error> {
-    let annotations = annotate(graph, rules, config)?;
-    let widths = annotations.groups.iter().map(|group| group.width);
-    Ok(Prepared {
+pub fn prepare(graph: &Graph, rules: &dyn Rules, config: &Config) -> Result<Prepared, Error> {
+    let graph = Arc::new(graph.clone());
+    let annotations = annotate(&graph, rules, config)?;
+    Ok(Prepared::new(
         graph,
-        observers: Watchers::for_widths(widths),
-        guidance: Guidance::default(),
         annotations,
-        solver: config.solver,
-        headroom: config.headroom,
-        weights: HashMap::new(),
-    })
+        config,
+        Guidance::default(),
+    ))
 }
 
-impl Prepared<'_> {
-    /// Makes the solver round against the model's final KL, and not each layer's own error.
-    /// `sensitivity` was measured on the same graph.
-    pub fn guide(&mut self, sensitivity: &Sensitivity) {
-        self.guidance = sensitivity.guidance.clone();
+impl Prepared {
+    pub(crate) fn new(
+        graph: Arc<Graph>,
+        annotations: Annotations,
+        config: &Config,
+        guidance: Guidance,
+    ) -> Self {
+        let widths = annotations.groups.iter().map(|group| group.width);
+        Self {
+            graph,
+            observers: Watchers::for_widths(widths),
+            guidance,
+            annotations,
+            solver: config.solver,
+            headroom: config.headroom,
+            weights: HashMap::new(),
+        }
     }
 
     /// Replaces the observer of every value whose name `select` accepts.

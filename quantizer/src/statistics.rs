@@ -1,4 +1,4 @@
-//! What the calibration batches say about one weight: the curvature of its error, and where it
+//! What the calibration batches say about one weight: the Hessian of its error, and where it
 //! should move to make up for the errors before it.
 
 use std::ops::Range;
@@ -8,13 +8,13 @@ use ptero_exir::NodeId;
 use rayon::prelude::*;
 
 use crate::matrix::{estimate, overlong_rows, rows_of, scale_rows};
-use crate::solver::{Curvature, Hessian};
+use crate::solver::{FactoredHessian, Hessian};
 use crate::sweep::Values;
 
 /// In what follows, `X̃` is a weight's input in the quantized stream, and `X` in the float one.
 pub(crate) struct Statistics {
     /// Of `X̃ᵀX̃`.
-    pub curvature: Curvature,
+    pub hessian: FactoredHessian,
     correction: Option<Correction>,
 }
 
@@ -48,7 +48,7 @@ fn excess(batches: &[Values], id: NodeId, mut other: Array2<f32>) -> Array2<f32>
 
 impl Statistics {
     /// For the weights that read `input`. `float` may lack it, and then nothing is corrected.
-    /// `further` is curvature from another use of the weights, in parts of their own.
+    /// `further` is Hessian from another use of the weights, in parts of their own.
     pub fn of_readers(
         [quantized, float]: [&[Values]; 2],
         input: NodeId,
@@ -64,12 +64,12 @@ impl Statistics {
             scale_rows(&mut missing, &overlong);
             Correction::Drift(estimate(missing.t(), seen.view()))
         };
-        let (curvature, correction) = rayon::join(
+        let (hessian, correction) = rayon::join(
             || Hessian::of(seen.view()).with(further).factor(),
             || corrects.then(drift),
         );
         Self {
-            curvature,
+            hessian,
             correction,
         }
     }
@@ -102,12 +102,12 @@ impl Statistics {
         let overlong = overlong_rows(seen.view());
         scale_rows(&mut seen, &overlong);
         scale_rows(&mut wanted, &overlong);
-        let (curvature, output) = rayon::join(
+        let (hessian, output) = rayon::join(
             || Hessian::of(seen.view()).factor(),
             || estimate(wanted.t(), seen.view()),
         );
         Self {
-            curvature,
+            hessian,
             correction: Some(Correction::Output(output)),
         }
     }
@@ -118,13 +118,13 @@ impl Statistics {
         let solved = match &self.correction {
             None => None,
             Some(Correction::Drift(drift)) => {
-                let shift = self.curvature.divide(estimate(original, drift.view()));
+                let shift = self.hessian.divide(estimate(original, drift.view()));
                 shift.map(|shift| shift + original)
             }
             // The damping holds the weight where the inputs say little.
             Some(Correction::Output(output)) => {
-                let held = &original * &self.curvature.damping;
-                self.curvature.divide(held + output.slice(s![rows, ..]))
+                let held = &original * &self.hessian.damping;
+                self.hessian.divide(held + output.slice(s![rows, ..]))
             }
         };
         solved.unwrap_or_else(|| original.to_owned())

@@ -1,7 +1,8 @@
 //! Spends the budget of bytes, which a recipe sets, or the size or the KL that the user asked for.
 
 use ptero_exir::{Graph, Op, WeightFormat};
-use ptero_quantizer::{Choice, Config, Override, Sensitivity};
+use ptero_quantizer::decoder::Head;
+use ptero_quantizer::{Choice, Config, Sensitivity};
 
 use super::{Goal, Model, Target};
 use crate::Error;
@@ -12,12 +13,13 @@ use crate::recipe::Quantize;
 pub(super) struct Formats<'a> {
     pub graph: &'a Graph,
     pub config: &'a Config,
+    pub head: Option<&'a Head>,
     pub sensitivity: &'a Sensitivity,
 }
 
 /// The formats of one attempt.
 pub(super) struct Plan {
-    pub config: Config,
+    pub choices: Vec<Choice>,
     pub expected_kl: f64,
 }
 
@@ -36,11 +38,9 @@ impl Formats<'_> {
             }
             Some(Goal::Kl(most)) => self.around(|it| kl_factor * expected_kl(it) > most).1,
         };
-        let mut config = self.config.clone();
-        config.overrides.extend(choices.iter().map(Override::from));
         Plan {
-            config,
             expected_kl: expected_kl(&choices),
+            choices,
         }
     }
 
@@ -77,7 +77,7 @@ impl Formats<'_> {
     }
 
     fn is_head(&self, node: &str) -> bool {
-        let pieces = self.config.head.iter().flat_map(|head| &head.pieces);
+        let pieces = self.head.iter().flat_map(|head| &head.pieces);
         pieces.into_iter().any(|piece| piece == node)
     }
 
@@ -95,7 +95,8 @@ impl Formats<'_> {
         let linears = self.graph.nodes().filter(|(_, node)| node.op == Op::Linear);
         linears.map(|(_, node)| {
             let chosen = choices.iter().find(|it| it.node == node.name);
-            let format = chosen.map_or_else(|| self.config.format_of(&node.name), |it| it.format);
+            let format =
+                chosen.map_or_else(|| self.config.formats_of(&node.name)[0], |it| it.format);
             (&node.name[..], format)
         })
     }
@@ -115,7 +116,7 @@ impl Formats<'_> {
         // A scale, and on the NPU the way to a packed row.
         let bytes_per_table_row = if target.npu.is_some() { 20.0 } else { 2.0 };
         let table = &self.graph[self.graph.find(names::TABLE).expect("a decoder has one")].ty;
-        let is_shared = (self.config.head.as_ref()).is_some_and(|it| it.look_up.is_some());
+        let is_shared = self.head.is_some_and(Head::is_tied);
         let head = self.formats(choices).filter(|(node, _)| self.is_head(node));
         let table_bytes = match (is_shared, &target.npu) {
             (true, None) => 0.0,
@@ -140,7 +141,7 @@ impl Formats<'_> {
 }
 
 fn expected_kl(choices: &[Choice]) -> f64 {
-    choices.iter().map(|it| it.expected_kl).sum()
+    choices.iter().map(|it| it.expected_loss).sum()
 }
 
 fn read_bytes([rows, columns]: [usize; 2], format: WeightFormat) -> f64 {

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use ptero_exir::passes::{self, Pass};
 use ptero_exir::{Constant, Graph, NodeId, Tensor, TensorType, store};
-use ptero_quantizer::{Config, Monitor, Sensitivity};
+use ptero_quantizer::decoder::{FirstToken, Head, split_head};
+use ptero_quantizer::{Measure, Monitor, Sensitivity};
 use ptero_runner_llama::Role;
 use serde::{Deserialize, Serialize};
 
@@ -122,21 +123,23 @@ pub(super) fn run(
 
     let work_folder = scratch.folder(WORK_FOLDER)?;
     let mut work = Spill::new(journal, &work_folder);
-    let (float, config) = journal.run(Stage::Equalize, || {
+    let (float, head) = journal.run(Stage::Equalize, || {
         transform(float, target, recipe, &batches, &mut work)
     })?;
     let (rules, few) = (target.rules(), batches.few(target.gradient_tokens()));
-    let measure = || Sensitivity::measure(&float, &*rules, &config, few, &mut work);
+    let config = recipe.config_with(head.as_ref());
+    let logits = [(float.outputs()[0], Measure::Kl)];
+    let measure = || Sensitivity::measure(&float, &*rules, &config, few, &logits, &mut work);
     let sensitivity = journal.run(Stage::Sensitivity, measure)?;
     let formats = Formats {
         graph: &float,
         config: &config,
+        head: head.as_ref(),
         sensitivity: &sensitivity,
     };
 
     let solve = |plan: &Plan, folder: &Path| {
-        let mut prepared = ptero_quantizer::prepare(&float, &*rules, &plan.config)?;
-        prepared.guide(&sensitivity);
+        let mut prepared = sensitivity.prepare(&plan.choices)?;
         let calibrate = || prepared.calibrate(&batches.all, &mut Spill::new(journal, folder));
         journal.run(Stage::Solve, calibrate)?;
         journal.pass("quantize", prepared.convert()?)
@@ -186,7 +189,7 @@ fn approach(
             best = Some((graph, kl));
         }
         let corrected = plan(kl / next.expected_kl / f64::midpoint(CLOSE, 1.0));
-        if (CLOSE * most..=most).contains(&kl) || corrected.config == next.config {
+        if (CLOSE * most..=most).contains(&kl) || corrected.choices == next.choices {
             break;
         }
         next = corrected;
@@ -206,15 +209,15 @@ fn detached(graph: &Graph) -> Result<Graph, ptero_exir::Error> {
     })
 }
 
-/// The passes that keep the float graph's function, and make it easier to quantize. Also gives the
-/// quantizer's settings for the new graph.
+/// The passes that keep the float graph's function, and make it easier to quantize. Also gives what
+/// became of the head.
 fn transform(
     mut graph: Graph,
     target: &Target,
     recipe: &Quantize,
     batches: &Batches,
     monitor: &mut Spill,
-) -> Result<(Graph, Config), Error> {
+) -> Result<(Graph, Option<Head>), Error> {
     const STATISTICS_TOKENS: usize = 1024;
     let (journal, mut head) = (monitor.journal, None);
     for (name, pass) in CLEAN_UP {
@@ -225,26 +228,26 @@ fn transform(
         .shape;
     if let Some(cuts) = recipe.head_cuts(table[0], table[1]) {
         let share = recipe.shares_table();
-        let (split, made) =
-            ptero_quantizer::split_head(&graph, names::HEAD, &cuts, share, monitor)?;
-        if made.look_up.is_some() {
+        let whole = graph.find(names::HEAD).expect("a decoder has one");
+        let (split, made) = split_head(&graph, whole, &cuts, share, monitor)?;
+        if made.is_tied() {
             monitor.matched("share_table", 1);
         }
         (graph, head) = (journal.pass("split_head", split)?, Some(made));
     }
     if recipe.rotate {
-        let rotated = ptero_quantizer::rotate_with(&graph, target.options.seed, monitor)?;
+        let rotated = ptero_quantizer::rotate(&graph, target.options.seed, monitor)?;
         graph = journal.pass("rotate", rotated)?;
     }
     if recipe.equalize {
         let (context, few) = (target.lengths.context, batches.few(STATISTICS_TOKENS));
         let is_positions = |id: &&NodeId| decoder::input_role(&graph, **id) == Role::Positions;
         let positions = *graph.inputs().iter().find(is_positions).expect("a decoder");
-        let equalized =
-            ptero_quantizer::equalize_decoder(&graph, positions, context, few, monitor)?;
+        let first_token = Some(FirstToken { positions, context });
+        let equalized = ptero_quantizer::equalize(&graph, few, first_token, monitor)?;
         graph = journal.pass("equalize", equalized)?;
     }
-    Ok((graph, recipe.config_with(head)))
+    Ok((graph, head))
 }
 
 pub(super) fn warn_of_idle_passes(summary: &Summary, journal: &Journal) {

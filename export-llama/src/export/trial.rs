@@ -35,7 +35,7 @@ pub(super) fn compile(
     let mut graph = decoder::build(&model, target.lengths.context, Shape::window(window.len()))?;
     let batches = [window.inputs(&graph, HIDDEN_IN_CODES)?];
     if recipe.equalize {
-        graph = ptero_quantizer::equalize(&graph, &batches, &mut ())?;
+        graph = ptero_quantizer::equalize(&graph, &batches, None, &mut ())?;
     }
     let (rules, mut config) = (target.rules(), recipe.general_config());
     config.solver = Solver::Nearest;

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use ptero_exir::linalg::Precision;
 use ptero_exir::{Graph, NodeId, Tensor};
 
-use super::first_token::Peaks;
+use crate::decoder::first_token::Peaks;
 use crate::sweep::{Sweep, Values, check_finite};
 use crate::{Error, Monitor};
 

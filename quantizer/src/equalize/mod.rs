@@ -6,78 +6,72 @@
 //! - In a gated projection, each hidden channel is scaled in the weight that makes it and scaled
 //!   back in the weight that reads it, so that the large ones keep their precision.
 //! - So are the channels of a residual stream that cannot be rotated.
-//! - The row of a text's first token is scaled down where it is massive.
+//! - In a decoder, the row of a text's first token is scaled down where it is massive.
 
 mod findings;
-mod first_token;
 mod residual;
 
+use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use ptero_exir::{Attention, BinaryOp, Constant, Graph, NodeId, Op, Tensor};
 
 use self::findings::{Channel, Findings};
-use self::first_token::Peaks;
 use self::residual::Stream;
 use crate::attention::{find_attention, new_entries};
-use crate::edit::{Edits, Insertion, Operand, scale_columns};
-use crate::matrix::median;
+use crate::decoder::FirstToken;
+use crate::decoder::first_token::{Peaks, Shrinking};
+use crate::matrix::{median, scale_columns};
+use crate::uses::Uses;
 use crate::{Error, Monitor};
 
+/// An element-wise operation with a constant, which the first operand of a node passes through.
+struct Scaling {
+    /// Added to that node's name.
+    suffix: &'static str,
+    op: BinaryOp,
+    by: Tensor,
+}
+
+/// For each node, its scalings in order.
+type Scalings = HashMap<NodeId, Vec<Scaling>>;
+
 /// Equalizes attention keys, gated projections and residual streams that norms write to, from
-/// their statistics on `batches`.
+/// their statistics on `batches`. A decoder also gives its [`FirstToken`].
 ///
 /// The graph's function stays as it is, except for a cache of keys, which is changed alike where it
 /// enters and leaves. Keys are only touched where they pass an [`Op::Convert`].
 pub fn equalize(
     graph: &Graph,
     batches: &[Vec<Tensor>],
+    first_token: Option<FirstToken>,
     monitor: &mut dyn Monitor,
 ) -> Result<Graph, Error> {
-    equalize_rows(graph, None, batches, monitor)
-}
-
-/// Like [`equalize`], for a decoder whose input `positions` gives each token a position below
-/// `context`. Where `batches` show massive activations at position 0, that row is scaled down. So
-/// each text in these batches, and in those of calibration, must start there.
-pub fn equalize_decoder(
-    graph: &Graph,
-    positions: NodeId,
-    context: usize,
-    batches: &[Vec<Tensor>],
-    monitor: &mut dyn Monitor,
-) -> Result<Graph, Error> {
-    equalize_rows(graph, Some((positions, context)), batches, monitor)
-}
-
-fn equalize_rows(
-    graph: &Graph,
-    positions: Option<(NodeId, usize)>,
-    batches: &[Vec<Tensor>],
-    monitor: &mut dyn Monitor,
-) -> Result<Graph, Error> {
-    let mut edits = Edits::new(graph);
-    let keys: Vec<Keys> = find_attention(&edits)
+    let uses = Uses::new(graph);
+    let keys: Vec<Keys> = find_attention(&uses)
         .iter()
-        .filter_map(|attention| Keys::find(&edits, attention))
+        .filter_map(|attention| Keys::find(&uses, attention))
         .collect();
     let gates: Vec<Gate> = graph
         .nodes()
-        .filter_map(|(id, _)| Gate::find(&edits, id))
+        .filter_map(|(id, _)| Gate::find(&uses, id))
         .collect();
     monitor.matched("equalize_keys", keys.len());
     monitor.matched("equalize_gates", gates.len());
-    let residuals = Stream::find_all(&edits);
+    let residuals = Stream::find_all(&uses);
     // Most models have none, and lose nothing by that.
     if !residuals.is_empty() {
         monitor.matched("equalize_residual", residuals.len());
     }
-    let additions = positions.map_or_else(Vec::new, |(id, _)| {
-        first_token::find_additions(&edits, &graph[id].ty.shape)
-    });
+    let additions = first_token.map(|it| it.find_additions(&uses));
+    let additions = additions.transpose()?.unwrap_or_default();
+    if batches.is_empty() {
+        return Ok(graph.clone());
+    }
+
     let mut found = Findings::default();
-    let by_row = residuals.iter().flat_map(|stream| stream.watched(&edits));
+    let by_row = residuals.iter().flat_map(|stream| stream.watched(&uses));
     for id in by_row.chain(gates.iter().map(|gate| gate.hidden)) {
         found.watch(id, graph[id].ty.shape.last().copied().unwrap_or(1));
     }
@@ -85,29 +79,45 @@ fn equalize_rows(
         found.watch(keys.source, keys.heads * keys.head_size);
     }
     (found.peaks).extend(additions.iter().map(|it| (it.sum, Peaks::default())));
-    if batches.is_empty() {
-        return Ok(graph.clone());
-    }
-    found.gather(graph, positions.map(|it| it.0), batches, monitor)?;
+    found.gather(graph, first_token.map(|it| it.positions), batches, monitor)?;
     let statistics = found.channels;
 
-    if let Some(positions) = positions {
-        let count = first_token::shrink(&mut edits, &additions, &found.peaks, positions)?;
-        // A model without massive activations loses nothing by that.
-        if count > 0 {
-            monitor.matched("shrink_first_token", count);
-        }
+    let shrinking = first_token.and_then(|it| Shrinking::plan(it, &uses, &additions, &found.peaks));
+    if let Some(shrinking) = &shrinking {
+        monitor.matched("shrink_first_token", shrinking.additions);
     }
+    let mut equalized = graph.clone();
+    let mut scalings = Scalings::new();
     for keys in keys {
-        keys.equalize(&mut edits, &statistics[&keys.source])?;
+        keys.equalize(graph, &mut scalings, &statistics[&keys.source])?;
     }
     for gate in gates {
-        gate.equalize(&mut edits, &statistics[&gate.hidden])?;
+        gate.equalize(graph, &mut equalized, &statistics[&gate.hidden])?;
     }
     for stream in residuals {
-        stream.equalize(&mut edits, &statistics)?;
+        stream.equalize(graph, &mut equalized, &mut scalings, &statistics)?;
     }
-    edits.apply()
+    scale_operands(&equalized, shrinking, scalings)
+}
+
+fn scale_operands(
+    graph: &Graph,
+    mut shrinking: Option<Shrinking>,
+    mut scalings: Scalings,
+) -> Result<Graph, Error> {
+    graph.rewrite(|builder, id, inputs| {
+        let node = &graph[id];
+        let mut inputs = inputs.to_vec();
+        if let Some(shrinking) = &mut shrinking {
+            shrinking.scale_operands(builder, graph, id, &mut inputs)?;
+        }
+        for Scaling { suffix, op, by } in scalings.remove(&id).into_iter().flatten() {
+            let name = format!("{}.{suffix}", node.name);
+            let by = builder.constant(&format!("{name}.by"), Constant::new(by))?;
+            inputs[0] = builder.apply(&name, Op::Binary(op), &[inputs[0], by])?;
+        }
+        Ok(builder.copy(node, &inputs)?)
+    })
 }
 
 /// What to divide each channel by, and to multiply its column in the weights `readers` with.
@@ -148,9 +158,9 @@ struct Keys {
 }
 
 impl Keys {
-    fn find(edits: &Edits, attention: &Attention) -> Option<Self> {
-        let graph = edits.graph;
-        let transposed = &graph[new_entries(edits, attention.keys)?];
+    fn find(uses: &Uses, attention: &Attention) -> Option<Self> {
+        let graph = uses.graph;
+        let transposed = &graph[new_entries(uses, attention.keys)?];
         let convert = *transposed.inputs.first()?;
         let &[_, heads, _, head_size] = graph[convert].ty.shape.as_slice() else {
             return None;
@@ -161,7 +171,7 @@ impl Keys {
             }
             && graph[convert].op == Op::Convert
             && graph[convert].ty.element_count() > 0
-            && edits.only_user(convert).is_some();
+            && uses.only_user(convert).is_some();
         fits.then(|| Self {
             source: graph[convert].inputs[0],
             convert,
@@ -175,8 +185,12 @@ impl Keys {
         })
     }
 
-    fn equalize(self, edits: &mut Edits, channels: &[Channel]) -> Result<(), Error> {
-        let graph = edits.graph;
+    fn equalize(
+        self,
+        graph: &Graph,
+        scalings: &mut Scalings,
+        channels: &[Channel],
+    ) -> Result<(), Error> {
         let centres: Vec<f32> = channels
             .iter()
             .map(|channel| (channel.low + channel.high) / 2.0)
@@ -210,15 +224,11 @@ impl Keys {
         ];
         for (user, suffix, op, values) in steps.into_iter().skip(self.is_capped.into()) {
             let shape = [1, values.len() / self.head_size, 1, self.head_size];
-            let constant = Constant::new(Tensor::from_f32(shape, values)?);
-            edits.insert_before(
-                user,
-                Insertion {
-                    name: format!("{}.{suffix}", graph[user].name),
-                    op,
-                    operand: Operand::Constant(constant),
-                },
-            );
+            let by = Tensor::from_f32(shape, values)?;
+            scalings
+                .entry(user)
+                .or_default()
+                .push(Scaling { suffix, op, by });
         }
         Ok(())
     }
@@ -232,20 +242,20 @@ struct Gate {
 }
 
 impl Gate {
-    fn find(edits: &Edits, hidden: NodeId) -> Option<Self> {
-        let node = Some(&edits.graph[hidden])
+    fn find(uses: &Uses, hidden: NodeId) -> Option<Self> {
+        let node = Some(&uses.graph[hidden])
             .filter(|node| node.op == Op::Binary(BinaryOp::Mul) && node.ty.element_count() > 0)?;
-        let reader = edits.linear_weight(edits.only_user(hidden)?)?;
+        let reader = uses.linear_weight(uses.only_user(hidden)?)?;
         let is_factor = |&&input: &&NodeId| {
-            edits.only_user(input).is_some()
-                && edits.graph[input].ty == node.ty
+            uses.only_user(input).is_some()
+                && uses.graph[input].ty == node.ty
                 && node.inputs[0] != node.inputs[1]
         };
         let writer = node
             .inputs
             .iter()
             .filter(is_factor)
-            .find_map(|&input| edits.linear_weight(input))?;
+            .find_map(|&input| uses.linear_weight(input))?;
         Some(Self {
             hidden,
             writer,
@@ -253,16 +263,21 @@ impl Gate {
         })
     }
 
-    fn equalize(&self, edits: &mut Edits, channels: &[Channel]) -> Result<(), Error> {
-        let graph = edits.graph;
+    fn equalize(
+        &self,
+        graph: &Graph,
+        equalized: &mut Graph,
+        channels: &[Channel],
+    ) -> Result<(), Error> {
         let factors = balance(graph, channels, &[self.reader], 0.5..=4.0)?;
-        let (inverse, width) = (factors.clone(), graph[self.writer].ty.shape[1]);
-        edits.change(self.writer, move |values| {
+        let inverse = factors.clone();
+        let width = graph[self.writer].ty.shape[1];
+        equalized.map_constant(self.writer, move |values| {
             for (row, factor) in values.chunks_exact_mut(width).zip(inverse.iter()) {
                 row.iter_mut().for_each(|value| *value /= factor);
             }
         });
-        edits.change(self.reader, move |values| scale_columns(values, &factors));
+        equalized.map_constant(self.reader, move |values| scale_columns(values, &factors));
         Ok(())
     }
 }

@@ -1,21 +1,22 @@
-//! Evens out a residual stream that norms write to, as in Gemma. Their gains stand between the
-//! projections and the stream, where no weight can take them in, so the stream cannot be rotated.
+//! Evens out a residual stream that norms write to, as in Gemma. Their weights stand between the
+//! projections and the stream, where no projection can take them in, so the stream cannot be rotated.
 //!
-//! - Those gains make a few channels thousands of times as large as the rest, which one encoding
+//! - Those norm weights make a few channels thousands of times as large as the rest, which one encoding
 //!   then rounds coarsely at every addition. So the stream holds these channels scaled down, and
 //!   they are scaled up again before each norm that reads it: that one coarse rounding stays in its
 //!   branch, and does not pile up from layer to layer.
-//! - What a reading norm gives is balanced against the weights after it, through its gain.
+//! - What a reading norm gives is balanced against the weights after it, through its own weight.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use ptero_exir::{BinaryOp, Constant, Graph, NodeId, Op, Tensor};
+use ptero_exir::{BinaryOp, Graph, NodeId, Op, Tensor};
 
-use super::{Channel, balance, median};
+use super::{Channel, Scaling, Scalings, balance, median};
 use crate::Error;
-use crate::edit::{Edits, Insertion, Operand, scale_columns};
+use crate::matrix::scale_columns;
 use crate::rotate::{is_linear_in_inputs, members_around};
+use crate::uses::Uses;
 
 /// A channel up to this many times the typical one leaves that 12 of 16 bits, and stays as it is.
 const HARMLESS_PEAK: f32 = 16.0;
@@ -25,7 +26,7 @@ const MAX_BALANCE: f32 = 32.0;
 
 #[derive(Default)]
 pub(super) struct Stream {
-    /// The gains of the norms that are added to it.
+    /// The weights of the norms that are added to it.
     writers: Vec<NodeId>,
     /// The sums whose first operand is rows of a table. A table may have too few bits to hold a
     /// channel scaled down, so its rows are scaled only here.
@@ -36,17 +37,17 @@ pub(super) struct Stream {
 /// A norm of the stream, and the weights that read that.
 struct Reader {
     norm: NodeId,
-    gain: NodeId,
+    norm_weight: NodeId,
     weights: Vec<NodeId>,
 }
 
 impl Stream {
-    pub fn find_all(edits: &Edits) -> Vec<Self> {
+    pub fn find_all(uses: &Uses) -> Vec<Self> {
         let (mut visited, mut streams) = (BTreeSet::new(), Vec::new());
-        for (_, node) in edits.graph.nodes() {
+        for (_, node) in uses.graph.nodes() {
             if matches!(node.op, Op::RmsNorm { .. }) && !visited.contains(&node.inputs[0]) {
-                let members = members_around(edits, node.inputs[0]);
-                streams.extend(Self::of(edits, &members));
+                let members = members_around(uses, node.inputs[0]);
+                streams.extend(Self::of(uses, &members));
                 visited.extend(members);
             }
         }
@@ -54,8 +55,8 @@ impl Stream {
     }
 
     /// `None` unless a norm writes to the stream, and only norms before projections read it.
-    fn of(edits: &Edits, members: &BTreeSet<NodeId>) -> Option<Self> {
-        let graph = edits.graph;
+    fn of(uses: &Uses, members: &BTreeSet<NodeId>) -> Option<Self> {
+        let graph = uses.graph;
         let is_norm = |id: NodeId| matches!(graph[id].op, Op::RmsNorm { .. });
         let is_hidden = |id: NodeId| !graph.outputs().contains(&id);
         let (mut stream, ty) = (Self::default(), &graph[*members.first()?].ty);
@@ -63,26 +64,26 @@ impl Stream {
             if !is_hidden(id) || graph[id].ty != *ty || ty.element_count() == 0 {
                 return None;
             } else if is_norm(id) {
-                stream.writers.push(edits.own_constant(id, 1)?);
-            } else if !is_looked_up(graph, id) {
+                stream.writers.push(uses.own_constant(id, 1)?);
+            } else if !is_embedding(graph, id) {
                 let (&first, others) = graph[id].inputs.split_first()?;
-                let is_mixed = others.iter().any(|&it| is_looked_up(graph, it));
+                let is_mixed = others.iter().any(|&it| is_embedding(graph, it));
                 if is_mixed || !is_linear_in_inputs(&graph[id].op) {
                     return None;
                 }
                 stream
                     .entries
-                    .extend(is_looked_up(graph, first).then_some(id));
+                    .extend(is_embedding(graph, first).then_some(id));
             }
-            for &norm in edits.users(id) {
+            for &norm in uses.users(id) {
                 if is_linear_in_inputs(&graph[norm].op) {
                     continue;
                 }
-                let gain = edits.own_constant(norm, 1);
-                let weights = edits.users(norm).iter().map(|&it| edits.linear_weight(it));
+                let norm_weight = uses.own_constant(norm, 1);
+                let weights = uses.users(norm).iter().map(|&it| uses.linear_weight(it));
                 stream.readers.push(Reader {
                     norm,
-                    gain: gain.filter(|_| is_norm(norm) && is_hidden(norm))?,
+                    norm_weight: norm_weight.filter(|_| is_norm(norm) && is_hidden(norm))?,
                     weights: weights.collect::<Option<_>>()?,
                 });
             }
@@ -91,21 +92,22 @@ impl Stream {
     }
 
     /// The values whose statistics [`equalize`](Self::equalize) needs.
-    pub fn watched<'a>(&'a self, edits: &'a Edits) -> impl Iterator<Item = NodeId> + 'a {
-        let both = |it: &Reader| [edits.graph[it.norm].inputs[0], it.norm];
+    pub fn watched<'a>(&'a self, uses: &'a Uses) -> impl Iterator<Item = NodeId> + 'a {
+        let both = |it: &Reader| [uses.graph[it.norm].inputs[0], it.norm];
         self.readers.iter().flat_map(both)
     }
 
     pub fn equalize(
         &self,
-        edits: &mut Edits,
+        graph: &Graph,
+        equalized: &mut Graph,
+        scalings: &mut Scalings,
         statistics: &HashMap<NodeId, Vec<Channel>>,
     ) -> Result<(), Error> {
-        let graph = edits.graph;
         let mut shrink: Vec<f32> = Vec::new();
         for Reader {
             norm,
-            gain,
+            norm_weight,
             weights,
         } in &self.readers
         {
@@ -119,35 +121,32 @@ impl Stream {
 
             let limits = MAX_BALANCE.recip()..=MAX_BALANCE;
             let factors = balance(graph, &statistics[norm], weights, limits)?;
-            divide_columns(edits, *gain, &factors);
+            divide_columns(equalized, *norm_weight, &factors);
             for &weight in weights {
                 let factors = factors.clone();
-                edits.change(weight, move |values| scale_columns(values, &factors));
+                equalized.map_constant(weight, move |values| scale_columns(values, &factors));
             }
         }
         if shrink.iter().all(|&factor| factor == 1.0) {
             return Ok(());
         }
         for &writer in &self.writers {
-            divide_columns(edits, writer, &shrink);
+            divide_columns(equalized, writer, &shrink);
         }
         let mut multiply_before = |user: NodeId, suffix, factors: Vec<f32>| {
-            let insertion = Insertion {
-                name: format!("{}.{suffix}", graph[user].name),
-                op: BinaryOp::Mul,
-                operand: Operand::Constant(Constant::new(Tensor::from_f32(
-                    [factors.len()],
-                    factors,
-                )?)),
-            };
-            edits.insert_before(user, insertion);
+            let op = BinaryOp::Mul;
+            let by = Tensor::from_f32([factors.len()], factors)?;
+            scalings
+                .entry(user)
+                .or_default()
+                .push(Scaling { suffix, op, by });
             Ok::<_, Error>(())
         };
         for &sum in &self.entries {
             multiply_before(sum, "shrunk", shrink.iter().map(|it| it.recip()).collect())?;
         }
         for &Reader { norm, .. } in &self.readers {
-            if !is_looked_up(graph, graph[norm].inputs[0]) {
+            if !is_embedding(graph, graph[norm].inputs[0]) {
                 multiply_before(norm, "restored", shrink.clone())?;
             }
         }
@@ -155,13 +154,13 @@ impl Stream {
     }
 }
 
-fn is_looked_up(graph: &Graph, id: NodeId) -> bool {
+fn is_embedding(graph: &Graph, id: NodeId) -> bool {
     let node = &graph[id];
     let passes_on = matches!(node.op, Op::Convert | Op::Linear);
-    node.op == Op::Gather || passes_on && is_looked_up(graph, node.inputs[0])
+    node.op == Op::Gather || passes_on && is_embedding(graph, node.inputs[0])
 }
 
-fn divide_columns(edits: &mut Edits, id: NodeId, divisors: &[f32]) {
+fn divide_columns(graph: &mut Graph, id: NodeId, divisors: &[f32]) {
     let factors: Arc<[f32]> = divisors.iter().map(|it| it.recip()).collect();
-    edits.change(id, move |values| scale_columns(values, &factors));
+    graph.map_constant(id, move |values| scale_columns(values, &factors));
 }

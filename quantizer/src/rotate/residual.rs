@@ -1,30 +1,36 @@
 //! Rotates residual streams: sums that are written by projections and tables, and read by
-//! projections through RMS norms. A norm with no gain commutes with any rotation.
+//! projections through RMS norms. A norm with no weight commutes with any rotation.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use ptero_exir::{BinaryOp, NodeId, Op};
+use ptero_exir::{BinaryOp, Graph, NodeId, Op};
 use rand::Rng;
 
 use super::orthogonal::Orthogonal;
 use crate::Error;
-use crate::edit::{Edits, scale_columns};
+use crate::matrix::scale_columns;
+use crate::uses::Uses;
 
-/// The constants that must turn with one stream.
+/// The constants that must be rotated with one stream.
 #[derive(Default)]
 struct Stream {
     /// Tables and biases, whose rows are vectors of the stream.
     vectors: Vec<NodeId>,
     /// Weights whose outputs are added to it.
     writers: Vec<NodeId>,
-    /// Weights that read it, each with the gain of the norm in between.
+    /// Weights that read it, each with the weight of the norm in between.
     readers: Vec<(NodeId, Option<NodeId>)>,
 }
 
-pub(super) fn rotate_streams(edits: &mut Edits, random: &mut impl Rng) -> Result<usize, Error> {
-    let graph = edits.graph;
-    let (mut visited, mut rotated) = (BTreeSet::new(), 0);
+pub(super) fn rotate_streams(
+    uses: &Uses,
+    rotated: &mut Graph,
+    random: &mut impl Rng,
+) -> Result<usize, Error> {
+    let graph = uses.graph;
+    let mut visited = BTreeSet::new();
+    let mut count = 0;
     for (_, node) in graph
         .nodes()
         .filter(|(_, node)| matches!(node.op, Op::RmsNorm { .. }))
@@ -32,17 +38,22 @@ pub(super) fn rotate_streams(edits: &mut Edits, random: &mut impl Rng) -> Result
         if visited.contains(&node.inputs[0]) {
             continue;
         }
-        let members = members_around(edits, node.inputs[0]);
+        let members = members_around(uses, node.inputs[0]);
         let size = node.ty.shape.last().copied().filter(|&size| size > 0);
         if let Some((size, stream)) =
-            size.and_then(|size| Some((size, classify(edits, &members, size)?)))
+            size.and_then(|size| Some((size, classify(uses, &members, size)?)))
         {
-            turn(edits, stream, Arc::new(Orthogonal::random(size, random)))?;
-            rotated += 1;
+            rotate_stream(
+                graph,
+                rotated,
+                stream,
+                Arc::new(Orthogonal::random(size, random)),
+            )?;
+            count += 1;
         }
         visited.extend(members);
     }
-    Ok(rotated)
+    Ok(count)
 }
 
 pub(crate) fn is_linear_in_inputs(op: &Op) -> bool {
@@ -50,19 +61,18 @@ pub(crate) fn is_linear_in_inputs(op: &Op) -> bool {
 }
 
 /// All values joined to `start` by additions and conversions.
-pub(crate) fn members_around(edits: &Edits, start: NodeId) -> BTreeSet<NodeId> {
+pub(crate) fn members_around(uses: &Uses, start: NodeId) -> BTreeSet<NodeId> {
     let mut members = BTreeSet::new();
     let mut pending = vec![start];
     while let Some(id) = pending.pop() {
         if members.insert(id) {
-            if is_linear_in_inputs(&edits.graph[id].op) {
-                pending.extend(&edits.graph[id].inputs);
+            if is_linear_in_inputs(&uses.graph[id].op) {
+                pending.extend(&uses.graph[id].inputs);
             }
             pending.extend(
-                edits
-                    .users(id)
+                uses.users(id)
                     .iter()
-                    .filter(|&&user| is_linear_in_inputs(&edits.graph[user].op)),
+                    .filter(|&&user| is_linear_in_inputs(&uses.graph[user].op)),
             );
         }
     }
@@ -70,16 +80,16 @@ pub(crate) fn members_around(edits: &Edits, start: NodeId) -> BTreeSet<NodeId> {
 }
 
 /// `None` if anything that touches the stream would notice a rotation.
-fn classify(edits: &Edits, members: &BTreeSet<NodeId>, size: usize) -> Option<Stream> {
-    let graph = edits.graph;
+fn classify(uses: &Uses, members: &BTreeSet<NodeId>, size: usize) -> Option<Stream> {
+    let graph = uses.graph;
     let mut stream = Stream::default();
     for &id in members {
         if graph.outputs().contains(&id) || graph[id].ty.shape.last() != Some(&size) {
             return None;
         }
         match &graph[id].op {
-            Op::Linear => stream.writers.push(edits.linear_weight(id)?),
-            Op::Gather => stream.vectors.push(edits.own_constant(id, 0)?),
+            Op::Linear => stream.writers.push(uses.linear_weight(id)?),
+            Op::Gather => stream.vectors.push(uses.own_constant(id, 0)?),
             Op::Constant(_) => stream.vectors.push(id),
             Op::Binary(BinaryOp::Add | BinaryOp::Sub) | Op::Convert => {}
             Op::Input
@@ -95,7 +105,7 @@ fn classify(edits: &Edits, members: &BTreeSet<NodeId>, size: usize) -> Option<St
             | Op::Slice { .. }
             | Op::Concat { .. } => return None,
         }
-        for &user in edits
+        for &user in uses
             .users(id)
             .iter()
             .filter(|&&user| !is_linear_in_inputs(&graph[user].op))
@@ -104,15 +114,15 @@ fn classify(edits: &Edits, members: &BTreeSet<NodeId>, size: usize) -> Option<St
                 && graph[user].inputs[0] == id
                 && !graph.outputs().contains(&user)
             {
-                let gain = edits.own_constant(user, 1)?;
-                for &reader in edits.users(user) {
+                let norm_weight = uses.own_constant(user, 1)?;
+                for &reader in uses.users(user) {
                     stream
                         .readers
-                        .push((edits.linear_weight(reader)?, Some(gain)));
+                        .push((uses.linear_weight(reader)?, Some(norm_weight)));
                 }
             } else {
                 stream.readers.push((
-                    edits.linear_weight(user).filter(|&weight| weight != id)?,
+                    uses.linear_weight(user).filter(|&weight| weight != id)?,
                     None,
                 ));
             }
@@ -121,14 +131,19 @@ fn classify(edits: &Edits, members: &BTreeSet<NodeId>, size: usize) -> Option<St
     Some(stream)
 }
 
-fn turn(edits: &mut Edits, stream: Stream, rotation: Arc<Orthogonal>) -> Result<(), Error> {
-    let graph = edits.graph;
-    for &(weight, gain) in &stream.readers {
-        if let Some((gain, constant)) = gain.and_then(|gain| Some((gain, graph[gain].constant()?)))
+fn rotate_stream(
+    graph: &Graph,
+    rotated: &mut Graph,
+    stream: Stream,
+    rotation: Arc<Orthogonal>,
+) -> Result<(), Error> {
+    for &(weight, norm_weight) in &stream.readers {
+        if let Some((norm_weight, constant)) =
+            norm_weight.and_then(|norm_weight| Some((norm_weight, graph[norm_weight].constant()?)))
         {
             let factors = constant.load_real()?;
-            edits.change(weight, move |values| scale_columns(values, &factors));
-            edits.change(gain, |values| values.fill(1.0));
+            rotated.map_constant(weight, move |values| scale_columns(values, &factors));
+            rotated.map_constant(norm_weight, |values| values.fill(1.0));
         }
     }
     for id in stream
@@ -138,11 +153,12 @@ fn turn(edits: &mut Edits, stream: Stream, rotation: Arc<Orthogonal>) -> Result<
         .chain(stream.vectors)
     {
         let rotation = rotation.clone();
-        edits.change(id, move |values| rotation.rotate_rows(values));
+        rotated.map_constant(id, move |values| rotation.rotate_rows(values));
     }
     for id in stream.writers {
-        let (rotation, width) = (rotation.clone(), graph[id].ty.shape[1]);
-        edits.change(id, move |values| rotation.rotate_columns(values, width));
+        let rotation = rotation.clone();
+        let width = graph[id].ty.shape[1];
+        rotated.map_constant(id, move |values| rotation.rotate_columns(values, width));
     }
     Ok(())
 }

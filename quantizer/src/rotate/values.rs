@@ -3,43 +3,44 @@
 
 use std::sync::Arc;
 
-use ptero_exir::{BinaryOp, NodeId, Op};
+use ptero_exir::{BinaryOp, Graph, NodeId, Op};
 use rand::Rng;
 
 use super::orthogonal::Orthogonal;
 use crate::attention::{find_attention, new_entries};
-use crate::edit::Edits;
+use crate::uses::Uses;
 
-pub(super) fn rotate_values(edits: &mut Edits, random: &mut impl Rng) -> usize {
-    let (graph, mut rotated) = (edits.graph, 0);
-    for attention in find_attention(edits) {
+pub(super) fn rotate_values(uses: &Uses, rotated: &mut Graph, random: &mut impl Rng) -> usize {
+    let graph = uses.graph;
+    let mut count = 0;
+    for attention in find_attention(uses) {
         let shape = &graph[attention.mixed].ty.shape;
         let head_size = shape[shape.len() - 1];
-        let values = new_entries(edits, attention.values).filter(|_| head_size > 0);
+        let values = new_entries(uses, attention.values).filter(|_| head_size > 0);
         let Some((weight, bias)) =
-            values.and_then(|values| projection_before(edits, values, head_size))
+            values.and_then(|values| projection_before(uses, values, head_size))
         else {
             continue;
         };
-        let Some(output) = projection_after(edits, attention.mixed, head_size) else {
+        let Some(output) = projection_after(uses, attention.mixed, head_size) else {
             continue;
         };
 
         let rotation = Arc::new(Orthogonal::random(head_size, random));
         for id in [output].into_iter().chain(bias) {
             let rotation = rotation.clone();
-            edits.change(id, move |values| rotation.rotate_rows(values));
+            rotated.map_constant(id, move |values| rotation.rotate_rows(values));
         }
         let width = graph[weight].ty.shape[1];
-        edits.change(weight, move |values| rotation.rotate_columns(values, width));
-        rotated += 1;
+        rotated.map_constant(weight, move |values| rotation.rotate_columns(values, width));
+        count += 1;
     }
-    rotated
+    count
 }
 
 /// Whether `id` moves runs of `head_size` elements as wholes.
-fn keeps_heads(edits: &Edits, id: NodeId, head_size: usize) -> bool {
-    let node = &edits.graph[id];
+fn keeps_heads(uses: &Uses, id: NodeId, head_size: usize) -> bool {
+    let node = &uses.graph[id];
     let whole_heads = node
         .ty
         .shape
@@ -68,15 +69,15 @@ fn keeps_heads(edits: &Edits, id: NodeId, head_size: usize) -> bool {
 
 /// The weight and the bias that make `values`.
 fn projection_before(
-    edits: &Edits,
+    uses: &Uses,
     values: NodeId,
     head_size: usize,
 ) -> Option<(NodeId, Option<NodeId>)> {
-    let graph = edits.graph;
+    let graph = uses.graph;
     let step_back =
-        |id: NodeId| Some(graph[id].inputs[0]).filter(|&input| edits.only_user(input).is_some());
+        |id: NodeId| Some(graph[id].inputs[0]).filter(|&input| uses.only_user(input).is_some());
     let mut id = values;
-    while keeps_heads(edits, id, head_size) {
+    while keeps_heads(uses, id, head_size) {
         id = step_back(id)?;
     }
     let width = *graph[id]
@@ -85,19 +86,19 @@ fn projection_before(
         .last()
         .filter(|&width| width % head_size == 0)?;
     if graph[id].op == Op::Binary(BinaryOp::Add) {
-        let bias = edits
+        let bias = uses
             .own_constant(id, 1)
             .filter(|&bias| graph[bias].ty.shape.last() == Some(&width))?;
-        return Some((edits.linear_weight(step_back(id)?)?, Some(bias)));
+        return Some((uses.linear_weight(step_back(id)?)?, Some(bias)));
     }
-    Some((edits.linear_weight(id)?, None))
+    Some((uses.linear_weight(id)?, None))
 }
 
 /// The weight that reads `mixed`.
-fn projection_after(edits: &Edits, mixed: NodeId, head_size: usize) -> Option<NodeId> {
-    let mut id = edits.only_user(mixed)?;
-    while keeps_heads(edits, id, head_size) {
-        id = edits.only_user(id)?;
+fn projection_after(uses: &Uses, mixed: NodeId, head_size: usize) -> Option<NodeId> {
+    let mut id = uses.only_user(mixed)?;
+    while keeps_heads(uses, id, head_size) {
+        id = uses.only_user(id)?;
     }
-    edits.linear_weight(id)
+    uses.linear_weight(id)
 }

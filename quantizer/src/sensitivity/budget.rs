@@ -9,7 +9,7 @@ pub(super) struct Candidate {
     pub format: WeightFormat,
     /// For each element.
     pub bits: f64,
-    pub kl: f64,
+    pub loss: f64,
 }
 
 #[derive(Clone, Debug)]
@@ -47,7 +47,7 @@ pub(super) fn spend(weights: &[Weight], bits: f64) -> Vec<Choice> {
                             index,
                             candidate,
                             (candidate.bits - current.bits) * weight.count as f64,
-                            current.kl - candidate.kl,
+                            current.loss - candidate.loss,
                         )
                     })
                 });
@@ -64,7 +64,7 @@ pub(super) fn spend(weights: &[Weight], bits: f64) -> Vec<Choice> {
     let choice = |(weight, chosen): (&Weight, Candidate)| Choice {
         node: weight.node.clone(),
         format: chosen.format,
-        expected_kl: chosen.kl,
+        expected_loss: chosen.loss,
     };
     weights.iter().zip(chosen).map(choice).collect()
 }

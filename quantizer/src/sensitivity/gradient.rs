@@ -20,12 +20,12 @@ pub(super) struct Gradients<'g> {
 }
 
 impl<'g> Gradients<'g> {
-    /// `look_up` reads a weight too.
-    pub fn new(graph: &'g Graph, precision: Precision, look_up: Option<NodeId>) -> Self {
+    /// `tied_gather` reads a weight too.
+    pub fn new(graph: &'g Graph, precision: Precision, tied_gather: Option<NodeId>) -> Self {
         let mut follows_weight = vec![false; graph.len()];
         for (id, node) in graph.nodes() {
             follows_weight[id.index()] = node.op == Op::Linear
-                || Some(id) == look_up
+                || Some(id) == tied_gather
                 || node
                     .inputs
                     .iter()

@@ -1,22 +1,26 @@
-//! Mixed precision: measures what each format would cost each weight, and spends a budget of bits
+//! Mixed precision: measures what each format would cost each weight, and spends a budget of bytes
 //! where it buys most.
 //!
-//! To second order, an error `ΔW` raises the KL divergence of the output by `½ Σ (gᵀ ΔW x)²` over
-//! rows, where `x` is the layer's input and `g` is the gradient at its output for labels drawn from
-//! the model itself. One backward pass gives `g` for all layers.
+//! To second order, an error `ΔW` raises the loss by `½ Σ (gᵀ ΔW x)²` over rows, where `x` is the
+//! layer's input and `g` is the gradient at its output of a random draw from the [`Measure`]. One
+//! backward pass gives `g` for all layers.
 
+mod backward;
 mod budget;
 mod gradient;
 mod measure;
 mod probe;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use ndarray::Array2;
-use ptero_exir::{Constant, Graph, Tensor, WeightFormat};
+use ptero_exir::{Constant, Graph, NodeId, Tensor, WeightFormat};
 
-use crate::{Config, Error, Monitor, Override, Rules};
-use budget::Weight;
+use self::budget::Weight;
+pub use self::measure::Measure;
+use crate::annotate::{Annotations, annotate, weight_of};
+use crate::{Config, Error, Monitor, Prepared, Rules};
 
 /// The format picked for one weight.
 #[derive(Clone, Debug, PartialEq)]
@@ -26,70 +30,83 @@ pub struct Choice {
     pub node: String,
     /// The format.
     pub format: WeightFormat,
-    /// The KL divergence that rounding this weight alone is expected to cause. From few tokens it
-    /// is too high by a factor that the weights have about in common.
-    pub expected_kl: f64,
+    /// The loss that rounding this weight alone is expected to cause. From few rows it is too high,
+    /// by a factor that the weights have about in common.
+    pub expected_loss: f64,
 }
 
-impl From<&Choice> for Override {
-    fn from(choice: &Choice) -> Self {
-        Self::weights(&choice.node, choice.format)
-    }
-}
-
-/// Picks among [`Config::weights`] for every `Linear` with more than one format open to it, so that
-/// those weights take at most `bits` each on average, scales included. If nothing is that small,
-/// each gets its smallest format. Add the choices to [`Config::overrides`].
-///
-/// The graph's first output must be logits along its last axis.
-pub fn choose_formats(
-    graph: &Graph,
-    rules: &dyn Rules,
-    config: &Config,
-    bits: f64,
-    batches: &[Vec<Tensor>],
-    monitor: &mut dyn Monitor,
-) -> Result<Vec<Choice>, Error> {
-    let found = measure::measure(graph, rules, config, batches, false, monitor)?;
-    let count: u64 = found.weights.iter().map(|weight| weight.count).sum();
-    Ok(found.choose(bits * count as f64 / 8.0))
-}
-
-/// What an error in each weight costs a model's output. It prices formats, and
-/// [guides](crate::Prepared::guide) the solver.
+/// What an error in each weight costs a graph's outputs. It prices formats, and then
+/// [prepares](Self::prepare) the graph with those that were chosen.
 #[derive(Clone, Debug)]
 pub struct Sensitivity {
+    graph: Arc<Graph>,
+    config: Config,
+    annotations: Annotations,
     weights: Vec<Weight>,
-    pub(crate) guidance: Guidance,
+    guidance: Guidance,
 }
 
 /// What the solver takes from a [`Sensitivity`].
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Guidance {
-    /// By the name of the node that reads the weight.
-    pub guides: HashMap<String, Constant>,
-    /// The curvature that a shared table adds to its head's, in parts of that.
-    pub look_up: Option<Array2<f32>>,
+    /// By the node that reads the weight.
+    pub guides: HashMap<NodeId, Constant>,
+    /// What a tied embedding table adds to its weights' Hessian, in parts of that.
+    pub embedding: Option<Array2<f32>>,
 }
 
 impl Sensitivity {
-    /// Measures every `Linear` with more than one format open to it. Square matrices that the solver
-    /// will need go through [`Monitor::keep`].
-    ///
-    /// The graph's first output must be logits along its last axis.
+    /// Measures every `Linear` with more than one format open to it. The loss is the sum of the
+    /// `measures`, each of one value of the graph. Outputs that they leave out, such as a cache, do
+    /// not count. Square matrices that the solver will need go through [`Monitor::keep`].
     pub fn measure(
         graph: &Graph,
         rules: &dyn Rules,
         config: &Config,
         batches: &[Vec<Tensor>],
+        measures: &[(NodeId, Measure)],
         monitor: &mut dyn Monitor,
     ) -> Result<Self, Error> {
-        measure::measure(graph, rules, config, batches, true, monitor)
+        let graph = Arc::new(graph.clone());
+        let mut sensitivity = Self {
+            annotations: annotate(&graph, rules, config)?,
+            graph,
+            config: config.clone(),
+            weights: Vec::new(),
+            guidance: Guidance::default(),
+        };
+        (sensitivity.weights, sensitivity.guidance) =
+            backward::price_weights(&sensitivity, rules, batches, measures, monitor)?;
+        Ok(sensitivity)
     }
 
-    /// The formats that cost least KL while those weights take at most `bytes` together, scales
+    /// The formats that lose least while the measured weights take at most `bytes` together, scales
     /// included. If nothing is that small, each gets its smallest format.
     pub fn choose(&self, bytes: f64) -> Vec<Choice> {
         budget::spend(&self.weights, 8.0 * bytes)
+    }
+
+    /// Like [`prepare`](crate::prepare()), with the formats in `choices`. The solver then rounds
+    /// against the measured loss, and not against each layer's own error.
+    pub fn prepare(&self, choices: &[Choice]) -> Result<Prepared, Error> {
+        let mut annotations = self.annotations.clone();
+        for choice in choices {
+            let node = self.graph.find(&choice.node);
+            let weight = node.and_then(|id| weight_of(&self.graph[id]));
+            let weight = weight
+                .filter(|it| self.annotations.formats[it].contains(&choice.format))
+                .ok_or_else(|| Error::Unsuitable {
+                    node: choice.node.clone(),
+                    reason: "has no weight that may take the chosen format",
+                })?;
+            annotations.formats.insert(weight, vec![choice.format]);
+        }
+        let guidance = self.guidance.clone();
+        Ok(Prepared::new(
+            self.graph.clone(),
+            annotations,
+            &self.config,
+            guidance,
+        ))
     }
 }

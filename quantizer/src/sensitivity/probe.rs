@@ -1,4 +1,4 @@
-//! The curvature of the divergence around one weight, as a product of an input and an output side.
+//! The Hessian of the loss around one weight, as a product of an input and an output side.
 
 use ndarray::{Array1, Array2, ArrayView2, Axis, concatenate, s};
 use ptero_exir::{Tensor, WeightFormat};
@@ -50,7 +50,6 @@ pub(super) struct Probe {
     left_by_guide: f32,
     outputs: Array1<f32>,
     input_range: f32,
-    tokens: usize,
     sample: Array2<f32>,
 }
 
@@ -77,26 +76,26 @@ impl Probe {
             left_by_guide: left.unwrap_or(1.0),
             outputs,
             input_range: high - low,
-            tokens: inputs.nrows(),
             sample: sample.to_owned(),
         }
     }
 
     /// Rounds a sample of the weight's rows in each format. `noise` is the backend's error in a
-    /// sum, in units of the input's range times the weight's scale. `further` is curvature from
+    /// sum, in units of the input's range times the weight's scale. `further` is Hessian from
     /// another use of the weight, in parts of its own.
     pub fn price(
         self,
         formats: &[WeightFormat],
+        measured_rows: usize,
         noise: f32,
         further: Option<ArrayView2<f32>>,
     ) -> Vec<Candidate> {
         let shares = self.outputs.slice(s![..;stride(self.outputs.len())]);
-        let curvature = self.inputs.with(further).factor();
+        let hessian = self.inputs.with(further).factor();
         let noise = (noise * self.input_range).powi(2) * self.outputs.sum();
         let sample = |rows| self.sample.slice(s![rows, ..]).to_owned();
         let price = |&format: &WeightFormat| {
-            let solved = solve(self.sample.dim(), &sample, &curvature, None, format);
+            let solved = solve(self.sample.dim(), &sample, &hessian, None, format);
             let each = solved.losses.iter().zip(solved.scales());
             let losses =
                 each.map(|(loss, scale)| self.left_by_guide * loss + noise * scale * scale);
@@ -108,7 +107,7 @@ impl Probe {
             Candidate {
                 format,
                 bits: format.bits_per_weight(self.sample.ncols()),
-                kl: 0.5 * f64::from(loss) / self.tokens as f64,
+                loss: 0.5 * f64::from(loss) / measured_rows as f64,
             }
         };
         formats.par_iter().map(price).collect()

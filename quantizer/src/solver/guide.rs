@@ -1,6 +1,6 @@
 //! Lets output channels take up each other's errors, as YAQA does.
 //!
-//! With `G = L Lᵀ` the curvature of the model's final KL at a layer's output, the error that counts
+//! With `G = L Lᵀ` the Hessian of the measured loss at a layer's output, the error that counts
 //! is `‖Lᵀ (W - Q) ·‖²`. Tiles of channels are rounded from last to first, each after moving to
 //! offset the errors of those before it.
 
@@ -9,7 +9,7 @@ use ptero_exir::linalg::{Precision, Update, cholesky, solve_lower};
 use ptero_exir::{Constant, Tensor};
 use rayon::prelude::*;
 
-use super::Curvature;
+use super::FactoredHessian;
 use super::rounding::{LANES, Rounded, Tile};
 use crate::matrix::product;
 
@@ -74,11 +74,11 @@ impl Guide {
     pub(super) fn round(
         &self,
         target: ArrayView2<f32>,
-        curvature: &Curvature,
+        hessian: &FactoredHessian,
         format: ptero_exir::WeightFormat,
     ) -> Vec<Rounded> {
         let (channels, order) = (target.nrows(), order(target.nrows()));
-        let new_tile = |rows| Tile::new(target.select(Axis(0), rows).view(), curvature, format);
+        let new_tile = |rows| Tile::new(target.select(Axis(0), rows).view(), hessian, format);
         let mut tiles: Vec<Tile> = order.par_chunks(LANES).map(new_tile).collect();
         let blank = |panel: std::ops::Range<usize>| {
             let errors = Array2::<f32>::zeros((panel.len(), channels));

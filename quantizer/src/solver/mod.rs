@@ -4,8 +4,8 @@
 //! through the columns from last to first, each is rounded after taking up the errors of those
 //! before it. This is GPTQ, in the form that needs one Cholesky factor and no inverse.
 
-mod curvature;
 mod guide;
+mod hessian;
 mod rounding;
 
 use std::ops::Range;
@@ -14,12 +14,12 @@ use ndarray::{Array2, Axis};
 use ptero_exir::{Data, Element, QuantizedWeight, Tensor, TensorType, WeightCodes, WeightFormat};
 use rayon::prelude::*;
 
-pub(crate) use curvature::{Curvature, Hessian};
 pub(crate) use guide::Guide;
+pub(crate) use hessian::{FactoredHessian, Hessian};
 use rounding::{LANES, Rounded, Tile};
 
 /// Gives the values to round, for a range of output channels.
-pub(crate) type Target<'a> = dyn Fn(Range<usize>) -> Array2<f32> + Sync + 'a;
+pub(crate) type Rows<'a> = dyn Fn(Range<usize>) -> Array2<f32> + Sync + 'a;
 
 /// A rounded weight.
 pub(crate) struct Solved {
@@ -55,8 +55,8 @@ impl Solved {
 /// Rounds a weight of this shape.
 pub(crate) fn solve(
     (channels, columns): (usize, usize),
-    target: &Target,
-    curvature: &Curvature,
+    target: &Rows,
+    hessian: &FactoredHessian,
     guide: Option<Guide>,
     format: WeightFormat,
 ) -> Solved {
@@ -77,14 +77,14 @@ pub(crate) fn solve(
         losses: Vec::new(),
     };
     if let Some(guide) = guide {
-        let rounded = guide.round(target(0..channels).view(), curvature, format);
+        let rounded = guide.round(target(0..channels).view(), hessian, format);
         rounded.into_iter().for_each(|row| solved.append(row));
         return solved;
     }
     for start in (0..channels).step_by(SLAB) {
         let slab = target(start..channels.min(start + SLAB));
         let round = |rows| {
-            let mut tile = Tile::new(rows, curvature, format);
+            let mut tile = Tile::new(rows, hessian, format);
             tile.panels().for_each(|panel| tile.round_panel(panel));
             tile.finish()
         };

@@ -9,7 +9,7 @@ use std::ops::Range;
 use ndarray::{ArrayView2, ArrayViewMut2, s};
 use ptero_exir::WeightFormat;
 
-use super::Curvature;
+use super::FactoredHessian;
 use crate::matrix::{add_product, vectorized};
 
 /// Output channels in a tile.
@@ -33,7 +33,7 @@ pub(super) struct Rounded {
 }
 
 pub(super) struct Tile<'a> {
-    curvature: &'a Curvature,
+    hessian: &'a FactoredHessian,
     channels: usize,
     code_range: (f32, f32),
     /// The columns that share a multiplier, or without multipliers, that are rounded in one go.
@@ -51,11 +51,11 @@ pub(super) struct Tile<'a> {
 
 impl<'a> Tile<'a> {
     /// Takes up to [`LANES`] rows, and chooses their scales.
-    pub fn new(rows: ArrayView2<f32>, curvature: &'a Curvature, format: WeightFormat) -> Self {
+    pub fn new(rows: ArrayView2<f32>, hessian: &'a FactoredHessian, format: WeightFormat) -> Self {
         let (channels, columns) = rows.dim();
         let blank = vec![[0.0; LANES]; columns];
         let mut weights = blank.clone();
-        for (lanes, &column) in weights.iter_mut().zip(&curvature.order) {
+        for (lanes, &column) in weights.iter_mut().zip(&hessian.order) {
             (lanes.iter_mut().zip(rows.column(column))).for_each(|(lane, &weight)| *lane = weight);
         }
         let (block, blocks) = match format {
@@ -64,7 +64,7 @@ impl<'a> Tile<'a> {
         };
         let (lowest, highest) = format.code_range();
         let mut tile = Self {
-            curvature,
+            hessian,
             channels,
             code_range: (lowest as f32, highest as f32),
             block,
@@ -110,7 +110,7 @@ impl<'a> Tile<'a> {
                     let mut steps = self.scales;
                     if !self.multipliers.is_empty() {
                         let chosen = self.best_multipliers(run.clone(), &steps);
-                        self.multipliers[self.curvature.order[run.start] / self.block] = chosen;
+                        self.multipliers[self.hessian.order[run.start] / self.block] = chosen;
                         steps = from_fn(|lane| chosen[lane] * steps[lane]);
                     }
                     let loss = self.round_run(run, &steps);
@@ -127,7 +127,7 @@ impl<'a> Tile<'a> {
 
     pub fn finish(self) -> Vec<Rounded> {
         let mut narrow = vec![[0; LANES]; self.codes.len()];
-        for (&column, lanes) in self.curvature.order.iter().zip(&self.codes) {
+        for (&column, lanes) in self.hessian.order.iter().zip(&self.codes) {
             narrow[column] = lanes.map(|code| code as i16);
         }
         let row = |lane: usize| Rounded {
@@ -192,7 +192,7 @@ impl Tile<'_> {
             let inverse = steps.map(f32::recip);
             let mut loss = [0.0; LANES];
             for (position, column) in self.weights.iter().enumerate() {
-                let pivot = self.curvature.pivot(position);
+                let pivot = self.hessian.pivot(position);
                 for lane in 0..LANES {
                     let error = pivot
                         * (column[lane]
@@ -203,7 +203,7 @@ impl Tile<'_> {
             keep_better((&mut best, &mut least), (&steps, &loss));
         }
         // Feedback spreads the values that are rounded a little wider than the weights themselves.
-        let spread = if self.curvature.factor.is_some() {
+        let spread = if self.hessian.factor.is_some() {
             1.03
         } else {
             1.0
@@ -237,7 +237,7 @@ impl Tile<'_> {
         let mut loss = [0.0; LANES];
         for position in run.clone().rev() {
             let mut feedback = self.feedback[position];
-            if let Some(factor) = &self.curvature.factor {
+            if let Some(factor) = &self.hessian.factor {
                 for done in position + 1..run.end {
                     let (coupling, errors) = (factor[[done, position]], &self.errors[done]);
                     for lane in 0..LANES {
@@ -245,7 +245,7 @@ impl Tile<'_> {
                     }
                 }
             }
-            let pivot = self.curvature.pivot(position);
+            let pivot = self.hessian.pivot(position);
             let softness = pivot.recip();
             let (weights, codes, errors) = (
                 &self.weights[position],
@@ -267,7 +267,7 @@ impl Tile<'_> {
 
     /// Adds to the feedback of the columns `to` the errors of the finished columns `from`.
     fn gather_feedback(&mut self, to: Range<usize>, from: Range<usize>) {
-        let (Some(factor), false) = (&self.curvature.factor, from.is_empty()) else {
+        let (Some(factor), false) = (&self.hessian.factor, from.is_empty()) else {
             return;
         };
         let couplings = factor.slice(s![from.clone(), to.clone()]);

@@ -9,7 +9,7 @@ use crate::models::*;
 fn rotation_keeps_the_function_at_any_width() {
     for (seed, dim) in (0..).zip([7, 24, 32, 46, 576, 3072]) {
         let graph = transformer(dim, seed).unwrap();
-        let rotated = rotate(&graph, seed).unwrap();
+        let rotated = rotate(&graph, seed, &mut ()).unwrap();
         let error = error(&graph, &rotated, &Random::new(seed).batches(1));
         assert!(error < 1e-4, "width {dim}: {error}");
         for name in [
@@ -39,7 +39,7 @@ fn rotation_spreads_an_outlier_channel() {
             .iter()
             .fold(0.0_f32, |peak, x| peak.max(x.abs()))
     };
-    assert!(peak(&rotate(&graph, 0).unwrap()) < 0.4 * peak(&graph));
+    assert!(peak(&rotate(&graph, 0, &mut ()).unwrap()) < 0.4 * peak(&graph));
 }
 
 #[test]
@@ -53,7 +53,7 @@ fn a_stream_that_the_caller_sees_is_not_rotated() {
     let y = g.linear("out", normed, random.weight(&[8, 8])).unwrap();
     let graph = g.finish(&[stream, y]).unwrap();
     assert_eq!(
-        constant(&rotate(&graph, 0).unwrap(), "in.weight"),
+        constant(&rotate(&graph, 0, &mut ()).unwrap(), "in.weight"),
         constant(&graph, "in.weight")
     );
 }
@@ -63,7 +63,7 @@ fn equalization_keeps_the_function_and_makes_8_bit_keys_precise() {
     let graph = transformer(32, 3).unwrap();
     let mut random = Random::new(3);
     let (calibration, unseen) = (random.batches(8), random.batches(4));
-    let equalized = equalize(&graph, &calibration, &mut ()).unwrap();
+    let equalized = equalize(&graph, &calibration, None, &mut ()).unwrap();
     assert!(error(&graph, &equalized, &unseen) < 1e-4);
     assert_ne!(
         constant(&graph, "layer0.up.weight"),

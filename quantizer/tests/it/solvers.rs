@@ -1,9 +1,8 @@
 //! Weight solvers and mixed precision, judged on inputs that they did not see.
 
 use ptero_exir::{Builder, Constant, Data, Element, Graph, Op, Tensor, WeightFormat};
-use ptero_quantizer::{
-    Config, GenericRules, Override, Sensitivity, Solver, Width, choose_formats, prepare, split_head,
-};
+use ptero_quantizer::decoder::split_head;
+use ptero_quantizer::{Config, Error, GenericRules, Measure, Override, Sensitivity, Solver, Width};
 
 use crate::models::*;
 
@@ -17,6 +16,18 @@ fn one_linear(weight: Constant) -> Graph {
         .unwrap();
     let y = g.linear("layer", x, weight).unwrap();
     g.finish(&[y]).unwrap()
+}
+
+/// `measures` name outputs by their number.
+fn measure(
+    graph: &Graph,
+    config: &Config,
+    batches: &[Vec<Tensor>],
+    measures: &[(usize, Measure)],
+) -> Result<Sensitivity, Error> {
+    let of_output = |&(output, measure): &(usize, Measure)| (graph.outputs()[output], measure);
+    let measures: Vec<_> = measures.iter().map(of_output).collect();
+    Sensitivity::measure(graph, &GenericRules, config, batches, &measures, &mut ())
 }
 
 #[test]
@@ -113,8 +124,18 @@ fn a_budget_is_kept_and_spent_better_than_on_the_least_sensitive_weights() {
     let mut config = Config::new(Width::U16, INT4);
     config.weights.push(INT8);
     config.overrides.push(Override::weights("head", INT8));
-    let choose =
-        |bits| choose_formats(&graph, &GenericRules, &config, bits, &calibration, &mut ()).unwrap();
+    let sensitivity = measure(&graph, &config, &calibration, &[(0, Measure::Kl)]).unwrap();
+    let size = |name: &str| {
+        graph[graph[graph.find(name).unwrap()].inputs[1]]
+            .ty
+            .element_count()
+    };
+    let count: u64 = sensitivity
+        .choose(0.0)
+        .iter()
+        .map(|it| size(&it.node))
+        .sum();
+    let choose = |bits: f64| sensitivity.choose(bits * count as f64 / 8.0);
     let with = |overrides: Vec<Override>| {
         let mut config = config.clone();
         config.overrides.extend(overrides);
@@ -137,12 +158,17 @@ fn a_budget_is_kept_and_spent_better_than_on_the_least_sensitive_weights() {
         (bits / count, error(&graph, &quantized, &unseen))
     };
 
-    let (bits, chosen_error) = with(choose(6.0).iter().map(Override::from).collect());
+    let chosen = choose(6.0).into_iter();
+    let (bits, chosen_error) = with(
+        chosen
+            .map(|it| Override::weights(&it.node, it.format))
+            .collect(),
+    );
     assert!((5.6..=6.0).contains(&bits), "{bits}");
 
     let mut smallest = choose(4.0);
     assert!(smallest.len() == 14 && smallest.iter().all(|choice| choice.format == INT4));
-    smallest.sort_by(|a, b| a.expected_kl.total_cmp(&b.expected_kl));
+    smallest.sort_by(|a, b| a.expected_loss.total_cmp(&b.expected_loss));
     let (wasted_bits, wasted_error) = with(
         smallest[..7]
             .iter()
@@ -153,6 +179,39 @@ fn a_budget_is_kept_and_spent_better_than_on_the_least_sensitive_weights() {
         wasted_bits > 6.0 && chosen_error < 0.8 * wasted_error,
         "{chosen_error} against {wasted_error}"
     );
+}
+
+#[test]
+fn the_expected_loss_is_that_of_the_callers_measure_on_the_callers_output() {
+    let mut random = Random::new(10);
+    let mut g = Builder::new("forward");
+    let x = g.input("x", Element::F32, &[64, 32]).unwrap();
+    let state = g.linear("state", x, random.weight(&[96, 32])).unwrap();
+    let y = g.linear("y", x, random.weight(&[96, 32])).unwrap();
+    let graph = g.finish(&[state, y]).unwrap();
+    let batches = Vec::from_iter((0..16).map(|_| vec![random.tensor(&[64, 32], 1.0)]));
+    let mut config = Config::new(Width::U16, INT4);
+    config.weights.push(INT8);
+
+    let exact = constant(&graph, "y.weight").into_real();
+    let rounded = constant(&quantize(&graph, &config, &batches), "y.weight").into_real();
+    let squared_error: f32 = exact
+        .iter()
+        .zip(rounded)
+        .map(|(a, b)| (a - b).powi(2))
+        .sum();
+    // For a small error in many dimensions, both losses are half the relative squared error.
+    let actual = 0.5 * squared_error / exact.iter().map(|it| it * it).sum::<f32>();
+    for kind in [Measure::Cosine, Measure::SquaredError] {
+        let choices = measure(&graph, &config, &batches, &[(1, kind)])
+            .unwrap()
+            .choose(0.0);
+        assert!(choices.len() == 1 && choices[0].node == "y", "{choices:?}");
+        let ratio = choices[0].expected_loss / f64::from(actual);
+        assert!((0.8..1.3).contains(&ratio), "{kind:?}: {ratio}");
+    }
+    let unmeasured = measure(&graph, &config, &batches, &[]).unwrap_err();
+    assert!(unmeasured.to_string().contains("no output is measured"));
 }
 
 #[test]
@@ -169,9 +228,8 @@ fn a_guide_lowers_the_error_that_reaches_the_output() {
     let mut config = Config::new(Width::U16, INT4);
     config.weights.push(INT8);
     config.overrides.push(Override::weights("head", INT8));
-    let sensitivity = Sensitivity::measure(&graph, &GenericRules, &config, &calibration, &mut ());
-    let mut prepared = prepare(&graph, &GenericRules, &config).unwrap();
-    prepared.guide(&sensitivity.unwrap());
+    let sensitivity = measure(&graph, &config, &calibration, &[(0, Measure::Kl)]).unwrap();
+    let mut prepared = sensitivity.prepare(&sensitivity.choose(0.0)).unwrap();
     prepared.calibrate(&calibration, &mut ()).unwrap();
     let guided = error(&graph, &prepared.convert().unwrap(), &unseen);
     let plain = error(&graph, &quantize(&graph, &config, &calibration), &unseen);
@@ -199,16 +257,14 @@ fn a_head_in_pieces_keeps_its_function_and_lends_its_codes_to_an_equal_table() {
         let logits = g.linear("head", x, head).unwrap();
         let (graph, batches) = (g.finish(&[logits]).unwrap(), random.batches(16));
 
-        let (split, head) = split_head(&graph, "head", &[16, 40], true, &mut ()).unwrap();
-        assert_eq!(head.look_up.is_some(), table_factor.is_some());
+        let (split, head) = split_head(&graph, logits, &[16, 40], true, &mut ()).unwrap();
+        assert_eq!(head.is_tied(), table_factor.is_some());
         assert!(error(&graph, &split, &batches) < 1e-4);
 
         let mut config = Config::new(Width::U16, INT8);
-        config.overrides = vec![
-            Override::width("table", Width::U8),
-            Override::weights("head.2", INT4),
-        ];
-        config.head = Some(head);
+        config.overrides = head.overrides();
+        config.overrides.push(Override::width("table", Width::U8));
+        config.overrides.push(Override::weights("head.2", INT4));
         let quantized = quantize(&split, &config, &batches);
         assert!(error(&graph, &quantized, &batches) < 0.15);
         let Data::U8(codes) = constant(&quantized, "table").into_data() else {

@@ -16,7 +16,7 @@ pub(crate) struct Hessian {
 }
 
 /// How much an error in each direction of a weight's rows costs.
-pub(crate) struct Curvature {
+pub(crate) struct FactoredHessian {
     /// The input channel at each position. The most important comes last, to be rounded first.
     pub order: Vec<usize>,
     /// The lower Cholesky factor of the reordered Hessian. `None` stands for the identity.
@@ -47,12 +47,12 @@ impl Hessian {
 
     /// Damps the sum and factors it. The fewer rows it has seen for its size, the less its
     /// off-diagonal entries are trusted.
-    pub fn factor(self) -> Curvature {
+    pub fn factor(self) -> FactoredHessian {
         let columns = self.sum.nrows();
         let diagonal = self.sum.diag().to_vec();
         let mean = diagonal.iter().sum::<f32>() / columns as f32;
         if !(mean.is_finite() && mean > 0.0) {
-            return Curvature::uniform(columns);
+            return FactoredHessian::uniform(columns);
         }
         let order = order_by_importance(&diagonal);
         let mut damping = 0.005 + 1.3 * columns as f32 / (self.rows + columns) as f32;
@@ -63,20 +63,20 @@ impl Hessian {
             factor.diag_mut().mapv_inplace(|entry| entry + added(entry));
             match cholesky(factor.view_mut()) {
                 Ok(()) => {
-                    return Curvature {
+                    return FactoredHessian {
                         order,
                         factor: Some(factor),
                         damping: self.sum.diag().mapv(added),
                     };
                 }
-                Err(_) if damping > 1e3 => return Curvature::uniform(columns),
+                Err(_) if damping > 1e3 => return FactoredHessian::uniform(columns),
                 Err(_) => damping *= 10.0,
             }
         }
     }
 }
 
-impl Curvature {
+impl FactoredHessian {
     /// For inputs that nothing is known about.
     pub fn uniform(columns: usize) -> Self {
         Self {

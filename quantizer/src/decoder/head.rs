@@ -3,81 +3,93 @@
 //! Tokenizers number tokens roughly by falling frequency, and an error in a rare token's row costs
 //! little. So the head is cut into pieces, each of which gets its own format.
 //!
-//! A table that equals the head is stored once: the look-up reads the head's own codes. For that
-//! both use one basis of their own, with a square weight after the look-up and one before the head,
-//! which also take in the rotation of the residual stream and the last norm's gain.
-
-use std::ops::Range;
+//! An embedding table that equals the head is tied to it, and so stored once. For
+//! that both use one basis of their own, with a square weight after the gather and one before the
+//! head, which also take in the rotation of the residual stream and the last norm's weight.
 
 use ndarray::{Array2, ArrayView2, s};
 use ptero_exir::linalg::{Precision, Update, cholesky, solve_lower};
-use ptero_exir::{
-    Builder, Constant, Data, Element, Encoding, Graph, NodeId, Op, Tensor, TensorType, WeightCodes,
-};
+use ptero_exir::{Constant, Graph, NodeId, Op, Tensor, WeightFormat};
 use rand::SeedableRng;
 
 use crate::matrix::{product, rows_of};
-use crate::observer::encoding_for;
 use crate::rotate::Orthogonal;
-use crate::{Error, Monitor, Width};
+use crate::tied::TIED_FORMATS;
+use crate::{Error, Monitor, Override};
 
-/// The encoding of a shared table. A code of 4 bits stands in the high half of its byte.
-pub(crate) const TABLE_ENCODING: Encoding = Encoding {
-    scale: 1.0 / 128.0,
-    zero_point: 128,
-};
 /// The rows that a table's statistics are taken from.
 const SAMPLED_ROWS: usize = 8192;
 /// Directions with more than this many times the mean energy are brought down to about that.
 const FLATTENED_FROM: f64 = 8.0;
 
-/// What [`split_head`] made of a head. It belongs in [`Config::head`](crate::Config::head).
+/// What [`split_head`] made of a head.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Head {
-    /// The `Linear` nodes that give the logits, in order. Unless an override says otherwise, each
-    /// may have 4 or 8 bits.
+    /// The `Linear` nodes that give the logits, in order.
     pub pieces: Vec<String>,
-    /// The `Gather` that reads the same weights, if there is one.
-    pub look_up: Option<String>,
+    /// The square `Linear` nodes on either side of a tied embedding table.
+    bases: Vec<String>,
 }
 
-/// Cuts the `Linear` called `name` before each row in `cuts`, which rise. The logits keep that name.
-/// The graph's function stays as it is. Call it before [`rotate`](crate::rotate()).
+impl Head {
+    /// Whether the embedding table is stored with the head.
+    pub fn is_tied(&self) -> bool {
+        !self.bases.is_empty()
+    }
+
+    /// The formats that suit the new weights: 4 or 8 bits for a piece, and 8 for a basis. Put them
+    /// before any other overrides, which then win.
+    pub fn overrides(&self) -> Vec<Override> {
+        let piece = |name: &String| Override::weights_among(name, &TIED_FORMATS);
+        let basis = |name: &String| Override::weights(name, WeightFormat::PerChannel { bits: 8 });
+        let pieces = self.pieces.iter().map(piece);
+        pieces.chain(self.bases.iter().map(basis)).collect()
+    }
+}
+
+/// Cuts the `Linear` node `head` before each row in `cuts`, which rise. The logits keep its name,
+/// and the graph's function stays as it is. Call it before [`rotate`](crate::rotate()).
 ///
-/// With `share`, a table that is a multiple of the head will be quantized and stored with it. The
-/// new weights go through [`Monitor::keep`].
-///
-/// # Panics
-/// If there is no such `Linear` with a constant weight, or a piece would be empty.
+/// With `tie`, an embedding table that is a multiple of the head will be quantized and stored with
+/// it. The new weights go through [`Monitor::keep`].
 pub fn split_head(
     graph: &Graph,
-    name: &str,
+    head: NodeId,
     cuts: &[usize],
-    share: bool,
+    tie: bool,
     monitor: &mut dyn Monitor,
 ) -> Result<(Graph, Head), Error> {
-    let head = graph.find(name).filter(|&id| graph[id].op == Op::Linear);
-    let head = head.expect("a Linear of that name");
-    let stored = graph[graph[head].inputs[1]].constant().expect("a weight");
-    let (tokens, width) = (stored.ty().shape[0], stored.ty().shape[1]);
+    let name = graph[head].name.as_str();
+    let unsuitable = |reason| Error::Unsuitable {
+        node: name.to_owned(),
+        reason,
+    };
+    let stored = (graph[head].op == Op::Linear).then(|| graph[graph[head].inputs[1]].constant());
+    let stored =
+        (stored.flatten()).ok_or_else(|| unsuitable("is not a linear layer with a weight"))?;
+    let tokens = stored.ty().shape[0];
+    let width = stored.ty().shape[1];
     let bounds = [&[0], cuts, &[tokens]].concat();
-    assert!(bounds.is_sorted_by(|a, b| a < b), "a piece would be empty");
+    if !bounds.is_sorted_by(|a, b| a < b) {
+        return Err(unsuitable("cannot be cut there: a piece would be empty"));
+    }
 
     let users = graph.users();
-    let is_look_up = |&(id, node): &(NodeId, &ptero_exir::Node)| {
+    let is_embedding = |&(id, node): &(NodeId, &ptero_exir::Node)| {
         node.op == Op::Gather
             && graph[node.inputs[0]].ty == *stored.ty()
             && users[node.inputs[0].index()].len() == 1
             && matches!(users[id.index()][..], [user] if graph[user].op == Op::Convert)
     };
-    let look_up = graph.nodes().find(is_look_up).filter(|_| share);
-    let table = look_up.and_then(|(_, node)| graph[node.inputs[0]].constant());
+    let gather = graph.nodes().find(is_embedding).filter(|_| tie);
+    let table = gather.and_then(|(_, node)| graph[node.inputs[0]].constant());
     let table = table.map(|it| Ok::<_, Error>(sample(rows_of(&it.load_real()?, width)).to_owned()));
-    let (table, real) = (table.transpose()?, stored.load_real()?);
+    let table = table.transpose()?;
+    let real = stored.load_real()?;
     let weight = rows_of(&real, width);
     let basis = table.and_then(|table| Basis::shared_by(table.view(), sample(weight)));
-    let look_up = look_up.map(|(id, _)| id).filter(|_| basis.is_some());
+    let gather = gather.map(|(id, _)| id).filter(|_| basis.is_some());
 
     let piece_name = |index| match cuts {
         [] => name.to_owned(),
@@ -94,15 +106,17 @@ pub fn split_head(
     }
     drop(real);
 
+    let mut bases = Vec::new();
     let split = graph.rewrite(|builder, id, inputs| {
         let node = &graph[id];
-        let is_table = look_up.is_some_and(|it| graph[it].inputs[0] == id);
+        let is_table = gather.is_some_and(|it| graph[it].inputs[0] == id);
         Ok::<_, Error>(match &basis {
             _ if id == head => {
                 let mut x = inputs[0];
                 if let Some(basis) = &basis {
                     let weight = Constant::new(tensor(basis.back.clone())?);
                     x = builder.linear(&format!("{name}.basis"), x, weight)?;
+                    bases.push(builder.graph()[x].name.clone());
                 }
                 let each = names.iter().zip(&pieces);
                 let parts = each.map(|(name, piece)| builder.linear(name, x, piece.clone()));
@@ -115,11 +129,12 @@ pub fn split_head(
             _ if id == graph[head].inputs[1] && users[id.index()].len() == 1 => {
                 builder.constant(&format!("{name}.whole"), stored.clone())?
             }
-            Some(_) if is_table => builder.constant(&node.name, joined(&pieces, &node.ty))?,
-            Some(basis) if look_up.is_some_and(|it| node.inputs == [it]) => {
+            Some(_) if is_table => builder.constant(&node.name, Constant::stacked(&pieces)?)?,
+            Some(basis) if gather.is_some_and(|it| node.inputs == [it]) => {
                 let rows = format!("{}.rows", graph[node.inputs[0]].name);
                 let rows = builder.apply(&rows, Op::Convert, inputs)?;
                 let weight = tensor(basis.back.t().mapv(|it| it * basis.table_factor))?;
+                bases.push(node.name.clone());
                 builder.linear(&node.name, rows, Constant::new(weight))?
             }
             _ => builder.copy(node, inputs)?,
@@ -127,7 +142,7 @@ pub fn split_head(
     })?;
     let head = Head {
         pieces: names,
-        look_up: look_up.map(|id| graph[id].name.clone()),
+        bases,
     };
     Ok((ptero_exir::passes::remove_dead_code(&split)?, head))
 }
@@ -146,18 +161,7 @@ fn tensor(matrix: Array2<f32>) -> Result<Tensor, ptero_exir::Error> {
     Tensor::from_f32(shape, values)
 }
 
-fn joined(pieces: &[Constant], ty: &TensorType) -> Constant {
-    let (pieces, shape) = (pieces.to_vec(), ty.shape.clone());
-    Constant::lazy(ty.clone(), move || {
-        let mut values = Vec::with_capacity(shape.iter().product());
-        for piece in &pieces {
-            values.extend_from_slice(&piece.load()?.to_real());
-        }
-        Tensor::from_f32(shape.clone(), values)
-    })
-}
-
-/// The basis in which a shared table is stored: `stored = head · into`, and `head = stored · back`.
+/// The basis in which a tied table is stored: `stored = head · into`, and `head = stored · back`.
 struct Basis {
     into: Array2<f32>,
     back: Array2<f32>,
@@ -175,7 +179,8 @@ impl Basis {
                 .map(|(&a, &b)| f64::from(a) * f64::from(b))
                 .sum()
         };
-        let (both, size) = (dot(table, head), dot(head, head));
+        let both = dot(table, head);
+        let size = dot(head, head);
         let is_multiple = both * both > (1.0 - 1e-9) * size * dot(table, table);
         if !is_multiple {
             return None;
@@ -205,58 +210,4 @@ impl Basis {
             table_factor: (both / size) as f32,
         })
     }
-}
-
-/// The table that holds the codes of `pieces`, which have 4 or 8 bits and a scale for each row.
-pub(crate) fn table_of_codes(pieces: Vec<Constant>, shape: &[usize]) -> Constant {
-    let ty = TensorType::new(Element::U8(TABLE_ENCODING), shape);
-    Constant::lazy(ty.clone(), move || {
-        let mut table = Vec::with_capacity(ty.element_count() as usize);
-        for piece in &pieces {
-            let shift = spare_bits(piece);
-            if let Data::Weight(weight) = piece.load()?.data()
-                && let WeightCodes::I8(codes) = &weight.codes
-            {
-                table.extend(codes.iter().map(|&code| (code << shift) as u8 ^ 0x80));
-            }
-        }
-        Tensor::new(ty.clone(), Data::U8(table))
-    })
-}
-
-fn spare_bits(piece: &Constant) -> u8 {
-    match piece.ty().element {
-        Element::Weight(format) => 8 - format.code_bits(),
-        _ => 0,
-    }
-}
-
-/// Adds the node `name`: the looked-up `codes` of `tokens` times their rows' scales in `pieces`.
-pub(crate) fn scale_rows(
-    builder: &mut Builder,
-    name: &str,
-    [codes, tokens]: [NodeId; 2],
-    pieces: &[Constant],
-) -> Result<NodeId, Error> {
-    let mut scales = Vec::new();
-    for piece in pieces {
-        let factor = f32::from(128_u8 >> spare_bits(piece));
-        if let Data::Weight(weight) = piece.load()?.data() {
-            scales.extend(weight.channel_scales.iter().map(|scale| scale * factor));
-        }
-    }
-    let largest = scales.iter().copied().fold(0.0, f32::max);
-    let wide =
-        |range: Range<f32>| Element::U16(encoding_for((range.start, range.end), Width::U16, false));
-    let ty = TensorType::new(wide(0.0..largest), [scales.len(), 1]);
-    let scales = Constant::new(Tensor::from_real(ty, scales)?);
-    let scales = builder.constant(&format!("{name}.scales"), scales)?;
-    let scale = builder.apply(&format!("{name}.scale"), Op::Gather, &[scales, tokens])?;
-    let widened = Element::U16(Encoding {
-        scale: TABLE_ENCODING.scale / 256.0,
-        zero_point: TABLE_ENCODING.zero_point * 256,
-    });
-    let codes = builder.apply_as(&format!("{name}.codes"), Op::Convert, &[codes], widened)?;
-    let multiply = Op::Binary(ptero_exir::BinaryOp::Mul);
-    Ok(builder.apply_as(name, multiply, &[codes, scale], wide(-largest..largest))?)
 }
