@@ -56,7 +56,7 @@ pub use execute::{Observer, evaluate, evaluate_with, execute, execute_batch, exe
 pub use graph::{Graph, Node, NodeId};
 pub use lower::{
     DelegateMethod, HostLookUp, Partitioned, Partitioner, Preprocess, Preprocessed, Shard, Support,
-    Target, emit, lower, partition,
+    Target, emit, emit_into, lower, partition,
 };
 pub use op::{BinaryOp, Op, PoolKind, UnaryOp};
 pub use tensor::{Data, QuantizedWeight, Tensor, WeightCodes};

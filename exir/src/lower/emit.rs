@@ -21,6 +21,17 @@ pub fn emit(
     partitioned: &Partitioned,
     compiled: Vec<Preprocessed>,
 ) -> Result<ProgramBuilder, Error> {
+    let mut program = ProgramBuilder::new();
+    emit_into(&mut program, partitioned, compiled)?;
+    Ok(program)
+}
+
+/// Like [`emit`], for a program that holds the methods of other networks too.
+pub fn emit_into(
+    program: &mut ProgramBuilder,
+    partitioned: &Partitioned,
+    compiled: Vec<Preprocessed>,
+) -> Result<(), Error> {
     let shards = partitioned.shards();
     if compiled.len() != shards.len() {
         return Err(Error::lowering(format!(
@@ -29,7 +40,6 @@ pub fn emit(
             compiled.len()
         )));
     }
-    let mut program = ProgramBuilder::new();
     let mut keys = HashSet::new();
     let mut blobs = Vec::new();
     for (index, (shard, result)) in shards.iter().zip(&compiled).enumerate() {
@@ -61,7 +71,7 @@ pub fn emit(
             parts.map(|((shard, result), blob)| Call::new(graph, method, shard, result, blob));
         program.add_method(execution_plan(graph, calls.collect()));
     }
-    Ok(program)
+    Ok(())
 }
 
 fn check_result(shard: &Shard, result: &Preprocessed) -> Result<(), &'static str> {

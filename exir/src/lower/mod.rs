@@ -11,7 +11,7 @@ use std::fs;
 use std::path::Path;
 
 pub use backend::{DelegateMethod, Partitioner, Preprocess, Preprocessed, Support, Target};
-pub use emit::emit;
+pub use emit::{emit, emit_into};
 pub use host::HostLookUp;
 pub use partition::{Partitioned, Shard, partition};
 use ptero_program_schema::ProgramBuilder;
