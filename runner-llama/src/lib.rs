@@ -59,6 +59,6 @@ pub use model::{
 pub use ptero_backend_qnn::{Performance, Soc};
 pub use ptero_runtime::Profiler;
 pub use ptero_tokenizer::{ChatConfig, ChatOptions, Message};
-pub use role::{MethodRoles, Role};
+pub use role::{MethodRoles, Role, ShortRope, StateKind};
 pub use sampler::{Logprobs, Sampler, Sampling};
 pub use selftest::{MethodResult, Probe, Selftest, selftest};

@@ -55,7 +55,11 @@ pub struct Manifest {
     pub quality: Quality,
     /// The file name, without a folder, of the same model lowered for the CPU.
     pub twin: Option<String>,
-    /// How each of the decoder's methods is called. Without it, ExecuTorch's order is assumed.
+    /// In a twin, the file name of the program for the NPU.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub twin_of: Option<String>,
+    /// How each method is called, and which network it belongs to. Without it, the file holds one
+    /// decoder, with ExecuTorch's order of inputs and outputs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub methods: Vec<MethodRoles>,
 }
@@ -72,6 +76,12 @@ pub struct Quality {
     pub emulator_kl: Option<f64>,
     /// The share of positions where those two pick the same token.
     pub emulator_top1: Option<f64>,
+    /// For outputs that are not logits, the mean cosine between the twin's and the float ones.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cosine: Option<f64>,
+    /// The same between Qualcomm's emulator and the twin.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub emulator_cosine: Option<f64>,
 }
 
 /// Why a manifest could not be read.
@@ -99,7 +109,7 @@ impl Manifest {
     /// The key of the named data that holds the tokenizer file's bytes.
     pub const TOKENIZER_KEY: &str = "ptero.tokenizer";
     /// The newest format version that this crate reads. It writes the lowest that a file needs.
-    pub const FORMAT_VERSION: u32 = 2;
+    pub const FORMAT_VERSION: u32 = 3;
     const MAX_BYTES: usize = 4 << 20;
 
     /// A manifest with every optional field empty.
@@ -120,6 +130,7 @@ impl Manifest {
             emulator: false,
             quality: Quality::default(),
             twin: None,
+            twin_of: None,
             methods: Vec::new(),
         }
     }
@@ -131,6 +142,15 @@ impl Manifest {
             self.format_version = self.format_version.max(2);
         }
         (self.chat_template, self.tokenizer_settings) = (chat, settings);
+    }
+
+    /// Sets the methods, and raises the format version if a reader of version 2 would call them
+    /// wrongly.
+    pub fn set_methods(&mut self, methods: Vec<MethodRoles>) {
+        if methods.iter().any(|it| it.short_rope.is_some()) {
+            self.format_version = self.format_version.max(3);
+        }
+        self.methods = methods;
     }
 
     /// What the model's folder adds to the tokenizer file under [`Self::TOKENIZER_KEY`].

@@ -75,8 +75,20 @@ pub(crate) fn build(model: &Checkpoint, context: usize, shape: Shape) -> Result<
             .map(|layer| roles::input(&mut g, role(layer), &shape))
             .collect::<Result<Vec<_>, _>>()
     };
-    let key_caches = caches(|layer| Role::Keys { layer }, [1, heads, size, past])?;
-    let value_caches = caches(|layer| Role::Values { layer }, [1, heads, past, size])?;
+    let key_caches = caches(
+        |layer| Role::Keys {
+            layer,
+            window: None,
+        },
+        [1, heads, size, past],
+    )?;
+    let value_caches = caches(
+        |layer| Role::Values {
+            layer,
+            window: None,
+        },
+        [1, heads, past, size],
+    )?;
 
     // First, as it may run outside the NPU.
     let embedded = look_up(&mut g, names::LOOK_UP, model.embedding.clone(), ids)?;

@@ -23,8 +23,8 @@ fn input_name(role: Role) -> String {
         Role::Positions => "positions".into(),
         Role::Mask { window: None } => "mask".into(),
         Role::Mask { window: Some(size) } => format!("mask.window.{size}"),
-        Role::Keys { layer } => format!("layers.{layer}.key_cache"),
-        Role::Values { layer } => format!("layers.{layer}.value_cache"),
+        Role::Keys { layer, .. } => format!("layers.{layer}.key_cache"),
+        Role::Values { layer, .. } => format!("layers.{layer}.value_cache"),
         other => unreachable!("no decoder takes {other:?}"),
     }
 }
@@ -32,8 +32,8 @@ fn input_name(role: Role) -> String {
 fn output_name(role: Role) -> Option<String> {
     match role {
         Role::Logits => Some(names::HEAD.into()),
-        Role::Keys { layer } => Some(format!("layers.{layer}.attention.key.new")),
-        Role::Values { layer } => Some(format!("layers.{layer}.attention.value.new")),
+        Role::Keys { layer, .. } => Some(format!("layers.{layer}.attention.key.new")),
+        Role::Values { layer, .. } => Some(format!("layers.{layer}.attention.value.new")),
         _ => None,
     }
 }
@@ -46,8 +46,14 @@ fn candidates(name: &str) -> [Role; 6] {
         Role::Tokens,
         Role::Positions,
         Role::Mask { window: number },
-        Role::Keys { layer },
-        Role::Values { layer },
+        Role::Keys {
+            layer,
+            window: None,
+        },
+        Role::Values {
+            layer,
+            window: None,
+        },
         Role::Logits,
     ]
 }

@@ -8,6 +8,7 @@ use ptero_runtime::{Method, Program, ScalarType};
 
 use super::cache::CacheLayout;
 use super::guess;
+use crate::role::ShortRope;
 use crate::{Error, Manifest, MethodRoles, Role};
 
 /// Far above any model's context, and small enough that no size computed from it overflows.
@@ -31,6 +32,7 @@ pub(crate) struct Contract {
     pub logits_encoding: Option<(f32, i32)>,
     /// In the order of the outputs. Empty if the method keeps its own cache.
     pub caches: Vec<CacheLayout>,
+    pub short_rope: Option<ShortRope>,
 }
 
 /// One method's arguments. The types are those of the bytes, whatever the file declares.
@@ -80,7 +82,8 @@ impl Contract {
     pub fn detect_loaded(program: &Program, loaded: &[Method]) -> Result<Self, Error> {
         // Whoever needs the rest of a damaged manifest reports it.
         let manifest = Manifest::of(program).ok().flatten();
-        let stated = manifest.map(|it| it.methods).unwrap_or_default();
+        let mut stated = manifest.map(|it| it.methods).unwrap_or_default();
+        stated.retain(|roles| roles.network == MethodRoles::DECODER);
         let read = |name: &str| {
             let method = loaded.iter().find(|method| method.meta().name == name);
             let roles = stated.iter().find(|roles| roles.name == name);
@@ -146,6 +149,7 @@ impl Contract {
             vocab: first.vocab,
             caches: first.caches.clone(),
             logits_encoding: logits_encoding(program),
+            short_rope: stated.iter().find_map(|roles| roles.short_rope),
             decode,
             prefill,
             others,
@@ -336,8 +340,8 @@ fn check(roles: &MethodRoles, inputs: &[Tensor], outputs: &[Tensor]) -> Result<S
             Role::Mask { window } => {
                 tensor.shape == mask_shape && is_real(tensor) && window != Some(0)
             }
-            Role::Keys { .. } | Role::Values { .. } => true,
-            Role::Logits | Role::Unknown => {
+            Role::Keys { window, .. } | Role::Values { window, .. } => window.is_none(),
+            Role::State { .. } | Role::Valid | Role::Logits | Role::Data | Role::Unknown => {
                 return Err("it takes an input that this ptero does not know; update ptero".into());
             }
         };

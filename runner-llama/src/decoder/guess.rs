@@ -21,8 +21,14 @@ pub(super) fn roles(
     if masks == 2 && window.is_none() {
         return Err("it takes two masks but has no `get_sliding_window`".into());
     }
-    let keys = (0..new.len() / 2).map(|layer| Role::Keys { layer });
-    let caches = keys.chain((0..new.len() / 2).map(|layer| Role::Values { layer }));
+    let keys = (0..new.len() / 2).map(|layer| Role::Keys {
+        layer,
+        window: None,
+    });
+    let caches = keys.chain((0..new.len() / 2).map(|layer| Role::Values {
+        layer,
+        window: None,
+    }));
     let masks = [None, window].into_iter().take(masks);
     let all_inputs = [Role::Tokens]
         .into_iter()

@@ -4,12 +4,14 @@ mod block;
 mod cache;
 mod contract;
 mod guess;
+mod long_rope;
 mod mask;
 mod snapshot;
 mod stage;
 
 use ptero_runtime::{Backend, Method, Profiler, Program};
 
+use crate::role::ShortRope;
 use crate::{Cancel, Error, Logits};
 use block::Block;
 use cache::{Append, CacheLayout};
@@ -27,6 +29,9 @@ const MAX_IO_BYTES: u64 = 16 << 30;
 /// tokens go through the prefill method while its shorter cache has room, and the rest through
 /// decode steps, so the whole context is used. In a file with several lengths, each call takes the
 /// shortest that holds the tokens so far. Feeding tokens allocates nothing.
+///
+/// With LongRoPE, the logits after a token are those of a text that ends there. So the tokens so
+/// far run again when the text outgrows the model's original context.
 #[derive(Debug)]
 pub struct Decoder {
     /// The decode method first, if there is one. Before `cache`, so that delegates let go of it
@@ -45,6 +50,12 @@ pub struct Decoder {
     decode_only: bool,
     stays_wide: bool,
     last_stage: Option<usize>,
+    /// The file's positions for a short text, and the same if the cache was computed with them.
+    short_rope: Option<ShortRope>,
+    rope: Option<ShortRope>,
+    /// Whether computing the cache again was interrupted.
+    is_stale: bool,
+    assumed_len: usize,
 }
 
 /// Which logits a call must produce.
@@ -105,6 +116,10 @@ impl Decoder {
             tokens: Vec::with_capacity(contract.context),
             context: contract.context,
             vocab: contract.vocab,
+            short_rope: contract.short_rope,
+            rope: None,
+            is_stale: false,
+            assumed_len: 0,
             layouts: contract.caches,
             decode_only: false,
             stays_wide: false,
@@ -175,7 +190,12 @@ impl Decoder {
         self.check(tokens)?;
         let mut done = 0;
         while done < tokens.len() {
-            let Advance { stage, rows } = self.advance(&tokens[done..], Wanted::All)?;
+            let held = self.tokens.len();
+            self.fit_rope(held + 1, || true)?;
+            let room = self.rope.map_or(usize::MAX, |it| it.tokens as usize - held);
+            let rest = &tokens[done..];
+            let Advance { stage, rows } =
+                self.advance(&rest[..rest.len().min(room)], Wanted::All)?;
             for row in rows {
                 visit(done, self.stages[stage].logits(row));
                 done += 1;
@@ -199,7 +219,8 @@ impl Decoder {
         go_on: impl Fn() -> bool,
     ) -> Result<Option<Logits<'_>>, Error> {
         self.check(tokens)?;
-        while go_on() {
+        self.fit_rope(self.tokens.len() + tokens.len(), &go_on)?;
+        while !self.is_stale && go_on() {
             let Advance { stage, rows } = self.advance(tokens, Wanted::Last)?;
             tokens = &tokens[rows.len()..];
             if tokens.is_empty() {
@@ -276,7 +297,8 @@ impl Decoder {
         self.tokens.extend_from_slice(&new[..rows.len()]);
         let caches = self.layouts.iter().zip(self.cache.parts());
         let caches = caches.map(|(layout, cache)| &cache[..layout.bytes(slots)]);
-        let ran = self.stages[stage].run(&self.tokens[cached..], cached, caches, wanted);
+        let tokens = &self.tokens[cached..];
+        let ran = self.stages[stage].run(tokens, cached, self.rope, caches, wanted);
         ran.inspect_err(|_| self.tokens.truncate(before))?;
 
         if self.cached() > slots {

@@ -9,9 +9,9 @@ use super::Decoder;
 
 impl Decoder {
     /// The tokens whose keys and values [`Self::write_cache`] writes. There are none for a method
-    /// that keeps its cache to itself.
+    /// that keeps its cache to itself, and none if LongRoPE's cache is not that of so many tokens.
     pub(crate) fn saved_tokens(&self) -> &[u32] {
-        match self.layouts.is_empty() {
+        match self.layouts.is_empty() || !self.rope_fits(self.cached()) {
             true => &[],
             false => &self.tokens[..self.cached()],
         }
@@ -40,6 +40,8 @@ impl Decoder {
         if self.layouts.is_empty() || tokens.len() > self.max_slots || self.check(tokens).is_err() {
             return Err(io::Error::other("its tokens do not fit the model"));
         }
+        self.fit_rope(tokens.len(), || true)
+            .map_err(io::Error::other)?;
         self.repack(self.max_slots, 0);
         self.tokens.extend_from_slice(tokens);
         let slots = self.slots;

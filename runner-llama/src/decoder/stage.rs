@@ -10,6 +10,7 @@ use ptero_runtime::{Backend, Hints, Method, ScalarType};
 use super::block::Block;
 use super::contract::{Contract, Signature};
 use super::mask::Mask;
+use crate::role::ShortRope;
 use crate::{Error, Logits, Role};
 
 /// Far below any attention score, yet finite when added to one in 16-bit floats.
@@ -71,6 +72,7 @@ impl Stage {
         &mut self,
         tokens: &[u32],
         cached: usize,
+        rope: Option<ShortRope>,
         mut caches: impl Iterator<Item = &'a [u8]>,
         wanted: Range<usize>,
     ) -> Result<(), Error> {
@@ -87,7 +89,10 @@ impl Stage {
                     };
                     write_mask(bytes, scalar, mask);
                 }
-                Role::Positions => write_indices(bytes, scalar, cached as u32..),
+                Role::Positions => {
+                    let row = |position| rope.map_or(position, |it| it.row(position));
+                    write_indices(bytes, scalar, (cached as u32..).map(row));
+                }
                 _ => write_indices(bytes, scalar, tokens.iter().copied().chain(repeat(0))),
             }
         }

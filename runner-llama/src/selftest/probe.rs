@@ -131,6 +131,8 @@ impl Probe {
         if text.len() < total || case.width == 0 {
             return Err(Error::EmptyPrompt);
         }
+        // LongRoPE must not change its frequencies between the calls.
+        decoder.assume_len(total);
         decoder.rewind(case.cached);
         if let missing @ [_, ..] = &text[decoder.tokens().len()..case.cached] {
             decoder.feed(missing)?;
@@ -146,6 +148,7 @@ impl Probe {
                 }
             })?;
         }
+        decoder.assume_len(0);
         Ok(start.elapsed().saturating_sub(visiting))
     }
 }

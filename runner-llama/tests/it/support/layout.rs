@@ -109,9 +109,15 @@ impl Layout {
     }
 
     fn roles(&self, name: String) -> MethodRoles {
-        let keys = (0..self.layers).map(|layer| Role::Keys { layer });
+        let keys = (0..self.layers).map(|layer| Role::Keys {
+            layer,
+            window: None,
+        });
         let caches: Vec<_> = keys
-            .chain((0..self.layers).map(|layer| Role::Values { layer }))
+            .chain((0..self.layers).map(|layer| Role::Values {
+                layer,
+                window: None,
+            }))
             .collect();
         let masks = [None, self.window].map(|window| Role::Mask { window });
         let inputs = [
