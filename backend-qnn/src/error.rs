@@ -3,6 +3,8 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use ptero_problem::{Explain, Problem, Text, option, problem, text};
+
 use crate::diagnostics::Step;
 use crate::{Mismatch, SdkVersion, Soc};
 
@@ -13,61 +15,37 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs)]
+#[error("{}", self.problem())]
 pub enum Error {
     /// A chip that is not in the table.
-    #[error("unknown SoC `{name}`; {}", suggest(.near))]
     UnknownSoc {
         name: String,
         near: Vec<&'static str>,
     },
 
     /// A chip that is given by id, generation and VTCM, and cannot be right.
-    #[error("the chip `{name}` is not possible: {reason}")]
     ImpossibleSoc { name: String, reason: String },
 
     /// No SDK was named, and none is in the usual places.
-    #[error(
-        "Qualcomm's QNN libraries were not found (looked in {}). {}",
-        list(.searched),
-        if cfg!(target_arch = "x86_64") {
-            "Run `ptero sdk install`, or point the option `qnn_sdk` or QNN_SDK_ROOT at an SDK"
-        } else {
-            "Put libQnnHtp.so, libQnnSystem.so and the Stub and Skel for this NPU in one folder, \
-             and name it in LD_LIBRARY_PATH, ADSP_LIBRARY_PATH and DSP_LIBRARY_PATH; `ptero deploy` does that"
-        }
-    )]
     SdkNotFound { searched: Vec<PathBuf> },
 
     /// The folder that was named as the SDK lacks the libraries.
-    #[error(
-        "{} (from {origin}) holds no QNN SDK for this machine: libQnnHtp.so and libQnnSystem.so \
-         should be in it, or in its lib/<target> folder",
-        .path.display()
-    )]
-    NotAnSdk { path: PathBuf, origin: &'static str },
+    NotAnSdk { path: PathBuf, origin: Text },
 
     /// The SDK has no libraries for the device.
-    #[error("the SDK at {} lacks {}. {advice}", .root.display(), .missing.join(", "))]
     MissingDeviceLibraries {
         root: PathBuf,
         missing: Vec<String>,
-        advice: &'static str,
+        fix: Text,
     },
 
     /// The SDK has to be installed, and its licence has not been accepted.
-    #[error(
-        "Qualcomm's QNN libraries are needed, and come under Qualcomm's own licence \
-         (Qualcomm_LICENSE.pdf in the Python package onnxruntime-qnn). Accept it with the option \
-         `accept_qnn_license` to download them (100 MB), or point the option `qnn_sdk` or QNN_SDK_ROOT at an SDK"
-    )]
     LicenseNotAccepted,
 
     /// Installing the SDK failed.
-    #[error("cannot install Qualcomm's QNN libraries: {0}")]
     Install(String),
 
     /// A library cannot be opened, or is not what its name says.
-    #[error("cannot load {}: {reason}", .path.display())]
     Library { path: PathBuf, reason: String },
 
     /// The library returned an error.
@@ -75,45 +53,24 @@ pub enum Error {
     Call(Box<CallError>),
 
     /// The libraries are there, but they cannot reach an NPU.
-    #[error(
-        "the NPU (Hexagon DSP) cannot be opened: {cause}. Without an NPU, run the model's CPU twin \
-         (the .cpu.pte file).\n{call}"
-    )]
     NoNpu { cause: String, call: Box<CallError> },
 
     /// The compile spec is damaged.
-    #[error("the QNN compile spec is damaged: {0}; download or export the file again")]
     BadSpec(String),
 
     /// The delegate's blob is damaged.
-    #[error("the QNN delegate's data is damaged: {0}; download or export the file again")]
     BadBlob(String),
 
     /// The file holds a graph to be compiled on the device, not a context binary.
-    #[error(
-        "the file holds a graph to be prepared on the device ({format}), and only compiled context \
-         binaries run here; export it again without ExecuTorch's `online_prepare`, or with `ptero export`"
-    )]
     PreparedOnDevice { format: &'static str },
 
     /// The file needs a part of QNN that this crate does not drive.
-    #[error(
-        "the file needs {0}, which is not supported; export the model again with `ptero export`"
-    )]
     UnsupportedFile(&'static str),
 
     /// Qualcomm's emulator cannot load a binary whose graphs share their weights.
-    #[error(
-        "the methods of this file share their weights, which a phone supports and Qualcomm's x86 \
-         emulator does not; run its CPU twin (the .cpu.pte file), or export it with the option `emulator`"
-    )]
     SharedWeightsOnEmulator,
 
     /// The binary was compiled for another chip.
-    #[error(
-        "the file was compiled for {file} and does not run on this {device}: {mismatch}; export it \
-         again for this chip"
-    )]
     WrongChip {
         file: Soc,
         device: Soc,
@@ -121,21 +78,15 @@ pub enum Error {
     },
 
     /// The binary is newer than the libraries.
-    #[error(
-        "the file was compiled with QNN SDK {file}, and the libraries here are {runtime}; use \
-         libraries of {file} or later, or export again with the older SDK"
-    )]
     RuntimeTooOld {
         file: SdkVersion,
         runtime: SdkVersion,
     },
 
     /// The delegate's arguments do not fit the compiled graph.
-    #[error("the program does not fit its QNN graph `{graph}`: {reason}")]
     Binding { graph: String, reason: String },
 
     /// A graph cannot be expressed for the HTP.
-    #[error("cannot compile {what} for the NPU: {reason}")]
     Lowering { what: String, reason: String },
 
     /// A graph's constant cannot be read.
@@ -144,12 +95,97 @@ pub enum Error {
     Graph(#[from] ptero_exir::Error),
 
     /// Reading or writing a file failed.
-    #[error("cannot {action} {}: {cause}", .path.display())]
     Io {
         action: &'static str,
         path: PathBuf,
         cause: std::io::Error,
     },
+}
+
+impl Explain for Error {
+    fn problem(&self) -> Problem {
+        match self {
+            Self::UnknownSoc { name, near } => problem!("unknown SoC `{name}`"; suggest(near)),
+            Self::ImpossibleSoc { name, reason } => {
+                problem!("the chip `{name}` is not possible: {reason}")
+            }
+            Self::SdkNotFound { searched } => problem!(
+                "Qualcomm's QNN libraries were not found (looked in ", list(searched), ")";
+                how_to_get_libraries()
+            ),
+            Self::NotAnSdk { path, origin } => problem!(
+                path.display(), " (from ", origin, ") holds no QNN SDK for this machine";
+                "name a folder that has libQnnHtp.so and libQnnSystem.so in it, or in its \
+                 lib/<target> folder"
+            ),
+            Self::MissingDeviceLibraries { root, missing, fix } => problem!(
+                "the SDK at ", root.display(), " lacks ", missing.join(", ");
+                fix
+            ),
+            Self::LicenseNotAccepted => problem!(
+                "Qualcomm's QNN libraries are needed, and come under Qualcomm's own licence \
+                 (Qualcomm_LICENSE.pdf in the Python package onnxruntime-qnn)";
+                "accept it with ", option("accept_qnn_license"), " to download them (100 MB), or point ",
+                option("qnn_sdk"), " or QNN_SDK_ROOT at an SDK"
+            ),
+            Self::Install(why) => problem!("cannot install Qualcomm's QNN libraries: {why}"),
+            Self::Library { path, reason } => {
+                problem!("cannot load ", path.display(), ": {reason}")
+            }
+            Self::Call(call) => problem!("{call}"),
+            Self::NoNpu { cause, call } => problem!(
+                "the NPU (Hexagon DSP) cannot be opened: {cause}\n{call}";
+                "use a device with an NPU, or run the model's CPU twin (the .cpu.pte file)"
+            ),
+            Self::BadSpec(how) => problem!(
+                "the QNN compile spec is damaged: {how}";
+                "download or export the file again"
+            ),
+            Self::BadBlob(how) => problem!(
+                "the QNN delegate's data is damaged: {how}";
+                "download or export the file again"
+            ),
+            Self::PreparedOnDevice { format } => problem!(
+                "the file holds a graph to be prepared on the device ({format}), and only compiled \
+                 context binaries run here";
+                "export it again without ExecuTorch's `--online_prepare`, or with `ptero export`"
+            ),
+            Self::UnsupportedFile(what) => problem!(
+                "the file needs {what}, which is not supported";
+                "export the model again with `ptero export`"
+            ),
+            Self::SharedWeightsOnEmulator => problem!(
+                "the methods of this file share their weights, which a phone supports and \
+                 Qualcomm's x86 emulator does not";
+                "run its CPU twin (the .cpu.pte file), or export it with ", option("emulator")
+            ),
+            Self::WrongChip {
+                file,
+                device,
+                mismatch,
+            } => problem!(
+                "the file was compiled for {file} and does not run on this {device}: {mismatch}";
+                "export it again for this chip"
+            ),
+            Self::RuntimeTooOld { file, runtime } => problem!(
+                "the file was compiled with QNN SDK {file}, and the libraries here are {runtime}";
+                "use libraries of {file} or later, or export again with the older SDK"
+            ),
+            Self::Binding { graph, reason } => {
+                problem!("the program does not fit its QNN graph `{graph}`: {reason}")
+            }
+            Self::Lowering { what, reason } => {
+                problem!("cannot compile {what} for the NPU: {reason}")
+            }
+            #[cfg(feature = "export")]
+            Self::Graph(error) => problem!("{error}"),
+            Self::Io {
+                action,
+                path,
+                cause,
+            } => problem!("cannot {action} ", path.display(), ": {cause}"),
+        }
+    }
 }
 
 impl Error {
@@ -177,6 +213,22 @@ impl Error {
 impl From<CallError> for Error {
     fn from(error: CallError) -> Self {
         Self::Call(Box::new(error))
+    }
+}
+
+fn how_to_get_libraries() -> Text {
+    if cfg!(target_arch = "x86_64") {
+        text![
+            "run `ptero sdk install --accept-qnn-license`, or point ",
+            option("qnn_sdk"),
+            " or QNN_SDK_ROOT at an SDK"
+        ]
+    } else {
+        text![
+            "put libQnnHtp.so, libQnnSystem.so and the Stub and Skel for this NPU in one folder, \
+             and name it in LD_LIBRARY_PATH, ADSP_LIBRARY_PATH and DSP_LIBRARY_PATH, as \
+             `ptero deploy` does"
+        ]
     }
 }
 

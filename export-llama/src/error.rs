@@ -3,17 +3,18 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::{Report, checkpoint, text};
+use ptero_problem::{Explain, Problem, Text, problem};
+
+use crate::{Report, checkpoint, size_text, text};
 
 /// Why an export or an evaluation failed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
+#[error("{}", self.problem())]
 pub enum Error {
     /// An option cannot be honoured.
-    #[error("{0}")]
-    Option(String),
+    Option(Problem),
     /// A recipe is not valid.
-    #[error("{origin} is no valid recipe (`ptero recipe 16a4w` prints one): {}", reason.trim_end())]
     #[non_exhaustive]
     Recipe {
         /// Its file.
@@ -22,16 +23,10 @@ pub enum Error {
         reason: String,
     },
     /// The quantized model is too far from the float one, so no program was written.
-    #[error("{}", .0.rejection())]
     Rejected(Box<Report>),
     /// The files or texts given do not go together.
-    #[error("{0}")]
-    Mismatch(String),
+    Mismatch(Problem),
     /// A disk is too small for the export.
-    #[error(
-        "the export needs about {} of disk space in {}, and {} is free; make room, or {mend}",
-        crate::size_text(*needed), folder.display(), crate::size_text(*free)
-    )]
     #[non_exhaustive]
     DiskSpace {
         /// Where.
@@ -41,10 +36,9 @@ pub enum Error {
         /// The bytes free.
         free: u64,
         /// How to use another disk.
-        mend: &'static str,
+        fix: Text,
     },
     /// A file could not be read or written.
-    #[error("cannot {action} {}: {cause}", path.display())]
     #[non_exhaustive]
     Io {
         /// What was tried.
@@ -55,13 +49,14 @@ pub enum Error {
         cause: io::Error,
     },
     /// Qualcomm's compiler or emulator failed.
-    #[error("{doing} failed: {reason}")]
     #[non_exhaustive]
     Npu {
         /// The step.
         doing: String,
         /// What is known of the cause.
         reason: String,
+        /// What may help.
+        fix: Option<Text>,
     },
     /// The model could not be found or read.
     #[error(transparent)]
@@ -87,6 +82,47 @@ pub enum Error {
     /// A program could not be run.
     #[error(transparent)]
     Runner(#[from] ptero_runner_llama::Error),
+}
+
+impl Explain for Error {
+    fn problem(&self) -> Problem {
+        match self {
+            Self::Option(problem) | Self::Mismatch(problem) => problem.clone(),
+            Self::Recipe { origin, reason } => problem!(
+                "{origin} is no valid recipe (`ptero recipe 16a4w` prints one): ",
+                reason.trim_end()
+            ),
+            Self::Rejected(report) => report.rejection(),
+            Self::DiskSpace {
+                folder,
+                needed,
+                free,
+                fix,
+            } => problem!(
+                "the export needs about ", size_text(*needed), " of disk space in ",
+                folder.display(), ", and ", size_text(*free), " is free";
+                "make room, or ", fix
+            ),
+            Self::Io {
+                action,
+                path,
+                cause,
+            } => problem!("cannot {action} ", path.display(), ": {cause}"),
+            Self::Npu { doing, reason, fix } => {
+                let mut problem = problem!("{doing} failed: {reason}");
+                problem.fix.clone_from(fix);
+                problem
+            }
+            Self::Checkpoint(error) => problem!("{error}"),
+            Self::Text(error) => problem!("{error}"),
+            Self::Tokenizer(error) => error.problem(),
+            Self::Graph(error) => problem!("{error}"),
+            Self::Quantizer(error) => problem!("{error}"),
+            Self::Qnn(error) => error.problem(),
+            Self::Program(error) => error.problem(),
+            Self::Runner(error) => error.problem(),
+        }
+    }
 }
 
 impl Error {

@@ -5,6 +5,7 @@ use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use ptero_problem::{option, option_set, problem, text};
 use ptero_runner_llama::{Decoder, Model};
 use ptero_tokenizer::SpecialTokens;
 
@@ -60,10 +61,9 @@ pub fn evaluate(
     let source = ModelSource::resolve(against, &options.source, &downloads(listener))?;
     let (vocabulary, own) = (source.config().vocab_size, model.decoder().vocab_size());
     if vocabulary != own {
-        return Err(Error::Mismatch(format!(
-            "the file has a vocabulary of {own} and {} has {vocabulary}; give the option `against` the \
-             model that the file was exported from",
-            source.name()
+        return Err(Error::Mismatch(problem!(
+            "the file has a vocabulary of {own} and ", source.name(), " has {vocabulary}";
+            "give ", option("against"), " the model that the file was exported from"
         )));
     }
     let tokenizer = match model.tokenizer() {
@@ -74,7 +74,7 @@ pub fn evaluate(
     let tokens = (options.window.unwrap_or(USUAL_WINDOW)).saturating_mul(options.windows);
     let text = text::Source::open(text, &options.source.hub, text::Purpose::Evaluation)?;
     if matches!(text, text::Source::DataSet(_)) {
-        listener(Event::Note(&format!("the text is {text}")));
+        listener(Event::Note(&text!("the text is {text}")));
     }
     let text = text.joined_text(tokens, listener)?;
     let ids = tokenizer.encode(&text, SpecialTokens::Recognize)?;
@@ -152,16 +152,20 @@ fn cut(
 ) -> Result<Vec<Window>, Error> {
     let length = options.window.unwrap_or(USUAL_WINDOW.min(context));
     if length < 2 || options.windows == 0 {
-        return Err(Error::Option(
-            "the option `window` must be at least 2, and the option `windows` at least 1".into(),
-        ));
+        return Err(Error::Option(problem!(
+            option("window"),
+            " must be at least 2, and ",
+            option("windows"),
+            " at least 1"
+        )));
     } else if length > context {
-        return Err(Error::Mismatch(format!(
-            "a window of {length} tokens is longer than the file's context; give the option `window={context}` or less"
+        return Err(Error::Mismatch(problem!(
+            "a window of {length} tokens is longer than the file's context";
+            "give ", option_set("window", context), " or less"
         )));
     } else if ids.len() < 2 {
         return Err(Error::Mismatch(
-            "the text has fewer than two tokens; give a longer one".into(),
+            problem!("the text has fewer than two tokens"; "give a longer one"),
         ));
     }
     let windows = ids
@@ -176,7 +180,7 @@ fn cut(
             ids.len(),
             windows.len(),
             windows[0].len()
-        )));
+        ).into()));
     }
     Ok(windows)
 }

@@ -3,6 +3,8 @@
 use std::path::Path;
 use std::time::Duration;
 
+use ptero_problem::Text;
+
 /// Something that happened during an export or an evaluation.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -30,9 +32,9 @@ pub enum Event<'a> {
         total: u64,
     },
     /// Something that the user should know.
-    Note(&'a str),
+    Note(&'a Text),
     /// Something that may be a mistake.
-    Warning(&'a str),
+    Warning(&'a Text),
     /// A file or folder is about to be made that must not outlive the work. It is removed on
     /// success and on an error; a caller that handles signals should remove it then.
     Temporary(&'a Path),

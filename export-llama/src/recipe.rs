@@ -5,6 +5,7 @@ use std::path::Path;
 
 use ptero_backend_qnn::Soc;
 use ptero_exir::{Encoding, WeightFormat};
+use ptero_problem::problem;
 use ptero_quantizer::decoder::Head;
 use ptero_quantizer::{Config, Override, Solver, Width};
 use serde::{Deserialize, Serialize};
@@ -142,9 +143,9 @@ impl Recipe {
             }),
             "fp16" => None,
             _ => {
-                return Err(Error::Option(format!(
-                    "there is no recipe `{name}`; give one of {}, or a TOML file",
-                    Self::NAMES.join(", ")
+                return Err(Error::Option(problem!(
+                    "there is no recipe `{name}`";
+                    "give one of ", Self::NAMES.join(", "), ", or a TOML file"
                 )));
             }
         };

@@ -2,38 +2,32 @@
 
 use std::path::PathBuf;
 
+use ptero_problem::{Explain, Problem, Text, option, problem, text};
+use ptero_runtime::schema::Error as ProgramError;
+
 use crate::{Finding, ManifestError, StateError};
 
 /// Why a model could not be loaded or run. Each message is complete without its source.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
+#[error("{}", self.problem())]
 pub enum Error {
     /// The file is not a readable program.
-    #[error("{}", in_file(path, cause))]
     Program {
         /// The file.
         path: PathBuf,
         /// What is wrong with it.
-        cause: ptero_runtime::schema::Error,
+        cause: ProgramError,
     },
     /// The file's manifest cannot be read.
     #[error(transparent)]
     Manifest(#[from] ManifestError),
     /// The program has none of the methods of a language model.
-    #[error(
-        "this program is no language model: it has no `kv_forward`, `prefill_forward` or \
-         `forward`, only [{}]; `inspect` shows what it holds",
-        methods.join(", ")
-    )]
     NoLanguageModel {
         /// The first few methods that it has.
         methods: Vec<String>,
     },
     /// A method is not called in any known way.
-    #[error(
-        "method `{method}` is not called like a language model that ptero knows: {problem}; \
-         export the model with `ptero export`"
-    )]
     Contract {
         /// The method's name.
         method: String,
@@ -41,13 +35,11 @@ pub enum Error {
         problem: String,
     },
     /// The checks before loading found that the file cannot run here.
-    #[error("{}", findings.iter().map(Finding::to_string).collect::<Vec<_>>().join("\n"))]
     CannotRun {
-        /// Each reason, with its mend.
+        /// Each reason, with its fix.
         findings: Vec<Finding>,
     },
     /// An NPU file could not be loaded, and it names a twin for the CPU.
-    #[error("{cause}\nThe same model runs on the CPU from {}", twin_hint(twin))]
     TryTwin {
         /// Why it could not.
         cause: Box<Error>,
@@ -61,7 +53,6 @@ pub enum Error {
     #[error(transparent)]
     Tokenizer(#[from] ptero_tokenizer::Error),
     /// There is no memory for the cache or the logits.
-    #[error("cannot allocate {bytes} bytes for the model's inputs and outputs: {cause}")]
     Allocation {
         /// The size asked for.
         bytes: u64,
@@ -69,25 +60,12 @@ pub enum Error {
         cause: String,
     },
     /// Text was given, and nothing can encode it.
-    #[error(
-        "the file holds no tokenizer; name the model's with the option `tokenizer`, or give the \
-         prompt as token ids"
-    )]
     NoTokenizer,
     /// A conversation was given, and nothing can lay it out.
-    #[error(
-        "the model has no chat template, so it takes no system prompt and holds no conversation; \
-         give it a plain prompt to continue, or use the model's instruction-tuned variant"
-    )]
     NoChatTemplate,
     /// There is no token to run.
-    #[error("the prompt is empty; give it at least one token")]
     EmptyPrompt,
     /// The tokens do not fit the context.
-    #[error(
-        "the prompt has {tokens} tokens and the file's context holds {context}; shorten the \
-         prompt, or export the model with a longer context"
-    )]
     ContextExceeded {
         /// The tokens, earlier ones included.
         tokens: usize,
@@ -95,7 +73,6 @@ pub enum Error {
         context: usize,
     },
     /// A token id is outside the vocabulary.
-    #[error("token id {id} is outside the model's vocabulary; ids must be below {vocab}")]
     UnknownToken {
         /// The id.
         id: u32,
@@ -103,10 +80,8 @@ pub enum Error {
         vocab: usize,
     },
     /// A setting is out of its range.
-    #[error("{0}")]
     Setting(String),
     /// A field of some JSON is unknown, or has a value that cannot be used.
-    #[error("cannot use `{name}`: {problem}")]
     Field {
         /// The field's name.
         name: String,
@@ -114,16 +89,82 @@ pub enum Error {
         problem: String,
     },
     /// A schema or a regular expression is wrong, or asks for what cannot be enforced.
-    #[error("cannot hold the answer to this schema or regular expression: {0}")]
     Constraint(String),
     /// A saved state cannot be written or restored.
-    #[error("{}: {cause}", path.display())]
     State {
         /// The state's file.
         path: PathBuf,
         /// Why not.
         cause: StateError,
     },
+}
+
+impl Explain for Error {
+    fn problem(&self) -> Problem {
+        match self {
+            Self::Program {
+                cause: cause @ ProgramError::Read { .. },
+                ..
+            } => cause.problem(),
+            Self::Program { path, cause } => cause.problem().within(path.display()),
+            Self::Manifest(error) => error.problem(),
+            Self::NoLanguageModel { methods } => problem!(
+                "this program is no language model: it has no `kv_forward`, `prefill_forward` or \
+                 `forward`, only [", methods.join(", "), "]";
+                "`inspect` shows what it holds"
+            ),
+            Self::Contract { method, problem } => problem!(
+                "method `{method}` is not called like a language model that ptero knows: {problem}";
+                "export the model with `ptero export`"
+            ),
+            Self::CannotRun { findings } => match findings.as_slice() {
+                [only] => only.problem(),
+                several => {
+                    let lines = several.iter().map(|finding| finding.problem().message());
+                    Problem::new(Text::join(lines, "\n"))
+                }
+            },
+            Self::TryTwin { cause, twin } => {
+                let mut problem = cause.problem();
+                let twin = text!["\nThe same model runs on the CPU from ", twin_hint(twin)];
+                problem
+                    .fix
+                    .as_mut()
+                    .unwrap_or(&mut problem.cause)
+                    .push(twin);
+                problem
+            }
+            Self::Runtime(error) => runtime_problem(error),
+            Self::Tokenizer(error) => error.problem(),
+            Self::Allocation { bytes, cause } => problem!(
+                "cannot allocate {bytes} bytes for the model's inputs and outputs: {cause}"
+            ),
+            Self::NoTokenizer => problem!(
+                "the file holds no tokenizer";
+                "name the model's with ", option("tokenizer"),
+                ", or give the prompt as token ids with ", option("prompt_ids")
+            ),
+            Self::NoChatTemplate => problem!(
+                "the model has no chat template, so it takes no system prompt and holds no conversation";
+                "give it a plain prompt to continue, or use the model's instruction-tuned variant"
+            ),
+            Self::EmptyPrompt => problem!("the prompt is empty"; "give it at least one token"),
+            Self::ContextExceeded { tokens, context } => problem!(
+                "the prompt has {tokens} tokens and the file's context holds {context}";
+                "shorten the prompt, or export the model with a longer context (", option("context"), ")"
+            ),
+            Self::UnknownToken { id, vocab } => problem!(
+                "token id {id} is outside the model's vocabulary";
+                "ids must be below {vocab}"
+            ),
+            Self::Setting(problem) => problem!(problem),
+            Self::Field { name, problem } => problem!("cannot use `{name}`: {problem}"),
+            Self::Constraint(problem) => {
+                problem!("cannot hold the answer to this schema or regular expression: {problem}")
+            }
+            Self::State { path, cause } => problem!("{cause}").within(path.display()),
+        }
+    }
 }
 
 fn twin_hint(twin: &std::path::Path) -> String {
@@ -134,9 +175,16 @@ fn twin_hint(twin: &std::path::Path) -> String {
     }
 }
 
-fn in_file(path: &std::path::Path, cause: &ptero_runtime::schema::Error) -> String {
-    match cause {
-        ptero_runtime::schema::Error::Read { .. } => cause.to_string(),
-        _ => format!("{}: {cause}", path.display()),
+/// The runtime holds a backend's error without knowing its type, and so without its fix.
+fn runtime_problem(error: &ptero_runtime::Error) -> Problem {
+    if let ptero_runtime::Error::Backend {
+        method,
+        backend,
+        cause,
+    } = error
+        && let Some(cause) = cause.downcast_ref::<ptero_backend_qnn::Error>()
+    {
+        return (cause.problem()).within(format_args!("{backend} failed in method `{method}`"));
     }
+    error.problem()
 }

@@ -57,6 +57,7 @@ pub use model::{
     StateError, Stats, Stop, Token, ToolCall, ToolChoice, messages_from_json,
 };
 pub use ptero_backend_qnn::{Performance, Soc};
+pub use ptero_problem::{Explain, Problem, Text};
 pub use ptero_runtime::Profiler;
 pub use ptero_tokenizer::{ChatConfig, ChatOptions, Message};
 pub use role::{MethodRoles, Role, ShortRope, StateKind};

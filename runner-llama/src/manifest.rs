@@ -1,5 +1,7 @@
 //! What a file says about itself, beyond ExecuTorch's metadata methods.
 
+use ptero_problem::{Explain, Problem, problem};
+
 use ptero_tokenizer::{ChatConfig, TokenizerSettings};
 use serde::{Deserialize, Serialize};
 
@@ -87,20 +89,31 @@ pub struct Quality {
 /// Why a manifest could not be read.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
+#[error("{}", self.problem())]
 pub enum ManifestError {
     /// A later ptero wrote the file.
-    #[error(
-        "the file has format version {found} and this ptero reads up to version {}; \
-         update ptero, or export the model again with this one",
-        Manifest::FORMAT_VERSION
-    )]
     TooNew {
         /// The file's format version.
         found: u64,
     },
     /// The bytes are not a manifest.
-    #[error("the file's manifest is damaged ({0}); download or export the file again")]
     Damaged(String),
+}
+
+impl Explain for ManifestError {
+    fn problem(&self) -> Problem {
+        match self {
+            Self::TooNew { found } => problem!(
+                "the file has format version {found} and this ptero reads up to version ",
+                Manifest::FORMAT_VERSION.to_string();
+                "update ptero, or export the model again with this one"
+            ),
+            Self::Damaged(how) => problem!(
+                "the file's manifest is damaged ({how})";
+                "download or export the file again"
+            ),
+        }
+    }
 }
 
 impl Manifest {

@@ -1,13 +1,15 @@
 //! What can go wrong in loading or running a method.
 
+use ptero_problem::{Explain, Problem, option_set, problem};
+
 use crate::BackendError;
 
 /// Why a method could not be loaded or run. Each message is complete without its source.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
+#[error("{}", self.problem())]
 pub enum Error {
     /// The program has no method of that name.
-    #[error("the program has no method `{name}`; it has: {}", available.join(", "))]
     NoSuchMethod {
         /// The name that was asked for.
         name: String,
@@ -15,10 +17,6 @@ pub enum Error {
         available: Vec<String>,
     },
     /// The method needs a backend that was not given.
-    #[error(
-        "method `{method}` needs the backend {backend}, {}",
-        backend_advice(backend)
-    )]
     MissingBackend {
         /// The method's name.
         method: String,
@@ -26,11 +24,6 @@ pub enum Error {
         backend: String,
     },
     /// The method needs operators that this runtime lacks.
-    #[error(
-        "method `{method}` needs operators that ptero does not have: {}; run this file with \
-         ExecuTorch's own runtime, or export the model again with `ptero export`",
-        operators.join(", ")
-    )]
     UnknownOperators {
         /// The method's name.
         method: String,
@@ -38,7 +31,6 @@ pub enum Error {
         operators: Vec<String>,
     },
     /// The method cannot be loaded as it is.
-    #[error("cannot load method `{method}`: {problem}")]
     Load {
         /// The method's name.
         method: String,
@@ -46,7 +38,6 @@ pub enum Error {
         problem: String,
     },
     /// A backend failed.
-    #[error("{backend} failed in method `{method}`: {cause}")]
     Backend {
         /// The method's name.
         method: String,
@@ -56,7 +47,6 @@ pub enum Error {
         cause: BackendError,
     },
     /// The caller's buffers do not fit the method.
-    #[error("cannot call method `{method}`: {problem}")]
     Binding {
         /// The method's name.
         method: String,
@@ -64,7 +54,6 @@ pub enum Error {
         problem: String,
     },
     /// An instruction outside the delegates failed.
-    #[error("method `{method}` failed at instruction {instruction} ({name}): {problem}")]
     Instruction {
         /// The method's name.
         method: String,
@@ -76,24 +65,59 @@ pub enum Error {
         problem: String,
     },
     /// A delegate asked for its arguments in a way that the file does not allow.
-    #[error(
-        "the delegate's arguments do not fit it: {0}; the file is damaged, so download or export it again"
-    )]
     Arguments(String),
     /// An [`OwnedTensor`](crate::OwnedTensor) was made or read with the wrong shape or type.
-    #[error("{0}")]
     Tensor(String),
     /// The system has too little memory.
-    #[error(
-        "cannot allocate {bytes} bytes; close other programs, or use a smaller model or context"
-    )]
     OutOfMemory {
         /// The size of the allocation.
         bytes: u64,
     },
 }
 
-fn backend_advice(id: &str) -> &'static str {
+impl Explain for Error {
+    fn problem(&self) -> Problem {
+        match self {
+            Self::NoSuchMethod { name, available } => {
+                let available = available.join(", ");
+                problem!("the program has no method `{name}`; it has: {available}")
+            }
+            Self::MissingBackend { method, backend } => missing_backend(method, backend),
+            Self::UnknownOperators { method, operators } => problem!(
+                "method `{method}` needs operators that ptero does not have: ", operators.join(", ");
+                "run this file with ExecuTorch's own runtime, or export the model again with `ptero export`"
+            ),
+            Self::Load { method, problem } => problem!("cannot load method `{method}`: {problem}"),
+            Self::Backend {
+                method,
+                backend,
+                cause,
+            } => problem!("{backend} failed in method `{method}`: {cause}"),
+            Self::Binding { method, problem } => {
+                problem!("cannot call method `{method}`: {problem}")
+            }
+            Self::Instruction {
+                method,
+                instruction,
+                name,
+                problem,
+            } => problem!(
+                "method `{method}` failed at instruction {instruction} ({name}): {problem}"
+            ),
+            Self::Arguments(how) => problem!(
+                "the delegate's arguments do not fit it: {how}";
+                "the file is damaged, so download or export it again"
+            ),
+            Self::Tensor(how) => problem!(how),
+            Self::OutOfMemory { bytes } => problem!(
+                "cannot allocate {bytes} bytes";
+                "close other programs, or use a smaller model or context"
+            ),
+        }
+    }
+}
+
+fn missing_backend(method: &str, backend: &str) -> Problem {
     const EXECUTORCH_ONLY: [&str; 7] = [
         "xnnpack",
         "vulkan",
@@ -103,12 +127,18 @@ fn backend_advice(id: &str) -> &'static str {
         "ethos",
         "openvino",
     ];
-    let id = id.to_ascii_lowercase();
+    let id = backend.to_ascii_lowercase();
     if EXECUTORCH_ONLY.iter().any(|name| id.starts_with(name)) {
-        "which ptero does not have; run this file with ExecuTorch's own runtime, or export the \
-         model again with `ptero export` (with the option `backend=cpu` for a file that runs on any CPU)"
+        problem!(
+            "method `{method}` needs the backend {backend}, which ptero does not have";
+            "run this file with ExecuTorch's own runtime, or export the model again with \
+             `ptero export` (with ", option_set("backend", "cpu"), " for a file that runs on any CPU)"
+        )
     } else {
-        "which this program does not provide; use a runner that has it (in code, pass it to \
-         `Method::load`), or export the model again with `ptero export`"
+        problem!(
+            "method `{method}` needs the backend {backend}, which this program does not provide";
+            "use a runner that has it (in code, pass it to `Method::load`), or export the model \
+             again with `ptero export`"
+        )
     }
 }

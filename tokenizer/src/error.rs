@@ -1,5 +1,7 @@
 use std::path::{Path, PathBuf};
 
+use ptero_problem::{Explain, Problem, problem};
+
 /// The result of this crate's fallible functions.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -9,71 +11,98 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the messages describe the fields")]
+#[error("{}", self.problem())]
 pub enum Error {
     /// A file could not be read.
-    #[error("cannot read {}: {cause}", path.display())]
     Io {
         path: PathBuf,
         cause: std::io::Error,
     },
     /// Another error, with the file that it was found in.
-    #[error("{}: {cause}", path.display())]
     InFile { path: PathBuf, cause: Box<Error> },
     /// The file is the stand-in that Git keeps for a large file.
-    #[error("this is a Git LFS pointer, not the file itself; fetch it with `git lfs pull`")]
     LfsPointer,
     /// The file is a web page.
-    #[error(
-        "this is an HTML page, probably a login or error page saved by a failed download; \
-         download the raw file again"
-    )]
     HtmlPage,
     /// The content matches none of the supported formats.
-    #[error(
-        "this is not a tokenizer; expected a tokenizer.json, a tiktoken or SentencePiece \
-         tokenizer.model, or a tokenizer.bin"
-    )]
     UnknownFormat,
     /// The file breaks the rules of its format.
-    #[error("invalid {what}: {reason}; check that this is the right file and that it is complete")]
     Malformed { what: &'static str, reason: String },
     /// The file is valid but needs something that this crate does not implement.
-    #[error("{feature} is not supported")]
     Unsupported { feature: String },
     /// An input is over one of the limits in [`crate::limits`].
-    #[error("{what} is over the limit of {limit}")]
     Limit { what: &'static str, limit: usize },
     /// The tokenizer's own regular expression gave up on a text.
-    #[error("the tokenizer's split pattern failed on this text: {reason}")]
     Split { reason: String },
     /// The tokenizer belongs to another model.
-    #[error(
-        "the tokenizer has {tokenizer} tokens but the model has a vocabulary of {model}; \
-         use the tokenizer that came with the model"
-    )]
     VocabularyMismatch { tokenizer: usize, model: usize },
     /// No built-in chat template has this name.
-    #[error("there is no built-in chat template `{name}`; choose one of {known}")]
     UnknownTemplate { name: String, known: String },
     /// A chat template did not compile, raised an exception, or ran into a limit.
-    #[error("chat template: {reason}")]
     Template { reason: String },
     /// The bytes are in another encoding, or are no text at all.
-    #[error("line {line} is not UTF-8, nor UTF-16 with a byte order mark; save it as UTF-8")]
     NotText { line: usize },
     /// The chat format needs a token that was added without resizing the model.
-    #[error(
-        "the chat format uses the token {token} ({id}), but the model has only {model} embeddings; \
-         resize them and train again, or use the tokenizer files that came with the model"
-    )]
     NoEmbedding {
         token: String,
         id: u32,
         model: usize,
     },
     /// A chat template has no content.
-    #[error("the chat template is empty; restore it, or delete it for a model that does not chat")]
     EmptyTemplate,
+    /// The caller stopped the rendering of a chat template.
+    Cancelled,
+}
+
+impl Explain for Error {
+    fn problem(&self) -> Problem {
+        match self {
+            Self::Io { path, cause } => problem!("cannot read ", path.display(), ": {cause}"),
+            Self::InFile { path, cause } => cause.problem().within(path.display()),
+            Self::LfsPointer => problem!(
+                "this is a Git LFS pointer, not the file itself";
+                "fetch it with `git lfs pull`"
+            ),
+            Self::HtmlPage => problem!(
+                "this is an HTML page, probably a login or error page saved by a failed download";
+                "download the raw file again"
+            ),
+            Self::UnknownFormat => problem!(
+                "this is not a tokenizer";
+                "give a tokenizer.json, a tiktoken or SentencePiece tokenizer.model, or a tokenizer.bin"
+            ),
+            Self::Malformed { what, reason } => problem!(
+                "invalid {what}: {reason}";
+                "check that this is the right file and that it is complete"
+            ),
+            Self::Unsupported { feature } => problem!("{feature} is not supported"),
+            Self::Limit { what, limit } => problem!("{what} is over the limit of {limit}"),
+            Self::Split { reason } => {
+                problem!("the tokenizer's split pattern failed on this text: {reason}")
+            }
+            Self::VocabularyMismatch { tokenizer, model } => problem!(
+                "the tokenizer has {tokenizer} tokens but the model has a vocabulary of {model}";
+                "use the tokenizer that came with the model"
+            ),
+            Self::UnknownTemplate { name, known } => {
+                problem!("there is no built-in chat template `{name}`"; "choose one of {known}")
+            }
+            Self::Template { reason } => problem!("chat template: {reason}"),
+            Self::NotText { line } => problem!(
+                "line {line} is not UTF-8, nor UTF-16 with a byte order mark";
+                "save it as UTF-8"
+            ),
+            Self::NoEmbedding { token, id, model } => problem!(
+                "the chat format uses the token {token} ({id}), but the model has only {model} embeddings";
+                "resize them and train again, or use the tokenizer files that came with the model"
+            ),
+            Self::Cancelled => problem!("the rendering of the chat template was cancelled"),
+            Self::EmptyTemplate => problem!(
+                "the chat template is empty";
+                "restore it, or delete it for a model that does not chat"
+            ),
+        }
+    }
 }
 
 impl Error {

@@ -88,7 +88,7 @@ fn install_into(
     download: impl FnOnce(&Pin, &Path) -> Result<PathBuf>,
 ) -> Result<Sdk> {
     let target = install_dir(cache, pin.cpu);
-    let installed = || Sdk::at(&target, "the cache");
+    let installed = || Sdk::at(&target, "the cache".into());
     if let Ok(sdk) = installed() {
         return Ok(sdk);
     }

@@ -12,6 +12,8 @@ pub use install::Wheel;
 pub use version::SdkVersion;
 pub(crate) use version::find_build_id;
 
+use ptero_problem::{Text, option, text};
+
 use crate::{Arch, Error, Result};
 
 const HTP: &str = "libQnnHtp.so";
@@ -53,14 +55,17 @@ impl Sdk {
     /// `LD_LIBRARY_PATH` or beside the executable. A path that is given must hold an SDK.
     pub fn find(explicit: Option<&Path>) -> Result<Self> {
         if let Some(path) = explicit {
-            return Self::at(path, "the option `qnn_sdk`");
+            return Self::at(path, option("qnn_sdk"));
         }
         if let Some(path) = path_variable("QNN_SDK_ROOT") {
-            return Self::at(&path, "QNN_SDK_ROOT");
+            return Self::at(&path, "QNN_SDK_ROOT".into());
         }
         let cached = cache_dir().map(|cache| install_dir(&cache, env::consts::ARCH));
         let searched: Vec<_> = cached.into_iter().chain(loader_path()).collect();
-        if let Some(sdk) = searched.iter().find_map(|path| Self::at(path, "").ok()) {
+        if let Some(sdk) = searched
+            .iter()
+            .find_map(|path| Self::at(path, Text::default()).ok())
+        {
             return Ok(sdk);
         }
         if cfg!(target_os = "android") {
@@ -73,7 +78,7 @@ impl Sdk {
         Err(Error::SdkNotFound { searched })
     }
 
-    fn at(root: &Path, origin: &'static str) -> Result<Self> {
+    fn at(root: &Path, origin: Text) -> Result<Self> {
         let native: &[&str] = match (env::consts::ARCH, env::consts::OS) {
             ("x86_64", _) => &[X86_FOLDER],
             (_, "android") => ANDROID_FOLDERS,
@@ -136,17 +141,23 @@ impl Sdk {
 
     /// This SDK's copies of [those libraries](Self::device_library_names), in the same order.
     pub fn device_libraries(&self, arch: Arch, os: DeviceOs) -> Result<[PathBuf; 4]> {
-        let (folders, advice) = match os {
+        let (folders, fix) = match os {
             DeviceOs::Android => (
                 ANDROID_FOLDERS,
-                "Android's libraries are in Qualcomm's package com.qualcomm.qti:qnn-runtime on Maven \
+                text![
+                    "Android's libraries are in Qualcomm's package com.qualcomm.qti:qnn-runtime on Maven \
                  Central, which `ptero deploy` fetches when no SDK is named, and in the full \
-                 Qualcomm AI Runtime (QAIRT) SDK",
+                 Qualcomm AI Runtime (QAIRT) SDK"
+                ],
             ),
             DeviceOs::Linux => (
                 LINUX_FOLDERS,
-                "The libraries for Linux boards come with the full Qualcomm AI Runtime (QAIRT) SDK \
-                 and with the aarch64 wheel of onnxruntime-qnn; point the option `qnn_sdk` or QNN_SDK_ROOT at either",
+                text![
+                    "the libraries for Linux boards come with the full Qualcomm AI Runtime (QAIRT) SDK \
+                 and with the aarch64 wheel of onnxruntime-qnn, so point ",
+                    option("qnn_sdk"),
+                    " or QNN_SDK_ROOT at either"
+                ],
             ),
         };
         let names = Self::device_library_names(arch);
@@ -177,7 +188,7 @@ impl Sdk {
             Err(Error::MissingDeviceLibraries {
                 root: self.root.clone(),
                 missing,
-                advice,
+                fix,
             })
         }
     }

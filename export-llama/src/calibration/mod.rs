@@ -8,6 +8,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use ptero_problem::{problem, text};
+
 use crate::hub::Hub;
 use crate::language::Language;
 use crate::text::{self, Purpose, Record, Source};
@@ -64,7 +66,7 @@ impl Calibration {
         listener: Listener,
         mut warn: impl FnMut(String),
     ) -> Result<Self, Error> {
-        let note = |text: String| listener(Event::Note(&text));
+        let note = |text: String| listener(Event::Note(&text.into()));
         let mut found = Self {
             limit,
             ..Self::from_tokens(Vec::new())
@@ -137,7 +139,7 @@ impl Calibration {
             }
         })?;
         for note in notes.iter().take(SHOWN) {
-            listener(Event::Note(&format!("{source}: {note}")));
+            listener(Event::Note(&text!["{source}: {note}"]));
         }
         if !foreign.is_empty() {
             warn(format!(
@@ -156,7 +158,7 @@ impl Calibration {
     pub(crate) fn check(&self, vocabulary: usize) -> Result<(), Error> {
         match self.texts.iter().flatten().max() {
             None => Err(Error::Option("the calibration text has no tokens".into())),
-            Some(&id) if id as usize >= vocabulary => Err(Error::Option(format!(
+            Some(&id) if id as usize >= vocabulary => Err(Error::Option(problem!(
                 "the calibration text has the token {id}, but the model has only {vocabulary}"
             ))),
             Some(_) => Ok(()),

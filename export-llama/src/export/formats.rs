@@ -1,6 +1,7 @@
 //! Spends the budget of bytes, which a recipe sets, or the size or the KL that the user asked for.
 
 use ptero_exir::{Graph, Op, WeightFormat};
+use ptero_problem::{Text, option, problem, text};
 use ptero_quantizer::decoder::Head;
 use ptero_quantizer::{Choice, Config, Sensitivity};
 
@@ -164,25 +165,30 @@ pub(super) fn check_goal(target: &Target) -> Result<(), Error> {
         return Ok(());
     };
     let has_choice = (target.recipe.quantize()).is_some_and(|it| it.config().weights.len() > 1);
-    let (option, least) = (goal.option(), target.size.weights() / 2.0);
+    let option = option(goal.option());
+    let least = target.size.weights() / 2.0;
     Err(Error::Option(match goal {
-        _ if !has_choice => format!(
-            "the option `{option}` needs a recipe with several formats to choose from, such as 16a4w"
+        _ if !has_choice => problem!(
+            option,
+            " needs a recipe with several formats to choose from, such as 16a4w"
         ),
         Goal::Kl(most) if most.is_nan() || most <= 0.0 => {
-            format!("the option `{option}` must be above zero")
+            problem!(option, " must be above zero")
         }
-        Goal::FileBytes(most) | Goal::ReadBytes(most) if (most as f64) < least => format!(
-            "the option `{option}` is {}, but this model's weights alone take {} at 4 bits",
+        Goal::FileBytes(most) | Goal::ReadBytes(most) if (most as f64) < least => problem!(
+            option,
+            " is ",
             crate::size_text(most),
-            crate::size_text(least as u64)
+            ", but this model's weights alone take ",
+            crate::size_text(least as u64),
+            " at 4 bits"
         ),
         Goal::Kl(_) | Goal::FileBytes(_) | Goal::ReadBytes(_) => return Ok(()),
     }))
 }
 
 /// Says so if the finished export missed the user's goal.
-pub(super) fn missed_goal(goal: Goal, report: &crate::Report) -> Option<String> {
+pub(super) fn missed_goal(goal: Goal, report: &crate::Report) -> Option<Text> {
     let file = report.program.as_ref().and_then(|it| report.files.get(it));
     let found = match goal {
         Goal::Kl(most) => {
@@ -196,9 +202,9 @@ pub(super) fn missed_goal(goal: Goal, report: &crate::Report) -> Option<String> 
         }
         Goal::FileBytes(most) => file.copied().filter(|&it| it > most).map(crate::size_text),
     };
-    Some(format!(
-        "the option `{}` was not met: the nearest that this recipe came is {}",
-        goal.option(),
+    Some(text!(
+        option(goal.option()),
+        " was not met: the nearest that this recipe came is ",
         found?
     ))
 }

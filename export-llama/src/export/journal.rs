@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use ptero_exir::Graph;
+use ptero_problem::Text;
 
 use crate::{Error, Event, Listener};
 
@@ -143,13 +144,14 @@ impl<'a> Journal<'a> {
         });
     }
 
-    pub fn note(&self, text: impl AsRef<str>) {
-        (self.listener)(Event::Note(text.as_ref()));
+    pub fn note(&self, text: impl Into<Text>) {
+        (self.listener)(Event::Note(&text.into()));
     }
 
-    pub fn warn(&self, text: String) {
+    pub fn warn(&self, text: impl Into<Text>) {
+        let text = text.into();
         (self.listener)(Event::Warning(&text));
-        self.state.borrow_mut().warnings.push(text);
+        self.state.borrow_mut().warnings.push(text.to_string());
     }
 
     pub fn warnings(&self) -> Vec<String> {

@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use ptero_problem::{option, option_set, problem};
+
 use super::{Backend, ExportOptions, Mode};
 use crate::Error;
 use crate::checkpoint::ModelConfig;
@@ -45,8 +47,9 @@ impl Lengths {
         let mut shorter = options.shorter_contexts.clone();
         let is_wrong = |length: &&usize| !(MIN_CONTEXT..=longest).contains(length);
         if let Some(wrong) = shorter.iter().chain([&context]).find(is_wrong) {
-            return refuse(format!(
-                "the option `context` is {wrong}, but must be from {MIN_CONTEXT} to {longest} for this model"
+            return refuse(problem!(
+                option("context"),
+                " is {wrong}, but must be from {MIN_CONTEXT} to {longest} for this model"
             ));
         }
         if options.context.is_none() && shorter.is_empty() && has_cheap_methods(options) {
@@ -59,8 +62,9 @@ impl Lengths {
         shorter.sort_unstable();
         shorter.dedup();
         if shorter.len() > MAX_SHORTER_CONTEXTS || shorter.last() >= Some(&context) {
-            return refuse(format!(
-                "the option `context` takes up to {MAX_SHORTER_CONTEXTS} lengths below the longest, {context}, and has {shorter:?}"
+            return refuse(problem!(
+                option("context"),
+                " takes up to {MAX_SHORTER_CONTEXTS} lengths below the longest, {context}, and has {shorter:?}"
             ));
         }
         // The twin skips hidden slots, so one length serves it as well as several.
@@ -77,9 +81,9 @@ impl Lengths {
             Some(options.prefill.unwrap_or(usual)).filter(|_| options.mode == Mode::Hybrid);
         let widest = MAX_PREFILL.min(context - 1);
         if let Some(tokens) = prefill.filter(|tokens| !(2..=widest).contains(tokens)) {
-            return refuse(format!(
-                "the option `prefill` is {tokens}, but must be from 2 to {widest} with a context of {context}; \
-                 the option `mode=kv` has no prefill"
+            return refuse(problem!(
+                option("prefill"), " is {tokens}, but must be from 2 to {widest} with a context of {context}";
+                option_set("mode", "kv"), " has no prefill"
             ));
         }
         let shorter = std::array::from_fn(|index| shorter.get(index).copied());

@@ -62,7 +62,9 @@ impl<'a> Export<'a> {
     ) -> Result<Self, Error> {
         options.check()?;
         let journal = Journal::new(listener, options.dump_ir.clone());
-        options.without_effect().for_each(|text| journal.warn(text));
+        for text in options.without_effect() {
+            journal.warn(text);
+        }
         let find = || ModelSource::resolve(model, &options.source, &downloads(listener));
         let source = journal.run(Stage::Read, find)?;
         if let Some(reason) = source.offline_reason() {

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use ptero_problem::{option, text};
 use ptero_quantizer::Solver;
 
 use super::journal::{Journal, Stage};
@@ -38,21 +39,30 @@ pub(super) fn state(
         size_text(work + stored)
     ));
     if let Some(available) = available_memory().filter(|&available| available < memory) {
-        journal.warn(format!(
-            "only {} of memory is available; close other programs, or export with more shards, a \
-             shorter context or a shorter prefill",
-            size_text(available)
-        ));
+        journal.warn(text![
+            "only ",
+            size_text(available),
+            " of memory is available; close other programs, raise ",
+            option("shards"),
+            ", or lower ",
+            option("context"),
+            " or ",
+            option("prefill")
+        ]);
     }
     journal.expect(stages);
     let scratch = workspace.scratch.path();
-    let fix = "give the option `output` a path on another disk";
+    let fix = text!["give ", option("output"), " a path on another disk"];
     check_disk(scratch.parent().unwrap_or(scratch), work, fix)
 }
 
 pub(super) fn check_cache_room(target: &Target, cache: &Path) -> Result<(), Error> {
     let needed = target.size.stored_bytes(&target.recipe);
-    check_disk(cache, needed, "set PTERO_CACHE to a folder on another disk")
+    check_disk(
+        cache,
+        needed,
+        "set PTERO_CACHE to a folder on another disk".into(),
+    )
 }
 
 /// The keys and values of one token.

@@ -5,6 +5,7 @@ use std::path::Path;
 use ptero_backend_qnn::export::{Compiled, Options, link};
 use ptero_backend_qnn::{BACKEND_ID, Sdk, SdkVersion, Soc};
 use ptero_exir::{Graph, HostLookUp, NodeId, Partitioner, Preprocess, Support};
+use ptero_problem::{option, problem, text};
 use ptero_runtime::schema::ProgramBuilder;
 
 use super::ExportOptions;
@@ -81,8 +82,9 @@ impl Npu {
         journal: &Journal,
     ) -> Result<Self, Error> {
         if export.recipe.quantize().is_none() && !soc.supports_fp16() {
-            return Err(Error::Mismatch(format!(
-                "{soc} has no fp16; quantize the model with a recipe such as 16a4w or 16a8w"
+            return Err(Error::Mismatch(problem!(
+                "{soc} has no fp16";
+                "quantize the model with a recipe such as 16a4w or 16a8w"
             )));
         }
         let mut options = Options::new(soc);
@@ -93,9 +95,11 @@ impl Npu {
         let methods = lengths.methods().len() as u64;
         let copies = if options.share_weights { 1 } else { methods };
         if !options.share_weights && lengths.contexts().len() > 1 {
-            journal.warn(format!(
+            journal.warn(text!(
                 "the methods of this file cannot share their weights, so it holds them {copies} \
-                 times; give the option `context` one length to make it smaller"
+                 times; give ",
+                option("context"),
+                " one length to make it smaller"
             ));
         }
         // A table of floats would take twice the room outside the NPU's binary.
@@ -231,11 +235,14 @@ fn have_one_shape(a: &Graph, b: &Graph) -> bool {
 pub(super) fn warn_of_large_shards(lowered: &Lowered, journal: &Journal) {
     let largest = lowered.shards.iter().map(|shard| shard.blob_bytes).max();
     if let Some(largest) = largest.filter(|&bytes| bytes > Soc::RISKY_MAPPING_BYTES) {
-        journal.warn(format!(
-            "the largest shard has {}, and some devices fail to map more than {} at once; if it \
-             does not load, export again with more shards",
+        journal.warn(text![
+            "the largest shard has ",
             size_text(largest),
-            size_text(Soc::RISKY_MAPPING_BYTES)
-        ));
+            ", and some devices fail to map more than ",
+            size_text(Soc::RISKY_MAPPING_BYTES),
+            " at once; if it does not load, export again with more shards (",
+            option("shards"),
+            ")"
+        ]);
     }
 }

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use ptero_backend_qnn::{Arch, Soc};
+use ptero_problem::{Text, option, option_set, problem, text};
 use serde::{Deserialize, Serialize};
 
 use crate::checkpoint::SourceOptions;
@@ -204,31 +205,32 @@ impl ExportOptions {
     pub(super) fn check(&self) -> Result<(), Error> {
         let for_cpu = self.backend == Backend::Cpu;
         let problem = if !for_cpu && self.soc.is_none() {
-            "the NPU needs a chip; name it with the option `soc`"
+            problem!("the NPU needs a chip"; "name it with ", option("soc"))
         } else if for_cpu && self.recipe.quantize().is_none() {
-            "fp16 runs only on the NPU; give the option `backend=cpu` another recipe"
+            problem!("fp16 runs only on the NPU"; "give ", option_set("backend", "cpu"), " another recipe")
         } else if self.max_kl.is_nan() || self.max_kl < 0.0 {
-            "the option `max_kl` must be zero or more"
+            problem!(option("max_kl"), " must be zero or more")
         } else if self
             .max_emulator_kl
             .is_some_and(|it| it.is_nan() || it < 0.0)
         {
-            "the option `max_emulator_kl` must be zero or more"
+            problem!(option("max_emulator_kl"), " must be zero or more")
         } else if self.shards == Some(0) {
-            "the option `shards` must be at least 1"
+            problem!(option("shards"), " must be at least 1")
         } else if !matches!(self.optimization_level, None | Some(1..=3)) {
-            "the option `optimization_level` must be 1, 2 or 3"
+            problem!(option("optimization_level"), " must be 1, 2 or 3")
         } else {
             return Ok(());
         };
-        Err(Error::Option(problem.into()))
+        Err(Error::Option(problem))
     }
 
     /// A sentence for each option that this export has no use for.
-    pub(super) fn without_effect(&self) -> impl Iterator<Item = String> {
-        let cpu = (self.backend == Backend::Cpu).then_some("the option `backend=cpu`");
-        let kv = (self.mode == Mode::Kv).then_some("the option `mode=kv`");
-        let fp16 = self.recipe.quantize().is_none().then_some("fp16");
+    pub(super) fn without_effect(&self) -> Vec<Text> {
+        let cpu = (self.backend == Backend::Cpu).then(|| option_set("backend", "cpu"));
+        let kv = (self.mode == Mode::Kv).then(|| option_set("mode", "kv"));
+        let fp16 = self.recipe.quantize().is_none().then(|| text!["fp16"]);
+        let (cpu, kv, fp16) = (cpu.as_ref(), kv.as_ref(), fp16.as_ref());
         [
             ("shards", self.shards.is_some(), cpu),
             ("optimization_level", self.optimization_level.is_some(), cpu),
@@ -247,9 +249,19 @@ impl ExportOptions {
         ]
         .into_iter()
         .filter_map(|(name, is_given, cause)| Some((name, cause.filter(|_| is_given)?)))
-        .map(|(name, cause)| format!("the option `{name}` has no effect with {cause}"))
-        .chain(cpu.filter(|_| !self.shorter_contexts.is_empty()).map(|cause| {
-            format!("the shorter lengths of the option `context` have no effect with {cause}, as the CPU reads only the slots in use")
-        }))
+        .map(|(name, cause)| text![option(name), " has no effect with ", cause])
+        .chain(
+            cpu.filter(|_| !self.shorter_contexts.is_empty())
+                .map(|cause| {
+                    text![
+                        "the shorter lengths of ",
+                        option("context"),
+                        " have no effect with ",
+                        cause,
+                        ", as the CPU reads only the slots in use"
+                    ]
+                }),
+        )
+        .collect()
     }
 }

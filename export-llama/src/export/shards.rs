@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use ptero_backend_qnn::Soc;
+use ptero_problem::{option, problem};
 
 use crate::decoder::names;
 use crate::{Error, size_text};
@@ -69,20 +70,22 @@ fn choose_cuts(parts: &[Part], copies: u64, soc: Soc, count: Count) -> Result<Ve
     let bytes = Vec::from_iter(parts.iter().map(|it| (it.bytes as f64 * OVERHEAD) as u64));
     let limit = soc.max_graph_bytes().min(Soc::MAX_CONTEXT_BYTES / copies);
     let fewest = fewest_within(&bytes, limit).ok_or_else(|| {
-        Error::Mismatch(format!(
-            "one part of this model takes {}, more than the {} that {soc} loads at once; use a \
-             recipe with fewer bits",
-            size_text(bytes.iter().copied().max().unwrap_or(0)),
-            size_text(limit)
+        let largest = size_text(bytes.iter().copied().max().unwrap_or(0));
+let limit = size_text(limit);
+Error::Mismatch(problem!(
+            "one part of this model takes {largest}, more than the {limit} that {soc} loads at once";
+            "use a recipe with fewer bits"
         ))
     })?;
     match count {
         Count::Exactly(count) if (fewest..=parts.len()).contains(&count) => {
             Ok(balance(&bytes, count))
         }
-        Count::Exactly(count) => Err(Error::Option(format!(
-            "the option `shards` is {count}, but this model takes from {fewest} to {} on {soc}",
-            parts.len()
+        Count::Exactly(count) => Err(Error::Option(problem!(
+            option("shards"),
+            " is {count}, but this model takes from {fewest} to ",
+            parts.len().to_string(),
+            " on {soc}"
         ))),
         Count::Fewest {
             most_memory,

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use ptero_exir::{Element, Graph, Op, TensorType};
+use ptero_problem::Text;
 
 use super::Target;
 use super::shards::Part;
@@ -204,7 +205,7 @@ pub(super) fn graph_bytes(config: &ModelConfig, target: &Target) -> f64 {
 }
 
 /// Refuses a folder whose disk has less than `needed` bytes free.
-pub(super) fn check_disk(folder: &Path, needed: u64, mend: &'static str) -> Result<(), Error> {
+pub(super) fn check_disk(folder: &Path, needed: u64, fix: Text) -> Result<(), Error> {
     // Some file systems report no blocks at all; a write then finds out.
     let disk = rustix::fs::statvfs(folder)
         .ok()
@@ -214,7 +215,7 @@ pub(super) fn check_disk(folder: &Path, needed: u64, mend: &'static str) -> Resu
             folder: folder.to_owned(),
             needed,
             free,
-            mend,
+            fix,
         }),
         _ => Ok(()),
     }

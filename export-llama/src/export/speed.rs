@@ -2,6 +2,7 @@
 
 use ptero_backend_qnn::Soc;
 use ptero_backend_qnn::export::Compiled;
+use ptero_problem::{option, option_set, text};
 
 use super::journal::Journal;
 use super::lengths::Lengths;
@@ -146,14 +147,21 @@ pub(super) fn warn_of_spills(report: &Report, soc: Soc, journal: &Journal) {
     });
     let worst = shares.max_by(|a, b| a.0.total_cmp(&b.0));
     if let Some((share, name, spilled)) = worst.filter(|it| it.0 > TOLERABLE_SPILLS) {
-        journal.warn(format!(
+        let cause = format!(
             "{name} does not fit the {} MB of on-chip memory of {soc}: it spills {} a call, which is \
-             {:.0}% of its traffic; lower the option `prefill` or the option `context`, or try the \
-             option `optimization_level=3`",
+             {:.0}% of its traffic",
             soc.vtcm_mb,
             size_text(spilled),
             100.0 * share.min(1.0)
-        ));
+        );
+        journal.warn(text![
+            "{cause}; lower ",
+            option("prefill"),
+            " or ",
+            option("context"),
+            ", or try ",
+            option_set("optimization_level", 3)
+        ]);
     }
 }
 

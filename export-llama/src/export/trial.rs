@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use ptero_exir::{Constant, Tensor};
+use ptero_problem::{option, text};
 use ptero_quantizer::{Override, Solver};
 
 use super::npu::Npu;
@@ -58,11 +59,16 @@ pub(super) fn compile(
 
 /// The compiler gives this code, with no cause, for attention that it has no room for.
 fn with_advice_on_size(mut error: Error) -> Error {
-    if let Error::Npu { reason, .. } = &mut error
+    if let Error::Npu { reason, fix, .. } = &mut error
         && reason.contains("error 1002")
     {
-        *reason += "\nThe attention of one call may be too large for this chip; give the option \
-                    `prefill` or the option `context` a smaller value";
+        *fix = Some(text![
+            "give ",
+            option("prefill"),
+            " or ",
+            option("context"),
+            " a smaller value, as the attention of one call may be too large for this chip"
+        ]);
     }
     error
 }

@@ -9,6 +9,7 @@ use std::process::{Command, Stdio};
 use ptero_backend_qnn::export::{Compiled, Compiler, Options};
 use ptero_backend_qnn::{BACKEND_ID, QnnBackend, Sdk};
 use ptero_exir::{Tensor, store};
+use ptero_problem::problem;
 use ptero_runner_llama::Decoder;
 use ptero_runtime::{Backend, Method, OwnedTensor, Program};
 use serde::{Deserialize, Serialize};
@@ -145,6 +146,7 @@ fn failure(doing: &str, reason: &str) -> Error {
     Error::Npu {
         doing: doing.into(),
         reason: reason.into(),
+        fix: None,
     }
 }
 
@@ -237,7 +239,7 @@ impl Job {
                 .last_method()
                 .filter(|it| start == cached.len() && it != method)
             {
-                return Err(Error::Mismatch(format!(
+                return Err(Error::Mismatch(problem!(
                     "the runner took {other} in its place"
                 )));
             }

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use ptero_exir::Graph;
+use ptero_problem::{option, problem};
 use ptero_runner_llama::{Manifest, Probe};
 use ptero_runtime::schema::ProgramBuilder;
 
@@ -36,9 +37,11 @@ impl Workspace {
         );
         let program = options.output.clone().unwrap_or(usual.into());
         if program.file_name().is_none() || program.as_os_str().as_encoded_bytes().ends_with(b"/") {
-            return Err(Error::Option(format!(
-                "the option `output` is `{}`, but must name a file, such as model.pte",
-                program.display()
+            return Err(Error::Option(problem!(
+                option("output"),
+                " is `",
+                program.display(),
+                "`, but must name a file, such as model.pte"
             )));
         }
         let scratch = Scratch::beside(&program, journal.listener)?;

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use ptero_backend_qnn::{SdkVersion, Soc};
+use ptero_problem::{Problem, Text, option, option_set, problem, text};
 
 use super::Report;
 use crate::{Backend, size_text};
@@ -12,23 +13,27 @@ const LEAST_DIFFERENCE: f64 = 0.005;
 
 impl Report {
     /// Why the export failed the quality check, where, and what to try.
-    pub(crate) fn rejection(&self) -> String {
-        let mut text = format!("the export is rejected: {}.", self.failures.join("; "));
-        text.extend(self.culprit().map(|sentence| format!("\n{sentence}")));
-        let spell = |(name, value): &(&str, String)| format!("the option `{name}={value}`");
-        let limits: Vec<_> = self.limits_that_accept().iter().map(spell).collect();
-        let fix = match self.is_emulator_at_fault() {
-            true => "the option `optimization_level=1` if it was higher, or another SDK".into(),
-            false => format!(
-                "the option `recipe={}`, more bits for single layers (`ptero recipe` prints a file to \
-                 edit), or the option `calibration` with text like the model's own",
-                self.wider_recipe()
-            ),
+    pub(crate) fn rejection(&self) -> Problem {
+        let mut cause = format!("the export is rejected: {}", self.failures.join("; "));
+        cause.extend(self.culprit().map(|sentence| format!(".\n{sentence}")));
+        let limits = self.limits_that_accept().into_iter();
+        let limits = Text::join(
+            limits.map(|(name, value)| option_set(name, value)),
+            " with ",
+        );
+        let remedies = match self.is_emulator_at_fault() {
+            true => text![
+                option_set("optimization_level", 1),
+                " if it was higher, or another SDK"
+            ],
+            false => text![
+                option_set("recipe", self.wider_recipe()),
+                ", more bits for single layers (`ptero recipe` prints a file to edit), or ",
+                option("calibration"),
+                " with text like the model's own"
+            ],
         };
-        format!(
-            "{text}\nTry {fix}; {} accepts it as it is.",
-            limits.join(" with ")
-        )
+        problem!(cause; "try ", remedies, "; ", limits, " accepts it as it is")
     }
 
     pub(super) fn is_emulator_at_fault(&self) -> bool {

@@ -112,7 +112,7 @@ impl Source {
             ));
         }
         for note in reader.notes {
-            listener(Event::Note(&format!("{self}: {note}")));
+            listener(Event::Note(&format!("{self}: {note}").into()));
         }
         Ok(())
     }
@@ -132,9 +132,9 @@ impl Source {
         match (self.read(tokens, listener, &mut join), self) {
             // Any file can be evaluated on, and JSON or a table is also text that a model reads.
             (Err(error @ Error::BadSample { .. }), Self::File(path)) if path.is_file() => {
-                listener(Event::Warning(&format!(
-                    "the file is taken for plain text: {error}"
-                )));
+                listener(Event::Warning(
+                    &format!("the file is taken for plain text: {error}").into(),
+                ));
                 let mut keep = |record: Record| {
                     text = record.plain_text();
                     ControlFlow::Break(())

@@ -178,7 +178,7 @@ impl Session<'_> {
         stream.finish()?;
         let answer = match answer {
             Err(error @ Error::ContextExceeded { .. }) if self.is_interactive => {
-                console::labelled(Severity::Error, error);
+                console::labelled(Severity::Error, super::explained(&error));
                 return Ok(());
             }
             answer => answer?,

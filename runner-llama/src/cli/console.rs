@@ -41,8 +41,9 @@ pub fn warn(text: impl Display) {
     labelled(Severity::Warning, text);
 }
 
-pub(super) fn finding(finding: &Finding) {
-    labelled(finding.severity, finding);
+/// A line on stderr that starts with the finding's severity.
+pub fn finding(finding: &Finding) {
+    labelled(finding.severity, super::explained(finding));
 }
 
 pub(super) fn labelled(severity: Severity, text: impl Display) {
@@ -52,7 +53,6 @@ pub(super) fn labelled(severity: Severity, text: impl Display) {
         Severity::Error => AnsiColor::Red,
     };
     let style = Style::new().bold().fg_color(Some(colour.into()));
-    let text = super::advice::with_flags(&text.to_string());
     say(format_args!("{style}{severity}:{style:#} {text}"));
 }
 

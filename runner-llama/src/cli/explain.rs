@@ -65,7 +65,8 @@ impl Doctor {
         supervisor::step("checking the file and the libraries");
         let mut diagnosis = crate::doctor(self.file.as_deref(), &options);
         for finding in &mut diagnosis.findings {
-            (finding.cause, finding.mend) = (with_flags(&finding.cause), with_flags(&finding.mend));
+            finding.cause = with_flags(&finding.cause).into();
+            finding.mend = with_flags(&finding.mend).into();
         }
         let ok = diagnosis.is_ok();
         let printed = if self.json {
@@ -77,8 +78,8 @@ impl Doctor {
                 let _ = writeln!(text, "ok       {fact}");
             }
             for finding in &diagnosis.findings {
-                let (severity, cause, mend) = (finding.severity, &finding.cause, &finding.mend);
-                let _ = writeln!(text, "{severity:<9}{cause}\n         fix: {mend}");
+                let _ = writeln!(text, "{:<9}{}", finding.severity, finding.cause);
+                let _ = writeln!(text, "         fix: {}", finding.mend);
             }
             console::print(text)
         };

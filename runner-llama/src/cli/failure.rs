@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 use std::process::ExitCode;
 
-use super::console;
+use super::{console, explained};
 use crate::{Error, Severity};
 
 /// Why a command ends early, with its exit status.
@@ -43,7 +43,7 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         match error {
             Error::Setting(message) => Self::usage(message),
-            other => Self::failed(other),
+            other => Self::failed(explained(&other)),
         }
     }
 }

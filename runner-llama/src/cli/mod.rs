@@ -37,6 +37,7 @@ use std::process::ExitCode;
 
 use clap::{Args, Subcommand};
 
+pub use advice::{explained, with_flags};
 pub use failure::{Failure, conclude};
 pub use upstream::UpstreamFlags;
 

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use serde::Serialize;
+use ptero_problem::{Explain, Problem, Text};
+use serde::{Serialize, Serializer};
 
 /// How much a finding matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -25,9 +26,15 @@ pub struct Finding {
     /// The check's name, such as `chip` or `tokenizer`.
     pub check: &'static str,
     /// What is wrong.
-    pub cause: String,
+    #[serde(serialize_with = "as_string")]
+    pub cause: Text,
     /// What to do about it.
-    pub mend: String,
+    #[serde(serialize_with = "as_string")]
+    pub mend: Text,
+}
+
+fn as_string<S: Serializer>(text: &Text, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(text)
 }
 
 /// The outcome of [`doctor`](crate::doctor).
@@ -56,8 +63,8 @@ impl Diagnosis {
         &mut self,
         severity: Severity,
         check: &'static str,
-        cause: impl Into<String>,
-        mend: impl Into<String>,
+        cause: impl Into<Text>,
+        fix: impl Into<Text>,
     ) {
         // A file with thousands of bad delegates needs no more than this to be refused.
         const MOST: usize = 64;
@@ -65,7 +72,7 @@ impl Diagnosis {
             severity,
             check,
             cause: cause.into(),
-            mend: mend.into(),
+            mend: fix.into(),
         };
         let has_room = self.findings.len() < MOST || (severity == Severity::Error && self.is_ok());
         if has_room && !self.findings.contains(&finding) {
@@ -73,17 +80,16 @@ impl Diagnosis {
         }
     }
 
-    /// Reports an error of one of ptero's crates, which give the mend after the cause.
+    /// Reports an error. One that knows no fix comes from a file that cannot be used.
     pub(crate) fn report_error(
         &mut self,
         severity: Severity,
         check: &'static str,
-        error: impl fmt::Display,
+        error: impl Explain,
     ) {
-        let message = error.to_string();
-        let parts = (message.split_once("; ")).or_else(|| message.split_once(". "));
-        let (cause, mend) = parts.unwrap_or((&message, "check the path, and fetch the file again"));
-        self.report(severity, check, cause, mend);
+        let Problem { cause, fix, .. } = error.problem();
+        let fix = fix.unwrap_or_else(|| "check the path, and fetch the file again".into());
+        self.report(severity, check, cause, fix);
     }
 }
 
@@ -97,8 +103,14 @@ impl fmt::Display for Severity {
     }
 }
 
+impl Explain for Finding {
+    fn problem(&self) -> Problem {
+        Problem::new(&self.cause).with_fix(&self.mend)
+    }
+}
+
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}; {}", self.cause, self.mend)
+        self.problem().fmt(f)
     }
 }

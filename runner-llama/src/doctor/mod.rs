@@ -6,6 +6,7 @@ mod npu;
 use std::path::{Path, PathBuf};
 
 use ptero_backend_qnn::Soc;
+use ptero_problem::{option, text};
 use ptero_runtime::schema::Checksums;
 use ptero_runtime::{MethodMeta, Program};
 
@@ -190,11 +191,14 @@ fn check_memory(diagnosis: &mut Diagnosis, weights: u64, working: u64, available
         return diagnosis.pass(need);
     };
     let fact = format!("{need}, and {} is free", Size(available));
-    let mend = "close other programs, or export with a shorter context or a 4-bit recipe";
+    let fix = text![
+        "close other programs, or export with a 4-bit recipe or a lower value of ",
+        option("context")
+    ];
     if working > available {
-        diagnosis.report(Severity::Error, "memory", fact, mend);
+        diagnosis.report(Severity::Error, "memory", fact, fix);
     } else if needed > available {
-        diagnosis.report(Severity::Warning, "memory", fact, mend);
+        diagnosis.report(Severity::Warning, "memory", fact, fix);
     } else {
         diagnosis.pass(fact);
     }

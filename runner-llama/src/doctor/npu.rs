@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use ptero_backend_qnn::{Description, Error, Sdk, SdkVersion, Soc};
+use ptero_problem::{option, option_set, text};
 
 use super::{Diagnosis, Severity};
 use crate::BackendKind;
@@ -49,7 +50,7 @@ pub(super) fn check(
             Severity::Note,
             "chip",
             cause,
-            "give `doctor` the option `soc`",
+            text!["give `doctor` ", option("soc")],
         );
     }
     if binaries.iter().any(|binary| binary.spec.operator_packages) {
@@ -95,18 +96,18 @@ fn check_chip(diagnosis: &mut Diagnosis, binaries: &[Description], device: Soc) 
                 Severity::Error,
                 "chip",
                 format!("the file was compiled for {file} and not for {device}: {mismatch}"),
-                format!("export it again with the option `soc={device}`"),
+                text!["export it again with ", option_set("soc", device)],
             ),
         }
-        let shard = "export it again with more shards";
+        let shard = text!["export it again with more shards (", option("shards"), ")"];
         if binary.binary_bytes > device.max_graph_bytes() {
             let most = Size(device.max_graph_bytes());
             let cause = format!("a context binary has {size}, and {device} loads at most {most}");
             diagnosis.report(Severity::Error, "size", cause, shard);
         } else if binary.binary_bytes > Soc::RISKY_MAPPING_BYTES {
             let cause = format!("a context binary has {size}, which some devices fail to map");
-            let mend = format!("if loading fails with error 1002, {shard}");
-            diagnosis.report(Severity::Note, "size", cause, mend);
+            let fix = text!["if loading fails with error 1002, ", shard];
+            diagnosis.report(Severity::Note, "size", cause, fix);
         }
     }
     let sizes = binaries.iter().map(|binary| binary.binary_bytes);

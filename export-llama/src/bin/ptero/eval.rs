@@ -54,7 +54,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut load = LoadOptions::default();
     (load.threads, load.qnn_sdk) = (args.threads, args.qnn_sdk);
     let mut model = Model::load(&args.file, &load).map_err(Error::from)?;
-    model.findings().iter().for_each(console::warn);
+    model.findings().iter().for_each(console::finding);
 
     let mut options = EvalOptions::default();
     (options.window, options.windows) = (args.window, args.windows);

@@ -17,7 +17,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 use ptero_export_llama::Error;
 use ptero_runner_llama::cli::supervisor::supervise;
-use ptero_runner_llama::cli::{self, Completions, Failure, console};
+use ptero_runner_llama::cli::{self, Completions, Failure, console, explained};
 
 /// The hidden command under which an export starts this program again.
 const WORKER: &str = "qnn-worker";
@@ -84,10 +84,21 @@ fn failure(error: anyhow::Error) -> Failure {
     error
         .downcast()
         .unwrap_or_else(|error: anyhow::Error| match error.downcast_ref() {
-            Some(rejected @ Error::Rejected(_)) => Failure::Message(3, rejected.to_string()),
-            Some(wrong @ Error::Option(_)) => Failure::usage(wrong),
+            Some(rejected @ Error::Rejected(_)) => Failure::Message(3, explained(rejected)),
+            Some(wrong @ Error::Option(_)) => Failure::usage(explained(wrong)),
             // The library's messages hold their causes already.
-            Some(other) => Failure::failed(other),
-            None => Failure::failed(format!("{error:#}")),
+            Some(other) => Failure::failed(explained(other)),
+            None => Failure::failed(Vec::from_iter(error.chain().map(for_terminal)).join(": ")),
         })
+}
+
+/// `anyhow` keeps only the words of an error, so the types that name options are asked for.
+fn for_terminal(error: &(dyn std::error::Error + 'static)) -> String {
+    if let Some(error) = error.downcast_ref::<ptero_runner_llama::Error>() {
+        explained(error)
+    } else if let Some(error) = error.downcast_ref::<ptero_backend_qnn::Error>() {
+        explained(error)
+    } else {
+        error.to_string()
+    }
 }

@@ -7,7 +7,7 @@ use indicatif::{
     HumanBytes, HumanDuration, ProgressBar, ProgressFinish, ProgressState, ProgressStyle,
 };
 use ptero_export_llama::Event;
-use ptero_runner_llama::cli::{console, supervisor};
+use ptero_runner_llama::cli::{console, supervisor, with_flags};
 
 const STEPS: u64 = 1000;
 
@@ -76,8 +76,8 @@ impl Progress {
                 self.bar
                     .set_position(done.saturating_mul(STEPS) / total.max(1));
             }
-            Event::Note(text) => self.bar.suspend(|| console::note(text)),
-            Event::Warning(text) => self.bar.suspend(|| console::warn(text)),
+            Event::Note(text) => self.bar.suspend(|| console::note(with_flags(text))),
+            Event::Warning(text) => self.bar.suspend(|| console::warn(with_flags(text))),
             Event::Temporary(path) => supervisor::remove_at_exit(path),
             _ => {}
         }

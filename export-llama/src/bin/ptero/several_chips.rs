@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use ptero_export_llama::{Backend, Error, Event, Export, ExportOptions, Soc};
-use ptero_runner_llama::cli::{Failure, console, supervisor};
+use ptero_runner_llama::cli::{Failure, console, explained, supervisor};
 use serde_json::json;
 
 use crate::progress::Progress;
@@ -41,7 +41,8 @@ pub fn export(
         reports.push(match export.run() {
             Ok(report) => report,
             Err(Error::Rejected(report)) => {
-                rejections.push(format!("for {chip}, {}", Error::Rejected(report.clone())));
+                let rejection = explained(&Error::Rejected(report.clone()));
+                rejections.push(format!("for {chip}, {rejection}"));
                 *report
             }
             Err(other) => return Err(other.into()),

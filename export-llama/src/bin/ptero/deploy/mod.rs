@@ -153,8 +153,8 @@ fn check_file(file: &Path, options: &DoctorOptions) -> Result<()> {
     // Without a chip, the doctor measures this machine's memory, which is not the device's.
     for finding in findings.iter().filter(|it| it.check != "memory") {
         match finding.severity {
-            Severity::Error => bail!("{finding}"),
-            Severity::Warning => console::warn(finding),
+            Severity::Error => bail!(ptero_runner_llama::cli::explained(finding)),
+            Severity::Warning => console::finding(finding),
             Severity::Note => {}
         }
     }
