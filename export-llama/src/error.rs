@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use ptero_problem::{Explain, Problem, Text, problem};
 
-use crate::{Report, checkpoint, size_text, text};
+use crate::{Report, checkpoint, size_text};
 
 /// Why an export or an evaluation failed.
 #[derive(Debug, thiserror::Error)]
@@ -61,9 +61,9 @@ pub enum Error {
     /// The model could not be found or read.
     #[error(transparent)]
     Checkpoint(#[from] checkpoint::Error),
-    /// A text file could not be read.
+    /// A file of samples or a data set could not be read.
     #[error(transparent)]
-    Text(#[from] text::Error),
+    Text(#[from] ptero_datasets::Error),
     /// The tokenizer or the chat template failed.
     #[error(transparent)]
     Tokenizer(#[from] ptero_tokenizer::Error),
@@ -113,8 +113,8 @@ impl Explain for Error {
                 problem.fix.clone_from(fix);
                 problem
             }
-            Self::Checkpoint(error) => problem!("{error}"),
-            Self::Text(error) => problem!("{error}"),
+            Self::Checkpoint(error) => error.problem(),
+            Self::Text(error) => error.problem(),
             Self::Tokenizer(error) => error.problem(),
             Self::Graph(error) => problem!("{error}"),
             Self::Quantizer(error) => problem!("{error}"),

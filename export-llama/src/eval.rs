@@ -5,18 +5,20 @@ use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use ptero_datasets::{Purpose, Source};
 use ptero_problem::{option, option_set, problem, text};
 use ptero_runner_llama::{Decoder, Model};
 use ptero_tokenizer::SpecialTokens;
 
 use crate::checkpoint::{ModelSource, SourceOptions};
+use crate::decoder::Checkpoint;
 use crate::divergence::Tally;
 use crate::float_model::{Head, States};
 use crate::language::Language;
-use crate::listener::downloads;
+use crate::listener::{data_set_events, downloads};
 use crate::scratch::Scratch;
 use crate::window::Window;
-use crate::{Error, Evaluation, Event, FloatModel, Listener, text};
+use crate::{Error, Evaluation, Event, FloatModel, Listener};
 
 const USUAL_WINDOW: usize = 512;
 /// Tokens that go through the float model together.
@@ -47,7 +49,7 @@ impl Default for EvalOptions {
     }
 }
 
-/// Tokenizes `text`, a file or a [data set](text::check_source), with no template,
+/// Tokenizes `text`, a file or a [data set](ptero_datasets::check_source), with no template,
 /// cuts it into windows, and compares `model` at every position with the float model `against`,
 /// which is a Hugging Face id, a folder or a checkpoint.
 pub fn evaluate(
@@ -72,11 +74,11 @@ pub fn evaluate(
     };
     tokenizer.check_fits(vocabulary)?;
     let tokens = (options.window.unwrap_or(USUAL_WINDOW)).saturating_mul(options.windows);
-    let text = text::Source::open(text, &options.source.hub, text::Purpose::Evaluation)?;
-    if matches!(text, text::Source::DataSet(_)) {
+    let text = Source::open(text, &options.source.hub, Purpose::Evaluation)?;
+    if matches!(text, Source::DataSet(_)) {
         listener(Event::Note(&text!("the text is {text}")));
     }
-    let text = text.joined_text(tokens, listener)?;
+    let text = text.joined_text(tokens, &data_set_events(listener))?;
     let ids = tokenizer.encode(&text, SpecialTokens::Recognize)?;
     let windows = cut(&ids, model.decoder().context_len(), options, listener)?;
     let shape = [windows.len(), windows[0].len(), vocabulary];
@@ -84,7 +86,7 @@ pub fn evaluate(
     let mut saved = saving
         .map(|path| LogitsFile::create(path, shape, listener))
         .transpose()?;
-    let float = FloatModel::new(&source.open(&downloads(listener))?);
+    let float = FloatModel::new(&Checkpoint::open(&source, &downloads(listener))?);
 
     listener(Event::Stage("comparing the models"));
     let (mut tally, head, start, mut finished) =

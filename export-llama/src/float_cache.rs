@@ -3,7 +3,7 @@
 use ptero_exir::{Graph, Tensor, execute};
 
 use crate::Error;
-use crate::checkpoint::Checkpoint;
+use crate::decoder::Checkpoint;
 use crate::decoder::{self, Shape, names};
 use crate::float_model::States;
 use crate::window::{self, HIDDEN_EXACTLY, Place};

@@ -4,7 +4,7 @@ use ndarray::{Array2, ArrayView2, Axis};
 use ptero_exir::{Graph, Tensor, execute_batch, linalg};
 
 use crate::Error;
-use crate::checkpoint::Checkpoint;
+use crate::decoder::Checkpoint;
 use crate::decoder::{self, Shape, names};
 use crate::float_cache::{FloatCache, MOST_ROWS};
 use crate::window::{HIDDEN_EXACTLY, Window};
@@ -71,7 +71,7 @@ impl FloatModel {
         let weights = self.checkpoint.head.load_real()?;
         Ok(Head {
             weights: matrix(weights, self.checkpoint.config.dim),
-            cap: self.checkpoint.config.variant.logit_cap,
+            cap: self.checkpoint.config.logit_cap,
         })
     }
 

@@ -2,13 +2,13 @@
 
 use std::time::{Duration, SystemTime};
 
+use ptero_datasets::{Chat, Sample};
 use ptero_tokenizer::{
     ChatOptions, ChatTemplate, Message, Pretrained, SpecialTokens, Tokenizer, TokenizerSettings,
 };
 
 use crate::Error;
 use crate::checkpoint::ModelSource;
-use crate::text::{Chat, Record, Sample};
 
 /// Some templates print the date, and an export must give the same weights on any day.
 const TEMPLATE_DATE: Duration = Duration::from_secs(1_750_000_000);
@@ -43,39 +43,41 @@ impl Language {
         stop_ids.extend(tokenizer.stop_ids());
         let mut seen = std::collections::HashSet::new();
         stop_ids.retain(|&id| seen.insert(id));
+        let mut notes = found.notes;
+        let sampling = crate::sampling::stated_by(source, &mut notes);
         Ok(Self {
             tokenizer_file: found.file,
             tokenizer_settings: found.settings,
             template: config.map(ChatTemplate::new).transpose()?,
             bos_id: found.bos_id,
-            notes: found.notes,
+            notes,
             stop_ids,
-            sampling: source.sampling(),
+            sampling,
             tokenizer,
         })
     }
 
     /// The ids of a whole sample.
     pub fn encode(&self, sample: &Sample) -> Result<Vec<u32>, Error> {
-        self.encode_record(&sample.into(), usize::MAX, &mut |_| {})
+        self.encode_start(sample, usize::MAX, &mut |_| {})
     }
 
     /// The ids of a sample, of which plain text is cut after `max_bytes`. `note` hears where the
     /// chat template does not take all of it.
-    pub fn encode_record(
+    pub fn encode_start(
         &self,
-        record: &Record,
+        sample: &Sample,
         max_bytes: usize,
         note: &mut dyn FnMut(String),
     ) -> Result<Vec<u32>, Error> {
-        if let (Record::Chat(chat), Some(template)) = (record, &self.template) {
+        if let (Sample::Chat(chat), Some(template)) = (sample, &self.template) {
             match self.encode_chat(template, chat, note) {
                 Ok(ids) => return Ok(ids),
                 // A template may refuse a role or an order of turns; the words are still of use.
                 Err(error) => note(format!("some samples are used as plain text ({error})")),
             }
         }
-        let text = record.plain_text();
+        let text = sample.plain_text();
         self.plain(&text[..text.floor_char_boundary(max_bytes)])
     }
 

@@ -27,7 +27,6 @@
 //! and `cli` adds the `ptero` binary.
 
 mod calibration;
-pub mod checkpoint;
 mod decoder;
 mod divergence;
 mod error;
@@ -35,17 +34,18 @@ mod eval;
 mod export;
 mod float_cache;
 mod float_model;
-pub mod hub;
 mod language;
 mod listener;
 mod npy;
 mod recipe;
 mod report;
+mod sampling;
 mod scratch;
 pub mod text;
 mod window;
 
 pub use calibration::{Calibration, CalibrationSummary};
+pub use decoder::{Checkpoint, Layer};
 pub use divergence::Evaluation;
 pub use error::Error;
 pub use eval::{EvalOptions, evaluate};
@@ -53,6 +53,9 @@ pub use export::{Backend, Effort, Export, ExportOptions, Goal, Mode, Quantized, 
 pub use float_model::FloatModel;
 pub use listener::{Event, Listener};
 pub use ptero_backend_qnn::Soc;
+pub use ptero_checkpoint as checkpoint;
+pub use ptero_datasets as datasets;
+pub use ptero_hub as hub;
 pub use recipe::Recipe;
 pub use report::{LayerDifference, LayerReport, Report, SampleReport, ShardReport, SpeedEstimate};
 

@@ -10,8 +10,8 @@ use ptero_quantizer::decoder::Head;
 use ptero_quantizer::{Config, Override, Solver, Width};
 use serde::{Deserialize, Serialize};
 
+use crate::Error;
 use crate::decoder::names;
-use crate::{Error, text};
 
 /// The encoding in which ExecuTorch's runners write the mask.
 const MASK_ENCODING: Encoding = Encoding {
@@ -157,7 +157,7 @@ impl Recipe {
 
     /// Reads a file that [`to_toml`](Self::to_toml) wrote and someone may have edited.
     pub fn from_file(path: &Path) -> Result<Self, Error> {
-        let text = text::read_text_up_to(path, MAX_FILE_BYTES)?;
+        let text = ptero_files::read_text(path, MAX_FILE_BYTES).map_err(Error::io("read", path))?;
         Self::parse(&text).map_err(|reason| Error::Recipe {
             origin: path.display().to_string(),
             reason,

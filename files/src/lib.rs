@@ -11,11 +11,13 @@
 //! ```
 
 mod read;
+mod text;
 mod write;
 
 use std::path::Path;
 
 pub use read::{read, read_from};
+pub use text::{NotText, decode_text, read_text};
 pub use write::{PendingFile, move_into_place, write};
 
 /// Whether both paths lead to one existing file, through any kind of link.

@@ -5,7 +5,7 @@
 use std::fs;
 use std::io::{Cursor, Write};
 
-use ptero_export_llama::checkpoint::{ModelSource, SourceOptions};
+use ptero_checkpoint::{ModelSource, SourceOptions};
 use serde_json::{Map, json};
 use zip::write::{SimpleFileOptions, ZipWriter};
 
@@ -34,12 +34,19 @@ pub fn run(input: &[u8]) -> bool {
         _ => fs::write(&file, input).unwrap(),
     }
     let source = ModelSource::resolve(&file, &SourceOptions::default(), &|_, _, _| {});
-    let Some(model) = accepted(source.and_then(|source| source.open(&|_, _, _| {}))) else {
+    let Some(store) = accepted(source.and_then(|source| source.open(&|_, _, _| {}))) else {
         return false;
     };
-    let (key, down) = (&model.layers[0].key.weight, &model.layers[0].down.weight);
-    let constants = [&model.embedding, &model.final_norm, key, down];
-    constants.iter().all(|it| accepted(it.load()).is_some())
+    let weights: [(_, &[usize]); 4] = [
+        ("model.embed_tokens.weight", &[2, 2]),
+        ("model.norm.weight", &[2]),
+        ("model.layers.0.self_attn.k_proj.weight", &[2, 2]),
+        ("model.layers.0.mlp.down_proj.weight", &[2, 2]),
+    ];
+    let is_read = |(name, shape)| {
+        accepted(store.get(name, shape)).is_some_and(|it| accepted(it.load()).is_some())
+    };
+    accepted(store.fingerprint()).is_some() && weights.into_iter().all(is_read)
 }
 
 /// The model as a pickle, as an archive and as safetensors.

@@ -1,6 +1,6 @@
 //! A calibration file, as JSON and as a table.
 
-use ptero_export_llama::text;
+use ptero_datasets::read_samples;
 
 use crate::accepted;
 
@@ -14,7 +14,7 @@ pub fn run(input: &[u8]) -> bool {
     let outcomes = ["a.json", "a.csv"].map(|name| {
         let path = folder.path().join(name);
         std::fs::write(&path, input).expect("a temporary file");
-        accepted(text::read_samples(&path)).is_some()
+        accepted(read_samples(&path)).is_some()
     });
     outcomes.contains(&true)
 }

@@ -53,8 +53,13 @@ impl Problem {
     }
 
     /// Puts where it happened, such as a file's path, before the cause.
-    pub fn within(mut self, place: impl fmt::Display) -> Self {
-        self.cause = text!["{place}: ", self.cause];
+    pub fn within(self, place: impl fmt::Display) -> Self {
+        self.after(text!["{place}: "])
+    }
+
+    /// Puts `words` before the cause.
+    pub fn after(mut self, words: impl Into<Text>) -> Self {
+        self.cause = text![words, self.cause];
         self
     }
 

@@ -11,6 +11,7 @@
 //! ```
 
 mod binaries;
+mod checks;
 pub mod graphs;
 mod hub;
 pub mod inputs;
@@ -18,6 +19,7 @@ mod model;
 mod sandbox;
 
 pub use binaries::Binary;
+pub use checks::{as_people_save, assert_fails, edit_json};
 pub use hub::{Fault, LocalHub, Request};
 pub use model::{
     Dtype, Family, TinyModel, Variant, Weight, Weights, write_safetensors, write_torch,

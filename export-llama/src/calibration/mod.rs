@@ -6,15 +6,16 @@ use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 
+use ptero_datasets::{Purpose, Sample, Source, bytes_for};
 use serde::{Deserialize, Serialize};
 
 use ptero_problem::{problem, text};
 
 use crate::hub::Hub;
 use crate::language::Language;
-use crate::text::{self, Purpose, Record, Source};
+use crate::listener::data_set_events;
 use crate::window::{self, Window};
-use crate::{Error, Event, Listener};
+use crate::{Error, Event, Listener, text};
 pub(crate) use continuation::{Continuations, continue_texts, whole_caches};
 
 /// Of the notes and of the foreign tokens that one source gives rise to, so many are shown.
@@ -122,12 +123,12 @@ impl Calibration {
     ) -> Result<bool, Error> {
         let (mut notes, mut foreign) = (BTreeSet::new(), Vec::new());
         let (mut room, mut outcome) = (self.limit - self.len(), Ok(false));
-        source.read(room, listener, &mut |record| {
+        source.read(room, &data_set_events(listener), &mut |sample| {
             let mut note = |text| _ = notes.insert(text);
-            let encode = || language.encode_record(&record, text::bytes_for(room), &mut note);
+            let encode = || language.encode_start(&sample, bytes_for(room), &mut note);
             match (room > 0).then(encode).transpose() {
                 Ok(Some(ids)) => {
-                    find_foreign_tokens(language, &record, &mut foreign);
+                    find_foreign_tokens(language, &sample, &mut foreign);
                     room = room.saturating_sub(ids.len());
                     self.texts.push(ids);
                     ControlFlow::Continue(())
@@ -220,8 +221,8 @@ impl Calibration {
     }
 }
 
-fn find_foreign_tokens(language: &Language, record: &Record, found: &mut Vec<String>) {
-    for token in text::special_token_lookalikes(&record.plain_text()) {
+fn find_foreign_tokens(language: &Language, sample: &Sample, found: &mut Vec<String>) {
+    for token in text::special_token_lookalikes(&sample.plain_text()) {
         let is_new = found.len() < SHOWN && !found.iter().any(|it| it == token);
         if is_new && language.tokenizer.token_to_id(token).is_none() {
             found.push(token.into());

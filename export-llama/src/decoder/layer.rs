@@ -63,9 +63,9 @@ impl Layer {
         let (dim, hidden_dim, head_dim) = (config.dim, config.hidden_dim, config.head_dim);
         let (query_dim, kv_dim) = (config.heads * head_dim, config.kv_heads * head_dim);
         let (attention, mlp) = (weights.under("self_attn"), weights.under("mlp"));
-        let (biases, variant) = (config.biases, &config.variant);
+        let biases = config.biases;
         let norm = |name| load_gain(config, weights, name, dim);
-        let output_norm = |name| variant.output_norms.then(|| norm(name)).transpose();
+        let output_norm = |name| config.output_norms.then(|| norm(name)).transpose();
         let head_norm = |name| {
             config
                 .qk_norm
@@ -80,7 +80,7 @@ impl Layer {
             query_norm: head_norm("q_norm").transpose()?,
             key_norm: head_norm("k_norm").transpose()?,
             attention_output_norm: output_norm("post_attention_layernorm")?,
-            mlp_norm: norm(match variant.output_norms {
+            mlp_norm: norm(match config.output_norms {
                 true => "pre_feedforward_layernorm",
                 false => "post_attention_layernorm",
             })?,
@@ -90,10 +90,11 @@ impl Layer {
             mlp_output_norm: output_norm("post_feedforward_layernorm")?,
             config: own,
         };
-        if let Some(factor) = variant.residual_scale {
+        if let Some(factor) = config.residual_scale {
             (layer.output, layer.down) = (layer.output.scaled(factor), layer.down.scaled(factor));
         }
-        if let Some(rotary_dim) = variant.rotary_dim {
+        let rotary_dim = config.rotary_dim;
+        if rotary_dim != head_dim {
             let weights = [&mut layer.query.weight, &mut layer.key.weight];
             let vectors = [
                 &mut layer.query.bias,
@@ -154,7 +155,6 @@ impl Layer {
         };
         // The scale of the scores goes into the last of the query's weights.
         let scale = config
-            .variant
             .score_scale
             .unwrap_or((head_dim as f32).sqrt().recip());
         let mut queries = match &self.query_norm {
@@ -177,7 +177,7 @@ impl Layer {
         let values = g.concat("value.all", &[cache.values, new.values], 2)?;
 
         let scores = g.apply("scores", Op::MatMul, &[queries, keys])?;
-        let scores = soft_cap(g, "capped", scores, config.variant.score_cap)?;
+        let scores = soft_cap(g, "capped", scores, config.score_cap)?;
         let masked = g.add("masked", scores, inputs.mask)?;
         let probabilities = g.apply("probabilities", Op::Softmax, &[masked])?;
         let mixed = g.apply("mixed", Op::MatMul, &[probabilities, values])?;
@@ -190,7 +190,7 @@ impl Layer {
         let x = g.rms_norm("norm", x, self.mlp_norm.clone(), config.norm_epsilon)?;
         let gate = project(g, "gate", x, &self.gate)?;
         let up = project(g, "up", x, &self.up)?;
-        let activated = match config.variant.activation {
+        let activated = match config.activation {
             Activation::Silu => {
                 let sigmoid = g.sigmoid("sigmoid", gate)?;
                 g.mul("silu", gate, sigmoid)?
@@ -210,7 +210,7 @@ pub(super) fn load_gain(
     width: usize,
 ) -> Result<Constant, checkpoint::Error> {
     let stored = weights.weight(norm, &[width])?;
-    if !config.variant.gains_less_one {
+    if !config.norm_weights_less_one {
         return Ok(stored);
     }
     Ok(stored.map(|values| {

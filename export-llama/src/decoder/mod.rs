@@ -71,7 +71,7 @@ pub(crate) fn build(model: &Checkpoint, context: usize, shape: Shape) -> Result<
     }
     let positions = roles::input(&mut g, Role::Positions, &[1, tokens])?;
     let mut caches = |role: fn(usize) -> Role, shape: [usize; 4]| {
-        (0..config.layers)
+        (0..config.layers.len())
             .map(|layer| roles::input(&mut g, role(layer), &shape))
             .collect::<Result<Vec<_>, _>>()
     };
@@ -101,7 +101,7 @@ pub(crate) fn build(model: &Checkpoint, context: usize, shape: Shape) -> Result<
     let local = rotary(
         "rope.local",
         LayerRope::Local,
-        &config.variant.local_rope.unwrap_or(config.rope),
+        config.local_rope.as_ref().unwrap_or(&config.rope),
     )?;
     let mut x = g.apply(names::EMBEDDING, Op::Convert, &[embedded])?;
     let mut new = Vec::new();
@@ -132,7 +132,7 @@ pub(crate) fn build(model: &Checkpoint, context: usize, shape: Shape) -> Result<
         &mut g,
         names::CAPPED_HEAD,
         logits,
-        config.variant.logit_cap,
+        config.logit_cap,
     )?];
     outputs.extend(new.iter().map(|entries| entries.keys));
     outputs.extend(new.iter().map(|entries| entries.values));

@@ -4,7 +4,8 @@ use ptero_exir::Constant;
 
 use super::Layer;
 use super::layer::load_gain;
-use crate::checkpoint::{Error, ModelConfig, Weights, scaled};
+use crate::checkpoint::{Error, ModelConfig, ModelSource, Weights, scaled};
+use crate::hub::Progress;
 
 /// A decoder's weights, as `f32` constants that are read from the file at each load.
 ///
@@ -31,6 +32,16 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
+    /// Fetches the weights if need be, and checks their names and shapes.
+    pub fn open(source: &ModelSource, progress: Progress) -> Result<Self, Error> {
+        let store = source.open(progress)?;
+        let fetch = |name: &str, shape: &[usize]| store.get(name, shape);
+        let mut checkpoint = Self::load(store.config().clone(), &Weights::new(&fetch))?;
+        store.refuse_unused()?;
+        checkpoint.fingerprint = store.fingerprint()?;
+        Ok(checkpoint)
+    }
+
     pub(crate) fn load(config: ModelConfig, weights: &Weights) -> Result<Self, Error> {
         let (body, table) = (weights.under("model"), [config.vocab_size, config.dim]);
         let embedding = body.weight("embed_tokens", &table)?;
@@ -38,23 +49,18 @@ impl Checkpoint {
             true => embedding.clone(),
             false => weights.weight("lm_head", &table)?,
         };
-        let layers = config
-            .variant
-            .layers
-            .iter()
-            .enumerate()
-            .map(|(index, &own)| {
-                Layer::load(&config, own, &body.under(&format!("layers.{index}")))
-            });
+        let layers = config.layers.iter().enumerate().map(|(index, &own)| {
+            Layer::load(&config, own, &body.under(&format!("layers.{index}")))
+        });
         let final_norm = load_gain(&config, &body, "norm", config.dim)?;
         let fold = |constant, factor: Option<f32>| match factor {
             Some(factor) => scaled(&constant, factor),
             None => constant,
         };
         Ok(Self {
-            embedding: fold(embedding, config.variant.embedding_scale),
+            embedding: fold(embedding, config.embedding_scale),
             layers: layers.collect::<Result<_, _>>()?,
-            final_norm: fold(final_norm, config.variant.logit_scale),
+            final_norm: fold(final_norm, config.logit_scale),
             head,
             config,
             fingerprint: String::new(),

@@ -22,7 +22,7 @@ impl Rotary {
         positions: NodeId,
     ) -> Result<[Self; 2], Error> {
         let frequencies = config.frequencies(rope, context);
-        let turning_pairs = config.rotary_dim() / 2;
+        let turning_pairs = config.rotary_dim / 2;
         let magnitude = |pair| {
             if pair < turning_pairs {
                 rope.attention_factor()
@@ -49,11 +49,7 @@ impl Rotary {
             })
         };
         let for_keys = tables(g, &|_| 1.0)?;
-        let for_queries = match config
-            .variant
-            .query_scaling
-            .filter(|it| context > it.period)
-        {
+        let for_queries = match config.query_scaling.filter(|it| context > it.period) {
             Some(scaling) => g.scoped("query", |g| tables(g, &|position| scaling.at(position)))?,
             None => for_keys,
         };

@@ -18,7 +18,7 @@ struct Stored {
 /// The report before any check has run.
 pub(super) fn report(model: &Model, target: &Target, quantized: &Quantized) -> Report {
     let (options, stored) = (&target.options, stored_weights(&quantized.graph));
-    let layers = (0..model.checkpoint.config.layers).map(|layer| format!("layers.{layer}"));
+    let layers = (0..model.checkpoint.config.layers.len()).map(|layer| format!("layers.{layer}"));
     let parts = ["embedding".to_owned()]
         .into_iter()
         .chain(layers)

@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use crate::Error;
+use ptero_datasets::Sample;
+
 use crate::language::Language;
-use crate::text::{self, Sample};
 use crate::window::{self, Window};
+use crate::{Error, text};
 
 /// The longest first range, and the most positions that are judged at the end of each later one.
 const RANGE_TOKENS: usize = 512;

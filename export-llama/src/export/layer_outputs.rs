@@ -18,7 +18,7 @@ pub(super) fn compare(
     method: &Graph,
     check: &Check,
 ) -> Result<Vec<LayerDifference>, Error> {
-    let residuals = names::residuals(subject.model.checkpoint.config.layers);
+    let residuals = names::residuals(subject.model.checkpoint.config.layers.len());
     let mut exposed: Vec<String> = residuals.into_iter().skip(1).collect();
     exposed.push(method[method.outputs()[0]].name.clone());
     let graph = decoder::with_outputs(method, &exposed)?;

@@ -67,7 +67,7 @@ pub(super) fn check_cache_room(target: &Target, cache: &Path) -> Result<(), Erro
 
 /// The keys and values of one token.
 fn cache_entries(config: &ModelConfig) -> usize {
-    2 * config.layers * config.kv_heads * config.head_dim
+    2 * config.layers.len() * config.kv_heads * config.head_dim
 }
 
 /// The most that the float model or the twin holds for a whole context, besides weights.

@@ -8,11 +8,11 @@ use super::lengths::Lengths;
 use super::npu::Npu;
 use super::size::{Budget, Size};
 use super::{Backend, Effort, ExportOptions};
-use crate::checkpoint::{Checkpoint, ModelConfig, ModelSource};
-use crate::decoder::{self, Shape};
+use crate::checkpoint::{ModelConfig, ModelSource};
+use crate::decoder::{self, Checkpoint, Shape};
 use crate::language::Language;
 use crate::listener::downloads;
-use crate::{Error, Listener, Recipe, text};
+use crate::{Error, Listener, Recipe};
 
 const CALIBRATION_TOKENS: Budget = Budget {
     weight_reads: 1.3e13,
@@ -47,7 +47,7 @@ impl Model {
     ) -> Result<Self, Error> {
         Ok(Self {
             name: source.name().into(),
-            checkpoint: source.open(&downloads(listener))?,
+            checkpoint: Checkpoint::open(source, &downloads(listener))?,
             language,
             named_bos_id: source.bos_id(),
         })
@@ -84,7 +84,7 @@ impl Target {
         }
         recipe_changes.iter().for_each(|it| journal.note(it));
         for source in &options.calibration {
-            text::check_source(source, &options.source.hub)?;
+            ptero_datasets::check_source(source, &options.source.hub)?;
         }
         Ok(Self {
             options,

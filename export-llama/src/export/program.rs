@@ -61,7 +61,7 @@ pub(super) fn add_metadata(
         ("get_n_bos", 1),
         ("get_n_eos", 1),
         ("get_n_kv_heads", model.kv_heads),
-        ("get_n_layers", model.layers),
+        ("get_n_layers", model.layers.len()),
         ("get_vocab_size", model.vocab_size),
         (
             "get_kv_io_bit_width",

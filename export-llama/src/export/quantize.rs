@@ -273,7 +273,7 @@ fn errors_by_layer(
     let window = held_out::windows(&model.language, TOKENS.min(context), 1)?.remove(0);
     let reshape = |graph| decoder::reshape(graph, "probe", Shape::window(window.len()));
     let (float, quantized) = (reshape(float)?, reshape(quantized)?);
-    let residuals = names::residuals(model.checkpoint.config.layers);
+    let residuals = names::residuals(model.checkpoint.config.layers.len());
     let ends_of_layers = residuals.into_iter().step_by(2);
     let probes: Vec<String> = ends_of_layers.chain([names::HEAD.into()]).collect();
     let inputs = window.inputs(&float, HIDDEN_IN_CODES)?;

@@ -52,7 +52,7 @@ pub(super) fn share_of(
     let (target, count) = (subject.target, subject.methods.len());
     let (shape, layers) = (
         target.lengths.methods()[index].1,
-        subject.model.checkpoint.config.layers,
+        subject.model.checkpoint.config.layers.len(),
     );
     let name = if shape.tokens == 1 {
         DECODE_METHOD

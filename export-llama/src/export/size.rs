@@ -52,7 +52,7 @@ impl Size {
     /// `graph` is a decoder for one token.
     pub fn of(graph: &Graph, config: &ModelConfig, recipe: &Recipe) -> Self {
         let count = |id| graph[id].ty.element_count() as f64;
-        let residuals = names::residuals(config.layers);
+        let residuals = names::residuals(config.layers.len());
         let mut branches = sum_by_part(graph, |it| it.element_count() as f64);
         let table = branches.pop().expect("the head");
         let bits = recipe.quantize().map_or([16.0; 3], |it| it.expected_bits());
@@ -201,7 +201,7 @@ pub(super) fn graph_bytes(config: &ModelConfig, target: &Target) -> f64 {
         .as_ref()
         .map_or(0, |_| 20_000 * methods * config.heads);
     let each_layer = compiled + 5_000 + 16 * config.dim;
-    positions + (12_000 * (1 + methods) + each_layer * config.layers) as f64
+    positions + (12_000 * (1 + methods) + each_layer * config.layers.len()) as f64
 }
 
 /// Refuses a folder whose disk has less than `needed` bytes free.

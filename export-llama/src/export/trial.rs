@@ -24,7 +24,8 @@ pub(super) fn compile(
 ) -> Result<(), Error> {
     let mut model = model.checkpoint.clone();
     model.layers.truncate(1);
-    (model.config.layers, model.config.vocab_size) = (1, VOCABULARY);
+    model.config.layers.truncate(1);
+    model.config.vocab_size = VOCABULARY;
     let table = (0..VOCABULARY * model.config.dim).map(|index| (index as f32).sin());
     model.embedding = Constant::new(Tensor::from_f32(
         [VOCABULARY, model.config.dim],

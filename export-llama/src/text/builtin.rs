@@ -1,6 +1,7 @@
 //! The text that is compiled in. `corpus/README.md` describes its files.
 
-use super::Sample;
+use ptero_datasets::Sample;
+use ptero_tokenizer::Message;
 
 const KINDS: [&str; 5] = [
     include_str!("../../corpus/reference.txt"),
@@ -31,7 +32,7 @@ pub fn builtin_samples() -> Vec<Sample> {
     placed.into_iter().map(|(_, sample)| sample).collect()
 }
 
-/// Text of the same mix for the verdict. Calibration must never see it.
+/// Text of the same mix for the quality check. Calibration must never see it.
 pub fn held_out_samples() -> Vec<Sample> {
     parse(HELD_OUT)
 }
@@ -48,10 +49,10 @@ fn parse(file: &str) -> Vec<Sample> {
 
 fn sample(lines: &[&str]) -> Sample {
     let messages = lines.chunk_by(|_, next| role(next).is_none());
-    let messages = messages.map(|lines| Some((role(lines[0])?.to_owned(), lines[1..].join("\n"))));
+    let messages = messages.map(|lines| Some(Message::new(role(lines[0])?, lines[1..].join("\n"))));
     messages
         .collect::<Option<_>>()
-        .map_or_else(|| Sample::Text(lines.join("\n")), Sample::Conversation)
+        .map_or_else(|| Sample::Text(lines.join("\n")), Sample::chat)
 }
 
 fn role(line: &str) -> Option<&str> {

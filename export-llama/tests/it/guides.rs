@@ -1,5 +1,6 @@
 //! The example of `docs/contributing/model.md`.
 
+use ptero_export_llama::Checkpoint;
 use ptero_export_llama::checkpoint::ModelSource;
 use ptero_tests::{Family, Sandbox, TinyModel};
 use serde_json::{Value, json};
@@ -27,7 +28,7 @@ fn a_refused_family_is_read_through_a_translated_config() {
     sandbox.write("as_llama.json", translated.to_string());
     options.config = Some(sandbox.path("as_llama.json"));
     let source = ModelSource::resolve(&folder, &options, &quiet).unwrap();
-    assert!(try_values(&source.open(&quiet).unwrap()).unwrap() == expected);
+    assert!(try_values(&Checkpoint::open(&source, &quiet).unwrap()).unwrap() == expected);
 }
 
 #[test]

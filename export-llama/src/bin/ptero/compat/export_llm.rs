@@ -3,13 +3,14 @@
 
 use std::path::PathBuf;
 
-use ptero_export_llama::text;
+use anyhow::Context;
 use ptero_runner_llama::cli::{Failure, example};
 
 use super::hydra::{self, Settings};
 use super::translation::Translation;
 use super::{Native, Request, export_llama};
 
+const MAX_CONFIG_BYTES: u64 = 16 << 20;
 const EXAMPLE: &str = "compat export_llm base.model_class=qwen3_0_6b backend.qnn.enabled=True \
                        quantization.pt2e_quantize=qnn_16a4w";
 
@@ -189,7 +190,11 @@ impl Args {
                 path.set_extension("yaml");
             }
             let invalid = |problem| Failure::usage(format!("{}: {problem}", path.display()));
-            settings = hydra::read_yaml(&text::read_text(&path)?).map_err(invalid)?;
+            settings = hydra::read_yaml(
+                &ptero_files::read_text(&path, MAX_CONFIG_BYTES)
+                    .with_context(|| format!("cannot read {}", path.display()))?,
+            )
+            .map_err(invalid)?;
             if settings.get("").is_some_and(|values| !values.is_empty()) {
                 return Err(invalid("it has no sections such as `base:`".into()).into());
             }

@@ -13,7 +13,7 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::{Args as _, FromArgMatches};
-use ptero_export_llama::{hub, text};
+use ptero_export_llama::hub;
 use ptero_runner_llama::cli::{console, example};
 use serde_json::json;
 
@@ -151,8 +151,8 @@ fn execute(request: Request) -> anyhow::Result<ExitCode> {
 fn drop_unserved_data_sets(translation: &mut Translation) -> anyhow::Result<()> {
     use hub::Error::{Denied, Gated, Network, NoSuchDataSet, Offline};
     for id in translation.data_sets.clone() {
-        match text::check_source(id.as_ref(), &export::hub()) {
-            Err(text::Error::Hub(
+        match ptero_datasets::check_source(id.as_ref(), &export::hub()) {
+            Err(ptero_datasets::Error::Hub(
                 error @ (Denied { .. }
                 | Gated { .. }
                 | Network { .. }

@@ -1,0 +1,51 @@
+//! The settings of a layer.
+
+/// What sets one layer apart from the others.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LayerConfig {
+    /// How many keys a query sees, its own included, if not all.
+    pub window: Option<usize>,
+    /// The position embedding.
+    pub rope: LayerRope,
+}
+
+/// Which of the model's position embeddings a layer uses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum LayerRope {
+    /// [`ModelConfig::rope`](super::ModelConfig::rope).
+    #[default]
+    Global,
+    /// [`ModelConfig::local_rope`](super::ModelConfig::local_rope).
+    Local,
+    /// None: the layer knows positions only through its mask.
+    None,
+}
+
+/// What follows the MLP's gate.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Activation {
+    /// `x * sigmoid(x)`.
+    #[default]
+    Silu,
+    /// GELU with the error function.
+    Gelu,
+    /// GELU with its `tanh` approximation.
+    GeluTanh,
+}
+
+/// Llama 4's factor on queries: `1 + beta * ln(1 + floor(position / period))`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct QueryScaling {
+    /// The weight of the logarithm.
+    pub beta: f32,
+    /// The positions between two steps of the factor.
+    pub period: usize,
+}
+
+impl QueryScaling {
+    /// The factor at `position`.
+    pub fn at(self, position: usize) -> f32 {
+        1.0 + self.beta * ((position / self.period) as f32).ln_1p()
+    }
+}

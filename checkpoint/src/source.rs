@@ -1,0 +1,405 @@
+//! From what a user calls a model to its files.
+
+use std::path::{Path, PathBuf};
+
+use ptero_hub::{Hub, Progress, Repo, RepoId};
+use ptero_problem::{Text, option, problem, text};
+use serde_json::{Map, Value};
+
+use crate::adapter::{self, Adapter};
+use crate::config::{ConfigFile, Dialect};
+use crate::json::JsonObject;
+use crate::place::Place;
+use crate::{Error, ModelConfig, WeightStore, store, weight_files};
+
+const GENERATION_CONFIG: &str = "generation_config.json";
+const TOKENIZER_NAMES: [&str; 2] = ["tokenizer.json", "tokenizer.model"];
+
+/// Where to look for a model, and which files to use in place of its own.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct SourceOptions {
+    /// A `config.json` or a `params.json`, under any name.
+    pub config: Option<PathBuf>,
+    /// A tokenizer's file, or the folder that holds it.
+    pub tokenizer: Option<PathBuf>,
+    /// A PEFT adapter to merge into the model: its folder, or its id on the hub.
+    pub adapter: Option<PathBuf>,
+    /// Whether one of Meta's quantized checkpoints was made with SpinQuant. The default is what its
+    /// `params.json` says, and else that it was unless it has QLoRA's adapters.
+    pub spinquant: Option<bool>,
+    /// Where ids are looked up. The default follows the environment.
+    pub hub: Hub,
+}
+
+/// A model whose configuration has been accepted, and whose weights have not been touched.
+#[derive(Clone, Debug)]
+pub struct ModelSource {
+    name: String,
+    place: Place,
+    /// The file of weights, if the user named it.
+    weights: Option<PathBuf>,
+    config: ConfigFile,
+    adapter: Option<Adapter>,
+    notes: Vec<Text>,
+    tokenizer: Option<PathBuf>,
+    tokenizer_config: Option<PathBuf>,
+    chat_template: Option<PathBuf>,
+    bos_id: Option<u32>,
+    stop_ids: Vec<u32>,
+    generation_config: Option<Map<String, Value>>,
+}
+
+impl ModelSource {
+    /// Finds `model`, which is a folder, a checkpoint file or a Hugging Face id with an optional
+    /// `@revision`, and reads its configuration. A path that exists wins over an id.
+    ///
+    /// If `model` holds a PEFT adapter, that is merged into the model beside it, or else into the
+    /// one that it names.
+    pub fn resolve(
+        model: impl AsRef<Path>,
+        options: &SourceOptions,
+        progress: Progress,
+    ) -> Result<Self, Error> {
+        let (mut place, mut weights) = locate(model.as_ref(), &options.hub)?;
+        weights.take_if(|path| adapter::is_weights(path) || path.ends_with(adapter::CONFIG_NAME));
+        let (mut name, mut notes) = (model_name(&place, weights.as_deref()), Vec::new());
+        let adapter = match &options.adapter {
+            Some(path) => {
+                let adapter = named_adapter(path, &options.hub, progress)?;
+                let own = place.find(&[adapter::CONFIG_NAME], progress)?;
+                if let Some(own) =
+                    own.filter(|it| it.canonicalize().ok() != adapter.config.canonicalize().ok())
+                {
+                    notes.push(text![
+                        "the adapter of ",
+                        own.display(),
+                        " is left out, as another was given"
+                    ]);
+                }
+                let adapter_name = adapter.place.model_name();
+                if adapter_name != name {
+                    name = format!("{name}-{adapter_name}");
+                }
+                Some(adapter)
+            }
+            None => Adapter::find(&place, progress)?,
+        };
+        if let Some(adapter) = &adapter {
+            if options.adapter.is_none() && weights.is_none() && !has_model(&place, progress)? {
+                (place, weights) = locate_base(adapter, &options.hub)?;
+            }
+            notes.push(text![
+                "the adapter in ",
+                adapter.place.to_string(),
+                " is merged into the model in {place}"
+            ]);
+        }
+        let config_path = match &options.config {
+            Some(path) => path.clone(),
+            None => find_config(&place, weights.as_deref(), progress)?,
+        };
+        let mut config = ConfigFile::read(&config_path, || {
+            let path = find_weights(&place, weights.as_deref(), progress)?;
+            store::embedding_rows(&weight_files::list_tensors(&place, &path, progress)?)
+                .ok_or_else(|| Error::unsupported(&path, "a checkpoint with no embedding table"))
+        })?;
+        config.fit(options.spinquant, adapter.as_ref())?;
+        notes.extend(config.notes());
+
+        // A fine-tune's files come before those of its base.
+        let adapter_place = adapter.as_ref().map(|it| &it.place);
+        let own: Vec<_> = adapter_place.into_iter().chain([&place]).collect();
+        let (tokenizer_place, tokenizer) = match &options.tokenizer {
+            None => {
+                let found = first_with(&own, &TOKENIZER_NAMES, progress)?;
+                (found.clone(), found.find(&TOKENIZER_NAMES, progress)?)
+            }
+            Some(path) if path.metadata().map_err(Error::io(path))?.is_dir() => {
+                let folder = Place::Folder(path.clone());
+                let found = folder.find(&TOKENIZER_NAMES, progress)?;
+                let found = found.ok_or_else(|| folder.lacks(TOKENIZER_NAMES.join(" or ")))?;
+                (folder, Some(found))
+            }
+            Some(path) => (Place::beside(path), Some(path.clone())),
+        };
+        // The settings and the template come from one place, lest one override the other.
+        let companions = ["tokenizer_config.json", "chat_template.jinja"];
+        let beside_given = options.tokenizer.as_ref().map(|_| &tokenizer_place);
+        let places: Vec<_> = beside_given
+            .into_iter()
+            .chain(own.iter().copied())
+            .collect();
+        let companion_place = first_with(&places, &companions, progress)?;
+        // Whoever reads the tokenizer finds these beside its settings.
+        for name in ptero_tokenizer::Pretrained::COMPANIONS {
+            companion_place.find(&[name], progress)?;
+        }
+        let (bos_id, stop_ids) = special_ids(adapter_place, &place, &config, progress)?;
+        let generation = first_with(&own, &[GENERATION_CONFIG], progress)?;
+        let generation = generation.find(&[GENERATION_CONFIG], progress)?;
+        let generation = generation.map(|path| JsonObject::read(&path)).transpose()?;
+        Ok(Self {
+            name,
+            generation_config: generation.map(JsonObject::into_fields),
+            notes,
+            tokenizer,
+            tokenizer_config: companion_place.find(&companions[..1], progress)?,
+            chat_template: companion_place.find(&companions[1..], progress)?,
+            bos_id,
+            stop_ids,
+            place,
+            weights,
+            config,
+            adapter,
+        })
+    }
+
+    /// Fetches the weights if need be, and lists them.
+    pub fn open(&self, progress: Progress) -> Result<WeightStore, Error> {
+        let path = find_weights(&self.place, self.weights.as_deref(), progress)?;
+        let tensors = weight_files::list_tensors(&self.place, &path, progress)?;
+        for place in self.adapter.iter().map(|it| &it.place).chain([&self.place]) {
+            if let Place::Hub(repo) = place {
+                repo.keep_for_offline_use()?;
+            }
+        }
+        WeightStore::new(&self.config, &path, &tensors, self.adapter.as_ref())
+    }
+
+    /// The content of `generation_config.json`, if there is one. A fine-tune's comes first.
+    pub fn generation_config(&self) -> Option<&Map<String, Value>> {
+        self.generation_config.as_ref()
+    }
+
+    /// The content of `config.json` or `params.json`.
+    pub fn config_json(&self) -> &Map<String, Value> {
+        &self.config.fields
+    }
+
+    /// What a user should know of how the model is read, such as that an adapter is merged.
+    pub fn notes(&self) -> &[Text] {
+        &self.notes
+    }
+
+    /// A name to show, and to name files after, such as `SmolLM2-135M-Instruct`.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Why a hub model comes from the cache without the hub's word that it is current, if it does.
+    pub fn offline_reason(&self) -> Option<&str> {
+        match &self.place {
+            Place::Hub(repo) => repo.offline_reason(),
+            Place::Folder(_) => None,
+        }
+    }
+
+    /// The configuration.
+    pub fn config(&self) -> &ModelConfig {
+        &self.config.model
+    }
+
+    /// The tokenizer's file, or an error that says where it was sought.
+    pub fn tokenizer(&self) -> Result<&Path, Error> {
+        let missing = || {
+            self.place.lacks(problem!(
+                TOKENIZER_NAMES.join(" or ");
+                "put the model's tokenizer there, or name it with ", option("tokenizer")
+            ))
+        };
+        self.tokenizer.as_deref().ok_or_else(missing)
+    }
+
+    /// `tokenizer_config.json`, if there is one.
+    pub fn tokenizer_config(&self) -> Option<&Path> {
+        self.tokenizer_config.as_deref()
+    }
+
+    /// `chat_template.jinja`, if there is one.
+    pub fn chat_template(&self) -> Option<&Path> {
+        self.chat_template.as_deref()
+    }
+
+    /// The id that the model's files give for the start of a text. Whether a prompt starts with
+    /// it is for the tokenizer to say: Qwen names one and never uses it.
+    pub fn bos_id(&self) -> Option<u32> {
+        self.bos_id
+    }
+
+    /// The ids that end an answer. Meta's layout has none; they come from its tokenizer.
+    pub fn stop_ids(&self) -> &[u32] {
+        &self.stop_ids
+    }
+}
+
+/// The place, and the file of weights if that is what `model` is.
+fn locate(model: &Path, hub: &Hub) -> Result<(Place, Option<PathBuf>), Error> {
+    if !model.try_exists().map_err(Error::io(model))? {
+        let id = model
+            .to_str()
+            .filter(|_| !weight_files::has_checkpoint_extension(model))
+            .and_then(RepoId::parse);
+        let id = id.ok_or_else(|| Error::NoSuchModel {
+            model: model.display().to_string(),
+        })?;
+        return Ok((Place::Hub(Box::new(Repo::open(hub, id)?)), None));
+    }
+    Ok(if model.is_dir() {
+        (Place::Folder(model.into()), None)
+    } else {
+        (Place::beside(model), Some(model.into()))
+    })
+}
+
+fn named_adapter(path: &Path, hub: &Hub, progress: Progress) -> Result<Adapter, Error> {
+    let (place, _) = locate(path, hub)?;
+    Adapter::find(&place, progress)?.ok_or_else(|| {
+        place.lacks(format!(
+            "{}, so it is no PEFT adapter",
+            adapter::CONFIG_NAME
+        ))
+    })
+}
+
+/// Trainers may save the base's configuration beside an adapter, so the weights decide. Those on
+/// the hub are looked for only where there is a configuration, as that downloads them.
+fn has_model(place: &Place, progress: Progress) -> Result<bool, Error> {
+    if matches!(place, Place::Hub(_)) && place.find(&["config.json"], progress)?.is_none() {
+        return Ok(false);
+    }
+    match weight_files::find(place, progress) {
+        Err(Error::MissingFile { .. }) => Ok(false),
+        found => found.map(|_| true),
+    }
+}
+
+fn locate_base(adapter: &Adapter, hub: &Hub) -> Result<(Place, Option<PathBuf>), Error> {
+    let advice = |cause: String| {
+        let problem =
+            problem!(cause; "give the base as the model, and this with ", option("adapter"));
+        Error::bad_config(&adapter.config, problem)
+    };
+    let base = adapter.base.as_deref().filter(|it| !it.is_empty());
+    let base = base.ok_or_else(|| advice("it names no base model".into()))?;
+    // A path in an adapter from the hub was one on its trainer's machine.
+    if let Place::Folder(folder) = &adapter.place
+        && let Some(path) = [base.into(), folder.join(base)]
+            .into_iter()
+            .find(|it: &PathBuf| it.exists())
+    {
+        return locate(&path, hub);
+    }
+    let id = match &adapter.base_revision {
+        Some(revision) => RepoId::parse(&format!("{base}@{revision}")),
+        None => RepoId::parse(base),
+    };
+    let id = id.ok_or_else(|| advice(format!("its base model, `{base}`, is not here")))?;
+    let repo = Repo::open(hub, id);
+    let repo = repo.map_err(|error| advice(format!("its base model cannot be had ({error})")))?;
+    Ok((Place::Hub(Box::new(repo)), None))
+}
+
+/// The first of `places` that has any of `names`, or else the last.
+fn first_with<'a>(
+    places: &[&'a Place],
+    names: &[&str],
+    progress: Progress,
+) -> Result<&'a Place, Error> {
+    let (last, others) = places.split_last().expect("the model's own place");
+    for place in others {
+        if place.find(names, progress)?.is_some() {
+            return Ok(place);
+        }
+    }
+    Ok(last)
+}
+
+fn find_weights(place: &Place, named: Option<&Path>, progress: Progress) -> Result<PathBuf, Error> {
+    named.map_or_else(
+        || weight_files::find(place, progress),
+        |path| Ok(path.into()),
+    )
+}
+
+/// A folder may hold both layouts, so the weights say which file is theirs.
+fn find_config(place: &Place, named: Option<&Path>, progress: Progress) -> Result<PathBuf, Error> {
+    let local_weights = match place {
+        Place::Folder(_) => find_weights(place, named, progress).ok(),
+        Place::Hub(_) => None,
+    };
+    let mut names = ["config.json", "params.json"];
+    if local_weights.is_some_and(|path| !weight_files::is_named_by_transformers(&path)) {
+        names.reverse();
+    }
+    if let Some(path) = place.find(&names, progress)? {
+        return Ok(path);
+    }
+    // A file that is no checkpoint at all is the better thing to report.
+    if let Some(path) = named {
+        weight_files::list_tensors(place, path, progress)?;
+    }
+    Err(place.lacks(problem!(
+        "config.json or params.json";
+        "put the model's there, or name it with ", option("config")
+    )))
+}
+
+fn model_name(place: &Place, weights: Option<&Path>) -> String {
+    let is_generic = |stem: &str| {
+        ["model", "pytorch_model", "consolidated"]
+            .iter()
+            .any(|usual| stem.starts_with(usual))
+    };
+    match weights.and_then(|path| path.file_stem()?.to_str()) {
+        Some(stem) if !is_generic(stem) => stem.into(),
+        _ => place.model_name(),
+    }
+}
+
+/// The first id for the start of a text, and every id for its end, that the files give.
+fn special_ids(
+    adapter: Option<&Place>,
+    place: &Place,
+    config: &ConfigFile,
+    progress: Progress,
+) -> Result<(Option<u32>, Vec<u32>), Error> {
+    let generation = |place: &Place| place.find(&[GENERATION_CONFIG], progress);
+    let files = [
+        adapter.map(generation).transpose()?.flatten(),
+        generation(place)?,
+        Some(config.path.clone()).filter(|path| path.is_file()),
+        place
+            .find(&["config.json"], progress)?
+            .filter(|_| config.dialect != Dialect::Transformers),
+    ];
+    let (mut bos_id, mut stop_ids) = (None, Vec::new());
+    for path in files.iter().flatten() {
+        let outer = JsonObject::read(path)?;
+        let json = outer.or(outer.object("text_config")?);
+        bos_id = bos_id.or(token_ids(&json, "bos_token_id", &config.model)?
+            .first()
+            .copied());
+        for id in token_ids(&json, "eos_token_id", &config.model)? {
+            if !stop_ids.contains(&id) {
+                stop_ids.push(id);
+            }
+        }
+    }
+    Ok((bos_id, stop_ids))
+}
+
+/// One id or a list. Ids that the model cannot produce are left out: configs of small models
+/// often keep those of the model that they were copied from, and some use -1 for none.
+fn token_ids(json: &JsonObject, key: &str, model: &ModelConfig) -> Result<Vec<u32>, Error> {
+    const MAX_IDS: usize = 1024;
+    let ids: Vec<i64> = match json.value(key) {
+        Some(Value::Array(ids)) if ids.len() > MAX_IDS => {
+            return Err(json.invalid(format!("`{key}` has more than {MAX_IDS} ids")));
+        }
+        Some(Value::Array(_)) => json.require(key)?,
+        _ => json.get(key)?.into_iter().collect(),
+    };
+    let ids = ids.into_iter().filter_map(|id| u32::try_from(id).ok());
+    Ok(ids.filter(|&id| (id as usize) < model.vocab_size).collect())
+}

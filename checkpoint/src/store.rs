@@ -1,0 +1,204 @@
+//! Finds each tensor that the decoder asks for in a checkpoint's files, whatever they call it and
+//! however they lay it out.
+
+use std::fmt;
+use std::ops::Range;
+use std::path::Path;
+
+use ptero_exir::{Constant, Element, Tensor, TensorType};
+use ptero_problem::problem;
+use ptero_weights::Tensors;
+use sha2::{Digest, Sha256};
+
+use crate::adapter::{Adapter, Merger};
+use crate::config::{ConfigFile, Dialect};
+use crate::names::{self, EMBEDDING, HEAD, Naming};
+use crate::tensor_index::TensorIndex;
+use crate::{Error, Family, ModelConfig, reorder_heads};
+
+/// The size of the vocabulary, if `tensors` has an embedding table.
+pub(crate) fn embedding_rows(tensors: &Tensors) -> Option<usize> {
+    let known = [names::META, &[]].map(|naming| names::bare(&names::spell(naming, EMBEDDING)));
+    let (_, table) = tensors
+        .iter()
+        .find(|(name, _)| known.contains(&names::bare(name)))?;
+    table.shape().first().copied()
+}
+
+/// The naming, and whether the two rows of each of RoPE's pairs lie side by side.
+fn layout(config: &ConfigFile, tensors: &TensorIndex) -> Result<(Naming, bool), Error> {
+    let first_query = "model.layers.0.self_attn.q_proj.weight";
+    let uses = |naming| tensors.peek(&names::spell(naming, first_query)).is_some();
+    let (naming, maker) = match (uses(names::TORCHTUNE), uses(names::META)) {
+        (true, _) => (names::TORCHTUNE, "torchtune"),
+        (_, true) => (names::META, "Meta"),
+        _ => return Ok((&[], false)),
+    };
+    match (config.dialect, config.model.family) {
+        (Dialect::Params { interleaved }, _) => Ok((naming, interleaved)),
+        // torchtune reorders the rows of some families as it loads them.
+        (_, Family::Llama | Family::Mistral) if naming == names::TORCHTUNE => Ok((naming, true)),
+        (_, Family::Qwen2 | Family::Qwen3 | Family::Phi3) if naming == names::TORCHTUNE => {
+            Ok((naming, false))
+        }
+        _ => Err(Error::bad_config(
+            &config.path,
+            problem!(
+                tensors.path.display(),
+                " has {maker}'s tensor names, and only its params.json can say how RoPE's rows are ordered";
+                "give that file instead"
+            ),
+        )),
+    }
+}
+
+/// A checkpoint's tensors, by the names of `transformers`.
+///
+/// Query and key rows are in the order of `transformers` too, where RoPE pairs element `i` of a head
+/// with element `i + head_dim / 2`. Fused projections are split, and an adapter is merged.
+pub struct WeightStore {
+    config: ConfigFile,
+    tensors: TensorIndex,
+    merger: Option<Merger>,
+    naming: Naming,
+    interleaved: bool,
+}
+
+impl fmt::Debug for WeightStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("WeightStore")
+            .field("path", &self.tensors.path)
+            .finish_non_exhaustive()
+    }
+}
+
+impl WeightStore {
+    pub(crate) fn new(
+        config: &ConfigFile,
+        path: &Path,
+        tensors: &Tensors,
+        adapter: Option<&Adapter>,
+    ) -> Result<Self, Error> {
+        let tensors = TensorIndex::new(path, &config.path, tensors)?;
+        let (naming, interleaved) = layout(config, &tensors)?;
+        let mut store = Self {
+            config: config.clone(),
+            tensors,
+            merger: adapter.map(Adapter::merger).transpose()?,
+            naming,
+            interleaved,
+        };
+        store.config.model.tied_embeddings = store.tie_embeddings()?;
+        Ok(store)
+    }
+
+    /// The configuration, with `tied_embeddings` as the weights show it.
+    pub fn config(&self) -> &ModelConfig {
+        &self.config.model
+    }
+
+    /// Refuses a checkpoint with tensors that nobody has asked for, since the model would compute
+    /// something else without them. Call it when the whole model is built.
+    pub fn refuse_unused(&self) -> Result<(), Error> {
+        self.indexes()
+            .try_for_each(|tensors| tensors.refuse_leftovers(self.config.has_vision))
+    }
+
+    /// 32 hex digits for cache keys, from the configuration, the files' sizes and times, and a
+    /// sample of each tensor. It is no checksum: a copy of the files may have another fingerprint.
+    pub fn fingerprint(&self) -> Result<String, Error> {
+        let config = &self.config;
+        let adapter = self.merger.as_ref().map(|it| &it.settings);
+        let settings = (&config.model, config.dialect, config.prequantized, adapter);
+        let mut hasher = Sha256::new_with_prefix(format!("{settings:?}"));
+        for tensors in self.indexes() {
+            tensors.fingerprint(&mut hasher)?;
+        }
+        Ok(format!("{:.32x}", hasher.finalize()))
+    }
+
+    fn indexes(&self) -> impl Iterator<Item = &TensorIndex> {
+        let adapter = self.merger.as_ref().map(|it| &it.tensors);
+        [&self.tensors].into_iter().chain(adapter)
+    }
+
+    /// Whether the head is the embedding table. A writer that drops shared tensors may keep either.
+    fn tie_embeddings(&mut self) -> Result<bool, Error> {
+        let [table, head] = [EMBEDDING, HEAD].map(|name| names::spell(self.naming, name));
+        let may_tie =
+            self.config.model.tied_embeddings || self.config.dialect != Dialect::Transformers;
+        let same = match [&table, &head].map(|name| self.tensors.peek(name).cloned()) {
+            // Equal codes may have other scales.
+            [Some(table), Some(head)] => !head.holds_codes() && head.has_same_bytes(&table)?,
+            [Some(kept), None] | [None, Some(kept)] if may_tie => {
+                self.tensors.insert(&table, kept.clone());
+                self.tensors.insert(&head, kept);
+                true
+            }
+            _ => false,
+        };
+        let tied = same && self.merger.as_ref().is_none_or(|it| it.keeps_tie(may_tie));
+        if tied {
+            self.tensors.mark_used(&head);
+        }
+        Ok(tied)
+    }
+
+    /// The tensor `name`, which must have this shape. Its values are read at each load, as `f32`.
+    pub fn get(&self, name: &str, shape: &[usize]) -> Result<Constant, Error> {
+        let model = &self.config.model;
+        for (fused, parts) in names::FUSED {
+            let Some(index) = parts.iter().position(|part| name.contains(part)) else {
+                continue;
+            };
+            let whole = name.replace(parts[index], fused);
+            if self.tensors.peek(&whole).is_none() {
+                continue;
+            }
+            let rows = |part: &&str| match *part {
+                "self_attn.q_proj" => model.heads * model.head_dim,
+                "self_attn.k_proj" | "self_attn.v_proj" => model.kv_heads * model.head_dim,
+                _ => shape[0],
+            };
+            let start: usize = parts[..index].iter().map(rows).sum();
+            let whole_shape = [&[parts.iter().map(rows).sum()], &shape[1..]].concat();
+            return Ok(slice_rows(
+                self.adapted(&whole, &whole_shape)?,
+                start..start + shape[0],
+            ));
+        }
+        self.adapted(name, shape)
+    }
+
+    fn adapted(&self, name: &str, shape: &[usize]) -> Result<Constant, Error> {
+        let Some(merger) = &self.merger else {
+            return self.stored(name, shape);
+        };
+        self.tensors.mark_used(&names::spell(self.naming, name));
+        merger.merge(name, shape, || self.stored(name, shape))
+    }
+
+    fn stored(&self, name: &str, shape: &[usize]) -> Result<Constant, Error> {
+        let spelled = names::spell(self.naming, name);
+        let constant = match &self.config.prequantized {
+            Some(format) => format.read_weight(&self.tensors, &spelled, shape)?,
+            None => self.tensors.take_float(&spelled, shape)?,
+        };
+        let meets_rope = ["q_proj", "k_proj", "q_norm", "k_norm"].map(|it| name.contains(it));
+        if self.interleaved && meets_rope.contains(&true) {
+            let head_dim = self.config.model.head_dim;
+            let evens_then_odds = (0..head_dim).step_by(2).chain((1..head_dim).step_by(2));
+            return Ok(reorder_heads(&constant, evens_then_odds.collect()));
+        }
+        Ok(constant)
+    }
+}
+
+fn slice_rows(whole: Constant, rows: Range<usize>) -> Constant {
+    let shape = [&[rows.len()], &whole.ty().shape[1..]].concat();
+    let columns: usize = shape[1..].iter().product();
+    Constant::lazy(TensorType::new(Element::F32, shape.clone()), move || {
+        let values = &whole.load_real()?[rows.start * columns..rows.end * columns];
+        Tensor::from_f32(shape.clone(), values.to_vec())
+    })
+}

@@ -1,0 +1,81 @@
+//! Weights by the names of `transformers`, whatever holds them.
+
+use ptero_exir::Constant;
+
+use crate::Error;
+
+/// The weights of a projection.
+#[derive(Clone, Debug)]
+pub struct Linear {
+    /// `[outputs, inputs]`.
+    pub weight: Constant,
+    /// `[outputs]`.
+    pub bias: Option<Constant>,
+}
+
+impl Linear {
+    /// The projection whose outputs are `factor` times as large.
+    pub fn scaled(&self, factor: f32) -> Self {
+        Self {
+            weight: scaled(&self.weight, factor),
+            bias: self.bias.as_ref().map(|bias| scaled(bias, factor)),
+        }
+    }
+}
+
+/// The constant times `factor`, computed at each load.
+pub fn scaled(constant: &Constant, factor: f32) -> Constant {
+    constant.map(move |values| {
+        values.iter_mut().for_each(|value| *value *= factor);
+        Ok(())
+    })
+}
+
+/// Gives the tensor of a full name, which must have this shape.
+type Fetch<'a> = &'a dyn Fn(&str, &[usize]) -> Result<Constant, Error>;
+
+/// The weights under a prefix.
+pub struct Weights<'a> {
+    prefix: String,
+    fetch: Fetch<'a>,
+}
+
+impl<'a> Weights<'a> {
+    /// The weights that `fetch` gives, for a full name and the shape that the tensor must have.
+    pub fn new(fetch: Fetch<'a>) -> Self {
+        let prefix = String::new();
+        Self { prefix, fetch }
+    }
+
+    /// The weights inside `module`.
+    pub fn under(&self, module: &str) -> Self {
+        let prefix = format!("{}{module}.", self.prefix);
+        Self { prefix, ..*self }
+    }
+
+    /// The tensor `weight` of `module`.
+    pub fn weight(&self, module: &str, shape: &[usize]) -> Result<Constant, Error> {
+        (self.fetch)(&format!("{}{module}.weight", self.prefix), shape)
+    }
+
+    /// The projection `module`, whose shape is `[outputs, inputs]`.
+    pub fn linear(&self, module: &str, shape: [usize; 2], biased: bool) -> Result<Linear, Error> {
+        let bias = || (self.fetch)(&format!("{}{module}.bias", self.prefix), &shape[..1]);
+        Ok(Linear {
+            weight: self.weight(module, &shape)?,
+            bias: biased.then(bias).transpose()?,
+        })
+    }
+}
+
+/// Gives row `i` of each head the values of its row `order[i]`.
+pub fn reorder_heads(constant: &Constant, order: Vec<usize>) -> Constant {
+    let columns = constant.ty().shape.get(1).copied().unwrap_or(1);
+    constant.map(move |values| {
+        for head in values.chunks_exact_mut(order.len() * columns) {
+            let rows = order.iter().map(|row| &head[row * columns..][..columns]);
+            head.copy_from_slice(&rows.collect::<Vec<_>>().concat());
+        }
+        Ok(())
+    })
+}
