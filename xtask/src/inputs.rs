@@ -3,9 +3,10 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
+use crate::python;
 use crate::workspace::{path_variable, root, shell, step, work_dir};
 
 pub const SMALL_MODEL: &str = "SmolLM2-135M-Instruct";
@@ -45,34 +46,9 @@ impl License {
     }
 }
 
-/// `PTERO_TEST_PYTHON`, or else a Python with the packages of `xtask/requirements.txt`.
+/// `PTERO_TEST_PYTHON`, or else a Python with the packages of `xtask/python/oracles.txt`.
 pub fn python() -> Result<PathBuf> {
-    path_variable("PTERO_TEST_PYTHON")
-        .map_or_else(|| environment("oracles", "requirements.txt"), Ok)
-}
-
-/// The Python of a virtual environment that has the packages of a file in `xtask`.
-pub fn environment(name: &str, requirements: &str) -> Result<PathBuf> {
-    let requirements = root().join("xtask").join(requirements);
-    let folder = work_dir().join(format!("python-{name}"));
-    let python = folder.join("bin/python");
-    once(&folder, &fs::read_to_string(&requirements)?, |sh| {
-        cmd!(sh, "python3 -m venv {folder}")
-            .run()
-            .context("this needs Python 3.11 or later with its venv module")?;
-        cmd!(
-            sh,
-            "{python} -m pip install --quiet --disable-pip-version-check uv"
-        )
-        .run()?;
-        let options = ["--quiet", "--native-tls", "--python"];
-        Ok(cmd!(
-            sh,
-            "{python} -m uv pip install {options...} {python} -r {requirements}"
-        )
-        .run()?)
-    })?;
-    Ok(python)
+    path_variable("PTERO_TEST_PYTHON").map_or_else(|| python::environment("oracles"), Ok)
 }
 
 /// [`GRANITE`] or a SmolLM model, from the hub. If `PTERO_TEST_MODEL` or a folder beside it has that name, that.
@@ -124,6 +100,8 @@ pub fn once(folder: &Path, version: &str, make: impl FnOnce(&Shell) -> Result<()
 
 #[cfg(test)]
 mod tests {
+    use anyhow::Context;
+
     use super::*;
 
     #[test]

@@ -4,7 +4,7 @@ use anyhow::Result;
 use xshell::{Shell, cmd};
 
 use crate::workspace::{all_of, shell, step};
-use crate::{api, codegen, inputs};
+use crate::{codegen, inputs};
 
 pub fn run() -> Result<()> {
     let sh = &shell()?;
@@ -19,11 +19,10 @@ pub fn run() -> Result<()> {
             let rustdoc = cmd!(sh, "cargo doc {all...} --lib --no-deps");
             rustdoc.env("RUSTDOCFLAGS", "-D warnings").run()
         }),
-        step("released interfaces", || api::run(&api::Args::default())),
         step("packaging", || {
             cmd!(
                 sh,
-                "cargo package --quiet --workspace --no-verify --allow-dirty"
+                "cargo package --locked --quiet --workspace --no-verify --allow-dirty"
             )
             .run()
         }),

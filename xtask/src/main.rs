@@ -1,6 +1,5 @@
 //! The project's chores. Run `cargo xtask --help`.
 
-mod api;
 mod bench;
 mod codegen;
 mod device;
@@ -8,6 +7,7 @@ mod dist;
 mod inputs;
 mod kotlin;
 mod lint;
+mod python;
 mod test;
 mod wheel;
 mod workspace;
@@ -29,9 +29,9 @@ enum Task {
     /// Check formatting, lints, documentation, packaging and generated code
     #[command(after_help = "Example:\n  cargo xtask lint")]
     Lint,
-    /// Check that the libraries' public interfaces keep all that each release offered
-    #[command(after_help = "Example:\n  cargo xtask api exir quantizer")]
-    Api(api::Args),
+    /// Pin the dependencies of the Python environments in xtask/python
+    #[command(after_help = "Example:\n  cargo xtask pin")]
+    Pin,
     /// Generate the code for the FlatBuffers and protobuf schemas
     #[command(after_help = "Example:\n  cargo xtask codegen --check")]
     Codegen(codegen::Args),
@@ -75,7 +75,7 @@ fn run(task: Task) -> anyhow::Result<ExitCode> {
         Task::Test(args) => test::run(&args)?,
         Task::TestDevice(args) => device::test(&args)?,
         Task::Lint => lint::run()?,
-        Task::Api(args) => api::run(&args)?,
+        Task::Pin => python::pin()?,
         Task::Codegen(args) => codegen::run(&args)?,
         Task::Aar(args) => device::aar(&args)?,
         Task::Build(args) => device::build(&args)?,

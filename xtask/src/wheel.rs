@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
-use crate::inputs;
+use crate::python;
 use crate::workspace::{binaries, root, shell, step, target_dir};
 
 pub fn run() -> Result<()> {
@@ -16,7 +16,7 @@ pub fn run() -> Result<()> {
 
 /// Packs the `ptero` in the folder `built` with a module of the same profile, which shares its build.
 pub fn build(sh: &Shell, built: &Path) -> Result<PathBuf> {
-    let python = inputs::environment("maturin", "wheel.txt")?;
+    let python = python::environment("wheel")?;
     let maturin = python.with_file_name("maturin");
     let profile = if built.ends_with("debug") {
         "dev"

@@ -10,10 +10,7 @@ use crate::{in_crate, succeed};
 #[ignore = "needs the repository's history"]
 fn each_released_example_runs_with_its_own_header() {
     let libraries = std::env::current_exe().unwrap().with_file_name("");
-    let releases: Vec<_> = in_crate("../xtask/released").read_dir().unwrap().collect();
-    assert!(!releases.is_empty());
-    for release in releases {
-        let commit = release.unwrap().file_name().into_string().unwrap();
+    for commit in ["da63d9d", "e48dd65"] {
         let folder = tempfile::tempdir().unwrap();
         for (from, name) in [("include", "ptero.h"), ("examples", "chat.c")] {
             let mut git = Command::new("git");

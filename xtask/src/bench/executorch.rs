@@ -7,7 +7,6 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use super::measure::{Cost, measure};
-use crate::inputs;
 use crate::workspace::{root, work_dir};
 
 pub const NAME: &str = "ExecuTorch 1.6.0";
@@ -23,7 +22,7 @@ pub struct Export {
 pub fn export(python: Option<&Path>, sdk: &Path, mode: &str) -> Result<Export> {
     let python = match python {
         Some(python) => std::path::absolute(python)?,
-        None => inputs::environment("executorch", "peers/executorch.txt")?,
+        None => crate::python::environment("executorch")?,
     };
     let folder = work_dir().join(format!("bench/executorch-{mode}"));
     std::fs::create_dir_all(&folder)?;

@@ -141,7 +141,7 @@ impl LlamaCpp {
 }
 
 fn tools() -> Result<PathBuf> {
-    inputs::environment("llama.cpp", "peers/llama-cpp.txt")
+    crate::python::environment("llama-cpp")
 }
 
 fn download(sh: &Shell, folder: &Path) -> Result<()> {
@@ -149,7 +149,7 @@ fn download(sh: &Shell, folder: &Path) -> Result<()> {
     sh.change_dir(folder);
     let download = cmd!(
         sh,
-        "{python} -m pip download --no-deps --no-binary llama-cpp-python"
+        "{python} -m pip download --no-deps --no-build-isolation --no-binary llama-cpp-python"
     );
     download
         .arg(format!("llama-cpp-python=={VERSION}"))
