@@ -22,6 +22,11 @@ pub fn real_model() -> PathBuf {
     required("PTERO_TEST_MODEL")
 }
 
+/// The folder of Granite 4.0 350M, which calls tools.
+pub fn tool_model() -> PathBuf {
+    required("PTERO_TEST_TOOL_MODEL")
+}
+
 /// The wheel that `cargo xtask wheel` built.
 pub fn wheel() -> PathBuf {
     required("PTERO_TEST_WHEEL")

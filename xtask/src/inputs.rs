@@ -51,12 +51,16 @@ pub fn python() -> Result<PathBuf> {
     path_variable("PTERO_TEST_PYTHON").map_or_else(|| python::environment("oracles"), Ok)
 }
 
-/// [`GRANITE`] or a SmolLM model, from the hub. If `PTERO_TEST_MODEL` or a folder beside it has that name, that.
+/// [`GRANITE`] or a SmolLM model, from the hub. A folder that a test variable names, or one
+/// beside `PTERO_TEST_MODEL`, comes first.
 pub fn model(name: &str) -> Result<PathBuf> {
-    let given = path_variable("PTERO_TEST_MODEL").map(|model| match name {
-        SMALL_MODEL => model,
-        _ => model.with_file_name(name),
-    });
+    let small = path_variable("PTERO_TEST_MODEL");
+    let beside = small.as_ref().map(|model| model.with_file_name(name));
+    let given = match name {
+        SMALL_MODEL => small,
+        GRANITE => path_variable("PTERO_TEST_TOOL_MODEL").or(beside),
+        _ => beside,
+    };
     if let Some(folder) = given.filter(|folder| folder.is_dir()) {
         return Ok(folder);
     }

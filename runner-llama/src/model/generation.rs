@@ -72,7 +72,7 @@ impl Generation {
     }
 
     /// What the chat template is given for this answer.
-    pub(super) fn chat_options(&self) -> ChatOptions {
+    pub(crate) fn chat_options(&self) -> ChatOptions {
         let mut options = self.template.clone();
         if self.tool_choice == ToolChoice::None {
             options.tools.clear();

@@ -13,6 +13,7 @@ mod run_command;
 mod sampler;
 mod selftest;
 mod serve;
+mod serve_clients;
 mod shared_data;
 mod state;
 mod support;

@@ -1,12 +1,9 @@
 //! What an app needs from the runner, on exported models: saved states, the server and Python.
 
-use std::io::{BufRead, BufReader};
-use std::process::Stdio;
-
 use ptero_tests::{Family, Run, Sandbox, TinyModel, inputs};
 use serde_json::{Value, json};
 
-use crate::support::{EXPORT, joined, prepare, prompt, write_quick_recipe};
+use crate::support::{EXPORT, Server, joined, prepare, prompt, write_quick_recipe};
 
 /// Saves the cache of a prompt, and checks that a new process goes on from it as if it had not.
 fn assert_restores(sandbox: &Sandbox, file: &str) {
@@ -79,25 +76,35 @@ fn openais_client_streams_fits_a_schema_and_uses_a_tool() {
         sandbox.ptero("export --recipe 16a8w.toml --backend cpu --context 512 -o m.cpu.pte");
     export.arg(inputs::real_model()).succeeds();
 
-    let mut serve = sandbox.ptero("serve m.cpu.pte --port 0 --api-key secret");
-    let mut server = serve.stdout(Stdio::piped()).spawn().unwrap();
-    let url = BufReader::new(server.stdout.take().unwrap()).lines().next();
+    run_client(&sandbox, "openai_client.py");
+}
+
+#[test]
+#[ignore = "needs PTERO_TEST_PYTHON and PTERO_TEST_TOOL_MODEL"]
+fn agent_libraries_finish_a_tool_loop_and_a_structured_answer() {
+    let sandbox = Sandbox::new();
+    write_quick_recipe(&sandbox, "16a8w");
+    let mut export =
+        sandbox.ptero("export --recipe 16a8w.toml --backend cpu --context 512 -o m.cpu.pte");
+    export.arg(inputs::tool_model()).succeeds();
+    run_client(&sandbox, "agent_clients.py");
+}
+
+/// Runs a script of `tests/oracle` against a server of `m.cpu.pte`.
+fn run_client(sandbox: &Sandbox, script: &str) {
+    let server = Server::start(sandbox, "m.cpu.pte --api-key secret");
     let mut client = sandbox.command(inputs::python());
-    client.arg(concat!(
-        env!("CARGO_MANIFEST_DIR"),
-        "/tests/oracle/openai_client.py"
+    client.arg(format!(
+        "{}/tests/oracle/{script}",
+        env!("CARGO_MANIFEST_DIR")
     ));
-    let output = client
-        .arg(url.unwrap().unwrap())
-        .env("NO_PROXY", "127.0.0.1")
-        .output();
-    server.kill().and_then(|()| server.wait()).unwrap();
-    let output = output.unwrap();
-    assert!(
-        output.status.success(),
-        "{}",
-        String::from_utf8_lossy(&output.stderr)
-    );
+    client
+        .env("OPENAI_BASE_URL", &server.url)
+        .env("OPENAI_API_KEY", "secret");
+    client
+        .env("OPENAI_AGENTS_DISABLE_TRACING", "1")
+        .env("LANGSMITH_TRACING", "false");
+    client.succeeds();
 }
 
 #[test]

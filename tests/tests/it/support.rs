@@ -1,3 +1,6 @@
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Stdio};
+
 use ptero_tests::{Run, Sandbox, TinyModel};
 use serde_json::Value;
 
@@ -54,4 +57,27 @@ pub fn tokenize(sandbox: &Sandbox, tokenizer: &str, text: &str) -> Vec<u32> {
     let mut command = sandbox.ptero(&format!("tokenize --tokenizer {tokenizer} --raw --json"));
     let stdin = std::fs::File::open(sandbox.path("stdin.txt")).unwrap();
     command.stdin(stdin).succeeds().token_ids()
+}
+
+/// `ptero serve` on a free port of loopback, until this is dropped.
+pub struct Server {
+    child: Child,
+    /// It ends in `/v1`.
+    pub url: String,
+}
+
+impl Server {
+    pub fn start(sandbox: &Sandbox, arguments: &str) -> Self {
+        let mut serve = sandbox.ptero(&format!("serve --port 0 {arguments}"));
+        let mut child = serve.stdout(Stdio::piped()).spawn().unwrap();
+        let url = BufReader::new(child.stdout.take().unwrap()).lines().next();
+        let url = url.expect("the server starts").unwrap();
+        Self { child, url }
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+    }
 }

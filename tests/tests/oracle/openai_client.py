@@ -1,14 +1,13 @@
-"""Uses the server at the URL given as an app would, through OpenAI's own client."""
+"""Uses the server at OPENAI_BASE_URL as an app would, through OpenAI's own client."""
 
 import json
-import sys
 from typing import Any
 
 import jsonschema
 import openai
 import pydantic
 
-client = openai.OpenAI(base_url=sys.argv[1], api_key="secret", max_retries=0)
+client = openai.OpenAI(max_retries=0)
 (MODEL,) = [model.id for model in client.models.list()]
 
 

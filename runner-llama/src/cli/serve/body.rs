@@ -9,10 +9,11 @@ use hyper::StatusCode;
 use hyper::body::{Body as _, Bytes, Frame, Incoming, SizeHint};
 use tokio::sync::mpsc::UnboundedReceiver;
 
+use super::error::ApiError;
+use super::layout::Layout;
 use super::protocol::Progress;
-use super::response::{ApiError, Completion};
 
-const MAX_REQUEST_BYTES: usize = 2 << 20;
+pub(super) const MAX_REQUEST_BYTES: usize = 2 << 20;
 /// A client that is still sending may never see its refusal, so this much is read and dropped.
 const MAX_DRAINED_BYTES: usize = 64 << 20;
 
@@ -46,7 +47,7 @@ pub(super) async fn read(mut body: Incoming) -> Result<Vec<u8>, ApiError> {
 #[derive(Default)]
 pub(super) struct Body {
     pub ready: Option<String>,
-    pub stream: Option<(Completion, UnboundedReceiver<Progress>)>,
+    pub stream: Option<(Box<dyn Layout>, UnboundedReceiver<Progress>)>,
 }
 
 impl hyper::body::Body for Body {
@@ -57,13 +58,15 @@ impl hyper::body::Body for Body {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
-        let text = match (self.ready.take(), &mut self.stream) {
-            (None, Some((completion, progress))) => {
-                ready!(progress.poll_recv(context)).map(|progress| completion.events(progress))
-            }
-            (ready, _) => ready,
-        };
-        Poll::Ready(text.map(|text| Ok(Frame::data(text.into()))))
+        let mut text = self.ready.take().unwrap_or_default();
+        // A token that is held back makes no event.
+        while text.is_empty()
+            && let Some((layout, progress)) = &mut self.stream
+            && let Some(progress) = ready!(progress.poll_recv(context))
+        {
+            text = layout.add(progress);
+        }
+        Poll::Ready((!text.is_empty()).then(|| Ok(Frame::data(text.into()))))
     }
 
     fn size_hint(&self) -> SizeHint {

@@ -6,7 +6,7 @@ use hyper::header::{AUTHORIZATION, HOST, HeaderValue, ORIGIN};
 use hyper::http::uri::Authority;
 use hyper::{HeaderMap, StatusCode};
 
-use super::response::ApiError;
+use super::error::ApiError;
 
 pub(super) struct Guard {
     pub api_key: Option<String>,

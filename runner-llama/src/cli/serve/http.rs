@@ -1,6 +1,6 @@
 //! Connections and routes.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
 use std::io;
 use std::rc::Rc;
@@ -18,11 +18,14 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 
 use super::body::{self, Body};
+use super::error::ApiError;
+use super::fields::Fields;
 use super::guard::Guard;
-use super::protocol::{ModelInfo, Piece, Progress};
+use super::layout::Work;
+use super::protocol::{ModelInfo, Progress};
 use super::queue::Queue;
-use super::request::{Endpoint, Request};
-use super::response::{ApiError, Completion};
+use super::responses::{self, History};
+use super::{completion, tokenize};
 
 const MAX_CONNECTIONS: usize = 256;
 const MAX_HEADER_BYTES: usize = 32 << 10;
@@ -34,6 +37,7 @@ pub(super) struct Server {
     pub guard: Guard,
     pub queue: Queue,
     pub model: ModelInfo,
+    pub history: Rc<RefCell<History>>,
 }
 
 /// Since when a connection has waited for its client. `None` while it waits for the model.
@@ -139,18 +143,21 @@ impl Server {
                 .then_some(())
                 .ok_or(ApiError::new(StatusCode::METHOD_NOT_ALLOWED, message))
         };
-        let endpoint = match path {
-            "/v1/chat/completions" => Endpoint::Chat,
-            "/v1/completions" => Endpoint::Text,
+        let read: fn(Fields, &Self) -> Result<Work, ApiError> = match path {
+            "/v1/chat/completions" => |fields, it| completion::chat(fields, &it.model),
+            "/v1/completions" => |fields, it| completion::text(fields, &it.model),
+            "/v1/responses" => |fields, it| responses::read(fields, &it.model, &it.history),
+            "/tokenize" => |fields, it| tokenize::tokenize(fields, &it.model),
+            "/detokenize" => |fields, _| tokenize::detokenize(fields),
             _ => {
                 let found = self.look_up(path)?;
                 return takes(Method::GET).map(|()| json_response(StatusCode::OK, &found));
             }
         };
         takes(Method::POST)?;
-        let request = Request::parse(endpoint, &body?)?;
+        let work = read(Fields::parse(&body?)?, self)?;
         clock.set(None);
-        self.complete(request, Busy(clock.clone())).await
+        self.complete(work, Busy(clock.clone())).await
     }
 
     fn look_up(&self, path: &str) -> Result<Value, ApiError> {
@@ -173,47 +180,33 @@ impl Server {
             _ => Err(ApiError::new(
                 StatusCode::NOT_FOUND,
                 format!(
-                    "there is no {path}; the routes are /v1/chat/completions, /v1/completions, \
-                     /v1/models and /health"
+                    "there is no {path}; the routes are /v1/chat/completions, /v1/responses, \
+                     /v1/completions, /tokenize, /detokenize, /v1/models and /health"
                 ),
             )),
         }
     }
 
-    async fn complete(&self, request: Request, busy: Busy) -> Result<Response<Body>, ApiError> {
-        let mut completion = Completion::new(&request, &self.model.name);
-        let mut progress = self.queue.submit(request.job, busy)?;
-        let mut whole = Piece::default();
+    async fn complete(&self, work: Work, busy: Busy) -> Result<Response<Body>, ApiError> {
+        let mut layout = work.layout;
+        let mut progress = self.queue.submit(work.jobs, busy)?;
         // A stream starts with its first token, so that a refusal still has its status.
         while let Some(next) = progress.recv().await {
-            match next {
-                Progress::Failed(error) => return Err(error),
-                first if request.is_streamed => {
-                    let ready = Some(completion.events(first));
-                    let stream = Some((completion, progress));
-                    return Ok(response(
-                        StatusCode::OK,
-                        "text/event-stream",
-                        Body { ready, stream },
-                    ));
-                }
-                Progress::Piece(piece) => {
-                    whole.text += &piece.text;
-                    whole.reasoning += &piece.reasoning;
-                    whole.logprobs.extend(piece.logprobs);
-                }
-                Progress::Done(ending) => {
-                    return Ok(json_response(
-                        StatusCode::OK,
-                        &completion.whole(whole, ending),
-                    ));
-                }
+            if let Progress::Failed(error) = next {
+                return Err(layout.explain(error));
+            }
+            let events = layout.add(next);
+            if work.is_streamed {
+                let body = Body {
+                    ready: Some(events),
+                    stream: Some((layout, progress)),
+                };
+                return Ok(response(StatusCode::OK, "text/event-stream", body));
             }
         }
-        Err(ApiError::new(
-            StatusCode::SERVICE_UNAVAILABLE,
-            "the server is ending",
-        ))
+        let whole = layout.whole();
+        let ending = || ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "the server is ending");
+        Ok(json_response(StatusCode::OK, &whole.ok_or_else(ending)?))
     }
 }
 

@@ -4,12 +4,16 @@
 //! started again if Qualcomm's library ends it.
 
 mod body;
+mod completion;
+mod error;
+mod fields;
 mod guard;
 mod http;
+mod layout;
 mod protocol;
 mod queue;
-mod request;
-mod response;
+mod responses;
+mod tokenize;
 mod worker;
 
 use std::io::{self, IsTerminal};
@@ -109,6 +113,7 @@ impl Serve {
                 hosts: [self.allow_host, vec![self.host]].concat(),
             },
             queue: Queue::default(),
+            history: Rc::default(),
             model,
         });
         tokio::select! {

@@ -10,20 +10,42 @@ use ptero_tokenizer::Message;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::response::ApiError;
+use super::error::ApiError;
 
 /// To the worker. Each order also stops the answer that is under way.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Order {
-    Answer(u64, Job),
+    Start(u64, Box<Job>),
     Stop,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Job {
-    pub input: Input,
+    pub task: Task,
     /// For [`Generation::update`](crate::Generation::update).
     pub settings: Map<String, Value>,
+    pub owner: Owner,
+}
+
+/// Who asks. Requests share cached prefixes only if all three agree.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Owner {
+    pub user: Option<String>,
+    pub safety_identifier: Option<String>,
+    pub prompt_cache_key: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Task {
+    Answer(Input),
+    /// Gives the ids that an answer to this input would start from.
+    Encode(Input),
+    /// Gives the ids of a text alone, with no BOS token.
+    Tokenize {
+        text: String,
+        parse_special: bool,
+    },
+    Detokenize(Vec<u32>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -54,6 +76,9 @@ pub(super) struct ModelInfo {
 pub(super) enum Progress {
     Piece(Piece),
     Done(Ending),
+    /// The result of a task that only needs the tokenizer, with each id's bytes.
+    Tokens(Vec<(u32, Vec<u8>)>),
+    Text(String),
     Failed(ApiError),
 }
 
@@ -68,10 +93,28 @@ pub(super) struct Piece {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Ending {
-    pub finish_reason: String,
-    /// In OpenAI's form.
-    pub tool_calls: Vec<Value>,
-    pub usage: Value,
+    /// Whether a limit or a cycle ended the answer before the model did.
+    pub is_cut: bool,
+    pub calls: Vec<Call>,
+    pub notes: Vec<String>,
+    pub usage: Usage,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Call {
+    pub id: String,
+    pub name: String,
+    /// JSON text.
+    pub arguments: String,
+}
+
+/// Counts of tokens.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Usage {
+    pub prompt: usize,
+    pub cached: usize,
+    pub answer: usize,
+    pub reasoning: usize,
 }
 
 pub(super) fn line(message: &impl Serialize) -> io::Result<String> {

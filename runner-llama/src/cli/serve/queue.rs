@@ -10,9 +10,9 @@ use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::{Notify, mpsc};
 
+use super::error::ApiError;
 use super::http::Busy;
 use super::protocol::{self, Event, Job, ModelInfo, Order, Progress};
-use super::response::ApiError;
 use crate::cli::{Failure, console};
 
 const MAX_WAITING: usize = 64;
@@ -25,17 +25,18 @@ pub(super) struct Queue {
 }
 
 struct Waiting {
-    job: Job,
+    /// One for each of the request's prompts.
+    jobs: VecDeque<Job>,
     /// Unbounded, so that a slow reader never holds up the model. The context bounds an answer.
     client: mpsc::UnboundedSender<Progress>,
     _connection: Busy,
 }
 
 impl Queue {
-    /// Dropping the receiver withdraws the job, or stops its answer.
+    /// Dropping the receiver withdraws the jobs, or stops the answer.
     pub fn submit(
         &self,
-        job: Job,
+        jobs: Vec<Job>,
         connection: Busy,
     ) -> Result<mpsc::UnboundedReceiver<Progress>, ApiError> {
         let mut waiting = self.waiting.borrow_mut();
@@ -46,7 +47,7 @@ impl Queue {
         }
         let (client, progress) = mpsc::unbounded_channel();
         waiting.push_back(Waiting {
-            job,
+            jobs: jobs.into(),
             client,
             _connection: connection,
         });
@@ -64,7 +65,7 @@ impl Queue {
             let crash = tokio::select! {
                 biased;
                 crash = worker.crash() => Some(crash),
-                waiting = self.next() => worker.answer(waiting).await.err(),
+                waiting = self.next() => self.take_turn(&mut worker, waiting).await.err(),
             };
             if let Some(crash) = crash {
                 console::warn(format_args!("{crash}. Loading the model again"));
@@ -75,6 +76,17 @@ impl Queue {
                 self.is_reloading.set(false);
             }
         }
+    }
+
+    /// Runs one job. A request with more goes to the back, so that it holds up no other for long.
+    async fn take_turn(&self, worker: &mut Worker, mut waiting: Waiting) -> Result<(), String> {
+        if let Some(job) = waiting.jobs.pop_front()
+            && worker.answer(job, &waiting.client).await?
+            && !waiting.jobs.is_empty()
+        {
+            self.waiting.borrow_mut().push_back(waiting);
+        }
+        Ok(())
     }
 
     async fn next(&self) -> Waiting {
@@ -127,15 +139,15 @@ impl Worker {
         }
     }
 
-    /// Fails with the description of a crash, which the client has been told of.
-    async fn answer(&mut self, waiting: Waiting) -> Result<(), String> {
-        let Waiting {
-            job,
-            client,
-            _connection,
-        } = waiting;
+    /// Tells whether the job succeeded. Fails with the description of a crash, which the client
+    /// has been told of.
+    async fn answer(
+        &mut self,
+        job: Job,
+        client: &mpsc::UnboundedSender<Progress>,
+    ) -> Result<bool, String> {
         self.last_job += 1;
-        self.order(&Order::Answer(self.last_job, job)).await;
+        self.order(&Order::Start(self.last_job, job.into())).await;
         let mut is_stopping = false;
         loop {
             let event = tokio::select! {
@@ -149,9 +161,10 @@ impl Worker {
             match event {
                 Event::Job(number, progress) if number == self.last_job => {
                     let is_last = !matches!(progress, Progress::Piece(_));
+                    let has_failed = matches!(progress, Progress::Failed(_));
                     let _ = client.send(progress);
                     if is_last {
-                        return Ok(());
+                        return Ok(!has_failed);
                     }
                 }
                 Event::Crashed(crash) => {

@@ -5,13 +5,19 @@ use std::ops::ControlFlow;
 use std::os::unix::net::UnixStream;
 use std::sync::mpsc;
 
-use ptero_tokenizer::Tokenizer;
-use serde_json::{Value, json};
+use ptero_tokenizer::{SpecialTokens, Tokenizer};
+use serde_json::json;
 
 use super::Serve;
-use super::protocol::{self, Ending, Event, Input, Job, ModelInfo, Order, Piece, Progress};
+use super::error::ApiError;
+use super::protocol::{
+    self, Call, Ending, Event, Input, Job, ModelInfo, Order, Piece, Progress, Task, Usage,
+};
 use crate::cli::supervisor;
-use crate::{Answer, Cancel, Error, LoadOptions, Logprobs, Model, Prompt, Stop, Token, ToolCall};
+use crate::{
+    Answer, Cancel, Error, Generation, LoadOptions, Logprobs, Model, Prompt, Stop, Token, ToolCall,
+    ToolChoice,
+};
 
 /// What OpenAI reports for a token that is too unlikely to tell.
 const LOWEST_LOGPROB: f32 = -9999.0;
@@ -45,20 +51,9 @@ pub(super) fn run(serve: &Serve, socket: &UnixStream) {
                 context_len: model.context_len(),
             }));
             for (number, job, cancel) in &jobs {
-                let answer = answer(model, &job, cancel, |token| {
-                    send(Event::Job(
-                        number,
-                        Progress::Piece(piece(token, &tokenizer)),
-                    ));
-                    ControlFlow::Continue(())
-                });
-                send(Event::Job(
-                    number,
-                    match answer {
-                        Ok(answer) => Progress::Done(ending(&answer)),
-                        Err(error) => Progress::Failed(error.into()),
-                    },
-                ));
+                let report = |progress| send(Event::Job(number, progress));
+                let outcome = work_on(&job, model, &tokenizer, cancel, report);
+                report(outcome.unwrap_or_else(Progress::Failed));
             }
             Ok(())
         };
@@ -73,34 +68,106 @@ pub(super) fn run(serve: &Serve, socket: &UnixStream) {
     });
 }
 
-fn take_orders(socket: &UnixStream, queue: &mpsc::Sender<(u64, Job, Cancel)>) {
+fn take_orders(socket: &UnixStream, queue: &mpsc::Sender<(u64, Box<Job>, Cancel)>) {
     let mut current = Cancel::default();
     let lines = BufReader::new(socket).split(b'\n').map_while(Result::ok);
     for order in lines.filter_map(|line| serde_json::from_slice(&line).ok()) {
         std::mem::take(&mut current).cancel();
-        if let Order::Answer(number, job) = order {
+        if let Order::Start(number, job) = order {
             let _ = queue.send((number, job, current.clone()));
         }
     }
     supervisor::end_now(0)
 }
 
-fn answer(
-    model: &mut Model,
+/// Reports an answer's pieces as they come, and returns the job's last message.
+fn work_on(
     job: &Job,
+    model: &mut Model,
+    tokenizer: &Tokenizer,
     cancel: Cancel,
-    on_token: impl FnMut(Token<'_>) -> ControlFlow<()>,
-) -> Result<Answer, Error> {
+    report: impl Fn(Progress),
+) -> Result<Progress, ApiError> {
     let mut generation = model.default_generation();
     generation.update(&job.settings)?;
     generation.cancel = cancel;
-    generation.separate_reasoning = matches!(job.input, Input::Messages(_));
-    let prompt = match &job.input {
+    let with_bytes = |ids: Vec<u32>| {
+        let bytes = |id| tokenizer.token_bytes(id).unwrap_or_default().to_vec();
+        Progress::Tokens(ids.into_iter().map(|id| (id, bytes(id))).collect())
+    };
+    match &job.task {
+        Task::Answer(input) => {
+            generation.separate_reasoning = matches!(input, Input::Messages(_));
+            answer(model, prompt(input), generation, tokenizer, report)
+        }
+        Task::Encode(input) => {
+            let ids = model.encode(prompt(input), &generation.chat_options())?;
+            Ok(with_bytes(ids))
+        }
+        Task::Tokenize {
+            text,
+            parse_special,
+        } => {
+            let special = match parse_special {
+                true => SpecialTokens::Recognize,
+                false => SpecialTokens::AsText,
+            };
+            Ok(with_bytes(
+                tokenizer.encode(text, special).map_err(Error::from)?,
+            ))
+        }
+        Task::Detokenize(ids) => {
+            match ids.iter().find(|&&id| tokenizer.token_bytes(id).is_none()) {
+                Some(id) => Err(ApiError::field(
+                    "tokens",
+                    format!("the tokenizer has no token {id}"),
+                )),
+                None => Ok(Progress::Text(tokenizer.decode(ids))),
+            }
+        }
+    }
+}
+
+fn prompt(input: &Input) -> Prompt<'_> {
+    match input {
         Input::Messages(messages) => Prompt::Messages(messages),
         Input::Text(text) => Prompt::Raw(text),
         Input::Ids(ids) => Prompt::Ids(ids),
-    };
-    model.generate(prompt, &generation, on_token)
+    }
+}
+
+fn answer(
+    model: &mut Model,
+    prompt: Prompt<'_>,
+    mut generation: Generation,
+    tokenizer: &Tokenizer,
+    report: impl Fn(Progress),
+) -> Result<Progress, ApiError> {
+    let mut tokens = 0;
+    let mut reasoning_tokens = 0;
+    let answer = model.generate(prompt, &generation, |token| {
+        tokens += 1;
+        if !token.reasoning.is_empty() {
+            reasoning_tokens = tokens;
+        }
+        report(Progress::Piece(piece(token, tokenizer)));
+        ControlFlow::Continue(())
+    });
+    match answer {
+        Ok(answer) => Ok(Progress::Done(ending(&answer, reasoning_tokens))),
+        Err(Error::ContextExceeded { tokens, context })
+            if !generation.template.tools.is_empty() =>
+        {
+            generation.tool_choice = ToolChoice::None;
+            let without_tools = model.count_tokens(prompt, &generation).unwrap_or(tokens);
+            Err(ApiError::overflow(
+                tokens,
+                context,
+                tokens.saturating_sub(without_tools),
+            ))
+        }
+        Err(error) => Err(error.into()),
+    }
 }
 
 fn piece(token: Token<'_>, tokenizer: &Tokenizer) -> Piece {
@@ -121,25 +188,24 @@ fn piece(token: Token<'_>, tokenizer: &Tokenizer) -> Piece {
     }
 }
 
-fn ending(answer: &Answer) -> Ending {
-    let call = |call: &ToolCall| -> Value {
-        let function = json!({"name": call.name, "arguments": call.arguments.to_string()});
-        json!({"id": call.id, "type": "function", "function": function})
+fn ending(answer: &Answer, reasoning_tokens: usize) -> Ending {
+    let call = |call: &ToolCall| Call {
+        id: call.id.clone(),
+        name: call.name.clone(),
+        arguments: call.arguments.to_string(),
     };
-    let finish_reason = match answer.stop {
-        Stop::MaxNewTokens | Stop::ContextFull => "length",
-        _ if answer.tool_calls.is_empty() => "stop",
-        _ => "tool_calls",
-    };
-    let (prompt, completion) = (answer.stats.prompt_tokens, answer.token_ids.len());
     Ending {
-        finish_reason: finish_reason.into(),
-        tool_calls: answer.tool_calls.iter().map(call).collect(),
-        usage: json!({
-            "prompt_tokens": prompt,
-            "completion_tokens": completion,
-            "total_tokens": prompt + completion,
-            "prompt_tokens_details": {"cached_tokens": answer.stats.reused_tokens},
-        }),
+        is_cut: match answer.stop {
+            Stop::StopToken | Stop::StopString => false,
+            Stop::MaxNewTokens | Stop::ContextFull | Stop::Cancelled => true,
+        },
+        calls: answer.tool_calls.iter().map(call).collect(),
+        notes: Vec::new(),
+        usage: Usage {
+            prompt: answer.stats.prompt_tokens,
+            cached: answer.stats.reused_tokens,
+            answer: answer.token_ids.len(),
+            reasoning: reasoning_tokens.min(answer.token_ids.len()),
+        },
     }
 }
