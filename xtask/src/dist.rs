@@ -31,7 +31,7 @@ pub fn run() -> Result<()> {
     sh.copy_file(built.join(library), sh.create_dir(folder.join("lib"))?)?;
     cmd!(
         sh,
-        "cp -R runner-c/include ARCHITECTURE.md LICENSE README.md docs {folder}"
+        "cp -R runner-c/include ARCHITECTURE.md CHANGELOG.md LICENSE README.md docs {folder}"
     )
     .run()?;
 

@@ -40,6 +40,10 @@ impl Kotlin {
             .context("there is no kotlinc on PATH; install a JDK and Kotlin 2.1 or later, such as conda-forge's `kotlin`")
     }
 
+    pub fn compiler(&self) -> PathBuf {
+        self.home.join("bin/kotlinc")
+    }
+
     /// The library's classes, as a jar.
     pub fn library(&self) -> Result<PathBuf> {
         let (folder, (sources, text)) = (work_dir().join("kotlin-library"), sources(&[LIBRARY])?);
@@ -86,7 +90,7 @@ impl Kotlin {
     }
 
     fn kotlinc<'a>(&self, sh: &'a Shell, jars: &[PathBuf]) -> Result<Cmd<'a>> {
-        let (kotlinc, classpath) = (self.home.join("bin/kotlinc"), env::join_paths(jars)?);
+        let (kotlinc, classpath) = (self.compiler(), env::join_paths(jars)?);
         Ok(cmd!(
             sh,
             "{kotlinc} -Werror -cp {classpath} -Xjdk-release={JAVA_RELEASE}"

@@ -27,7 +27,7 @@ pub fn run() -> Result<()> {
             .run()
         }),
         step("ktlint", || {
-            cmd!(sh, "ktlint android/**/*.kt android/**/*.kts").run()
+            cmd!(sh, "ktlint android/**/*.kt android/**/*.kts tests/**/*.kt").run()
         }),
         step("ruff and mypy", || python(sh)),
     ])

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow};
 use xshell::{Cmd, Shell, cmd};
 
-use crate::inputs::{self, License, SMALL_MODEL};
+use crate::inputs::{self, GRANITE, License, SMALL_MODEL};
 use crate::kotlin::Kotlin;
 use crate::workspace::{all_of, binaries, shell, step};
 
@@ -26,19 +26,23 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     args.license.check()?;
     let sh = &shell()?;
-    let downloads =
-        std::thread::spawn(|| anyhow::Ok((inputs::python()?, inputs::model(SMALL_MODEL)?)));
+    let downloads = std::thread::spawn(|| {
+        let python = inputs::python()?;
+        anyhow::Ok((python, inputs::model(SMALL_MODEL)?, inputs::model(GRANITE)?))
+    });
     let built = binaries(sh).and_then(|folder| {
         step("build the tests", || {
             cargo_test(sh).args(["--no-run"]).run()
         })
         .map(|()| folder)
     });
-    let (python, model) = (downloads.join()).map_err(|_| anyhow!("a download panicked"))??;
+    let (python, model, tool_model) =
+        (downloads.join()).map_err(|_| anyhow!("a download panicked"))??;
     let folder = built?;
     use_binaries(sh, &folder, args.license)?;
     sh.set_var("PTERO_TEST_PYTHON", python);
     sh.set_var("PTERO_TEST_MODEL", model);
+    sh.set_var("PTERO_TEST_TOOL_MODEL", tool_model);
     sh.set_var("PTERO_TEST_WHEEL", crate::wheel::build(sh, &folder)?);
 
     let mut skipped = vec!["--skip", QEMU_TESTS];
@@ -49,7 +53,10 @@ pub fn run(args: &Args) -> Result<()> {
     }
     let kotlin = Kotlin::find();
     match &kotlin {
-        Ok(kotlin) => sh.set_var("PTERO_TEST_CLASSPATH", kotlin.test_classpath()?),
+        Ok(kotlin) => {
+            sh.set_var("PTERO_TEST_CLASSPATH", kotlin.test_classpath()?);
+            sh.set_var("PTERO_TEST_KOTLINC", kotlin.compiler());
+        }
         Err(_) => skipped.extend(["--skip", KOTLIN_TESTS]),
     }
     let run = |command: Cmd, ignored: &[&str]| {

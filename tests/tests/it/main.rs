@@ -6,6 +6,7 @@ mod commands;
 mod compat;
 mod data;
 mod deploy;
+mod docs;
 mod export_cpu;
 mod export_npu;
 mod failures;

@@ -44,7 +44,7 @@ pub struct Args {
     /// A folder with llama.cpp's sources in `src` and their native build in `build`
     #[arg(long, value_name = "DIR")]
     llama_cpp: Option<PathBuf>,
-    /// A Python that has the packages of xtask/peers/executorch.txt
+    /// A Python that has the packages of xtask/python/executorch.txt
     #[arg(long, value_name = "FILE")]
     executorch_python: Option<PathBuf>,
     /// The instruction set that ptero is held to; with avx2, llama.cpp is built for that alone
