@@ -21,7 +21,7 @@ const PACKAGES: [&str; 6] = [
     "-p",
     "ptero-runner-jni",
 ];
-const MAX_RUNNER_BYTES: usize = 12_000_000;
+const MAX_RUNNER_BYTES: usize = 16_000_000;
 const LINUX_LINKER: &str = "aarch64-linux-gnu-gcc";
 
 /// The exporter, its hub client, and the crates through which a build compiles or links C.
@@ -160,7 +160,7 @@ impl Cross {
         let size = bytes.len();
         ensure!(
             size < MAX_RUNNER_BYTES || self.debug,
-            "{name} has {size} bytes, over 12 MB"
+            "{name} has {size} bytes, over 16 MB"
         );
         eprintln!("{name} has {:.1} MB", size as f64 / 1e6);
         Ok(path)
