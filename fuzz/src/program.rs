@@ -38,7 +38,7 @@ impl Delegate for Idle {
 
 /// Whether the input is a program.
 pub fn run(input: &[u8]) -> bool {
-    let Some(program) = accepted(Program::from_bytes(input)) else {
+    let Some(program) = accepted(Program::from_bytes_unverified(input)) else {
         return false;
     };
     program.verify_checksums();

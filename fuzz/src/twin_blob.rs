@@ -21,7 +21,7 @@ static BACKENDS: LazyLock<Vec<CpuBackend>> = LazyLock::new(|| {
 pub fn run(input: &[u8]) -> bool {
     let mut input = input.to_vec();
     reseal(&mut input);
-    let Some(program) = accepted(Program::from_bytes(input)) else {
+    let Some(program) = accepted(Program::from_bytes_unverified(input)) else {
         return false;
     };
     let outputs = |backend: &CpuBackend| run_method(&program, "forward", backend);

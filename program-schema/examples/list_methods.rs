@@ -13,7 +13,7 @@ fn main() -> ExitCode {
         eprintln!("usage: list_methods FILE.pte");
         return ExitCode::from(2);
     };
-    let program = match Program::open(path) {
+    let program = match Program::open_unverified(path) {
         Ok(program) => program,
         Err(error) => {
             eprintln!("error: {error}");

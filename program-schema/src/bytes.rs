@@ -10,7 +10,12 @@ use std::sync::Arc;
 use memmap2::{Mmap, MmapMut};
 
 enum Backing {
-    File(Mmap),
+    File {
+        /// Before the map, so that it is dropped first.
+        #[cfg(unix)]
+        guard: crate::fault::FaultGuard,
+        map: Mmap,
+    },
     Anonymous(Mmap),
     Heap(Vec<u8>),
 }
@@ -24,13 +29,27 @@ pub struct Bytes {
 
 impl Bytes {
     pub(crate) fn map(file: &File) -> io::Result<Self> {
-        // SAFETY: the map is read-only. That nobody changes the file in place while it is open
-        // is a condition that `Program::open` documents; our own writer replaces files by rename.
+        // SAFETY: the map is read-only, and every pattern of bytes is valid. Another process can
+        // still change the file. The guard keeps the map readable then, and `Program::revision`
+        // tells the reader to throw away what it computed.
         let map = unsafe { Mmap::map(file)? };
         Ok(Self {
             range: 0..map.len(),
-            backing: Arc::new(Backing::File(map)),
+            backing: Arc::new(Backing::File {
+                #[cfg(unix)]
+                guard: crate::fault::FaultGuard::new(&map),
+                map,
+            }),
         })
+    }
+
+    /// Whether a page of the file was missing when it was read. The bytes are zeros from then on.
+    pub(crate) fn has_faulted(&self) -> bool {
+        #[cfg(unix)]
+        if let Backing::File { guard, .. } = &*self.backing {
+            return guard.has_faulted();
+        }
+        false
     }
 
     /// Copies to a page boundary, so that offsets are aligned as they would be in a mapped file.
@@ -54,13 +73,19 @@ impl Bytes {
         })
     }
 
+    /// These bytes in parts of at most `len`.
+    pub(crate) fn chunks_of(&self, len: usize) -> impl Iterator<Item = Self> {
+        let starts = (0..self.len()).step_by(len);
+        starts.filter_map(move |start| self.slice(start..self.len().min(start + len)))
+    }
+
     /// Gives the pages behind these bytes back to the system, as a backend should once it has
     /// loaded its blob. The bytes stay valid: touching them reads them from the file again.
     ///
     /// Does nothing to bytes that are not mapped from a file.
     pub fn release_pages(&self) {
         #[cfg(unix)]
-        if let (Backing::File(map), false) = (&*self.backing, self.range.is_empty()) {
+        if let (Backing::File { map, .. }, false) = (&*self.backing, self.range.is_empty()) {
             let advice = memmap2::UncheckedAdvice::DontNeed;
             // SAFETY: the map is a read-only, shared view of a file, so dropped pages come back
             // with the same contents. A refusal only leaves the pages where they were.
@@ -75,7 +100,7 @@ impl Deref for Bytes {
 
     fn deref(&self) -> &[u8] {
         let whole: &[u8] = match &*self.backing {
-            Backing::File(map) | Backing::Anonymous(map) => map,
+            Backing::File { map, .. } | Backing::Anonymous(map) => map,
             Backing::Heap(bytes) => bytes,
         };
         &whole[self.range.clone()]

@@ -7,10 +7,12 @@ use std::fmt;
 
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
-use crate::{Bytes, Payload};
+use crate::Bytes;
 
 /// A change of the record's layout calls for a new key.
 pub(crate) const KEY: &str = "ptero.checksums.v1";
+/// Large enough for whole huge pages, which are much cheaper to map.
+const CHUNK_LEN: usize = 8 << 20;
 
 /// What [`Program::verify_checksums`](crate::Program::verify_checksums) found.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -71,11 +73,11 @@ pub(crate) fn decode(record: &[u8], hash_count: usize) -> Option<Vec<u64>> {
 }
 
 /// Hashes mapped bytes without keeping them resident.
-pub(crate) fn hash(bytes: Bytes) -> Option<u64> {
+pub(crate) fn hash(bytes: &Bytes) -> u64 {
     let mut hasher = Xxh3Default::new();
-    let streamed = Payload::from(bytes).for_each_chunk(&mut |chunk| {
-        hasher.update(chunk);
-        Ok(())
-    });
-    streamed.ok().map(|()| hasher.digest())
+    for chunk in bytes.chunks_of(CHUNK_LEN) {
+        hasher.update(&chunk);
+        chunk.release_pages();
+    }
+    hasher.digest()
 }

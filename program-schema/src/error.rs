@@ -40,8 +40,13 @@ pub enum Error {
         /// Its length.
         actual: u64,
     },
-    /// The file contradicts itself.
+    /// The file contradicts itself, or does not match its checksums.
     Damaged(String),
+    /// The file was changed in place after it was opened.
+    Changed {
+        /// The file.
+        path: PathBuf,
+    },
     /// The program exceeds one of the [`limits`](crate::limits).
     Limit(String),
     /// A method breaks the format's rules.
@@ -81,6 +86,10 @@ impl Explain for Error {
             Self::Damaged(how) => {
                 problem!("the program is damaged: {how}"; "download or export it again")
             }
+            Self::Changed { path } => problem!(
+                path.display(), " was overwritten or cut short while it was in use";
+                "load it again, and to replace a file that is in use, rename the new one over it"
+            ),
             Self::Limit(limit) => problem!(
                 "the program exceeds a limit that no real model comes near: {limit}";
                 "it is probably damaged, so download or export it again"

@@ -3,8 +3,8 @@
 //! A file is a *program*: a set of named *methods* ([`ExecutionPlan`]), the blobs that backends
 //! compiled for them, constant tensors, and named data.
 //!
-//! - [`Program`] maps a file and verifies its description. Blobs and weights are never copied:
-//!   they come out as [`Bytes`] that point into the map.
+//! - [`Program`] maps a file and verifies its description and its checksums. Blobs and weights are
+//!   never copied: they come out as [`Bytes`] that point into the map.
 //! - [`ProgramBuilder`] streams a file out from [`Payload`]s, which may themselves be files.
 //!
 //! ```
@@ -24,6 +24,8 @@
 mod bytes;
 mod checksum;
 mod error;
+#[cfg(unix)]
+mod fault;
 mod header;
 pub mod limits;
 mod payload;
@@ -42,6 +44,6 @@ pub use plan::{
     Allocation, BackendDelegate, CompileSpec, DataId, ExecutionPlan, Instruction, Operator,
     Storage, Tensor, Value,
 };
-pub use read::Program;
+pub use read::{Program, Revision};
 pub use scalar_type::ScalarType;
 pub use write::ProgramBuilder;

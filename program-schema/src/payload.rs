@@ -1,6 +1,6 @@
 //! Bytes to be written, wherever they are now.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -48,7 +48,8 @@ impl Payload {
             path: path.into(),
             cause,
         };
-        let (file, len) = open_regular_file(path).map_err(failed)?;
+        let (file, metadata) = open_regular_file(path).map_err(failed)?;
+        let len = metadata.len();
         let range = range.unwrap_or(0..len);
         if range.start > range.end || range.end > len {
             let problem = format!("bytes {range:?} are wanted, but it has {len}");
@@ -105,9 +106,7 @@ impl Payload {
         for piece in &self.pieces {
             match piece {
                 Piece::Memory(bytes) => {
-                    let starts = (0..bytes.len()).step_by(CHUNK_LEN);
-                    let chunk_at = |at: usize| bytes.slice(at..bytes.len().min(at + CHUNK_LEN));
-                    for chunk in starts.filter_map(chunk_at) {
+                    for chunk in bytes.chunks_of(CHUNK_LEN) {
                         sink(&chunk)?;
                         chunk.release_pages();
                     }
@@ -140,8 +139,8 @@ impl Source {
     }
 }
 
-/// Opens a file and gives its length. Looks first, because opening a pipe would block.
-pub(crate) fn open_regular_file(path: &Path) -> io::Result<(File, u64)> {
+/// Opens a file. It looks first, because opening a pipe would block.
+pub(crate) fn open_regular_file(path: &Path) -> io::Result<(File, Metadata)> {
     let metadata = path.metadata()?;
     if !metadata.is_file() {
         let kind = if metadata.is_dir() {
@@ -151,7 +150,9 @@ pub(crate) fn open_regular_file(path: &Path) -> io::Result<(File, u64)> {
         };
         return Err(io::Error::other(format!("it is {kind}, not a file")));
     }
-    Ok((File::open(path)?, metadata.len()))
+    let file = File::open(path)?;
+    let metadata = file.metadata()?;
+    Ok((file, metadata))
 }
 
 impl From<Bytes> for Payload {

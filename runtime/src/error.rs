@@ -9,6 +9,9 @@ use crate::BackendError;
 #[non_exhaustive]
 #[error("{}", self.problem())]
 pub enum Error {
+    /// The program lacks some of its data, or its file has changed.
+    #[error(transparent)]
+    Program(#[from] ptero_program_schema::Error),
     /// The program has no method of that name.
     NoSuchMethod {
         /// The name that was asked for.
@@ -78,6 +81,7 @@ pub enum Error {
 impl Explain for Error {
     fn problem(&self) -> Problem {
         match self {
+            Self::Program(error) => error.problem(),
             Self::NoSuchMethod { name, available } => {
                 let available = available.join(", ");
                 problem!("the program has no method `{name}`; it has: {available}")

@@ -48,7 +48,11 @@ impl Specimen {
     }
 
     fn run(&self, file: Vec<u8>, isa: Isa) -> Result<(), Box<dyn Error>> {
-        let mut method = Method::load(&Program::from_bytes(file)?, "forward", &[&backend(isa, 1)])?;
+        let mut method = Method::load(
+            &Program::from_bytes_unverified(file)?,
+            "forward",
+            &[&backend(isa, 1)],
+        )?;
         let outputs = method.meta().outputs.iter();
         let mut outputs: Vec<_> = outputs.map(|it| vec![0; it.byte_len()]).collect();
         let outputs = outputs.iter_mut().map(|output| &mut output[..]);
@@ -109,7 +113,7 @@ fn a_changed_graph_with_a_right_checksum_is_refused_or_runs() {
     }
 }
 
-/// Weights have no checksum, as loading does not read them.
+/// The file can be overwritten in the middle of a call, which must come to its end.
 #[test]
 fn any_bytes_in_place_of_the_weights_run() {
     let mut rng = ChaCha8Rng::seed_from_u64(0);

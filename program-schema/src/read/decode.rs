@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use flatbuffers::{Follow, InvalidFlatbuffer, Vector, VerifierOptions};
 
+use xxhash_rust::xxh3::xxh3_64;
+
 use super::Contents;
 use super::layout::Layout;
 use crate::header::Header;
@@ -39,8 +41,14 @@ pub(super) fn decode(file: Bytes) -> Result<Contents, Error> {
             .entry(decoder.text(entry.key())?)
             .or_insert(entry.segment() as usize);
     }
-    let checksum_segment = named_data.remove(checksum::KEY);
     let Layout { segments, data, .. } = decoder.layout;
+    // Damage to the record's key must not turn the checks off, so its content counts too.
+    let last_is_record = || {
+        let record = &file[segments.last()?.clone()];
+        checksum::decode(record, segments.len()).map(|_| segments.len() - 1)
+    };
+    let checksum_segment = named_data.remove(checksum::KEY).or_else(last_is_record);
+    let record = checksum_segment.map(|index| (index, xxh3_64(&file[segments[index].clone()])));
     for method in &methods {
         validate(method, &|id| data.get(id.0).map(|range| range.len() as u64))
             .map_err(|error| Error::Damaged(error.to_string()))?;
@@ -52,7 +60,8 @@ pub(super) fn decode(file: Bytes) -> Result<Contents, Error> {
         segments,
         data,
         named_data,
-        checksum_segment,
+        record,
+        watch: None,
     })
 }
 

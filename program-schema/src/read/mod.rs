@@ -2,6 +2,7 @@
 
 mod decode;
 mod layout;
+mod watch;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -11,6 +12,8 @@ use std::sync::Arc;
 
 use crate::payload::open_regular_file;
 use crate::{Bytes, Checksums, DamagedPart, DataId, Error, ExecutionPlan, Value, checksum};
+pub use watch::Revision;
+use watch::Watch;
 
 /// A verified `.pte` file. Cloning is cheap, and clones share the mapping.
 #[derive(Clone)]
@@ -26,33 +29,85 @@ struct Contents {
     data: Vec<Range<usize>>,
     /// Key to index of segment.
     named_data: BTreeMap<String, usize>,
-    checksum_segment: Option<usize>,
+    /// The segment of the record of checksums, and the hash that it had when the file was opened.
+    record: Option<(usize, u64)>,
+    /// `None` for a program in memory.
+    watch: Option<Watch>,
 }
 
 impl Program {
-    /// Maps a file and verifies its description. Blobs and weights are not read until used.
+    /// Maps a file, and verifies its description and its checksums, which reads all of it.
     ///
-    /// As with any mapped file, it must not be changed in place while the program, or any
-    /// [`Bytes`] from it, lives. Renaming another file over it is safe.
+    /// Renaming another file over it is safe. Writing to it changes the bytes that the program
+    /// gives out, which [`Self::revision`] detects. So that a file which shrinks cannot end the
+    /// process, the first call installs a handler for `SIGBUS`. It passes on all other faults.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
-        let path = path.as_ref();
-        let file =
-            (open_regular_file(path).and_then(|(file, _)| Bytes::map(&file))).map_err(|cause| {
-                Error::Read {
-                    path: path.into(),
-                    cause,
-                }
-            })?;
-        Ok(Self(Arc::new(decode::decode(file)?)))
+        Self::open_unverified(path)?.verified()
     }
 
-    /// Reads a program from memory, copying it so that its segments are aligned.
+    /// Like [`Self::open`], but skips the checksums and reads a segment only when it is used. This
+    /// is for describing a file, and not for running it.
+    pub fn open_unverified(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        let unreadable = |cause| Error::Read {
+            path: path.into(),
+            cause,
+        };
+        let (file, metadata) = open_regular_file(path).map_err(unreadable)?;
+        let mut contents = decode::decode(Bytes::map(&file).map_err(unreadable)?)?;
+        contents.watch = Some(Watch::new(path.into(), file, &metadata));
+        Ok(Self(Arc::new(contents)))
+    }
+
+    /// Reads and verifies a program in memory, copying it so that its segments are aligned.
     pub fn from_bytes(bytes: impl AsRef<[u8]>) -> Result<Self, Error> {
+        Self::from_bytes_unverified(bytes)?.verified()
+    }
+
+    /// Like [`Self::from_bytes`], but skips the checksums.
+    pub fn from_bytes_unverified(bytes: impl AsRef<[u8]>) -> Result<Self, Error> {
         let file = Bytes::copy_aligned(bytes.as_ref()).map_err(|cause| Error::Read {
             path: "the program in memory".into(),
             cause,
         })?;
         Ok(Self(Arc::new(decode::decode(file)?)))
+    }
+
+    fn verified(self) -> Result<Self, Error> {
+        match self.verify_checksums() {
+            Checksums::Absent | Checksums::Good => Ok(self),
+            Checksums::Damaged(parts) => Err(Error::Damaged(format!(
+                "the checksum does not match for {}",
+                parts[0]
+            ))),
+        }
+    }
+
+    /// Checks that the file still holds this program, or gives [`Error::Changed`].
+    ///
+    /// This costs one system call, and verifies the checksums again only if the file was touched.
+    /// Call it before reading the program's bytes, and [`Self::check_unchanged`] afterwards.
+    pub fn revision(&self) -> Result<Revision, Error> {
+        let Some(watch) = &self.0.watch else {
+            return Ok(Revision::default());
+        };
+        let revision = watch.check(|| {
+            let (index, hash) = self.0.record?;
+            let record = self.bytes(&self.0.segments[index]);
+            Some(checksum::hash(&record) == hash && self.verify_checksums() == Checksums::Good)
+        })?;
+        match self.0.file.has_faulted() {
+            true => Err(watch.changed()),
+            false => Ok(revision),
+        }
+    }
+
+    /// Checks that nobody has written to the file since [`Self::revision`] gave `earlier`.
+    pub fn check_unchanged(&self, earlier: Revision) -> Result<(), Error> {
+        match &self.0.watch {
+            Some(watch) if self.revision()? != earlier => Err(watch.changed()),
+            _ => Ok(()),
+        }
     }
 
     /// The file's length in bytes.
@@ -109,14 +164,15 @@ impl Program {
     /// A hash that tells this program from others, and is the same in every release. It comes from
     /// the record of checksums; a file that has none is read whole.
     pub fn fingerprint(&self) -> u64 {
-        let record = (self.0.checksum_segment).map(|index| self.bytes(&self.0.segments[index]));
-        let hashed = record.unwrap_or_else(|| self.0.file.clone());
-        checksum::hash(hashed.clone()).unwrap_or_else(|| xxhash_rust::xxh3::xxh3_64(&hashed))
+        match self.0.record {
+            Some((_, hash)) => hash,
+            None => checksum::hash(&self.0.file),
+        }
     }
 
     /// Reads the whole file and compares each part with the checksum written with it.
     pub fn verify_checksums(&self) -> Checksums {
-        let Some(record_index) = self.0.checksum_segment else {
+        let Some((record_index, _)) = self.0.record else {
             return Checksums::Absent;
         };
         let damaged = |description: String, range: &Range<usize>| DamagedPart {
@@ -128,7 +184,7 @@ impl Program {
         let Some(hashes) = checksum::decode(&self.bytes(record), record_index + 1) else {
             return Checksums::Damaged(vec![damaged("the record of checksums".into(), record)]);
         };
-        let differs = |range, hash| checksum::hash(self.bytes(range)) != Some(hash);
+        let differs = |range, hash| checksum::hash(&self.bytes(range)) != hash;
         let program = 0..self.0.program_len;
         if differs(&program, hashes[0]) {
             // The table of segments is in there, so nothing can be said of them.

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
+use ptero_files::PendingFile;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
 use self::segments::{SEGMENT_ALIGNMENT, Segments};
@@ -105,6 +106,7 @@ impl ProgramBuilder {
 
     /// Writes the program beside `path`, syncs it and renames it into place, and returns its
     /// length. On failure nothing is left behind, and an earlier file at `path` is untouched.
+    /// A file that is replaced keeps its permissions.
     pub fn write_to_path(&self, path: impl AsRef<Path>) -> Result<u64, Error> {
         let path = path.as_ref();
         let target = path.display().to_string();
@@ -112,19 +114,9 @@ impl ProgramBuilder {
             target: target.clone(),
             cause,
         };
-        let folder = path
-            .parent()
-            .filter(|folder| *folder != Path::new(""))
-            .unwrap_or(Path::new("."));
-        // Made by hand so that it gets the permissions of any new file, not a temporary one's.
-        let mut aside = (tempfile::Builder::new()
-            .prefix(".ptero-")
-            .suffix(".partial"))
-        .make_in(folder, |path| std::fs::File::create_new(path))
-        .map_err(failed)?;
-        let len = self.stream(aside.as_file_mut(), &target)?;
-        aside.as_file().sync_all().map_err(failed)?;
-        aside.persist(path).map_err(|error| failed(error.error))?;
+        let mut file = PendingFile::create(path).map_err(failed)?;
+        let len = self.stream(&mut file, &target)?;
+        file.commit().map_err(failed)?;
         Ok(len)
     }
 

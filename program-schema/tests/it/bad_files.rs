@@ -79,7 +79,7 @@ pub fn try_mutants(original: &[u8], count: usize) {
             }
         }
         let used = allocation_counter::measure(|| {
-            let Ok(program) = Program::from_bytes(&bytes) else {
+            let Ok(program) = Program::from_bytes_unverified(&bytes) else {
                 return;
             };
             opened += 1;

@@ -31,7 +31,7 @@ fn blobs_over_2_and_4_gib_report_their_true_sizes() {
         file.as_file().set_len(builder.file_len().unwrap()).unwrap();
 
         let used = allocation_counter::measure(|| {
-            let program = Program::open(&file).unwrap();
+            let program = Program::open_unverified(&file).unwrap();
             let blob = program.data(program.methods()[0].delegates[0].blob);
             let after = program.named_data("after").unwrap();
             assert_eq!(blob.len() as u64, len);

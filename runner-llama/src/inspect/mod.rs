@@ -6,7 +6,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 
 use ptero_backend_qnn::{Description, Wrapper};
-use ptero_runtime::schema::{BackendDelegate, ExecutionPlan, Value};
+use ptero_runtime::schema::{self, BackendDelegate, ExecutionPlan, Value};
 use ptero_runtime::{MethodMeta, Program, TensorInfo};
 use serde::Serialize;
 
@@ -176,11 +176,19 @@ pub fn inspect(path: impl AsRef<Path>) -> Result<Inspection, Error> {
     })
 }
 
+/// Opens a file to describe it, without reading its weights.
 pub(crate) fn open(path: &Path) -> Result<Program, Error> {
-    Program::open(path).map_err(|cause| Error::Program {
-        path: path.into(),
-        cause,
-    })
+    Program::open_unverified(path).map_err(in_file(path))
+}
+
+/// Opens a file to run it.
+pub(crate) fn open_verified(path: &Path) -> Result<Program, Error> {
+    Program::open(path).map_err(in_file(path))
+}
+
+fn in_file(path: &Path) -> impl FnOnce(schema::Error) -> Error {
+    let path = path.to_owned();
+    |cause| Error::Program { path, cause }
 }
 
 /// Every method's delegates, each blob once.

@@ -93,8 +93,8 @@ pub enum Prompt<'a> {
 
 /// A language model with its tokenizer, chat template and cache.
 ///
-/// For a QNN file, Qualcomm's library runs inside the calling process, and a damaged file can crash
-/// it. [`doctor`](crate::doctor) finds such damage in the files that ptero exported.
+/// Loading verifies the checksums of a file that ptero exported. Other files have none, and damage
+/// to one can crash Qualcomm's library, which runs inside the calling process.
 #[derive(Debug)]
 pub struct Model {
     decoder: Decoder,
@@ -121,7 +121,7 @@ impl Model {
     /// Checks a `.pte` file against this machine, and loads it on the backend that it was made for.
     pub fn load(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self, Error> {
         let path = path.as_ref();
-        let program = inspect::open(path)?;
+        let program = inspect::open_verified(path)?;
         let manifest = Manifest::of(&program)?;
         let backend = BackendKind::of(&program);
         let twin = (manifest.as_ref())
@@ -200,7 +200,7 @@ impl Model {
 
     /// The tokenizer in a `.pte` file. This loads no weights and needs no backend.
     pub fn read_tokenizer(path: impl AsRef<Path>) -> Result<Tokenizer, Error> {
-        let program = inspect::open(path.as_ref())?;
+        let program = inspect::open_verified(path.as_ref())?;
         let vocab = Contract::detect(&program)?.vocab;
         load_tokenizer(&program, None, vocab)?.ok_or(Error::NoTokenizer)
     }

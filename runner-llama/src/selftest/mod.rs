@@ -23,7 +23,7 @@ pub struct Selftest {
     /// Why not.
     pub failures: Vec<String>,
     /// The KL divergence from the twin, in nats, of the method that is furthest from it. Absent if
-    /// the file is too damaged to be run.
+    /// the file is damaged, and so was not run.
     pub kl: Option<f64>,
     /// The share of all positions at which the twin's token is picked.
     pub top1: Option<f64>,
@@ -110,17 +110,12 @@ pub fn selftest(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Selftes
             .and_then(|sdk| Some(sdk.version()?.to_string())),
         ptero_version: env!("CARGO_PKG_VERSION").into(),
     };
-    let is_damaged = matches!(program.verify_checksums(), Checksums::Damaged(_));
-    if is_damaged {
+    if let Checksums::Damaged(_) = program.verify_checksums() {
         let failure =
             "the file is damaged, as it does not match its checksums; download or copy it again";
         result.failures.push(failure.into());
-    }
-    // Qualcomm's library can crash on a damaged binary.
-    if !(is_damaged && is_for_npu) {
-        let ran = Model::load(path, options)
-            .and_then(|mut model| result.run(&probe, model.decoder_mut()));
-        ran.or_else(|error| if is_damaged { Ok(()) } else { Err(error) })?;
+    } else {
+        result.run(&probe, Model::load(path, options)?.decoder_mut())?;
     }
     result.ok = result.failures.is_empty();
     Ok(result)

@@ -203,8 +203,9 @@ fn doctor_tells_a_damaged_or_unfinished_download_from_a_good_file() {
         &errors(&sandbox, "m.pte"),
         &["checksums:", "damaged", "again"],
     );
-    // A normal load does not wait for the checksums.
-    sandbox.run("run m.pte -p Hi").succeeds();
+    sandbox
+        .run("run m.pte -p Hi")
+        .fails(1, &["m.pte", "damaged"]);
 
     // A downloader may reserve the whole length first.
     let mut reserved = good.clone();

@@ -6,6 +6,8 @@ use ptero_runner_llama::{
     Answer, BackendKind, Chat, ChatOptions, Error, Generation, LoadOptions, Manifest, Message,
     Model, Prompt, Stop, Token,
 };
+use ptero_runtime::Program;
+use ptero_runtime::schema::ProgramBuilder;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -230,7 +232,10 @@ fn a_damaged_file_gives_an_error_or_an_answer() {
         let mut bytes = good.clone();
         bytes[rng.random_range(0..description)] =
             [0, 1, 0x7F, 0xFF, rng.random()][rng.random_range(0..5)];
-        sandbox.write("m.pte", bytes);
+        // New checksums let the damage through, as in a file that has none.
+        let resealed = Program::from_bytes_unverified(&bytes)
+            .and_then(|program| ProgramBuilder::from_program(&program).to_vec());
+        sandbox.write("m.pte", resealed.unwrap_or(bytes));
         let _ = ptero_runner_llama::inspect(&path).map(|it| it.to_string());
         let answer =
             Model::open(&path).and_then(|mut it| it.generate(Prompt::Raw("0"), &at_most(2), go_on));

@@ -84,7 +84,17 @@ impl<'a> Execution<'a> {
     }
 
     /// Runs the method. Allocates nothing, unless it fails or is being profiled.
-    pub fn run(mut self, hints: &Hints) -> Result<(), Error> {
+    ///
+    /// It fails if the program's file has been changed in place, before or during the call.
+    pub fn run(self, hints: &Hints) -> Result<(), Error> {
+        let program = &self.loaded.program;
+        let revision = program.revision()?;
+        let outcome = self.run_instructions(hints);
+        program.check_unchanged(revision)?;
+        outcome
+    }
+
+    fn run_instructions(mut self, hints: &Hints) -> Result<(), Error> {
         let plan = self.loaded.plan();
         let timer = self.timer(None);
         self.take_inputs()?;

@@ -46,7 +46,9 @@ pub fn try_mutants(original: &[u8], count: usize) {
             }
         }
         let used = allocation_counter::measure(|| {
-            ran += usize::from(Program::from_bytes(&bytes).is_ok_and(|program| runs(&program)));
+            ran += usize::from(
+                Program::from_bytes_unverified(&bytes).is_ok_and(|program| runs(&program)),
+            );
         });
         let allowed = 2 * MEMORY_LIMIT + 64 * bytes.len() as u64;
         assert!(

@@ -207,7 +207,7 @@ fn the_twin_passes_its_selftest_until_its_weights_are_damaged() {
         .exits_with(3)
         .json();
     assert!(
-        result["ok"] == false && number(&result, "/kl") > number(&result, "/max_kl"),
+        result["ok"] == false && result["failures"].to_string().contains("checksums"),
         "{result:#}"
     );
 }
