@@ -162,7 +162,7 @@ impl Explain for Error {
             Self::Constraint(problem) => {
                 problem!("cannot hold the answer to this schema or regular expression: {problem}")
             }
-            Self::State { path, cause } => problem!("{cause}").within(path.display()),
+            Self::State { path, cause } => cause.problem().within(path.display()),
         }
     }
 }

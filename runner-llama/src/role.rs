@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 /// The meaning of one input or output of a method. A decoder's method takes `n` tokens.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(tag = "role", rename_all = "snake_case")]
 pub enum Role {
     /// The ids of the tokens, `[1, n]`.
@@ -56,7 +56,7 @@ pub enum Role {
 }
 
 /// How a piece of state grows, which decides how far it can be rewound.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum StateKind {
     /// An entry for each token, or with a window for each of the latest.
     Cache {

@@ -1,15 +1,15 @@
 //! Options that several commands share.
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use ptero_backend_qnn::Performance;
 use ptero_runtime::Profiler;
 
-use super::console;
-use super::{Failure, profile, supervisor};
+use super::output::{self, Kind};
+use super::{Failure, console, profile, supervisor};
 use crate::{LoadOptions, Model, Severity, Speculation};
 
 /// Where and how a model runs.
@@ -32,6 +32,10 @@ pub(super) struct BackendArgs {
     /// Guess them with this small model, which has the same tokenizer
     #[arg(long, value_name = "FILE", conflicts_with = "speculate")]
     pub draft: Option<PathBuf>,
+    /// The most memory for the caches of earlier prompts [default for serve: 256, or a full
+    /// context's cache if that is more]
+    #[arg(long, value_name = "MIB")]
+    pub cache_mb: Option<usize>,
     /// Print the time by method and operator, and write a Chrome trace
     #[arg(long, value_name = "TRACE", num_args = 0..=1, default_missing_value = "ptero-trace.json")]
     pub profile: Option<PathBuf>,
@@ -48,22 +52,24 @@ fn performance_parser() -> impl TypedValueParser<Value = Performance> {
 }
 
 impl BackendArgs {
+    /// Refuses a trace that would replace a file of another kind, or one of the command's `others`.
+    pub fn check_trace<'a>(
+        &self,
+        others: impl IntoIterator<Item = Option<&'a Path>>,
+    ) -> Result<(), Failure> {
+        let others = others.into_iter().flatten();
+        let check = |trace| output::check("--profile", trace, Kind::Trace, others);
+        self.profile.as_deref().map_or(Ok(()), check)
+    }
+
     /// Loads a model, runs `work` on it, and then reports the profile if one was asked for.
     pub fn with_model(
         &self,
-        file: &std::path::Path,
+        file: &Path,
         mut options: LoadOptions,
         work: impl FnOnce(&mut Model) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
-        if let Some(trace) = &self.profile {
-            if trace.extension().is_some_and(|it| it == "pte") {
-                return Err(Failure::usage(format!(
-                    "--profile would write its trace over {}; name a .json file",
-                    trace.display()
-                )));
-            }
-            console::check_writable(trace)?;
-        }
+        self.check_trace([Some(file)])?;
         ptero_backend_qnn::diagnostics::set_verbose(self.verbose);
         options.threads = self.threads;
         options.qnn_sdk.clone_from(&self.qnn_sdk);
@@ -73,6 +79,8 @@ impl BackendArgs {
             (None, Some("lookup")) => Speculation::Lookup,
             (None, _) => Speculation::Off,
         };
+        let cache_bytes = self.cache_mb.map(|mib| mib.saturating_mul(1 << 20));
+        options.cache_bytes = cache_bytes.or(options.cache_bytes);
         options.profiler = self.profile.is_some().then(Profiler::new);
         supervisor::step(format!("loading {}", file.display()));
         let mut model = Model::load(file, &options)?;

@@ -11,8 +11,9 @@ use super::args::BackendArgs;
 use super::console::{self, Stream, note};
 use super::generation_args::GenerationArgs;
 use super::supervisor::Interrupt;
-use super::{Failure, run};
-use crate::{Error, Generation, LoadOptions, Message, Model, Severity, Stop};
+use super::{Failure, output, run, saved};
+use crate::model::is_vacant;
+use crate::{Error, Generation, LoadOptions, Message, Model, Prompt, Severity, Stop};
 
 const HELP: &str = "/reset starts over, /quit or Ctrl-D ends, and Ctrl-C stops an answer";
 const MAX_LINE_BYTES: usize = 16 << 20;
@@ -44,12 +45,12 @@ impl Chat {
     pub(super) fn run(self) -> Result<(), Failure> {
         let mut generation = self.generation.generation()?;
         let history = run::read_history(self.system.as_deref(), self.messages.as_deref())?;
-        self.state
-            .as_deref()
-            .map(console::check_writable)
-            .transpose()?;
+        let state = self.state.as_deref();
+        state.map(output::check_folder).transpose()?;
+        self.backend.check_trace([state])?;
         let options = LoadOptions {
             tokenizer: self.tokenizer.clone(),
+            cache_bytes: Some(0),
             ..LoadOptions::default()
         };
         self.backend.with_model(&self.file, options, |model| {
@@ -59,30 +60,43 @@ impl Chat {
             self.generation.fit(&mut generation, model, is_interactive);
             self.generation.check_thinking(model, true);
             let mut session = Session {
-                chat: self.open(model, history.unwrap_or_default())?,
+                chat: self.open(model, history.unwrap_or_default(), &generation)?,
                 model,
                 generation,
-                state: self.state.as_deref(),
+                state,
                 is_interactive,
             };
             session.converse()
         })
     }
 
-    /// The saved conversation, which must be the one that `history` begins, or else a new one.
-    fn open(&self, model: &mut Model, history: Vec<Message>) -> Result<crate::Chat, Failure> {
-        let Some(path) = self.state.as_ref().filter(|path| path.exists()) else {
-            return Ok(crate::Chat::from_messages(history));
-        };
-        let chat = crate::Chat::restore(model, path)?;
-        let (path, messages) = (path.display(), chat.messages().len());
-        if !chat.messages().starts_with(&history) {
-            return Err(Failure::failed(format!(
-                "the conversation in {path} has another beginning; leave out --system and \
-                 --messages to go on with it, or name another file"
-            )));
+    /// The saved conversation, or else a new one of the `given` messages.
+    fn open(
+        &self,
+        model: &mut Model,
+        given: Vec<Message>,
+        generation: &Generation,
+    ) -> Result<crate::Chat, Failure> {
+        // A template may refuse a beginning that it takes with a question after it.
+        let context = model.context_len();
+        if let Ok(tokens) = model.count_tokens(Prompt::Messages(&given), generation)
+            && !given.is_empty()
+            && tokens >= context
+        {
+            return Err(Error::ContextExceeded { tokens, context }.into());
         }
-        note(format_args!("restored {messages} messages from {path}"));
+        let Some(path) = &self.state else {
+            return Ok(crate::Chat::from_messages(given));
+        };
+        let is_new = is_vacant(path);
+        let chat = saved::open_chat(model, path, &given)?;
+        if !is_new {
+            let messages = chat.messages().len();
+            note(format_args!(
+                "restored {messages} messages from {}",
+                path.display()
+            ));
+        }
         Ok(chat)
     }
 }
@@ -106,7 +120,7 @@ impl Session<'_> {
         let awaits_answer = |last: &Message| last.role == "user" || last.role == "tool";
         if self.chat.messages().last().is_some_and(awaits_answer) && self.open_call().is_none() {
             self.answer(None)?;
-        } else if self.state.is_some_and(|path| !path.exists()) {
+        } else if self.state.is_some_and(is_vacant) {
             self.save()?;
         }
         while let Some(line) = input.next_line()? {
@@ -153,7 +167,7 @@ impl Session<'_> {
             return self.answer(Some(message));
         }
         self.chat.push(message);
-        Ok(())
+        self.save()
     }
 
     /// The id of the first call that has no result yet, and whether it is the last.
@@ -175,7 +189,7 @@ impl Session<'_> {
         message.into_iter().for_each(|message| chat.push(message));
         let mut stream = Stream::new(false);
         let answer = chat.reply(self.model, generation, |token| stream.push(token));
-        stream.finish()?;
+        let printed = stream.finish();
         let answer = match answer {
             Err(error @ Error::ContextExceeded { .. }) if self.is_interactive => {
                 console::labelled(Severity::Error, super::explained(&error));
@@ -184,6 +198,8 @@ impl Session<'_> {
             answer => answer?,
         };
         self.chat = chat;
+        self.save()?;
+        printed?;
         match answer.stop {
             Stop::Cancelled => note("the answer was stopped"),
             Stop::MaxNewTokens => note("the answer was cut at --max-new-tokens"),
@@ -199,12 +215,12 @@ impl Session<'_> {
         if !answer.tool_calls.is_empty() {
             note("give each call's result in turn, as /tool RESULT");
         }
-        self.save()
+        Ok(())
     }
 
     fn save(&mut self) -> Result<(), Failure> {
-        let save = |path| self.chat.save(self.model, &self.generation, path);
-        Ok(self.state.map_or(Ok(()), save)?)
+        let save = |path| saved::save_chat(&mut self.chat, self.model, &self.generation, path);
+        self.state.map_or(Ok(()), save)
     }
 }
 

@@ -1,19 +1,40 @@
-//! Results to stdout and to files, everything else to stderr. Nothing here panics on a closed pipe.
+//! Results to stdout, everything else to stderr. Nothing here panics on a closed pipe.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::ops::ControlFlow;
-use std::path::Path;
 
 use anstyle::{AnsiColor, Style};
 
-use super::{Failure, supervisor};
+use super::Failure;
 use crate::{Finding, Severity, Token};
 
-/// Writes to stdout, with no line end added. A closed pipe is a quiet failure of status 0.
+/// `text` with a visible sign for each control character but line feeds and tabs.
+///
+/// A terminal obeys the others, and with them a model's answer or a name in a file could rewrite
+/// the screen or set the clipboard.
+pub(super) fn printable(text: &str) -> String {
+    const CONTROL_PICTURES: u32 = 0x2400;
+    let shown = |character: char| match character {
+        '\n' | '\t' => Some(character),
+        // Half of a Windows line end is not worth a sign.
+        '\r' => None,
+        '\0'..' ' => char::from_u32(CONTROL_PICTURES + u32::from(character)),
+        _ if character.is_control() => Some(char::REPLACEMENT_CHARACTER),
+        _ => Some(character),
+    };
+    text.chars().filter_map(shown).collect()
+}
+
+/// Writes to stdout, with no line end added. A terminal gets signs in place of control characters.
+/// A closed pipe is a quiet failure of status 0.
 pub fn print(text: impl Display) -> Result<(), Failure> {
     let mut stdout = io::stdout().lock();
-    let written = write!(stdout, "{text}").and_then(|()| stdout.flush());
+    let written = match stdout.is_terminal() {
+        true => write!(stdout, "{}", printable(&text.to_string())),
+        false => write!(stdout, "{text}"),
+    };
+    let written = written.and_then(|()| stdout.flush());
     written.map_err(|error| match error.kind() {
         io::ErrorKind::BrokenPipe => Failure::Quiet(0),
         _ => Failure::failed(format!("cannot write to stdout: {error}")),
@@ -53,6 +74,7 @@ pub(super) fn labelled(severity: Severity, text: impl Display) {
         Severity::Error => AnsiColor::Red,
     };
     let style = Style::new().bold().fg_color(Some(colour.into()));
+    let text = printable(&text.to_string());
     say(format_args!("{style}{severity}:{style:#} {text}"));
 }
 
@@ -77,7 +99,8 @@ impl Stream {
 
     pub fn push(&mut self, token: Token<'_>) -> ControlFlow<()> {
         if !token.reasoning.is_empty() {
-            let (dim, reasoning) = (Style::new().dimmed(), token.reasoning);
+            let dim = Style::new().dimmed();
+            let reasoning = printable(token.reasoning);
             let _ = write!(anstream::stderr().lock(), "{dim}{reasoning}{dim:#}");
             self.is_reasoning = true;
         }
@@ -110,31 +133,4 @@ impl Stream {
             None => Ok(()),
         }
     }
-}
-
-/// Refuses early an output that is a folder or lies in none.
-pub fn check_writable(path: &Path) -> Result<(), Failure> {
-    let folder = path.parent().filter(|it| !it.as_os_str().is_empty());
-    let problem = if path.is_dir() {
-        "it is a folder"
-    } else if folder.is_some_and(|folder| !folder.is_dir()) {
-        "its folder does not exist"
-    } else {
-        return Ok(());
-    };
-    let path = path.display();
-    Err(Failure::failed(format!("cannot write {path}: {problem}")))
-}
-
-/// Writes a file whole or not at all.
-pub fn write_file(path: &Path, bytes: &[u8]) -> Result<(), Failure> {
-    // Renaming would replace a link, or a device such as /dev/null.
-    let written = if path.symlink_metadata().is_ok_and(|it| !it.is_file()) {
-        std::fs::write(path, bytes)
-    } else {
-        let aside = path.with_file_name(format!(".ptero-{}.partial", std::process::id()));
-        supervisor::remove_at_exit(&aside);
-        std::fs::write(&aside, bytes).and_then(|()| std::fs::rename(&aside, path))
-    };
-    written.map_err(|error| Failure::failed(format!("cannot write {}: {error}", path.display())))
 }

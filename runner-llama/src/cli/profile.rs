@@ -8,16 +8,16 @@ use std::time::Duration;
 use ptero_runtime::{Event, EventKind};
 use serde_json::json;
 
-use super::{Failure, console};
+use super::{Failure, console, output};
 
 /// The table lists this many of a method's parts. The trace has them all.
 const SLOWEST_PARTS: usize = 20;
 
 pub(super) fn report(events: &[Event], trace_path: &Path) -> Result<(), Failure> {
-    console::say(table(events));
+    console::say(console::printable(&table(events)));
     let spans: Vec<_> = events.iter().map(span).collect();
     let trace = json!({"displayTimeUnit": "ms", "traceEvents": spans});
-    console::write_file(trace_path, trace.to_string().as_bytes())?;
+    output::write(trace_path, trace.to_string().as_bytes())?;
     console::say(format_args!(
         "wrote {}; open it in Perfetto or chrome://tracing",
         trace_path.display()

@@ -9,9 +9,8 @@ use ptero_tokenizer::Message;
 use super::args::BackendArgs;
 use super::console::{self, Stream, note};
 use super::generation_args::{GenerationArgs, read_json};
-use super::{Failure, prompt_file};
-use crate::model::Conversation;
-use crate::{Answer, Chat, Generation, LoadOptions, Model, Prompt, Stop, Token};
+use super::{Failure, output, prompt_file, saved};
+use crate::{Answer, Generation, LoadOptions, Model, Prompt, Stop, Token};
 
 /// The arguments of `run`.
 #[derive(Args, Clone, Debug)]
@@ -82,12 +81,12 @@ impl Run {
             None => self.prompt.clone(),
         };
         let history = read_history(self.system.as_deref(), self.messages.as_deref())?;
-        self.state
-            .as_deref()
-            .map(console::check_writable)
-            .transpose()?;
+        let state = self.state.as_deref();
+        state.map(output::check_folder).transpose()?;
+        (self.backend).check_trace([state, self.prompt_file.as_deref()])?;
         let options = LoadOptions {
             tokenizer: self.tokenizer.clone(),
+            cache_bytes: Some(0),
             ..LoadOptions::default()
         };
         self.backend.with_model(&self.file, options, |model| {
@@ -114,8 +113,7 @@ impl Run {
         })
     }
 
-    /// Answers through the chat template. A `history` takes the place of the saved conversation,
-    /// whose cache still spares the beginning that they share.
+    /// Answers through the chat template, after the turns of the saved conversation.
     fn reply(
         &self,
         model: &mut Model,
@@ -129,17 +127,24 @@ impl Run {
             messages.extend(text.map(Message::user));
             return Ok(model.generate(Prompt::Messages(&messages), generation, on_token)?);
         };
-        let saved = path
-            .exists()
-            .then(|| Chat::restore(model, path))
-            .transpose()?;
-        let chat = history.map(Chat::from_messages).or(saved);
-        let mut chat = chat.unwrap_or_else(|| Chat::new(None));
-        if let Some(text) = text {
-            chat.push(Message::user(text));
+        let given = history.unwrap_or_default();
+        let mut chat = saved::open_chat(model, path, &given)?;
+        match text {
+            Some(text) => chat.push(Message::user(text)),
+            None if chat.messages().len() > given.len() => {
+                return Err(Failure::failed(format!(
+                    "the conversation in {} already goes on after these messages; add a --prompt, \
+                     or name another file",
+                    path.display()
+                )));
+            }
+            None => {}
         }
-        let answer = chat.reply(model, generation, on_token)?;
-        chat.save(model, generation, path)?;
+        let answer = match self.messages {
+            Some(_) => chat.reply_to_all(model, generation, on_token)?,
+            None => chat.reply(model, generation, on_token)?,
+        };
+        saved::save_chat(&mut chat, model, generation, path)?;
         Ok(answer)
     }
 
@@ -157,18 +162,12 @@ impl Run {
             None if self.raw => Prompt::Raw(&text),
             None => Prompt::User(&text),
         };
-        if let Some(path) = self.state.as_ref().filter(|path| path.exists())
-            && !model.read_state(path)?.messages.is_empty()
-        {
-            return Err(Failure::failed(format!(
-                "{} holds a conversation, which a prompt with no template would replace; name \
-                 another file",
-                path.display()
-            )));
+        if let Some(path) = &self.state {
+            saved::open_cache(model, path)?;
         }
         let answer = model.generate(prompt, generation, on_token)?;
         if let Some(path) = &self.state {
-            model.write_state(Conversation::default(), path)?;
+            saved::save_cache(model, path)?;
         }
         Ok(answer)
     }
@@ -192,9 +191,9 @@ pub(super) fn conclude_answer(model: &Model, answer: &Answer) -> Result<(), Fail
     answer.tool_calls.iter().try_for_each(console::print_json)?;
     match answer.dropped_turns {
         0 => {}
-        1 => note("the context was full, so the oldest turn was dropped"),
+        1 => note("the context was full, so the oldest turn was dropped from the prompt"),
         turns => note(format_args!(
-            "the context was full, so the {turns} oldest turns were dropped"
+            "the context was full, so the {turns} oldest turns were dropped from the prompt"
         )),
     }
     if answer.stop == Stop::ContextFull {

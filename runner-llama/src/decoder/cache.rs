@@ -18,11 +18,12 @@ pub(crate) struct CacheLayout {
 pub(crate) struct Append {
     /// The slots in each row of the cache.
     pub slots: usize,
-    /// The first free slot.
+    /// The first slot to write.
     pub at: usize,
     /// The tokens in each row of the method's output.
     pub width: usize,
-    /// How many of those to keep.
+    /// The first of those to keep, and how many.
+    pub first: usize,
     pub count: usize,
 }
 
@@ -35,7 +36,8 @@ impl CacheLayout {
         let stride = append.slots * self.cell;
         let run = append.count * self.cell;
         let targets = cache[append.at * self.cell..].chunks_mut(stride);
-        let rows = targets.zip(new.chunks_exact(append.width * self.cell));
+        let sources = new[append.first * self.cell..].chunks(append.width * self.cell);
+        let rows = targets.zip(sources);
         // A decode step writes one key value to each row, where a call to `memcpy` would dominate.
         match run {
             1 => rows.for_each(|(to, from)| to[0] = from[0]),

@@ -1,7 +1,6 @@
-//! Computes the cache again when a text crosses the length at which LongRoPE changes frequencies.
+//! Computes the state again when a text crosses the length at which LongRoPE changes frequencies.
 
-use super::{Decoder, Wanted};
-use crate::Error;
+use super::Decoder;
 use crate::role::ShortRope;
 
 impl Decoder {
@@ -17,29 +16,13 @@ impl Decoder {
         self.short_rope.filter(|rope| rope.covers(len))
     }
 
-    /// Whether the cache is the one that a text of `len` tokens needs.
-    pub(super) fn rope_fits(&self, len: usize) -> bool {
-        !self.is_stale && self.rope == self.rope_for(len)
-    }
-
-    /// Makes the cache that of a text of `len` tokens, unless `go_on` stops it. The tokens stay.
-    pub(super) fn fit_rope(&mut self, len: usize, go_on: impl Fn() -> bool) -> Result<(), Error> {
-        if self.rope_fits(len) {
-            return Ok(());
+    /// Takes the positions of a text of `len` tokens. If they are others than so far, every token
+    /// runs again with the next call.
+    pub(super) fn fit_rope(&mut self, len: usize) {
+        let rope = self.rope_for(len);
+        if rope != self.rope {
+            self.uncommit_all();
+            self.rope = rope;
         }
-        let held = self.tokens.clone();
-        self.reset();
-        self.rope = self.rope_for(len);
-        let mut outcome = Ok(());
-        while self.tokens.len() < held.len() && outcome.is_ok() && go_on() {
-            let missing = &held[self.tokens.len()..];
-            outcome = self.advance(missing, Wanted::Last).map(drop);
-        }
-        self.is_stale = self.tokens.len() < held.len();
-        if self.is_stale {
-            self.repack(self.max_slots, self.cached());
-            self.tokens.clone_from(&held);
-        }
-        outcome
     }
 }

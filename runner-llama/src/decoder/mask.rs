@@ -6,7 +6,10 @@
 pub(super) struct Mask {
     pub width: usize,
     pub slots: usize,
+    /// The tokens before the call.
     pub cached: usize,
+    /// The slots after which the cache starts over.
+    pub ring: usize,
     /// The most tokens that a row sees, its own included.
     pub window: usize,
 }
@@ -18,7 +21,10 @@ impl Mask {
             let first = (self.cached + index + 1).saturating_sub(self.window);
             let (cache, own) = row.split_at_mut(self.slots);
             cache.fill(hide);
-            cache[first.min(self.cached)..self.cached].fill(attend);
+            let start = first.min(self.cached) % self.ring;
+            let end = start + self.cached.saturating_sub(first);
+            cache[start..end.min(self.ring)].fill(attend);
+            cache[..end.saturating_sub(self.ring)].fill(attend);
             own.fill(hide);
             own[first.saturating_sub(self.cached)..=index].fill(attend);
         }
@@ -34,6 +40,7 @@ mod tests {
             width: 3,
             slots: 4,
             cached: 2,
+            ring: usize::MAX,
             window,
         };
         let mut cells = ['?'; 21];

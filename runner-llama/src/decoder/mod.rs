@@ -1,25 +1,31 @@
-//! Feeds tokens to a model and keeps its cache.
+//! Feeds tokens to a model and keeps its state.
 
 mod block;
 mod cache;
+mod checkpoints;
 mod contract;
-mod guess;
+mod executorch;
+mod feed;
 mod long_rope;
 mod mask;
+mod prefixes;
+mod signature;
 mod snapshot;
 mod stage;
+mod state;
 
 use ptero_runtime::{Backend, Method, Profiler, Program};
 
+use crate::Error;
 use crate::role::ShortRope;
-use crate::{Cancel, Error, Logits};
-use block::Block;
-use cache::{Append, CacheLayout};
+use checkpoints::Checkpoints;
 pub(crate) use contract::Contract;
-use contract::Signature;
+use prefixes::Prefixes;
+pub(crate) use prefixes::shared_len;
 use stage::Stage;
+use state::State;
 
-/// The most bytes of cache, masks and logits that a file may ask for.
+/// The most bytes of state, masks and logits that a file may ask for.
 const MAX_IO_BYTES: u64 = 16 << 30;
 
 /// A language model at the level of token ids and logits, on backends that the caller supplies.
@@ -28,48 +34,37 @@ const MAX_IO_BYTES: u64 = 16 << 30;
 /// contract (`kv_forward`, `prefill_forward` or both), or `forward(tokens, input_pos)`. Several
 /// tokens go through the prefill method while its shorter cache has room, and the rest through
 /// decode steps, so the whole context is used. In a file with several lengths, each call takes the
-/// shortest that holds the tokens so far. Feeding tokens allocates nothing.
+/// shortest that holds the tokens so far.
+///
+/// A cache of keys and values can be cut at any token. A window's ring and a fixed tensor cannot,
+/// so for those the decoder takes checkpoints, and [`Self::rewind`] may keep less than was asked.
+/// Feeding tokens allocates nothing but these checkpoints.
 ///
 /// With LongRoPE, the logits after a token are those of a text that ends there. So the tokens so
 /// far run again when the text outgrows the model's original context.
 #[derive(Debug)]
 pub struct Decoder {
-    /// The decode method first, if there is one. Before `cache`, so that delegates let go of it
+    /// The decode method first, if there is one. Before `state`, so that delegates let go of it
     /// before it is freed.
     stages: Vec<Stage>,
-    cache: Block,
-    layouts: Vec<CacheLayout>,
-    /// The slots in each row of the cache as it is laid out now, and the most that there can be.
-    slots: usize,
-    max_slots: usize,
-    /// The tokens fed so far. Those from `max_slots` on have no place in the cache, and are run
-    /// again with the next ones.
+    state: State,
+    /// The tokens fed so far. Those that are not committed to `state` are pending, and run again
+    /// with the next ones.
     tokens: Vec<u32>,
+    /// The most tokens that can be committed.
+    max_slots: usize,
     context: usize,
     vocab: usize,
+    checkpoints: Checkpoints,
+    checkpoint_budget: usize,
+    prefixes: Prefixes,
     decode_only: bool,
     stays_wide: bool,
     last_stage: Option<usize>,
-    /// The file's positions for a short text, and the same if the cache was computed with them.
+    /// The file's positions for a short text, and the same if the state was computed with them.
     short_rope: Option<ShortRope>,
     rope: Option<ShortRope>,
-    /// Whether computing the cache again was interrupted.
-    is_stale: bool,
     assumed_len: usize,
-}
-
-/// Which logits a call must produce.
-#[derive(Clone, Copy)]
-enum Wanted {
-    /// Those of the last token given, if the call reaches it.
-    Last,
-    All,
-}
-
-/// Where one call left the logits of its new tokens.
-struct Advance {
-    stage: usize,
-    rows: std::ops::Range<usize>,
 }
 
 impl Decoder {
@@ -105,25 +100,25 @@ impl Decoder {
             .copied();
         let stages = (methods.into_iter().zip(contract.signatures()))
             .map(|(method, signature)| Stage::new(method, signature, &contract, backend))
-            .collect::<Result<_, _>>()?;
+            .collect::<Result<Vec<_>, _>>()?;
+        let state = State::new(&contract, &stages[0].zero_codes()?, backend)?;
         let max_slots = contract.max_slots();
-        let cache_lens = contract.caches.iter().map(|cache| cache.bytes(max_slots));
         Ok(Self {
             stages,
-            cache: Block::new(backend, cache_lens)?.with_huge_pages(),
-            slots: max_slots,
-            max_slots,
             tokens: Vec::with_capacity(contract.context),
+            max_slots,
             context: contract.context,
             vocab: contract.vocab,
-            short_rope: contract.short_rope,
-            rope: None,
-            is_stale: false,
-            assumed_len: 0,
-            layouts: contract.caches,
+            checkpoints: Checkpoints::default(),
+            checkpoint_budget: checkpoints::default_budget(&state, max_slots),
+            prefixes: Prefixes::with_default_budget(&state, max_slots),
+            state,
             decode_only: false,
             stays_wide: false,
             last_stage: None,
+            short_rope: contract.short_rope,
+            rope: None,
+            assumed_len: 0,
         })
     }
 
@@ -174,158 +169,46 @@ impl Decoder {
         self.stays_wide = stays_wide;
     }
 
-    /// Appends `tokens`, and returns the logits of the token that follows them.
-    pub fn feed(&mut self, tokens: &[u32]) -> Result<Logits<'_>, Error> {
-        let logits = self.feed_while(tokens, || true)?;
-        Ok(logits.expect("nothing stops the calls"))
-    }
-
-    /// Appends `tokens`, and hands `visit` the index in `tokens` of each, with the logits of the
-    /// token that follows it.
-    pub fn feed_each(
-        &mut self,
-        tokens: &[u32],
-        mut visit: impl FnMut(usize, Logits<'_>),
-    ) -> Result<(), Error> {
-        self.check(tokens)?;
-        let mut done = 0;
-        while done < tokens.len() {
-            let held = self.tokens.len();
-            self.fit_rope(held + 1, || true)?;
-            let room = self.rope.map_or(usize::MAX, |it| it.tokens as usize - held);
-            let rest = &tokens[done..];
-            let Advance { stage, rows } =
-                self.advance(&rest[..rest.len().min(room)], Wanted::All)?;
-            for row in rows {
-                visit(done, self.stages[stage].logits(row));
-                done += 1;
-            }
-        }
-        Ok(())
-    }
-
-    /// Like [`Self::feed`], but gives `None` if it was cancelled between two calls of the model.
-    pub(crate) fn feed_unless(
-        &mut self,
-        tokens: &[u32],
-        cancel: &Cancel,
-    ) -> Result<Option<Logits<'_>>, Error> {
-        self.feed_while(tokens, || !cancel.is_cancelled())
-    }
-
-    fn feed_while(
-        &mut self,
-        mut tokens: &[u32],
-        go_on: impl Fn() -> bool,
-    ) -> Result<Option<Logits<'_>>, Error> {
-        self.check(tokens)?;
-        self.fit_rope(self.tokens.len() + tokens.len(), &go_on)?;
-        while !self.is_stale && go_on() {
-            let Advance { stage, rows } = self.advance(tokens, Wanted::Last)?;
-            tokens = &tokens[rows.len()..];
-            if tokens.is_empty() {
-                return Ok(Some(self.stages[stage].logits(rows.end - 1)));
-            }
-        }
-        Ok(None)
-    }
-
-    /// Forgets every token.
+    /// Forgets every token, and every cached prefix.
     pub fn reset(&mut self) {
         self.rewind(0);
+        self.prefixes.clear();
     }
 
-    /// Forgets all but the first `len` tokens.
-    pub fn rewind(&mut self, len: usize) {
-        let cached = self.cached();
-        if len < cached {
-            for (layout, cache) in self.layouts.iter().zip(self.cache.parts_mut()) {
-                layout.clear(cache, self.slots, len..cached);
-            }
-        }
-        if len == 0 && !self.tokens.is_empty() {
-            self.stages.iter_mut().for_each(Stage::reset);
-        }
-        self.tokens.truncate(len);
-    }
-
-    fn cached(&self) -> usize {
-        self.tokens.len().min(self.max_slots)
-    }
-
-    fn check(&self, tokens: &[u32]) -> Result<(), Error> {
-        let (total, context, vocab) = (self.tokens.len() + tokens.len(), self.context, self.vocab);
-        if tokens.is_empty() {
-            Err(Error::EmptyPrompt)
-        } else if total > context {
-            Err(Error::ContextExceeded {
-                tokens: total,
-                context,
-            })
-        } else if let Some(&id) = tokens.iter().find(|&&id| id as usize >= vocab) {
-            Err(Error::UnknownToken { id, vocab })
-        } else {
-            Ok(())
-        }
-    }
-
-    /// Makes one call, with as many of `new` as it takes.
-    fn advance(&mut self, new: &[u32], wanted: Wanted) -> Result<Advance, Error> {
-        let (cached, before) = (self.cached(), self.tokens.len());
-        let available = if self.decode_only { 1 } else { new.len() };
-        // A call costs a read of the weights, then of its cache's slots, then its rows.
-        let rows = available.max(1 + usize::from(self.stays_wide && !self.decode_only));
-        let cost = |it: &Signature| (rows.div_ceil(it.width), it.context(), it.width);
-        let signatures = self.stages.iter().map(|stage| &stage.signature).enumerate();
-        let fitting = signatures.filter(|(_, signature)| cached <= signature.slots);
-        let stage = fitting
-            .min_by_key(|(_, signature)| cost(signature))
-            .map(|(index, _)| index);
-        let stage = stage.expect("the method with the most slots takes any cache");
-        let signature = &self.stages[stage].signature;
-        let (width, slots) = (signature.width, signature.slots);
-        let repeated = before - cached;
-        let rows = repeated..width.min(repeated + available);
-        let wanted = match wanted {
-            Wanted::All => rows.clone(),
-            Wanted::Last if rows.len() == new.len() => rows.end - 1..rows.end,
-            Wanted::Last => 0..0,
+    /// Forgets all but the first `len` tokens, and returns how many it kept. That is fewer if the
+    /// state cannot be cut there and goes back to a checkpoint. The caller feeds the others again.
+    pub fn rewind(&mut self, len: usize) -> usize {
+        let committed = self.state.len();
+        let kept = match len < committed {
+            true => self.reachable(len, committed, &self.checkpoints),
+            false => len.min(self.tokens.len()),
         };
-
-        self.last_stage = Some(stage);
-        self.repack(slots, cached);
-        self.tokens.extend_from_slice(&new[..rows.len()]);
-        let caches = self.layouts.iter().zip(self.cache.parts());
-        let caches = caches.map(|(layout, cache)| &cache[..layout.bytes(slots)]);
-        let tokens = &self.tokens[cached..];
-        let ran = self.stages[stage].run(tokens, cached, self.rope, caches, wanted);
-        ran.inspect_err(|_| self.tokens.truncate(before))?;
-
-        if self.cached() > slots {
-            self.repack(self.max_slots, cached);
-        }
-        let append = Append {
-            slots: self.slots,
-            at: cached,
-            width,
-            count: self.cached() - cached,
-        };
-        if append.count > 0 {
-            let caches = self.layouts.iter().zip(self.cache.parts_mut());
-            for ((layout, cache), entries) in caches.zip(self.stages[stage].new_entries()) {
-                layout.append(cache, entries, append);
+        if kept == 0 && !self.tokens.is_empty() {
+            self.uncommit_all();
+        } else if kept < committed {
+            self.checkpoints.forget_after(kept);
+            match self.checkpoints.at(kept) {
+                Some(saved) => self.state.restore(kept, saved),
+                None => self.state.truncate(kept),
             }
         }
-        Ok(Advance { stage, rows })
+        self.tokens.truncate(kept);
+        kept
     }
 
-    /// All methods use the same bytes, each with its own number of slots in a row.
-    fn repack(&mut self, slots: usize, used: usize) {
-        if slots != self.slots && used > 0 {
-            for (layout, cache) in self.layouts.iter().zip(self.cache.parts_mut()) {
-                layout.repack(cache, self.slots, slots, used);
-            }
+    /// The longest beginning, of at most `len` tokens, that a state of `committed` tokens with
+    /// these checkpoints can go back to.
+    fn reachable(&self, len: usize, committed: usize, checkpoints: &Checkpoints) -> usize {
+        match len == committed || self.state.can_cut(committed) {
+            true => len,
+            false => checkpoints.latest_up_to(len),
         }
-        self.slots = slots;
+    }
+
+    /// Empties the state, so that every token is pending.
+    fn uncommit_all(&mut self) {
+        self.state.clear();
+        self.checkpoints = Checkpoints::default();
+        self.stages.iter_mut().for_each(Stage::reset);
     }
 }

@@ -1,6 +1,6 @@
 //! One method of the model, with the buffers of its inputs and outputs.
 
-use std::iter::repeat;
+use std::iter::{repeat, repeat_n};
 use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
@@ -8,10 +8,12 @@ use half::f16;
 use ptero_runtime::{Backend, Hints, Method, ScalarType};
 
 use super::block::Block;
-use super::contract::{Contract, Signature};
+use super::contract::Contract;
 use super::mask::Mask;
+use super::signature::{Input, Signature};
+use super::state::{State, ring_len};
 use crate::role::ShortRope;
-use crate::{Error, Logits, Role};
+use crate::{Error, Logits, StateKind};
 
 /// Far below any attention score, yet finite when added to one in 16-bit floats.
 const FLOAT_HIDE: f32 = -16384.0;
@@ -23,11 +25,9 @@ const ASSUMED_RANGE: f32 = 64.0;
 pub(super) struct Stage {
     pub signature: Signature,
     method: Method,
-    /// Tokens, masks and positions.
+    /// A part for each input, which is empty for a piece of state.
     inputs: Block,
-    /// Logits, then the new keys and values.
     outputs: Block,
-    vocab: usize,
     scale: f32,
     zero_point: i32,
     /// One row of 8-bit or half-precision logits, widened.
@@ -42,12 +42,8 @@ impl Stage {
         contract: &Contract,
         backend: Option<&dyn Backend>,
     ) -> Result<Self, Error> {
-        let width = signature.width;
-        let inputs = signature.own_inputs().map(|(.., bytes)| bytes);
-        let outputs = [width * contract.vocab * signature.logits.size()]
-            .into_iter()
-            .chain(contract.caches.iter().map(|cache| cache.bytes(width)));
-        let compiled = method.output_quantization(0).filter(|it| it.scale > 0.0);
+        let compiled = method.output_quantization(signature.logits_output);
+        let compiled = compiled.filter(|it| it.scale > 0.0);
         let (scale, zero_point) = (compiled.map(|it| (it.scale, it.zero_point)))
             .or(contract.logits_encoding)
             .unwrap_or((
@@ -57,9 +53,8 @@ impl Stage {
         Ok(Self {
             signature: signature.clone(),
             method,
-            inputs: Block::new(backend, inputs)?,
-            outputs: Block::new(backend, outputs)?,
-            vocab: contract.vocab,
+            inputs: Block::new(backend, signature.input_bytes())?,
+            outputs: Block::new(backend, signature.output_bytes())?,
             scale,
             zero_point,
             codes: Vec::new(),
@@ -67,47 +62,76 @@ impl Stage {
         })
     }
 
-    /// Runs `tokens`, which follow `cached` earlier ones, and pads them to the method's width.
-    pub fn run<'a>(
+    /// The code that stands for zero in each piece of state. Only a fixed tensor needs it.
+    pub fn zero_codes(&self) -> Result<Vec<i64>, Error> {
+        let mut codes = vec![0; self.signature.pieces.len()];
+        for (index, input) in self.signature.inputs.iter().enumerate() {
+            let &Input::State(piece) = input else {
+                continue;
+            };
+            let own = self.signature.pieces[piece];
+            let is_float = matches!(own.scalar, ScalarType::F16 | ScalarType::F32);
+            if own.kind == StateKind::Fixed && !is_float {
+                let unknown = || Error::Contract {
+                    method: self.signature.name.clone(),
+                    problem: format!("no delegate says which code is zero in {:?}", own.role),
+                };
+                let encoding = self.method.input_quantization(index).ok_or_else(unknown)?;
+                codes[piece] = encoding.zero_point.into();
+            }
+        }
+        Ok(codes)
+    }
+
+    /// Runs `tokens`, which follow those of `state`, and pads them to the method's width.
+    pub fn run(
         &mut self,
         tokens: &[u32],
-        cached: usize,
+        state: &State,
         rope: Option<ShortRope>,
-        mut caches: impl Iterator<Item = &'a [u8]>,
         wanted: Range<usize>,
     ) -> Result<(), Error> {
-        let Signature { width, slots, .. } = self.signature;
-        for ((role, scalar, _), bytes) in self.signature.own_inputs().zip(self.inputs.parts_mut()) {
-            match role {
-                Role::Mask { window } => {
-                    let window = window.unwrap_or(usize::MAX);
-                    let mask = Mask {
-                        width,
-                        slots,
-                        cached,
-                        window,
-                    };
-                    write_mask(bytes, scalar, mask);
+        let cached = state.len();
+        for (&input, bytes) in self.signature.inputs.iter().zip(self.inputs.parts_mut()) {
+            match input {
+                Input::Tokens(scalar) => {
+                    write_indices(bytes, scalar, tokens.iter().copied().chain(repeat(0)));
                 }
-                Role::Positions => {
+                Input::Positions(scalar) => {
                     let row = |position| rope.map_or(position, |it| it.row(position));
                     write_indices(bytes, scalar, (cached as u32..).map(row));
                 }
-                _ => write_indices(bytes, scalar, tokens.iter().copied().chain(repeat(0))),
+                Input::Valid(scalar) => {
+                    write_indices(bytes, scalar, repeat_n(1, tokens.len()).chain(repeat(0)));
+                }
+                Input::Mask {
+                    scalar,
+                    slots,
+                    ring,
+                    window,
+                } => {
+                    let mask = Mask {
+                        width: self.signature.width,
+                        slots,
+                        cached,
+                        ring: ring_len(ring),
+                        window: window.unwrap_or(usize::MAX),
+                    };
+                    write_mask(bytes, scalar, mask);
+                }
+                Input::State(_) => {}
             }
         }
         let hints = Hints::default()
             .with_valid_rows(tokens.len())
             .with_wanted_rows(wanted);
         let mut call = self.method.bind();
-        let mut own = self.inputs.parts();
-        for (index, (role, _)) in self.signature.inputs.iter().enumerate() {
-            let bytes = if role.is_cache() {
-                caches.next()
-            } else {
-                own.next()
+        for (index, &input) in self.signature.inputs.iter().enumerate() {
+            let bytes = match input {
+                Input::State(piece) => state.input(piece),
+                _ => self.inputs.part(index),
             };
-            call.set_input(index, bytes.expect("the contract has checked the roles"))?;
+            call.set_input(index, bytes)?;
         }
         for (index, bytes) in self.outputs.parts_mut().enumerate() {
             call.set_output(index, bytes)?;
@@ -115,14 +139,16 @@ impl Stage {
         Ok(call.run(&hints)?)
     }
 
-    /// The keys, then the values, of the last call's tokens.
-    pub fn new_entries(&self) -> impl Iterator<Item = &[u8]> {
-        self.outputs.parts().skip(1)
+    /// What the last call returned for each piece of state.
+    pub fn new_state(&self) -> impl Iterator<Item = &[u8]> {
+        let outputs = self.outputs.parts().enumerate();
+        let pieces = outputs.filter(|&(index, _)| index != self.signature.logits_output);
+        pieces.map(|(_, bytes)| bytes)
     }
 
     pub fn logits(&mut self, row: usize) -> Logits<'_> {
-        let len = self.vocab * self.signature.logits.size();
-        let bytes = &self.outputs.part(0)[row * len..][..len];
+        let len = self.signature.vocab * self.signature.logits.size();
+        let bytes = &self.outputs.part(self.signature.logits_output)[row * len..][..len];
         let codes = match self.signature.logits {
             ScalarType::F32 => return Logits::Float(cast_slice(bytes)),
             ScalarType::F16 => {
@@ -146,7 +172,7 @@ impl Stage {
 
     /// Clears a cache that the method keeps itself.
     pub fn reset(&mut self) {
-        if self.signature.mask_rank == 0 {
+        if self.signature.keeps_own_cache() {
             self.method.reset();
         }
     }

@@ -243,13 +243,9 @@ impl LanguageModelInfo {
         let first = contract.signatures().next();
         let cache = first.and_then(|signature| signature.cache);
         let mask_rank = first.map(|it| it.mask_rank).filter(|&rank| rank > 0);
-        let cache_lens = contract
-            .caches
-            .iter()
-            .map(|it| it.bytes(contract.max_slots()));
         Self {
             mode: match (&contract.decode, &contract.prefill) {
-                _ if mask_rank.is_none() => "stateful",
+                _ if first.is_some_and(|it| it.keeps_own_cache()) => "stateful",
                 (Some(_), Some(_)) => "hybrid",
                 (Some(_), None) => "kv",
                 (None, _) => "prefill",
@@ -259,7 +255,7 @@ impl LanguageModelInfo {
             vocab_size: contract.vocab,
             cache_bits: cache.map(|(scalar, _)| 8 * scalar.size()),
             cache_per_head: cache.is_some_and(|(_, rank)| rank == 3),
-            cache_bytes: cache_lens.map(|len| len as u64).sum(),
+            cache_bytes: contract.state_bytes(),
             mask_rank,
             integers_declared_as_f32: first.is_some_and(|signature| signature.misdeclared),
         }

@@ -94,5 +94,9 @@ pub(super) fn load_decoder(program: &Program, options: &LoadOptions) -> Result<D
         .map_err(|error| Error::Setting(error.to_string()))?;
     let mut backends: Vec<&dyn Backend> = vec![&qnn];
     backends.extend(cpu.iter().map(|cpu| cpu as &dyn Backend));
-    Decoder::load_profiled(program, &backends, options.profiler.clone())
+    let mut decoder = Decoder::load_profiled(program, &backends, options.profiler.clone())?;
+    if let Some(bytes) = options.cache_bytes {
+        decoder.set_prefix_budget(bytes);
+    }
+    Ok(decoder)
 }

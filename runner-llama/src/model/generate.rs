@@ -3,17 +3,17 @@
 use std::ops::ControlFlow;
 use std::time::Instant;
 
-use super::chat::shared_len;
 use super::tools::Toolbox;
 use super::writer::Writer;
 use super::{Answer, Generation, Model, Prompt, Stats, Stop, Token};
 use crate::Error;
+use crate::decoder::shared_len;
 
 impl Model {
     /// Answers `prompt`, and hands each token to `on_token` as soon as it is picked.
     ///
     /// The prompt is the whole context: nothing is remembered of earlier calls, except that a
-    /// beginning which is still in the cache is not computed again.
+    /// beginning which is still cached for the same owner is not computed again.
     pub fn generate(
         &mut self,
         prompt: Prompt<'_>,
@@ -41,9 +41,13 @@ impl Model {
         }
         let toolbox = Toolbox::new(generation, self.template.as_ref())?;
         let mut writer = self.writer(prompt, generation, toolbox.as_ref(), &mut on_token)?;
+        self.decoder.set_stays_wide(false);
+        if let Some(drafter) = &mut self.drafter {
+            drafter.begin(&generation.cache_owner, prompt);
+        }
         let mut stats = Stats {
             prompt_tokens: prompt.len(),
-            reused_tokens: self.rewind_to_prefix_of(prompt),
+            reused_tokens: self.decoder.resume(&generation.cache_owner, prompt),
             ..Stats::default()
         };
         let mut unfed = prompt[stats.reused_tokens..].to_vec();
@@ -104,16 +108,11 @@ impl Model {
         writer: &mut Writer,
         stats: &mut Stats,
     ) -> Result<ControlFlow<Stop, u32>, Error> {
-        let (before, mut written) = (self.decoder.tokens().len(), 0);
         let mut outcome = Ok(ControlFlow::Continue(tokens[0]));
-        self.decoder.feed_each(tokens, |row, logits| {
-            if row == written
-                && matches!(outcome, Ok(ControlFlow::Continue(id)) if id == tokens[row])
-            {
-                (outcome, written) = (writer.write(logits), written + 1);
-            }
+        let written = self.decoder.feed_draft(tokens, |row, logits| {
+            outcome = writer.write(logits);
+            matches!(outcome, Ok(ControlFlow::Continue(id)) if tokens.get(row + 1) == Some(&id))
         })?;
-        self.decoder.rewind(before + written);
         stats.drafted_tokens += tokens.len() - 1;
         stats.accepted_tokens += written - 1;
         self.drafter
@@ -125,8 +124,6 @@ impl Model {
     /// Keeps what the cache shares with `sequence`, but for its last token, whose logits are needed.
     fn rewind_to_prefix_of(&mut self, sequence: &[u32]) -> usize {
         let shared = shared_len(self.decoder.tokens(), sequence);
-        let kept = shared.min(sequence.len().saturating_sub(1));
-        self.decoder.rewind(kept);
-        kept
+        (self.decoder).rewind(shared.min(sequence.len().saturating_sub(1)))
     }
 }

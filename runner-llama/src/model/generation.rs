@@ -37,6 +37,9 @@ pub struct Generation {
     pub single_tool_call: bool,
     /// Gives what a model writes between `<think>` and `</think>` as reasoning, and not as text.
     pub separate_reasoning: bool,
+    /// Whose request this is. Cached tokens are shared only between requests of the same owner, as
+    /// their count and the time that they save would tell one caller of another's prompt.
+    pub cache_owner: String,
 }
 
 impl Generation {

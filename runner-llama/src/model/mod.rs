@@ -32,10 +32,13 @@ pub use constraint::Constraint;
 pub use generation::Generation;
 pub use json::messages_from_json;
 pub use speculation::Speculation;
-#[cfg(feature = "cli")]
-pub(crate) use state::Conversation;
 pub use state::StateError;
 pub use tools::{ToolCall, ToolChoice};
+#[cfg(feature = "cli")]
+pub(crate) use {
+    chat::OtherConversation,
+    state::{Conversation, Restored, is_vacant},
+};
 
 /// Choices for [`Model::load`]. A file that ptero exported needs none of them.
 #[derive(Clone, Debug)]
@@ -58,6 +61,9 @@ pub struct LoadOptions {
     pub profiler: Option<Profiler>,
     /// Where guesses of the next tokens come from. They save calls, and change no answer.
     pub speculation: Speculation,
+    /// The most memory for the caches of earlier prompts, which let conversations take turns on
+    /// one model. The default is 256 MiB, or a full context's cache if that is more.
+    pub cache_bytes: Option<usize>,
 }
 
 impl Default for LoadOptions {
@@ -71,6 +77,7 @@ impl Default for LoadOptions {
             shared_buffers: true,
             profiler: None,
             speculation: Speculation::Off,
+            cache_bytes: None,
         }
     }
 }

@@ -6,8 +6,8 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use super::chat::shared_len;
 use super::{BackendKind, LoadOptions, Model, Stats};
+use crate::decoder::shared_len;
 use crate::{Decoder, Error, Logprobs};
 
 /// Where guesses of the next tokens come from.
@@ -61,6 +61,7 @@ impl Model {
             Speculation::Draft(path) => {
                 let mut own = options.clone();
                 (own.speculation, own.profiler) = (Speculation::Off, None);
+                own.cache_bytes = Some(0);
                 let draft = Model::load(path, &own)?;
                 if !self.has_tokens_of(&draft) {
                     return Err(Error::Setting(format!(
@@ -95,6 +96,15 @@ impl Model {
 }
 
 impl Drafter {
+    /// Starts an answer. Nothing that was learnt from another owner's text is left.
+    pub fn begin(&mut self, owner: &str, prompt: &[u32]) {
+        self.failures = 0;
+        self.calls_since_draft = LINGER_CALLS;
+        if let Some(model) = &mut self.model {
+            model.resume(owner, prompt);
+        }
+    }
+
     /// Adds a draft of at most `room` tokens to `unfed`, the one token that `decoder` gets next.
     pub fn extend(
         &mut self,
@@ -185,11 +195,11 @@ fn continue_greedily(
     room: usize,
 ) -> Result<usize, Error> {
     let shared = shared_len(model.tokens(), sequence).min(sequence.len() - 1);
-    let can_read = sequence[shared..]
+    let kept = model.rewind(shared);
+    let can_read = sequence[kept..]
         .iter()
         .all(|&id| (id as usize) < model.vocab_size());
     let room = room.min(model.context_len().saturating_sub(sequence.len()));
-    model.rewind(shared);
     let (mut calls, mut confidence) = (0, 1.0);
     while can_read && calls < room && confidence >= LEAST_CONFIDENCE {
         let logits = model.feed(&sequence[model.tokens().len()..])?;

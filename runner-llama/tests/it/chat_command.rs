@@ -116,6 +116,23 @@ impl Terminal {
 }
 
 #[test]
+fn a_models_escape_sequences_reach_a_pipe_and_no_terminal() {
+    const CLIPBOARD: &str = "\x1B]52;c;aGk=\x07";
+    let sandbox = Sandbox::with_toy(Toy {
+        script: &[
+            "<think>", "\x1B[2J", "</think>", CLIPBOARD, "\u{9B}2J", "end",
+        ],
+        ..Toy::default()
+    });
+    let (mut terminal, mut child) = Terminal::start(&sandbox, "run toy.pte -p Hi");
+    let seen = terminal.exchange("", "end");
+    assert_contains(&seen, &["␛[2J", "␛]52;c;aGk=␇\u{FFFD}2J"]);
+    assert!(child.wait().unwrap().success());
+    let piped = sandbox.run("run toy.pte -p Hi").succeeds();
+    assert_contains(&piped.stdout, &[CLIPBOARD]);
+}
+
+#[test]
 fn a_terminal_has_line_editing_history_and_ctrl_c() {
     let sandbox = Sandbox::with_endless_toy();
     let (mut terminal, mut child) = Terminal::start(&sandbox, "chat toy.pte --loop-penalty 0");

@@ -165,7 +165,7 @@ fn stated_roles_are_held_against_the_tensors() {
     let wrong: [fn(&mut MethodRoles); 5] = [
         |it| it.name = "absent".into(),
         |it| it.inputs.swap(0, 1),
-        |it| it.inputs.swap(3, 4),
+        |it| it.inputs[3] = it.inputs[4],
         |it| it.inputs[1] = Role::Mask { window: Some(0) },
         |it| it.outputs.truncate(2),
     ];

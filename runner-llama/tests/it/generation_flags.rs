@@ -122,7 +122,7 @@ fn a_state_carries_the_conversation_from_one_start_to_the_next() {
             .take()
     };
     assert_eq!(prompt_tokens(""), 66);
-    assert_eq!(prompt_tokens(" --system abc"), 34);
+    assert_eq!(prompt_tokens(" --system abc"), 98);
     sandbox
         .run("chat toy.pte --system xyz --state s")
         .fails(1, &["another beginning"]);

@@ -2,10 +2,12 @@
 
 mod allocation;
 mod chat_command;
+mod conversations;
 mod crashes;
 mod decoder;
 mod dependencies;
 mod explain;
+mod files;
 mod generation;
 mod generation_flags;
 mod model;
@@ -16,5 +18,6 @@ mod serve;
 mod serve_clients;
 mod shared_data;
 mod state;
+mod state_kinds;
 mod support;
 mod upstream_flags;

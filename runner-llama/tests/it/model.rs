@@ -205,10 +205,10 @@ fn a_full_context_drops_the_oldest_turns_and_keeps_the_system_prompt() {
         // The answer goes on unbroken where turns are dropped in the middle of it.
         assert_eq!(answer.text, "0123456789".repeat(6)[..len]);
         said.extend([Message::user(message), Message::assistant(answer.text)]);
-        said.drain(1..1 + 2 * answer.dropped_turns);
         dropped += answer.dropped_turns;
         assert_eq!(chat.messages(), said);
-        let mut seen = encode(&model, Prompt::Messages(&said[..said.len() - 1]));
+        let shown = [&said[..1], &said[1 + 2 * dropped..said.len() - 1]].concat();
+        let mut seen = encode(&model, Prompt::Messages(&shown));
         seen.extend(&answer.token_ids[..len - 1]);
         assert_eq!(model.decoder().tokens(), seen);
     }

@@ -313,7 +313,11 @@ fn an_overflow_has_the_words_that_clients_know_and_the_tools_share() {
 
 #[test]
 fn a_cached_prefix_serves_only_its_owner_and_outlives_a_side_request() {
-    let server = start(&[]);
+    let toy = Toy {
+        context: 512,
+        ..Toy::default()
+    };
+    let server = Server::start(Sandbox::with_cached_toy(toy), "");
     let cached = |text: &str, mut request: Value| {
         request["messages"] = json!([{"role": "user", "content": text}]);
         let usage = &server.post(CHAT, &request).json(200)["usage"];

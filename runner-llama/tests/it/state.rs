@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use ptero_runner_llama::{Chat, Error, Generation, Model, StateError};
+use ptero_runner_llama::{Chat, Generation, Model};
 
 use crate::support::sandbox::Sandbox;
 use crate::support::toy::Toy;
@@ -21,7 +21,7 @@ fn saved() -> (Sandbox, Model, Chat) {
 }
 
 #[test]
-fn a_state_holds_the_conversation_for_its_own_model_only() {
+fn a_state_holds_the_conversation_for_any_model() {
     let (sandbox, mut model, chat) = saved();
     let path = sandbox.path().join("state");
     assert_eq!(
@@ -35,14 +35,8 @@ fn a_state_holds_the_conversation_for_its_own_model_only() {
         ..Toy::default()
     });
     let mut other = Model::open(other.path().join("toy.pte")).unwrap();
-    let refused = Chat::restore(&mut other, &path).unwrap_err();
-    assert!(matches!(
-        refused,
-        Error::State {
-            cause: StateError::OtherModel,
-            ..
-        }
-    ));
+    let restored = Chat::restore(&mut other, &path).unwrap();
+    assert_eq!(restored.messages(), chat.messages());
     assert!(
         chat.save(&mut model, &Generation::default(), sandbox.path())
             .is_err()

@@ -34,8 +34,8 @@ fn a_restored_cache_gives_the_same_logits_on_both_backends() {
 
     let run = |state| sandbox.ptero_run(&format!("run m.cpu.pte --prompt-ids 1 --state {state}"));
     run("m.pte.state")
-        .exits_with(1)
-        .has_one_error(&["another model"]);
+        .succeeds()
+        .says(&["another model file", "computed again"]);
     let mut state = sandbox.read("m.cpu.pte.state");
     let in_the_cache = state.len() - 100;
     state[in_the_cache] ^= 1;

@@ -91,6 +91,7 @@ fn work_on(
     let mut generation = model.default_generation();
     generation.update(&job.settings)?;
     generation.cancel = cancel;
+    generation.cache_owner = json!(job.owner).to_string();
     let with_bytes = |ids: Vec<u32>| {
         let bytes = |id| tokenizer.token_bytes(id).unwrap_or_default().to_vec();
         Progress::Tokens(ids.into_iter().map(|id| (id, bytes(id))).collect())

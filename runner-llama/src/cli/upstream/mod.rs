@@ -14,6 +14,7 @@ use ptero_tokenizer::ChatConfig;
 
 use super::args::BackendArgs;
 use super::console::{self, Stream};
+use super::output::{self, Kind};
 use super::{Failure, conclude};
 use crate::{Generation, LoadOptions, Logits, Model, Prompt, Sampler};
 pub use flags::UpstreamFlags;
@@ -41,13 +42,16 @@ impl UpstreamFlags {
         );
         let text_path = or(&self.output_path, "outputs.txt");
         let speed_path = or(&self.performance_output_path, "inference_speed.txt");
-        for path in [&text_path, &speed_path]
-            .into_iter()
-            .chain(&self.dump_logits_path)
-        {
-            if qnn {
-                console::check_writable(path)?;
-            }
+        let options = self.load_options(&model_path)?;
+        if qnn {
+            let inputs = [
+                Some(&model_path),
+                options.tokenizer.as_ref(),
+                self.prompt_file.as_ref(),
+                self.tokenized_prompt.as_ref(),
+            ];
+            let inputs = inputs.into_iter().flatten().map(PathBuf::as_path);
+            self.check_outputs(inputs.collect(), &text_path, &speed_path)?;
         }
         let generation = self.generation()?;
         let turns = Turn::all(self)?;
@@ -59,7 +63,7 @@ impl UpstreamFlags {
         };
 
         let load_start = SystemTime::now();
-        backend.with_model(&model_path, self.load_options(&model_path)?, |model| {
+        backend.with_model(&model_path, options, |model| {
             let loading = (load_start, SystemTime::now());
             (model.decoder_mut()).set_decode_only(self.eval_mode == Some(0));
             let blank = Transcript::new(self, model, &turns)?;
@@ -82,11 +86,46 @@ impl UpstreamFlags {
                 text += &transcript.text(model);
             }
             if qnn {
-                console::write_file(&text_path, text.as_bytes())?;
-                console::write_file(&speed_path, speed.to_string().as_bytes())?;
+                output::write(&text_path, text.as_bytes())?;
+                output::write(&speed_path, speed.to_string().as_bytes())?;
             }
             (self.dump_logits_path.as_ref()).map_or(Ok(()), |path| dump_logits(model, path))
         })
+    }
+
+    /// Refuses outputs that would replace one of the files in `used`, each other, or a file that no
+    /// run wrote.
+    fn check_outputs<'a>(
+        &'a self,
+        mut used: Vec<&'a Path>,
+        text_path: &'a Path,
+        speed_path: &'a Path,
+    ) -> Result<(), Failure> {
+        let outputs = [
+            ("--output_path", Some(text_path), Kind::Transcript),
+            ("--performance_output_path", Some(speed_path), Kind::Speed),
+            (
+                "--dump_logits_path",
+                self.dump_logits_path.as_deref(),
+                Kind::Logits,
+            ),
+        ];
+        for (flag, path, kind) in outputs {
+            if let Some(path) = path {
+                output::check(flag, path, kind, used.iter().copied())?;
+                used.push(path);
+            }
+        }
+        // Any text could be a transcript, but a run leaves its speed too.
+        let has_text = text_path.metadata().is_ok_and(|it| it.len() > 0);
+        if self.output_path.is_none() && has_text && !Kind::Speed.describes(speed_path) {
+            return Err(Failure::usage(format!(
+                "{} does not seem to be from an earlier run; name it, or another file, with \
+                 --output_path",
+                text_path.display()
+            )));
+        }
+        Ok(())
     }
 
     /// Prints one turn's answer and statistics, and returns its tokens per second.
@@ -144,6 +183,7 @@ impl UpstreamFlags {
         Ok(LoadOptions {
             tokenizer: self.tokenizer_path.clone().or_else(default_tokenizer),
             chat_template: template.transpose().map_err(Failure::usage)?.flatten(),
+            cache_bytes: Some(0),
             shared_buffers: self.shared_buffer.unwrap_or(true),
             ..LoadOptions::default()
         })
@@ -192,5 +232,5 @@ fn dump_logits(model: &mut Model, path: &Path) -> Result<(), Failure> {
             Logits::Float(values) => bytemuck::cast_slice(values),
         });
     })?;
-    console::write_file(path, &bytes)
+    output::write(path, &bytes)
 }

@@ -1,6 +1,7 @@
 //! Small programs, and ways to run `ptero-run` on them.
 
 pub mod digest;
+pub mod hybrid;
 pub mod idle;
 pub mod layout;
 pub mod sandbox;

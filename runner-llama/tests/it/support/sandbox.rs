@@ -42,6 +42,13 @@ impl Sandbox {
         sandbox
     }
 
+    /// Holds a `toy.pte` whose cache the runner keeps.
+    pub fn with_cached_toy(toy: Toy) -> Self {
+        let sandbox = Self::new();
+        sandbox.write_program("toy.pte", &toy.cached_builder());
+        sandbox
+    }
+
     /// With a toy whose answer never ends.
     pub fn with_endless_toy() -> Self {
         Self::with_toy(Toy {

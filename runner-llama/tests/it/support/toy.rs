@@ -5,7 +5,8 @@
 
 use std::path::{Path, PathBuf};
 
-use ptero_runner_llama::{ChatConfig, Manifest};
+use ptero_runner_llama::{ChatConfig, Manifest, MethodRoles, Role};
+use ptero_runtime::Program;
 use ptero_runtime::schema::{
     ExecutionPlan, Instruction, Operator, ProgramBuilder, ScalarType, Storage, Tensor,
 };
@@ -107,6 +108,48 @@ impl Toy {
             builder.add_named_data(Manifest::KEY, manifest.to_bytes());
             builder.add_named_data(Manifest::TOKENIZER_KEY, tokenizer);
         }
+        builder
+    }
+
+    /// The toy with a cache that the runner keeps. It holds each token's logits, twice.
+    pub fn cached_builder(&self) -> ProgramBuilder {
+        let program = Program::from_bytes(self.builder().to_vec().unwrap()).unwrap();
+        let mut plan: ExecutionPlan = program.method("forward").unwrap().clone();
+        let vocab = plan.tensor(plan.outputs[0]).unwrap().shape[2];
+        let mut add = |shape: &[usize]| {
+            plan.add_value(Tensor::new(ScalarType::F32, shape, Storage::Unplanned))
+        };
+        let mask = add(&[1, 1, 1, self.context]);
+        let caches = [0, 1].map(|_| add(&[1, self.context - 1, vocab]));
+        let entries = [0, 1].map(|_| add(&[1, 1, vocab]));
+        plan.inputs.insert(1, mask);
+        plan.inputs.extend(caches);
+        plan.outputs.extend(entries);
+        for entry in entries {
+            let Instruction::KernelCall { operator, mut args } = plan.instructions[0].clone()
+            else {
+                unreachable!()
+            };
+            args[5..].fill(entry);
+            plan.instructions
+                .push(Instruction::KernelCall { operator, args });
+        }
+        let caches = [0, 1].map(|layer| Role::Values {
+            layer,
+            window: None,
+        });
+        let inputs = [Role::Tokens, Role::Mask { window: None }, Role::Positions];
+        let mut manifest = Manifest::of(&program).unwrap().unwrap();
+        let outputs = [&[Role::Logits][..], &caches].concat();
+        (manifest.methods).push(MethodRoles::new(
+            "forward",
+            [&inputs[..], &caches].concat(),
+            outputs,
+        ));
+        let mut builder = ProgramBuilder::from_program(&program);
+        builder
+            .add_method(plan)
+            .add_named_data(Manifest::KEY, manifest.to_bytes());
         builder
     }
 
