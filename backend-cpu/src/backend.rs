@@ -1,8 +1,8 @@
 //! The backend as the runtime sees it.
 
 use std::fmt;
-use std::sync::Arc;
 
+use ptero_cpu::{Options, Processor};
 use ptero_runtime::{
     Backend, BackendError, Bytes, Call, Delegate, DelegateRequest, Outputs, Quantization,
     ScalarType,
@@ -11,67 +11,32 @@ use ptero_runtime::{
 use crate::machine::{Machine, Setting};
 use crate::net::{Element, blob};
 use crate::plan::Plan;
-use crate::pool::Pool;
 use crate::simd::Cpu;
 use crate::{BACKEND_ID, Error, Isa};
-
-/// How a [`CpuBackend`] runs. No option changes a result.
-#[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
-pub struct Options {
-    /// The number of threads, the caller's included. By default, one for each usable core
-    /// that is not one of a phone's little ones.
-    pub threads: Option<usize>,
-    /// The instruction set. By default, the one that the variable `PTERO_ISA` names, or else
-    /// [`Isa::best`].
-    pub isa: Option<Isa>,
-}
-
-impl Options {
-    /// Sets [`threads`](Self::threads).
-    #[must_use]
-    pub fn with_threads(self, threads: impl Into<Option<usize>>) -> Self {
-        let threads = threads.into();
-        Self { threads, ..self }
-    }
-
-    /// Sets [`isa`](Self::isa).
-    #[must_use]
-    pub fn with_isa(self, isa: impl Into<Option<Isa>>) -> Self {
-        let isa = isa.into();
-        Self { isa, ..self }
-    }
-}
 
 /// Runs the delegates that were exported for the CPU.
 ///
 /// All of them, and all clones of the backend, share one set of threads and take turns on it.
 #[derive(Clone)]
 pub struct CpuBackend {
-    cpu: Cpu,
-    pool: Arc<Pool>,
+    processor: Processor,
 }
 
 impl CpuBackend {
     /// Starts the threads. They sleep while there is no work.
     pub fn new(options: Options) -> Result<Self, Error> {
-        let isa = options.isa.map_or_else(Isa::from_env, Ok)?;
-        let cpu = Cpu::new(isa).ok_or(Error::MissingIsa { isa })?;
-        let threads = options
-            .threads
-            .unwrap_or_else(|| crate::pool::default_threads().min(Pool::MAX_THREADS));
-        let pool = Arc::new(Pool::new(threads)?);
-        Ok(Self { cpu, pool })
+        let processor = Processor::new(options)?;
+        Ok(Self { processor })
     }
 
     /// The instruction set in use.
     pub fn isa(&self) -> Isa {
-        self.cpu.isa()
+        self.processor.cpu().isa()
     }
 
     /// The number of threads, the caller's included.
     pub fn threads(&self) -> usize {
-        self.pool.threads()
+        self.processor.pool().threads()
     }
 }
 
@@ -106,8 +71,12 @@ impl Backend for CpuBackend {
             .logits_argument
             .and_then(|argument| argument.checked_sub(inputs));
         Ok(Box::new(CpuDelegate {
-            machine: Machine::new(Plan::new(&net, logits), self.cpu, self.threads())?,
-            pool: self.pool.clone(),
+            machine: Machine::new(
+                Plan::new(&net, logits),
+                Cpu(self.processor.cpu()),
+                self.threads(),
+            )?,
+            processor: self.processor.clone(),
             blob: request.blob.clone(),
             constants_start,
             arguments,
@@ -118,7 +87,7 @@ impl Backend for CpuBackend {
 
 struct CpuDelegate {
     machine: Machine,
-    pool: Arc<Pool>,
+    processor: Processor,
     blob: Bytes,
     constants_start: usize,
     /// The element and the bytes of each input, then of each output.
@@ -148,7 +117,7 @@ impl Delegate for CpuDelegate {
             }
         }
         let setting = Setting {
-            pool: &self.pool,
+            pool: self.processor.pool(),
             constants: &self.blob[self.constants_start..],
             hints: call.hints,
         };

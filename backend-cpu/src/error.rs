@@ -1,36 +1,12 @@
 //! The crate's error type.
 
-use crate::Isa;
-use crate::pool::Pool;
-
 /// Why the backend could not start, load a blob or run it.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The options name an instruction set that this CPU lacks.
-    #[error("this CPU has no {isa}; its best instruction set is {}", Isa::best())]
-    MissingIsa {
-        /// The one asked for.
-        isa: Isa,
-    },
-    /// The variable `PTERO_ISA` names no instruction set of this CPU.
-    #[error(
-        "PTERO_ISA is `{name}`; unset it, or give one of {}",
-        Vec::from_iter(Isa::available().map(|isa| isa.to_string())).join(", ")
-    )]
-    UnknownIsa {
-        /// Its value.
-        name: String,
-    },
-    /// The options ask for no threads, or for too many.
-    #[error("cannot run on {threads} threads; choose 1 to {}", Pool::MAX_THREADS)]
-    ThreadCount {
-        /// The number asked for.
-        threads: usize,
-    },
-    /// The system refused a thread.
-    #[error("cannot start a thread ({0}); try fewer threads")]
-    Spawn(std::io::Error),
+    /// The instruction set, the threads or the memory could not be had.
+    #[error(transparent)]
+    Cpu(#[from] ptero_cpu::Error),
     /// The blob has another version of the format.
     #[error(
         "the file is in CPU format {found}, and this build reads format {supported}; export it again with this version of ptero"
@@ -56,12 +32,6 @@ pub enum Error {
         bytes: u64,
         /// What a delegate may have.
         limit: u64,
-    },
-    /// The system refused memory.
-    #[error("cannot allocate {bytes} bytes; free some memory or use a smaller model")]
-    OutOfMemory {
-        /// The size of the allocation.
-        bytes: u64,
     },
     /// A call's buffers do not fit the graph.
     #[error("argument {index} needs {bytes} bytes at an address that is a multiple of {alignment}")]

@@ -21,7 +21,6 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod aligned;
 mod backend;
 mod code;
 mod error;
@@ -31,15 +30,16 @@ mod machine;
 mod net;
 mod ops;
 mod plan;
-mod pool;
 mod simd;
 mod weights;
 
-pub use backend::{CpuBackend, Options};
+use ptero_cpu::{Aligned, pool};
+
+pub use backend::CpuBackend;
 pub use error::Error;
 #[cfg(feature = "export")]
 pub use export::CpuTarget;
-pub use simd::Isa;
+pub use ptero_cpu::{Isa, Options};
 
 /// The id under which programs store this backend's delegates.
 pub const BACKEND_ID: &str = "PteroCpuBackend";

@@ -6,8 +6,8 @@ use std::time::Instant;
 use bytemuck::{cast_slice, cast_slice_mut};
 use ptero_runtime::{Hints, OperatorLog};
 
+use crate::Aligned;
 use crate::Error;
-use crate::aligned::Aligned;
 use crate::code::Code;
 use crate::ops::attention::{Attention, Inputs};
 use crate::ops::linear::MAX_PROJECTIONS;

@@ -1,10 +1,15 @@
-//! The wrappers that ExecuTorch has put around a context binary.
+//! The wrappers that ExecuTorch has put around a context binary or a DLC.
+
+use std::collections::BTreeSet;
+
+use memchr::memmem;
 
 use crate::sdk::find_build_id;
-use crate::{Error, Result};
+use crate::{Error, Result, Spec, SpecLayout};
 
 const MAGIC: u32 = 0x5678_abcd;
 const QCIR_MAGIC: u32 = 0x1234_abcd;
+const ZIP_MAGIC: &[u8] = b"PK\x03\x04";
 const SHORT_HEADER: usize = 20;
 const PADDED_HEADER: usize = 256;
 
@@ -24,16 +29,21 @@ pub enum Wrapper {
 
 pub(crate) struct Blob<'a> {
     pub wrapper: Wrapper,
+    /// A context binary, or a DLC.
     pub binary: &'a [u8],
 }
 
 impl<'a> Blob<'a> {
-    /// Finds the context binary. Reads only the first bytes of the wrapper and of the binary.
-    pub fn open(bytes: &'a [u8], prepare_on_device: bool) -> Result<Self> {
+    /// Finds the context binary or the DLC. Reads only a few pages.
+    pub fn open(bytes: &'a [u8], spec: &Spec) -> Result<Self> {
+        let prepare_on_device = spec.prepare_on_device;
+        let is_older_than_dlc = spec.layout == SpecLayout::GraphName;
         let blob = match u32_at(bytes, 0) {
             Some(MAGIC) => Self::behind_header(bytes)?,
-            Some(QCIR_MAGIC) => return Err(Error::PreparedOnDevice { format: "qcir" }),
-            _ => match flatbuffer_data(bytes).filter(|_| !is_context_binary(bytes)) {
+            Some(QCIR_MAGIC) => return Err(Error::Qcir),
+            _ => match flatbuffer_data(bytes)
+                .filter(|_| !is_context_binary(bytes) && !bytes.starts_with(ZIP_MAGIC))
+            {
                 Some(binary) => Self {
                     wrapper: Wrapper::FlatBuffer,
                     binary,
@@ -47,17 +57,24 @@ impl<'a> Blob<'a> {
         if is_context_binary(blob.binary) {
             blob.metadata_len()?;
             Ok(blob)
-        } else if blob.binary.starts_with(b"PK\x03\x04") {
-            Err(Error::PreparedOnDevice { format: "a DLC" })
-        } else if prepare_on_device {
-            Err(Error::PreparedOnDevice {
-                format: "qcir or a DLC",
-            })
+        } else if blob.is_dlc() {
+            let chips = compiled_chips(blob.binary)?;
+            match prepare_on_device || chips.is_empty() {
+                true => Ok(blob),
+                false => Err(Error::SeveralChips { chips }),
+            }
+        } else if prepare_on_device && is_older_than_dlc {
+            Err(Error::Qcir)
         } else {
             Err(Error::BadBlob(
                 "it does not start like a context binary".into(),
             ))
         }
+    }
+
+    /// Whether this is a graph to be prepared on the device. Such a one is a ZIP archive.
+    pub fn is_dlc(&self) -> bool {
+        self.binary.starts_with(ZIP_MAGIC)
     }
 
     /// Both headers have the same magic number, so the size tells them apart.
@@ -95,7 +112,7 @@ impl<'a> Blob<'a> {
     /// The compiler's build id. It is near the end of the metadata; failing that, the first 256 KiB
     /// are searched.
     pub fn build_id(&self) -> Option<&'a str> {
-        let end = self.metadata_len().ok()?;
+        let end = self.metadata_len().ok().filter(|_| !self.is_dlc())?;
         find_build_id(&self.binary[end.saturating_sub(4096)..end])
             .or_else(|| find_build_id(&self.binary[..self.binary.len().min(256 << 10)]))
     }
@@ -110,6 +127,23 @@ pub(crate) fn header(signature: u64, binary_len: u64) -> [u8; PADDED_HEADER] {
     header[4..12].copy_from_slice(&signature.to_le_bytes());
     header[12..20].copy_from_slice(&binary_len.to_le_bytes());
     header
+}
+
+/// The chips for which a DLC holds context binaries, in members named `htp.cache.CHIP.0`. The list of
+/// members is at the end of a ZIP archive.
+fn compiled_chips(dlc: &[u8]) -> Result<Vec<String>> {
+    const MEMBER: &[u8] = b"htp.cache.";
+    let tail = &dlc[dlc.len().saturating_sub(64 << 10)..];
+    if memmem::rfind(tail, b"PK\x05\x06").is_none() {
+        return Err(Error::BadBlob("the DLC is cut short".into()));
+    }
+    let chips = memmem::find_iter(tail, MEMBER).map(|at| {
+        let name = tail[at + MEMBER.len()..].iter().take(16);
+        let name = name.take_while(|byte| byte.is_ascii_alphanumeric());
+        name.map(|byte| char::from(byte.to_ascii_uppercase()))
+            .collect()
+    });
+    Ok(chips.collect::<BTreeSet<String>>().into_iter().collect())
 }
 
 /// A context binary starts with two small big-endian version numbers.

@@ -13,7 +13,10 @@ pub struct Description {
     pub spec: Spec,
     /// What is around the context binary.
     pub wrapper: Wrapper,
-    /// The size of the context binary, without its wrapper.
+    /// Whether it holds a DLC in place of a context binary: a graph that is prepared on the device,
+    /// for whichever chip that has.
+    pub is_dlc: bool,
+    /// The size of the context binary or the DLC, without its wrapper.
     pub binary_bytes: u64,
     /// The compiler's build id, such as `v2.37.0.250724175447_124859`.
     pub sdk_build: Option<String>,
@@ -37,14 +40,15 @@ impl Description {
 }
 
 /// Describes a delegate from its blob and its compile specs. Needs no SDK, and touches only a few
-/// pages of the blob. A graph that is to be prepared on the device is [`Error::PreparedOnDevice`].
+/// pages of the blob.
 pub fn describe(blob: &[u8], specs: &[CompileSpec]) -> Result<Description> {
     let spec = find_spec(specs)?;
-    let blob = Blob::open(blob, spec.prepare_on_device)?;
+    let blob = Blob::open(blob, &spec)?;
     let build = blob.build_id();
     Ok(Description {
         spec,
         wrapper: blob.wrapper,
+        is_dlc: blob.is_dlc(),
         binary_bytes: blob.binary.len() as u64,
         sdk_build: build.map(Into::into),
         sdk_version: build.and_then(SdkVersion::parse),

@@ -46,6 +46,9 @@ steps! {
     CREATE_GRAPH = "creating a graph", "QnnGraph_create";
     ADD_TENSOR = "adding a tensor", "QnnTensor_createGraphTensor";
     ADD_OPERATOR = "adding an operator", "QnnGraph_addNode";
+    READ_DLC = "reading a DLC", "QnnSystemDlc_createFromBinary";
+    COMPOSE_DLC = "building the graphs of a DLC", "QnnSystemDlc_composeGraphs";
+    CONFIGURE_GRAPH = "setting a graph's options", "QnnGraph_setConfig";
     FINALIZE = "compiling a graph", "QnnGraph_finalize";
     SERIALIZE = "writing a context binary", "QnnContext_getBinary";
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use ptero_problem::{Explain, Problem, Text, option, problem, text};
 
 use crate::diagnostics::Step;
-use crate::{Mismatch, SdkVersion, Soc};
+use crate::{Mismatch, Sdk, SdkVersion, Soc};
 
 /// The result of this crate's functions.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -61,8 +61,17 @@ pub enum Error {
     /// The delegate's blob is damaged.
     BadBlob(String),
 
-    /// The file holds a graph to be compiled on the device, not a context binary.
-    PreparedOnDevice { format: &'static str },
+    /// The file holds a graph in the format that ExecuTorch had up to 0.6.
+    Qcir,
+
+    /// The file holds a container with a context binary for each of these chips.
+    SeveralChips { chips: Vec<String> },
+
+    /// The file holds a DLC, and the libraries are too old to read one.
+    CannotPrepare,
+
+    /// The file holds a DLC, and the library that compiles one is not in this folder.
+    MissingPrepareLibrary { folder: PathBuf },
 
     /// The file needs a part of QNN that this crate does not drive.
     UnsupportedFile(&'static str),
@@ -145,10 +154,24 @@ impl Explain for Error {
                 "the QNN delegate's data is damaged: {how}";
                 "download or export the file again"
             ),
-            Self::PreparedOnDevice { format } => problem!(
-                "the file holds a graph to be prepared on the device ({format}), and only compiled \
-                 context binaries run here";
-                "export it again without ExecuTorch's `--online_prepare`, or with `ptero export`"
+            Self::Qcir => problem!(
+                "the file holds a graph to be prepared on the device in the qcir format of ExecuTorch \
+                 0.6 and earlier, which neither Qualcomm's libraries nor later ExecuTorch releases read";
+                "export it again with a later ExecuTorch, or without `--online_prepare`, or with `ptero export`"
+            ),
+            Self::SeveralChips { chips } => problem!(
+                "the file holds a container for several chips (", chips.join(", "), "), which ptero \
+                 does not load";
+                "run it with ExecuTorch's own runtime on one of those chips, or export a file for each chip"
+            ),
+            Self::CannotPrepare => problem!(
+                "the file holds a graph to be prepared on the device, and these QNN libraries cannot read one";
+                "use libraries of SDK 2.36 or later, and no older than the SDK that exported it"
+            ),
+            Self::MissingPrepareLibrary { folder } => problem!(
+                "the file holds a graph to be prepared on the device, and ", folder.display(),
+                " lacks ", Sdk::PREPARE_LIBRARY;
+                "copy it there from the QNN release that the other libraries are from"
             ),
             Self::UnsupportedFile(what) => problem!(
                 "the file needs {what}, which is not supported";

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use ptero_problem::{Explain, Problem, problem};
+use ptero_problem::{Explain, Problem, option, problem};
 
 /// Why a program could not be read or written. Each message is complete without its source.
 #[derive(Debug, thiserror::Error)]
@@ -47,6 +47,20 @@ pub enum Error {
         /// The file.
         path: PathBuf,
     },
+    /// A `.ptd` file cannot be used.
+    DataFile {
+        /// The file.
+        path: PathBuf,
+        /// Why not.
+        reason: String,
+    },
+    /// Weights are neither in the program nor in one of its `.ptd` files.
+    MissingData {
+        /// Their key.
+        key: String,
+        /// How many `.ptd` files were searched.
+        data_files: usize,
+    },
     /// The program exceeds one of the [`limits`](crate::limits).
     Limit(String),
     /// A method breaks the format's rules.
@@ -89,6 +103,18 @@ impl Explain for Error {
             Self::Changed { path } => problem!(
                 path.display(), " was overwritten or cut short while it was in use";
                 "load it again, and to replace a file that is in use, rename the new one over it"
+            ),
+            Self::DataFile { path, reason } => problem!(
+                "cannot take weights from ", path.display(), ": {reason}";
+                "use a whole copy of the .ptd file that was exported with the program"
+            ),
+            Self::MissingData { key, data_files: 0 } => problem!(
+                "the program's weights, such as `{key}`, are kept in a separate .ptd file";
+                "name it with ", option("data")
+            ),
+            Self::MissingData { key, .. } => problem!(
+                "the weights `{key}` are neither in the program nor in the .ptd files given";
+                "name each .ptd file that was exported with it, with ", option("data")
             ),
             Self::Limit(limit) => problem!(
                 "the program exceeds a limit that no real model comes near: {limit}";

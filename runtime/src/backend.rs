@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use ptero_program_schema::{Bytes, CompileSpec, DataId, Program, ScalarType};
 
-use crate::{Arguments, Buffer, OperatorLog, TensorInfo};
+use crate::{Arguments, Buffer, OperatorLog, Processor, Shapes, TensorInfo};
 
 /// Any error of a backend. The runtime adds the method and the backend's id to its message.
 pub type BackendError = Box<dyn std::error::Error + Send + Sync>;
@@ -19,6 +19,17 @@ pub trait Backend: Send + Sync {
 
     /// Prepares one delegate of one method.
     fn init(&self, request: &DelegateRequest<'_>) -> Result<Box<dyn Delegate>, BackendError>;
+
+    /// The names of what a blob needs and this backend lacks. The runtime gathers them from all
+    /// of a method's delegates, so that one error names everything.
+    fn missing_operators(&self, _blob: &[u8]) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// The backend's threads, if it has any. The operators outside delegates use them too.
+    fn processor(&self) -> Option<&Processor> {
+        None
+    }
 
     /// Zeroed memory that this backend's delegates use best. Callers use it for inputs and
     /// outputs, and the runtime for the planned memory of methods that start on this backend.
@@ -60,7 +71,8 @@ pub struct DelegateRequest<'a> {
     pub blob_id: DataId,
     /// The options stored with the blob.
     pub compile_specs: &'a [CompileSpec],
-    /// The arguments as the file declares them: inputs, then outputs.
+    /// The arguments as the file declares them: inputs, then outputs. An integer among them gets
+    /// an empty buffer in each call.
     pub arguments: &'a [TensorInfo],
     /// Which argument is the method's output 0, to which [`Hints::wanted_rows`] applies.
     pub logits_argument: Option<usize>,
@@ -84,6 +96,8 @@ impl DelegateRequest<'_> {
 pub struct Call<'a> {
     /// Inputs, then outputs.
     pub arguments: Arguments<'a>,
+    /// The arguments' shapes, which matter only if they are dynamic.
+    pub shapes: Shapes<'a>,
     /// Work that may be skipped.
     pub hints: &'a Hints,
     /// Which argument is the method's output 0, to which [`Hints::wanted_rows`] applies.

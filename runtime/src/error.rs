@@ -122,15 +122,8 @@ impl Explain for Error {
 }
 
 fn missing_backend(method: &str, backend: &str) -> Problem {
-    const EXECUTORCH_ONLY: [&str; 7] = [
-        "xnnpack",
-        "vulkan",
-        "coreml",
-        "mps",
-        "neuropilot",
-        "ethos",
-        "openvino",
-    ];
+    const EXECUTORCH_ONLY: [&str; 6] =
+        ["vulkan", "coreml", "mps", "neuropilot", "ethos", "openvino"];
     let id = backend.to_ascii_lowercase();
     if EXECUTORCH_ONLY.iter().any(|name| id.starts_with(name)) {
         problem!(

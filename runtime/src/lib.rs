@@ -7,6 +7,8 @@
 //! - [`MethodMeta`] says what a method takes and needs, before it is loaded.
 //! - [`Method::run`] is the simple call. [`Method::execute`] works in the caller's buffers and
 //!   allocates nothing.
+//! - A dynamic tensor declares its largest shape. [`Execution::set_shaped_input`] gives an input
+//!   a smaller one, and [`Method::output_shape`] says what came out.
 //!
 //! ```
 //! use ptero_runtime::schema::{
@@ -36,6 +38,7 @@ mod memory;
 mod meta;
 mod method;
 mod profile;
+mod shapes;
 mod tensor;
 mod values;
 
@@ -43,11 +46,13 @@ pub use backend::{Backend, BackendError, Call, Delegate, DelegateRequest, Hints,
 pub use buffer::Buffer;
 pub use error::Error;
 pub use kernels::supported_operators;
-pub use memory::{Arguments, Inputs, Outputs};
+pub use memory::{Arguments, Inputs, OtherOutputs, Outputs};
 pub use meta::{MethodMeta, TensorInfo};
 pub use method::{Execution, LoadOptions, Method};
 pub use profile::{Event, EventKind, OperatorLog, Profiler};
+pub use ptero_cpu::Processor;
 /// The file format, whose types appear in this crate's interface.
 pub use ptero_program_schema as schema;
 pub use ptero_program_schema::{Bytes, Program, ScalarType};
+pub use shapes::Shapes;
 pub use tensor::{Element, OwnedTensor};

@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 use std::marker::PhantomData;
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::slice;
 
@@ -28,6 +29,16 @@ impl Place {
             source,
             offset: 0,
             len,
+        }
+    }
+
+    /// As much of `range` as lies within this place.
+    pub fn part(self, range: &Range<usize>) -> Self {
+        let start = range.start.min(self.len);
+        Self {
+            source: self.source,
+            offset: self.offset + start,
+            len: range.len().min(self.len - start),
         }
     }
 }
@@ -206,11 +217,13 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    /// Lends these places to a delegate.
-    pub fn arguments(&mut self, places: impl Iterator<Item = Place>) -> Arguments<'_> {
+    /// Lends these places to a delegate. What has no place is empty.
+    pub fn arguments(&mut self, places: impl Iterator<Item = Option<Place>>) -> Arguments<'_> {
         self.arguments.clear();
-        self.arguments
-            .extend(places.map(|place| locate(self.sources, place)));
+        self.arguments.extend(
+            places
+                .map(|place| place.map_or(Span::shared(&[]), |place| locate(self.sources, place))),
+        );
         Arguments {
             spans: self.arguments,
             order: self.order,
@@ -366,9 +379,45 @@ impl Outputs<'_> {
         self.spans.get(index).map(|span| unsafe { span.write() })
     }
 
+    /// Every output for reading back, while something else is written.
+    pub fn as_others(&self) -> OtherOutputs<'_> {
+        OtherOutputs {
+            spans: self.spans,
+            written: None,
+        }
+    }
+
+    /// The output at `index` for writing, and the others for reading back meanwhile.
+    pub fn get_mut_and_others(&mut self, index: usize) -> Option<(&mut [u8], OtherOutputs<'_>)> {
+        let others = OtherOutputs {
+            spans: self.spans,
+            written: Some(index),
+        };
+        Some((self.get_mut(index)?, others))
+    }
+
     /// Every output in turn. They can all be held at once.
     pub fn iter_mut(&mut self) -> impl ExactSizeIterator<Item = &mut [u8]> {
         // SAFETY: as in `get_mut`, and each span is lent once.
         self.spans.iter().map(|span| unsafe { span.write() })
+    }
+}
+
+/// A delegate's outputs, but for the one that it is writing.
+#[derive(Clone, Copy, Debug)]
+pub struct OtherOutputs<'a> {
+    spans: &'a [Span],
+    written: Option<usize>,
+}
+
+impl<'a> OtherOutputs<'a> {
+    /// The output at `index`, unless it is the one being written.
+    pub fn get(&self, index: usize) -> Option<&'a [u8]> {
+        let span = self
+            .spans
+            .get(index)
+            .filter(|_| Some(index) != self.written)?;
+        // SAFETY: the outputs stay borrowed for `'a`, and only `written` is lent mutably.
+        Some(unsafe { span.read() })
     }
 }

@@ -25,7 +25,8 @@ elements!(f16 => F16, bf16 => BF16, f32 => F32, f64 => F64);
 /// An input or output of [`Method::run`](crate::Method::run).
 #[derive(Debug)]
 pub struct OwnedTensor {
-    info: TensorInfo,
+    pub(crate) info: TensorInfo,
+    /// May be longer than the elements.
     pub(crate) buffer: Buffer,
 }
 
@@ -66,7 +67,7 @@ impl OwnedTensor {
 
     /// The elements as bytes.
     pub fn bytes(&self) -> &[u8] {
-        &self.buffer
+        &self.buffer[..self.info.byte_len()]
     }
 
     /// The elements, if they are of type `T`.
@@ -78,6 +79,6 @@ impl OwnedTensor {
                 T::SCALAR_TYPE
             )));
         }
-        Ok(bytemuck::cast_slice(&self.buffer))
+        Ok(bytemuck::cast_slice(self.bytes()))
     }
 }

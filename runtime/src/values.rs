@@ -3,6 +3,7 @@
 use ptero_program_schema::{Tensor, Value};
 
 use crate::memory::Place;
+use crate::shapes::ShapeTable;
 
 /// A number that instructions can compute.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -58,6 +59,23 @@ pub(crate) struct Values<'a> {
     /// Where each declared tensor lives.
     pub places: &'a [Option<Place>],
     pub slots: &'a [Slot],
+    pub shapes: &'a ShapeTable,
+}
+
+/// A tensor as it is now.
+#[derive(Clone, Copy)]
+pub(crate) struct Current<'a> {
+    /// Its index among the declared values.
+    pub value: usize,
+    pub declared: &'a Tensor,
+    pub place: Place,
+    pub shape: &'a [usize],
+}
+
+impl Current<'_> {
+    pub fn byte_len(&self) -> usize {
+        self.shape.iter().product::<usize>() * self.declared.scalar_type.size()
+    }
 }
 
 impl<'a> Values<'a> {
@@ -76,10 +94,15 @@ impl<'a> Values<'a> {
         }
     }
 
-    pub fn tensor(&self, index: usize) -> Option<(&'a Tensor, Place)> {
+    pub fn tensor(&self, index: usize) -> Option<Current<'a>> {
         let Slot::Declared(index) = self.slots[index] else {
             return None;
         };
-        self.declared[index].as_tensor().zip(self.places[index])
+        Some(Current {
+            value: index,
+            declared: self.declared[index].as_tensor()?,
+            place: self.places[index]?,
+            shape: self.shapes.get(index),
+        })
     }
 }

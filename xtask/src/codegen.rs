@@ -13,7 +13,17 @@ const FLATC_VERSION: &str = "25.12.19";
 type Generator = fn(&Shell, &Path) -> Result<String>;
 
 /// Each schema, its generated file, and how one becomes the other.
-const SCHEMAS: [(&str, &str, Generator); 3] = [
+const SCHEMAS: [(&str, &str, Generator); 5] = [
+    (
+        "program-schema/schema/data_file.fbs",
+        "program-schema/src/data_file_generated.rs",
+        flatbuffers,
+    ),
+    (
+        "backend-xnnpack/schema/graph.fbs",
+        "backend-xnnpack/src/graph_generated.rs",
+        flatbuffers,
+    ),
     (
         "program-schema/schema/program.fbs",
         "program-schema/src/program_generated.rs",

@@ -13,6 +13,8 @@ use crate::workspace::{all_of, binaries, shell, step};
 pub const QEMU_TESTS: &str = "qemu::";
 const KOTLIN_TESTS: &str = "kotlin::";
 const SHARED_DATA_TESTS: &str = "shared_data::";
+/// They read what `backend-xnnpack/tests/oracle/export_llama.py` takes minutes to export.
+const XNNPACK_EXPORT_TESTS: &str = "xnnpack_exports::";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -50,6 +52,9 @@ pub fn run(args: &Args) -> Result<()> {
     match &shared_data {
         Some(folder) => sh.set_var("PTERO_TEST_DATA", folder),
         None => skipped.extend(["--skip", SHARED_DATA_TESTS]),
+    }
+    if sh.var_os("PTERO_TEST_EXPORTS").is_none() {
+        skipped.extend(["--skip", XNNPACK_EXPORT_TESTS]);
     }
     let kotlin = Kotlin::find();
     match &kotlin {

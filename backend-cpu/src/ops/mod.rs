@@ -14,8 +14,8 @@ pub mod window;
 
 use std::ops::Range;
 
+use crate::Aligned;
 use crate::Error;
-use crate::aligned::Aligned;
 use crate::pool::{Crew, Grid};
 use crate::simd::Cpu;
 use crate::simd::dot::TILE_PANELS;

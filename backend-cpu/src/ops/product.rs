@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::Needs;
-use crate::aligned::Aligned;
+use crate::Aligned;
 use crate::code::{Code, Encoding, to_f32};
 use crate::simd::dot::{
     BytePanels, DEPTH_STEP, LINE, PANEL, Sums, TILE_COLUMNS, TILE_PANELS, TILE_ROWS, Tile,

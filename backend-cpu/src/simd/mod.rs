@@ -16,7 +16,6 @@ pub mod lanes;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 pub mod nibble_row;
-pub mod prefetch;
 mod scalar;
 #[cfg(test)]
 mod tests;
@@ -24,3 +23,4 @@ mod tests;
 pub use interleave::Strided;
 pub(crate) use isa::Cpu;
 pub use isa::Isa;
+pub use ptero_cpu::prefetch;

@@ -83,7 +83,6 @@ impl Context {
     }
 
     /// An empty context to compile graphs into.
-    #[cfg(feature = "export")]
     pub fn create(session: Arc<Session>, share_weights: bool) -> Result<Self, CallError> {
         let option = share_weights.then(|| Custom::aligned(context_option::WEIGHT_SHARING, &[1]));
         let mut handle = null_mut();
@@ -108,7 +107,6 @@ impl Context {
     }
 
     /// The context binary of the graphs compiled so far.
-    #[cfg(feature = "export")]
     pub fn serialize(&self) -> Result<Vec<u8>, CallError> {
         let htp = &self.session.library.htp;
         let (mut size, mut written) = (0, 0);
@@ -175,7 +173,6 @@ impl Context {
 
 /// Serializing sets an export's peak with several copies of the binary. Each is too large for the
 /// gaps that compiling has left in the heap, which glibc would keep.
-#[cfg(feature = "export")]
 fn return_free_memory() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: it touches only memory that is free.

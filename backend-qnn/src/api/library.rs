@@ -4,7 +4,7 @@
 
 use std::ffi::{CStr, c_char};
 use std::path::Path;
-use std::ptr::null;
+use std::ptr::{from_ref, null, with_exposed_provenance};
 
 use super::{call, enter};
 use crate::diagnostics::Step;
@@ -15,6 +15,9 @@ use crate::{Error, Result, Sdk, SdkVersion, sys};
 pub struct Library {
     pub(super) htp: sys::Functions,
     pub(super) system: sys::SystemFunctions,
+    pub(super) dlc: sys::DlcFunctions,
+    /// The address of the HTP's provider.
+    pub(super) provider: usize,
     pub(super) api_minor: u32,
     /// On x86 the library emulates whichever chip it is told to.
     pub is_emulator: bool,
@@ -42,20 +45,36 @@ impl Library {
         let system = (system.into_iter())
             .find(|system| system.version[0] == sys::SYSTEM_API_MAJOR)
             .ok_or_else(|| unusable(&system_path, "version 1 of the system interface"))?;
+        let api_minor = htp.core_version[1];
+        let dlc = match api_minor {
+            ..sys::DLC_API_MINOR => sys::DlcFunctions::default(),
+            // SAFETY: in these releases the table goes on beyond what `SystemProvider` declares.
+            _ => unsafe {
+                let end = from_ref(system).expose_provenance() + size_of::<sys::SystemProvider>();
+                with_exposed_provenance::<sys::DlcFunctions>(end).read()
+            },
+        };
         Ok(Self {
+            dlc,
+            provider: from_ref(htp).expose_provenance(),
             htp: htp.functions,
             system: system.functions,
-            api_minor: htp.core_version[1],
+            api_minor,
             is_emulator: cfg!(target_arch = "x86_64"),
         })
     }
 
     pub fn version(&self) -> Option<SdkVersion> {
+        SdkVersion::parse(&self.build_id())
+    }
+
+    /// Empty if the library does not say.
+    pub fn build_id(&self) -> String {
         let mut id = null();
         // SAFETY: the library stores the address of a static string.
         unsafe {
-            call!(BUILD_ID, self.htp.backend_build_id, &mut id).ok()?;
-            SdkVersion::parse(&string(id))
+            let asked = call!(BUILD_ID, self.htp.backend_build_id, &mut id);
+            asked.map(|()| string(id)).unwrap_or_default()
         }
     }
 }

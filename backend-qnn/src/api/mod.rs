@@ -4,6 +4,7 @@
 #[cfg(feature = "export")]
 pub mod builder;
 mod context;
+pub mod dlc;
 mod library;
 mod log;
 mod metadata;

@@ -29,6 +29,7 @@ pub struct Session {
     pub(super) device: sys::Handle,
     logger: sys::Handle,
     vote: Option<Vote>,
+    target: Option<Soc>,
     /// The target, or the chip that the library found.
     pub chip: Option<Soc>,
 }
@@ -55,6 +56,7 @@ impl Session {
             device: null_mut(),
             logger: null_mut(),
             vote: None,
+            target: config.target,
             chip: None,
         };
         let level = if config.log_info || diagnostics::is_verbose() {
@@ -88,15 +90,14 @@ impl Session {
 
     /// The validator and the compiler take a chip's features from the one that the process opened
     /// last. If that was another, this opens ours once more before `work`.
-    #[cfg(feature = "export")]
     pub(super) fn for_own_chip<T>(
         &self,
         work: impl FnOnce() -> Result<T, CallError>,
     ) -> Result<T, CallError> {
         let mut newest = lock(&NEWEST);
-        if *newest != self.chip {
+        if self.target.is_some() && *newest != self.target {
             let config = SessionConfig {
-                target: self.chip,
+                target: self.target,
                 signed_process: false,
                 log_info: true,
             };
@@ -107,7 +108,6 @@ impl Session {
 
     /// Runs calls that plan the chip's memory. The lease ends with them, because the user's code
     /// runs next, and may wait for a thread that needs another size.
-    #[cfg(feature = "export")]
     pub(super) fn compiling<T>(
         &self,
         work: impl FnOnce() -> Result<T, CallError>,

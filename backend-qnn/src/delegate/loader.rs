@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use ptero_runtime::Bytes;
 
+use super::prepared;
 use super::shared_memory::{Registry, Warn};
 use crate::api::{
     Context, GraphInfo, Library, Metadata, Session, SessionConfig, SpillFillGroup, Vtcm, VtcmLease,
@@ -18,6 +19,7 @@ use crate::{CallError, Error, Performance, Result, Sdk, Soc, Spec};
 #[derive(Clone)]
 pub struct Loader {
     pub sdk: Option<PathBuf>,
+    pub cache: Option<PathBuf>,
     pub performance: Option<Performance>,
     pub warn: Warn,
     pub state: Arc<Mutex<State>>,
@@ -28,6 +30,8 @@ pub struct State {
     pub library: Option<(Library, Sdk)>,
     sessions: Vec<(SessionConfig, Weak<Session>)>,
     contexts: Vec<Weak<Loaded>>,
+    /// Each blob with a DLC, and the binary that was prepared from it.
+    prepared: Vec<(Bytes, Bytes)>,
     /// By the size of the spill-fill buffer, the context that owns it.
     leaders: HashMap<u64, Weak<Context>>,
 }
@@ -56,13 +60,16 @@ impl Loader {
         {
             return Ok(usable);
         }
-        let binary = Blob::open(bytes, spec.prepare_on_device)?.binary;
+        let blob = Blob::open(bytes, spec)?;
         if spec.operator_packages {
             return Err(Error::UnsupportedFile("custom QNN operator packages"));
         }
         let session = self.session(state, spec)?;
         let library = session.library;
-        if let Some(device) = session.chip {
+        let prepare = || self.prepare(state, &session, bytes, blob.binary, spec);
+        let prepared = blob.is_dlc().then(prepare).transpose()?;
+        let binary = prepared.as_deref().unwrap_or(blob.binary);
+        if let Some(device) = session.chip.filter(|_| !blob.is_dlc()) {
             spec.soc
                 .runs_on(&device)
                 .map_err(|mismatch| Error::WrongChip {
@@ -102,6 +109,7 @@ impl Loader {
         let lease = VtcmLease::of_size(&library, metadata.vtcm_mb.unwrap_or(spec.soc.vtcm_mb));
         let context = Context::load(session, binary, group)?;
         bytes.release_pages();
+        prepared.iter().for_each(Bytes::release_pages);
 
         let context = Arc::new(context);
         if starts_group {
@@ -118,6 +126,27 @@ impl Loader {
         });
         state.contexts.push(Arc::downgrade(&loaded));
         Ok((loaded, lease))
+    }
+
+    fn prepare(
+        &self,
+        state: &mut State,
+        session: &Arc<Session>,
+        blob: &Bytes,
+        dlc: &[u8],
+        spec: &Spec,
+    ) -> Result<Bytes> {
+        let is_this = |(known, _): &&(Bytes, Bytes)| std::ptr::eq(&**known, &**blob);
+        if let Some((_, binary)) = state.prepared.iter().find(is_this) {
+            return Ok(binary.clone());
+        }
+        let folder = self.cache.clone().or_else(prepared::default_folder);
+        let binary = prepared::binary(session, dlc, spec, folder.as_deref(), &self.warn);
+        // The library's own code does not say that its compiler is missing.
+        let lack = || state.library.as_ref()?.1.check_can_prepare().err();
+        let binary = binary.map_err(|error| lack().unwrap_or(error))?;
+        state.prepared.push((blob.clone(), binary.clone()));
+        Ok(binary)
     }
 
     fn session(&self, state: &mut State, spec: &Spec) -> Result<Arc<Session>> {

@@ -5,6 +5,7 @@ mod binding;
 mod device_tests;
 mod graph;
 mod loader;
+mod prepared;
 mod shared_memory;
 
 use std::path::PathBuf;
@@ -41,6 +42,7 @@ impl QnnBackend {
         Self {
             loader: Loader {
                 sdk: None,
+                cache: None,
                 performance: None,
                 warn: Arc::new(|warning| eprintln!("warning: {warning}")),
                 state: Arc::default(),
@@ -55,6 +57,14 @@ impl QnnBackend {
     #[must_use]
     pub fn with_sdk(mut self, path: impl Into<PathBuf>) -> Self {
         self.loader.sdk = Some(path.into());
+        self
+    }
+
+    /// Keeps the binaries of graphs that are prepared on the device in this folder. The default is
+    /// `prepared` in the [cache](crate::cache_dir), or on Android in the temporary folder.
+    #[must_use]
+    pub fn with_cache(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.loader.cache = Some(folder.into());
         self
     }
 

@@ -51,6 +51,9 @@ pub struct Sdk {
 }
 
 impl Sdk {
+    /// The library that a device also needs for a graph that is prepared there.
+    pub const PREPARE_LIBRARY: &str = "libQnnHtpPrepare.so";
+
     /// The SDK at `explicit`, else at `QNN_SDK_ROOT`, else in the [cache](cache_dir), else on
     /// `LD_LIBRARY_PATH` or beside the executable. A path that is given must hold an SDK.
     pub fn find(explicit: Option<&Path>) -> Result<Self> {
@@ -102,6 +105,18 @@ impl Sdk {
     /// The folder with this machine's libraries. Empty if Android's loader is left to find them.
     pub fn library_dir(&self) -> &Path {
         &self.library_dir
+    }
+
+    /// Checks that these libraries can prepare a graph, as far as their files tell. On x86 the
+    /// compiler is a part of the HTP library.
+    pub fn check_can_prepare(&self) -> Result<()> {
+        let is_left_to_loader = self.library_dir.as_os_str().is_empty();
+        let is_there = self.library_dir.join(Self::PREPARE_LIBRARY).is_file();
+        if cfg!(target_arch = "x86_64") || is_left_to_loader || is_there {
+            return Ok(());
+        }
+        let folder = self.library_dir.clone();
+        Err(Error::MissingPrepareLibrary { folder })
     }
 
     pub(crate) fn htp_library(&self) -> PathBuf {

@@ -33,6 +33,8 @@ fn function_tables() {
         functions.memory_register @ 320, functions.device_infrastructure @ 352,
         functions.device_free @ 384);
     assert_layout!(SystemProvider; functions.create @ 32, functions.free @ 56);
+    assert_eq!(size_of::<SystemProvider>(), 64);
+    assert_layout!(DlcFunctions; from_binary @ 40, compose @ 48, free @ 64);
     assert_layout!(Infrastructure; vote @ 24);
 }
 

@@ -25,6 +25,58 @@ pub struct SystemFunctions {
     pub free: function!(Handle),
 }
 
+/// The entries that follow [`SystemFunctions`] since [`DLC_API_MINOR`].
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct DlcFunctions {
+    pub unused_4: [usize; 5],
+    pub from_binary: function!(Handle, *const u8, u64, *mut Handle),
+    pub compose: Compose,
+    pub unused_11: [usize; 1],
+    pub free: function!(Handle),
+}
+
+/// The core API of SDK 2.36, whose tables are known to reach that far.
+pub const DLC_API_MINOR: u32 = 27;
+
+/// The DLC, options for its graphs and their count, the backend, the context, the backend's
+/// provider by value, a version of [`GraphInfo`], and the addresses for a list of that and its count.
+#[cfg(not(target_arch = "x86_64"))]
+type Compose = function!(
+    Handle,
+    *const c_void,
+    u32,
+    Handle,
+    Handle,
+    *const super::Provider,
+    u32,
+    *mut *mut GraphInfo,
+    *mut u32
+);
+
+/// The same. The last two arguments are in [`ProviderByValue::rest`].
+#[cfg(target_arch = "x86_64")]
+type Compose = function!(
+    Handle,
+    *const c_void,
+    u32,
+    Handle,
+    Handle,
+    ProviderByValue,
+    u32
+);
+
+/// The words by which a provider may have outgrown that of [`DLC_API_MINOR`].
+pub const PROVIDER_GROWTH: usize = 256;
+
+/// The stack that a function reads which takes a [`Provider`](super::Provider) by value.
+#[repr(C)]
+pub struct ProviderByValue {
+    /// The five words before the functions, and the 68 functions of [`DLC_API_MINOR`].
+    pub known: [usize; 73],
+    pub rest: [*mut usize; PROVIDER_GROWTH],
+}
+
 /// What every version of the metadata starts with.
 #[repr(C)]
 pub struct BinaryInfo {

@@ -218,11 +218,13 @@ fn what_cannot_run_is_named() {
     let plain = specs(SpecLayout::Current, 1);
     for layout in LAYOUTS {
         assert!(refusal(&binary(), &listed(spec(layout, 1, 1, false))).contains("GPU"));
-        assert!(
-            refusal(b"a graph", &listed(spec(layout, 1, 2, true))).contains("`online_prepare`")
-        );
+        let expected = match layout {
+            SpecLayout::GraphName => "qcir",
+            _ => "damaged",
+        };
+        assert!(refusal(b"a graph", &listed(spec(layout, 1, 2, true))).contains(expected));
     }
-    assert!(refusal(b"PK\x03\x04....", &plain).contains("DLC"));
+    assert!(refusal(b"PK\x03\x04....", &plain).contains("DLC is cut short"));
     assert!(refusal(&0x1234_abcd_u32.to_le_bytes(), &plain).contains("qcir"));
     assert!(refusal(b"<html>", &plain).contains("does not start like a context binary"));
     assert!(refusal(&binary(), &[]).contains(SPEC_KEY));

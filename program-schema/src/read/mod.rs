@@ -1,5 +1,6 @@
 //! Opening a program.
 
+mod data_file;
 mod decode;
 mod layout;
 mod watch;
@@ -12,12 +13,13 @@ use std::sync::Arc;
 
 use crate::payload::open_regular_file;
 use crate::{Bytes, Checksums, DamagedPart, DataId, Error, ExecutionPlan, Value, checksum};
+use data_file::DataFile;
 pub use watch::Revision;
 use watch::Watch;
 
 /// A verified `.pte` file. Cloning is cheap, and clones share the mapping.
 #[derive(Clone)]
-pub struct Program(Arc<Contents>);
+pub struct Program(Arc<Contents>, Vec<Arc<DataFile>>);
 
 /// All ranges are of the file, and lie within it.
 struct Contents {
@@ -56,7 +58,7 @@ impl Program {
         let (file, metadata) = open_regular_file(path).map_err(unreadable)?;
         let mut contents = decode::decode(Bytes::map(&file).map_err(unreadable)?)?;
         contents.watch = Some(Watch::new(path.into(), file, &metadata));
-        Ok(Self(Arc::new(contents)))
+        Ok(Self(Arc::new(contents), Vec::new()))
     }
 
     /// Reads and verifies a program in memory, copying it so that its segments are aligned.
@@ -70,7 +72,7 @@ impl Program {
             path: "the program in memory".into(),
             cause,
         })?;
-        Ok(Self(Arc::new(decode::decode(file)?)))
+        Ok(Self(Arc::new(decode::decode(file)?), Vec::new()))
     }
 
     fn verified(self) -> Result<Self, Error> {
@@ -88,6 +90,7 @@ impl Program {
     /// This costs one system call, and verifies the checksums again only if the file was touched.
     /// Call it before reading the program's bytes, and [`Self::check_unchanged`] afterwards.
     pub fn revision(&self) -> Result<Revision, Error> {
+        self.1.iter().try_for_each(|file| file.check_unchanged())?;
         let Some(watch) = &self.0.watch else {
             return Ok(Revision::default());
         };
@@ -162,12 +165,16 @@ impl Program {
     }
 
     /// A hash that tells this program from others, and is the same in every release. It comes from
-    /// the record of checksums; a file that has none is read whole.
+    /// the record of checksums; a file that has none is read whole, as its `.ptd` files are.
     pub fn fingerprint(&self) -> u64 {
-        match self.0.record {
+        let own = match self.0.record {
             Some((_, hash)) => hash,
             None => checksum::hash(&self.0.file),
-        }
+        };
+        self.1
+            .iter()
+            .map(|file| file.hash())
+            .fold(own, u64::wrapping_add)
     }
 
     /// Reads the whole file and compares each part with the checksum written with it.

@@ -162,7 +162,7 @@ fn without_the_libraries_the_message_points_to_the_twin() {
 fn what_cannot_run_is_named_with_the_way_forward() {
     let toy = Program::from_bytes(Toy::default().builder().to_vec().unwrap()).unwrap();
     let mut plan = toy.method("forward").unwrap().clone();
-    plan.operators[0] = Operator::new("llama::custom_sdpa", "out");
+    plan.operators[0] = Operator::new("aten::topk", "values");
     let mut unknown_operator = ProgramBuilder::from_program(&toy);
     unknown_operator.add_method(plan);
     let mut too_new = Toy::default().builder();
@@ -173,13 +173,13 @@ fn what_cannot_run_is_named_with_the_way_forward() {
     let sandbox = Sandbox::new();
     for (program, message) in [
         (
-            SMALL.builder("XnnpackBackend", vec![0], Vec::new()),
-            ["XnnpackBackend", "--backend cpu"],
+            SMALL.builder("VulkanBackend", vec![0], Vec::new()),
+            ["VulkanBackend", "--backend cpu"],
         ),
-        (unknown_operator, ["llama::custom_sdpa.out", "ptero export"]),
+        (unknown_operator, ["aten::topk.values", "ptero export"]),
         (
-            qnn_program(&on_device, b"PK\x03\x04".into()),
-            ["prepared on the device", "--online_prepare"],
+            qnn_program(&on_device, 0x1234_abcd_u32.to_le_bytes().into()),
+            ["qcir", "--online_prepare"],
         ),
         (too_new, ["version 9", "update ptero"]),
     ] {

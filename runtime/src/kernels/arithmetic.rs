@@ -1,14 +1,15 @@
-//! Operators that compute element by element, and matrix products.
+//! Operators that compute element by element.
 //!
-//! They round where ExecuTorch's portable kernels do. Speed is the delegates' business.
+//! They round where ExecuTorch's portable kernels do.
 
 use std::cmp::Ordering;
 use std::iter::repeat;
 
+use ptero_cpu::float;
 use ptero_program_schema::ScalarType;
 
 use super::element::{is_float, load};
-use super::layout::Layout;
+use super::layout::{Dims, Layout, common_shape};
 use super::operands::View;
 use super::{Operands, Output, Result};
 use crate::values::Scalar;
@@ -22,7 +23,7 @@ pub(super) enum Precision {
 }
 
 impl Precision {
-    fn of(ty: ScalarType) -> Self {
+    pub fn of(ty: ScalarType) -> Self {
         match ty {
             ScalarType::F64 => Self::Double,
             _ if is_float(ty) => Self::Single,
@@ -64,6 +65,18 @@ impl Precision {
         self.apply(a, b, i64::wrapping_mul, |a, b| a * b)
     }
 
+    /// Has the sign of `b`, as in Python.
+    pub fn remainder(self, a: Scalar, b: Scalar) -> Scalar {
+        let int = |a: i64, b: i64| match a.checked_rem(b).unwrap_or(0) {
+            rest if rest != 0 && (rest < 0) != (b < 0) => rest + b,
+            rest => rest,
+        };
+        self.apply(a, b, int, |a, b| match a % b {
+            rest if rest != 0.0 && (rest < 0.0) != (b < 0.0) => rest + b,
+            rest => rest,
+        })
+    }
+
     pub fn compare(self, a: Scalar, b: Scalar) -> Option<Ordering> {
         match self {
             Self::Int => Some(a.to_i64().cmp(&b.to_i64())),
@@ -79,9 +92,48 @@ pub(super) fn unary(
     apply: fn(Scalar) -> Scalar,
 ) -> Result<()> {
     let source = args.tensor(0)?;
-    out.layout.expect_shape(&source.layout.shape)?;
+    out.resize(&source.layout.shape)?;
     out.fill(source.iter().map(apply));
     Ok(())
+}
+
+/// `(self)`: a function of real numbers.
+pub(super) fn real(
+    args: &Operands<'_>,
+    out: &mut Output<'_>,
+    apply: impl Fn(f64) -> f64,
+) -> Result<()> {
+    let source = args.tensor(0)?;
+    out.resize(&source.layout.shape)?;
+    out.fill(
+        source
+            .iter()
+            .map(|value| Scalar::Double(apply(value.to_f64()))),
+    );
+    Ok(())
+}
+
+/// `(self)`
+pub(super) fn rsqrt(args: &Operands<'_>, out: &mut Output<'_>) -> Result<()> {
+    let precision = Precision::of(out.ty);
+    real(args, out, |x| 1.0 / precision.round(x.sqrt()))
+}
+
+/// `(self)`
+pub(super) fn sigmoid(args: &Operands<'_>, out: &mut Output<'_>) -> Result<()> {
+    let source = args.tensor(0)?;
+    out.resize(&source.layout.shape)?;
+    match source.dense_floats().zip(out.dense_floats()) {
+        Some((input, output)) => float::sigmoid(args.tools.processor.cpu(), input, output),
+        None => real(args, out, |x| 1.0 / (1.0 + libm::exp(-x)))?,
+    }
+    Ok(())
+}
+
+/// `(self, exponent)`
+pub(super) fn pow(args: &Operands<'_>, out: &mut Output<'_>) -> Result<()> {
+    let exponent = args.scalar(1)?.to_f64();
+    real(args, out, |x| libm::pow(x, exponent))
 }
 
 pub(super) fn negate(value: Scalar) -> Scalar {
@@ -109,17 +161,74 @@ fn binary(
     apply: impl Fn(Scalar, Scalar) -> Scalar,
 ) -> Result<()> {
     let mut room = [0; 8];
-    let a = args.tensor(0)?.broadcast(&out.layout.shape)?;
-    let b = args
-        .tensor_or_scalar(1, &mut room)?
-        .broadcast(&out.layout.shape)?;
+    let [a, b] = broadcast([args.tensor(0)?, args.tensor_or_scalar(1, &mut room)?], out)?;
     out.fill(a.iter().zip(b.iter()).map(|(a, b)| apply(a, b)));
     Ok(())
+}
+
+/// Gives the output the shape that the views have in common, and gives it to them.
+fn broadcast<'a, const N: usize>(
+    mut views: [View<'a>; N],
+    out: &mut Output<'_>,
+) -> Result<[View<'a>; N]> {
+    let shapes = views.iter().map(|view| view.layout.shape);
+    out.resize_if_dynamic(|| Ok(shapes.fold(Dims::default(), common_shape)))?;
+    for view in &mut views {
+        *view = view.broadcast(&out.layout.shape)?;
+    }
+    Ok(views)
+}
+
+/// Does the work of [`binary`] if all is `f32`, as it is between a language model's delegates.
+fn on_floats(
+    args: &Operands<'_>,
+    out: &mut Output<'_>,
+    apply: impl Fn(f32, f32) -> f32,
+) -> Result<bool> {
+    let mut room = [0; 8];
+    let [a, b] = broadcast([args.tensor(0)?, args.tensor_or_scalar(1, &mut room)?], out)?;
+    let number = args.number(1).map(|number| [number.to_f64() as f32]);
+    let right = number.as_ref().map(|number| &number[..]).or(b.floats());
+    let (Some(left), Some(right), Some(&len @ 1..)) = (a.floats(), right, a.layout.shape.last())
+    else {
+        return Ok(false);
+    };
+    let Some(output) = out.dense_floats() else {
+        return Ok(false);
+    };
+    let last = a.layout.rank() - 1;
+    let starts = a
+        .layout
+        .peel(1)
+        .0
+        .indices()
+        .zip(b.layout.peel(1).0.indices());
+    for (row, (left_start, right_start)) in output.chunks_exact_mut(len).zip(starts) {
+        let left = &left[left_start..];
+        let right = &right[right_start..];
+        match (a.layout.strides[last], b.layout.strides[last]) {
+            (1, 1) => {
+                for (output, (&a, &b)) in row.iter_mut().zip(left.iter().zip(right)) {
+                    *output = apply(a, b);
+                }
+            }
+            (left_step, right_step) => {
+                for (at, output) in row.iter_mut().enumerate() {
+                    *output = apply(left[at * left_step], right[at * right_step]);
+                }
+            }
+        }
+    }
+    Ok(true)
 }
 
 /// `(self, other, alpha)`
 pub(super) fn add(args: &Operands<'_>, out: &mut Output<'_>) -> Result<()> {
     let (precision, alpha) = (Precision::of(out.ty), args.scalar(2)?);
+    let factor = alpha.to_f64() as f32;
+    if on_floats(args, out, |a, b| a + factor * b)? {
+        return Ok(());
+    }
     binary(args, out, |a, b| precision.add(a, precision.mul(alpha, b)))
 }
 
@@ -138,16 +247,25 @@ pub(super) fn add_to_part(out: &mut Output<'_>, part: Layout, source: View<'_>) 
 /// `(self, other, alpha)`
 pub(super) fn sub(args: &Operands<'_>, out: &mut Output<'_>) -> Result<()> {
     let (precision, alpha) = (Precision::of(out.ty), args.scalar(2)?);
+    let factor = alpha.to_f64() as f32;
+    if on_floats(args, out, |a, b| a - factor * b)? {
+        return Ok(());
+    }
     binary(args, out, |a, b| precision.sub(a, precision.mul(alpha, b)))
 }
 
 /// `(self, other)`
 pub(super) fn mul(args: &Operands<'_>, out: &mut Output<'_>) -> Result<()> {
-    if on_bytes(args, out, u8::wrapping_mul) {
+    if on_floats(args, out, |a, b| a * b)? || on_bytes(args, out, u8::wrapping_mul) {
         return Ok(());
     }
     let precision = Precision::of(out.ty);
     binary(args, out, |a, b| precision.mul(a, b))
+}
+
+/// `(self, other)`
+pub(super) fn logical_and(args: &Operands<'_>, out: &mut Output<'_>) -> Result<()> {
+    binary(args, out, |a, b| Scalar::Bool(a.is_true() && b.is_true()))
 }
 
 /// `(self, other)`
@@ -163,9 +281,7 @@ pub(super) fn bitwise_and(args: &Operands<'_>, out: &mut Output<'_>) -> Result<(
 /// embedding table comes this way.
 fn on_bytes(args: &Operands<'_>, out: &mut Output<'_>, apply: impl Fn(u8, u8) -> u8) -> bool {
     let is_plain = |ty, layout: Layout| {
-        ty == ScalarType::U8
-            && layout.dense_dims() == layout.rank()
-            && *layout.shape == *out.layout.shape
+        ty == ScalarType::U8 && layout.is_dense() && *layout.shape == *out.layout.shape
     };
     let mut room = [0; 8];
     let (Ok(a), Ok(b)) = (args.tensor(0), args.tensor_or_scalar(1, &mut room)) else {
@@ -187,6 +303,18 @@ pub(super) fn div(args: &Operands<'_>, out: &mut Output<'_>) -> Result<()> {
     binary(args, out, |a, b| {
         Scalar::Double(precision.round(a.to_f64()) / precision.round(b.to_f64()))
     })
+}
+
+/// `(self, other)`: what is left of a division that rounds down.
+pub(super) fn remainder(args: &Operands<'_>, out: &mut Output<'_>) -> Result<()> {
+    let precision = Precision::of(out.ty);
+    let mut room = [0; 8];
+    let mut divisors = args.tensor_or_scalar(1, &mut room)?.iter();
+    ensure!(
+        precision != Precision::Int || divisors.all(|it| it.to_i64() != 0),
+        "it divides an integer by zero"
+    );
+    binary(args, out, |a, b| precision.remainder(a, b))
 }
 
 /// Says from the order of two numbers, which NaN does not have, whether a comparison holds.
@@ -219,15 +347,19 @@ pub(super) fn compare(args: &Operands<'_>, out: &mut Output<'_>, holds: Comparis
 
 /// `(condition, self, other)`
 pub(super) fn choose(args: &Operands<'_>, out: &mut Output<'_>) -> Result<()> {
-    let shape = out.layout.shape;
-    let operand = |position| args.tensor(position)?.broadcast(&shape).map(View::iter);
-    let choices = operand(0)?.zip(operand(1)?.zip(operand(2)?));
+    let [condition, a, b] = broadcast([args.tensor(0)?, args.tensor(1)?, args.tensor(2)?], out)?;
+    let choices = condition.iter().zip(a.iter().zip(b.iter()));
     out.fill(choices.map(|(condition, (a, b))| if condition.is_true() { a } else { b }));
     Ok(())
 }
 
 /// `(size or like, value)`, or `(value)`: the argument at `position` everywhere.
 pub(super) fn full(args: &Operands<'_>, out: &mut Output<'_>, position: usize) -> Result<()> {
+    out.resize_if_dynamic(|| match position {
+        0 => Ok(Dims::default()),
+        _ if args.is_list(0)? => args.sizes(0),
+        _ => args.shape(0),
+    })?;
     out.fill(repeat(args.scalar(position)?));
     Ok(())
 }
@@ -236,48 +368,7 @@ pub(super) fn full(args: &Operands<'_>, out: &mut Output<'_>, position: usize) -
 pub(super) fn arange(args: &Operands<'_>, out: &mut Output<'_>) -> Result<()> {
     let [start, end, step] =
         [args.scalar(0)?, args.scalar(1)?, args.scalar(2)?].map(Scalar::to_f64);
-    out.layout
-        .expect_shape(&[((end - start) / step).ceil() as usize])?;
+    out.resize(&[((end - start) / step).ceil() as usize])?;
     out.fill((0_u64..).map(|index| Scalar::Double(start + index as f64 * step)));
     Ok(())
-}
-
-/// `(self, other)`
-pub(super) fn mm(args: &Operands<'_>, out: &mut Output<'_>) -> Result<()> {
-    let product = product(args.tensor(0)?, args.tensor(1)?, out)?;
-    out.fill(product);
-    Ok(())
-}
-
-/// `(bias, a, b, beta, alpha)`
-pub(super) fn addmm(args: &Operands<'_>, out: &mut Output<'_>) -> Result<()> {
-    let bias = args.tensor(0)?.broadcast(&out.layout.shape)?;
-    let product = product(args.tensor(1)?, args.tensor(2)?, out)?;
-    let (beta, alpha, precision) = (args.scalar(3)?, args.scalar(4)?, Precision::of(out.ty));
-    let combine = |(dot, bias)| precision.add(precision.mul(alpha, dot), precision.mul(beta, bias));
-    out.fill(product.zip(bias.iter()).map(combine));
-    Ok(())
-}
-
-fn product<'a>(
-    a: View<'a>,
-    b: View<'a>,
-    out: &Output<'_>,
-) -> Result<impl Iterator<Item = Scalar> + use<'a>> {
-    let (&[rows, depth], &[_, columns]) = (&*a.layout.shape, &*b.layout.shape) else {
-        return Err(format!(
-            "{:?} and {:?} are not both matrices",
-            a.layout.shape, b.layout.shape
-        ));
-    };
-    b.layout.expect_shape(&[depth, columns])?;
-    out.layout.expect_shape(&[rows, columns])?;
-    let precision = Precision::of(out.ty);
-    Ok((0..rows * columns).map(move |index| {
-        let row = a.with_layout(a.layout.select(0, index / columns)).iter();
-        let column = b.with_layout(b.layout.select(1, index % columns)).iter();
-        row.zip(column).fold(Scalar::Int(0), |sum, (a, b)| {
-            precision.add(sum, precision.mul(a, b))
-        })
-    }))
 }

@@ -28,7 +28,7 @@ pub(super) fn for_each_row(
     mut visit: impl FnMut(usize, &mut Output<'_>) -> Result<()>,
 ) -> Result<()> {
     check_indices(&indices)?;
-    out.layout.expect_shape(&Dims::collect(
+    out.resize(&Dims::collect(
         indices.layout.shape.iter().copied().chain([columns]),
     )?)?;
     let mut layout = Layout::default();
@@ -43,6 +43,7 @@ pub(super) fn for_each_row(
             index as usize,
             &mut Output {
                 ty: out.ty,
+                declared: out.declared,
                 layout: Layout { offset, ..layout },
                 bytes: out.bytes,
             },
@@ -61,7 +62,7 @@ pub(super) fn table_shape(table: &View<'_>) -> Result<[usize; 2]> {
 pub(super) fn embedding(args: &Operands<'_>, out: &mut Output<'_>) -> Result<()> {
     let table = args.tensor(0)?;
     for_each_row(args.tensor(1)?, table_shape(&table)?, out, |row, out| {
-        out.assign(table.with_layout(table.layout.select(0, row)))
+        out.assign_part(out.layout, table.with_layout(table.layout.select(0, row)))
     })
 }
 
@@ -72,7 +73,7 @@ pub(super) fn index_select(args: &Operands<'_>, out: &mut Output<'_>) -> Result<
     let dim = source.layout.dim(args.int(1)?)?;
     let mut shape = source.layout.shape;
     shape[dim] = indices.layout.count();
-    out.layout.expect_shape(&shape)?;
+    out.resize(&shape)?;
     for (position, index) in indices.iter().enumerate() {
         let part = source
             .layout
@@ -86,7 +87,7 @@ pub(super) fn index_select(args: &Operands<'_>, out: &mut Output<'_>) -> Result<
 pub(super) fn index(args: &Operands<'_>, out: &mut Output<'_>) -> Result<()> {
     let source = args.tensor(0)?;
     let selection = Selection::new(source.layout, args)?;
-    out.layout.expect_shape(&selection.shape()?)?;
+    out.resize(&selection.shape()?)?;
     selection.for_each(out.layout, |from, to| {
         out.assign_part(to, source.with_layout(from))
     })

@@ -32,7 +32,7 @@ impl<T: Copy + Default> Dims<T> {
         Ok(())
     }
 
-    fn remove(&mut self, index: usize) {
+    pub fn remove(&mut self, index: usize) {
         self.copy_within(index + 1.., index);
         self.len -= 1;
     }
@@ -67,8 +67,9 @@ pub(super) struct Layout {
 }
 
 impl Layout {
-    pub fn of(tensor: &Tensor) -> Result<Self> {
-        let shape = Dims::collect(tensor.shape.iter().copied())?;
+    /// The layout of `tensor` when it has `shape`, which is of its rank.
+    pub fn of(tensor: &Tensor, shape: &[usize]) -> Result<Self> {
+        let shape = Dims::collect(shape.iter().copied())?;
         let (mut strides, mut stride) = (shape, 1);
         for &dim in tensor.dim_order.iter().rev() {
             strides[usize::from(dim)] = stride;
@@ -164,6 +165,11 @@ impl Layout {
             dense
         })
         .count()
+    }
+
+    /// Whether all elements lie in memory as one row-major run.
+    pub fn is_dense(&self) -> bool {
+        self.dense_dims() == self.rank()
     }
 
     /// Drops the last `dims` dimensions, and says how many elements they held.

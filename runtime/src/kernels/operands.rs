@@ -3,9 +3,10 @@
 use ptero_program_schema::{ScalarType, Tensor, Value};
 
 use super::layout::{Dims, Layout};
-use super::{Result, element};
+use super::{Result, Tools, element};
 use crate::memory::{Place, Reader};
-use crate::values::{Scalar, Values};
+use crate::shapes::check_shape;
+use crate::values::{Current, Scalar, Values};
 
 /// A tensor to read.
 #[derive(Clone, Copy)]
@@ -15,7 +16,17 @@ pub(super) struct View<'a> {
     pub bytes: &'a [u8],
 }
 
-impl View<'_> {
+impl<'a> View<'a> {
+    /// The memory as floats, if it holds them at their alignment.
+    pub fn floats(&self) -> Option<&'a [f32]> {
+        (bytemuck::try_cast_slice(self.bytes).ok()).filter(|_| self.ty == ScalarType::F32)
+    }
+
+    /// The elements, if they are also in row-major order.
+    pub fn dense_floats(&self) -> Option<&'a [f32]> {
+        self.floats().filter(|_| self.layout.is_dense())
+    }
+
     pub fn get(&self, index: usize) -> Scalar {
         element::load(self.ty, self.bytes, index)
     }
@@ -37,11 +48,50 @@ impl View<'_> {
 /// The tensor that a kernel writes.
 pub(super) struct Output<'a> {
     pub ty: ScalarType,
+    pub declared: &'a Tensor,
     pub layout: Layout,
+    /// All its memory, of which a dynamic tensor may use only the start.
     pub bytes: &'a mut [u8],
 }
 
 impl Output<'_> {
+    pub fn resize(&mut self, shape: &[usize]) -> Result<()> {
+        if *self.layout.shape != *shape {
+            check_shape(self.declared, shape)?;
+            self.layout = Layout::of(self.declared, shape)?;
+            let len = self.layout.count() * self.ty.size();
+            ensure!(
+                len <= self.bytes.len(),
+                "{shape:?} does not fit a buffer of {} bytes",
+                self.bytes.len()
+            );
+        }
+        Ok(())
+    }
+
+    /// Works the shape out only if the file does not fix it.
+    pub fn resize_if_dynamic(&mut self, shape: impl FnOnce() -> Result<Dims>) -> Result<()> {
+        match self.declared.dynamic {
+            true => self.resize(&shape()?),
+            false => Ok(()),
+        }
+    }
+
+    /// The elements, if they are aligned floats in row-major order.
+    pub fn dense_floats(&mut self) -> Option<&mut [f32]> {
+        let is_plain = self.ty == ScalarType::F32 && self.layout.is_dense();
+        let floats = bytemuck::try_cast_slice_mut(self.bytes).ok();
+        floats.filter(|_| is_plain)?.get_mut(..self.layout.count())
+    }
+
+    pub fn dense_floats_or_refuse(&mut self) -> Result<&mut [f32]> {
+        let ty = self.ty;
+        self.dense_floats().ok_or_else(|| match ty {
+            ScalarType::F32 => "its output must be row-major and start at a multiple of 4".into(),
+            _ => format!("ptero runs it only in f32, not {ty}; export the model with `-d fp32`"),
+        })
+    }
+
     pub fn set(&mut self, index: usize, value: Scalar) {
         element::store(self.ty, self.bytes, index, value);
     }
@@ -54,8 +104,9 @@ impl Output<'_> {
             .for_each(|(index, value)| self.set(index, value));
     }
 
-    /// Copies `source`, which must have the output's shape.
+    /// Takes the shape and the elements of `source`.
     pub fn assign(&mut self, source: View<'_>) -> Result<()> {
+        self.resize(&source.layout.shape)?;
         self.assign_part(self.layout, source)
     }
 
@@ -63,8 +114,35 @@ impl Output<'_> {
     pub fn assign_part(&mut self, part: Layout, source: View<'_>) -> Result<()> {
         part.expect_shape(&source.layout.shape)?;
         let dims = part.dense_dims().min(source.layout.dense_dims());
-        self.copy_runs(part.peel(dims), source, dims);
+        let (starts, run) = part.peel(dims);
+        if self.ty == source.ty && starts.rank() > 0 && run > 0 {
+            self.copy_lines(starts, run, source.with_layout(source.layout.peel(dims).0));
+        } else {
+            self.copy_runs((starts, run), source, dims);
+        }
         Ok(())
+    }
+
+    /// Copies runs of `run` elements between two layouts of their starts. The innermost dimension
+    /// has a loop of its own, because rotary embeddings take every second float.
+    fn copy_lines(&mut self, starts: Layout, run: usize, source: View<'_>) {
+        let size = self.ty.size();
+        let len = run * size;
+        let last = starts.rank() - 1;
+        let to_step = starts.strides[last] * size;
+        let from_step = source.layout.strides[last] * size;
+        let (lines, count) = starts.peel(1);
+        for (to, from) in lines.indices().zip(source.layout.peel(1).0.indices()) {
+            let places =
+                (0..count).map(|at| (to * size + at * to_step, from * size + at * from_step));
+            let mut copy = |(to, from): (usize, usize), len: usize| {
+                self.bytes[to..][..len].copy_from_slice(&source.bytes[from..][..len]);
+            };
+            match len {
+                4 => places.for_each(|place| copy(place, 4)),
+                _ => places.for_each(|place| copy(place, len)),
+            }
+        }
     }
 
     /// Copies the elements of `source` in row-major order, whatever its shape.
@@ -76,7 +154,7 @@ impl Output<'_> {
             from.shape,
             to.shape
         );
-        if from.dense_dims() == from.rank() && to.dense_dims() == to.rank() {
+        if from.is_dense() && to.is_dense() {
             self.copy_runs(to.peel(to.rank()), source, from.rank());
         } else {
             self.copy_runs(to.peel(0), source, 0);
@@ -104,17 +182,18 @@ impl Output<'_> {
 }
 
 /// Checks that kernels can work on a tensor, and returns its layout.
-pub(super) fn layout_of(tensor: &Tensor, bytes: &[u8]) -> Result<Layout> {
+pub(super) fn layout_of(tensor: &Current<'_>, bytes: &[u8]) -> Result<Layout> {
+    let declared = tensor.declared;
     ensure!(
-        element::is_numeric(tensor.scalar_type),
-        "operators do not support {tensor}"
+        element::is_numeric(declared.scalar_type),
+        "operators do not support {declared}"
     );
     ensure!(
-        bytes.len() as u64 == tensor.byte_len(),
-        "{tensor} has a buffer of {} bytes",
+        bytes.len() >= tensor.byte_len(),
+        "{declared} has a buffer of {} bytes",
         bytes.len()
     );
-    Layout::of(tensor)
+    Layout::of(declared, tensor.shape)
 }
 
 /// The arguments of one call, by their position in the operator's signature.
@@ -123,6 +202,7 @@ pub(super) struct Operands<'a> {
     pub reader: Reader<'a>,
     pub args: &'a [usize],
     pub output: Option<Place>,
+    pub tools: &'a Tools,
 }
 
 impl<'a> Operands<'a> {
@@ -138,16 +218,16 @@ impl<'a> Operands<'a> {
     }
 
     fn view(&self, value: usize) -> Result<Option<View<'a>>> {
-        let Some((tensor, place)) = self.values.tensor(value) else {
+        let Some(tensor) = self.values.tensor(value) else {
             return Ok(None);
         };
         let bytes = self
             .reader
-            .read(place)
+            .read(tensor.place.part(&(0..tensor.byte_len())))
             .map_err(|conflict| conflict.to_string())?;
         Ok(Some(View {
-            ty: tensor.scalar_type,
-            layout: layout_of(tensor, bytes)?,
+            ty: tensor.declared.scalar_type,
+            layout: layout_of(&tensor, bytes)?,
             bytes,
         }))
     }
@@ -155,6 +235,23 @@ impl<'a> Operands<'a> {
     pub fn tensor(&self, position: usize) -> Result<View<'a>> {
         self.view(self.value(position)?)?
             .ok_or_else(|| is_not(position, "a tensor"))
+    }
+
+    /// A tensor's shape, which can be had even while its memory is being written.
+    pub fn shape(&self, position: usize) -> Result<Dims> {
+        let tensor = self.values.tensor(self.value(position)?);
+        let tensor = tensor.ok_or_else(|| is_not(position, "a tensor"))?;
+        Dims::collect(tensor.shape.iter().copied())
+    }
+
+    /// A list of integers that are sizes.
+    pub fn sizes(&self, position: usize) -> Result<Dims> {
+        let sizes = self.ints(position)?;
+        ensure!(
+            sizes.iter().all(|&size| size >= 0),
+            "{sizes:?} is not a shape"
+        );
+        Dims::collect(sizes.iter().map(|&size| size as usize))
     }
 
     /// Reads an argument that may be null.
@@ -173,7 +270,7 @@ impl<'a> Operands<'a> {
     /// operator works in place.
     pub fn tensor_unless_output(&self, position: usize) -> Result<Option<View<'a>>> {
         match self.values.tensor(self.value(position)?) {
-            Some((_, place)) if Some(place) == self.output => Ok(None),
+            Some(tensor) if Some(tensor.place) == self.output => Ok(None),
             _ => self.tensor(position).map(Some),
         }
     }
@@ -194,6 +291,15 @@ impl<'a> Operands<'a> {
             .map(Some)
             .chain(optional.iter().copied());
         Ok(items.map(|item| item.map_or(Ok(None), |value| self.view(value))))
+    }
+
+    /// The argument, if it is a number. Unlike an error, `None` allocates nothing.
+    pub fn number(&self, position: usize) -> Option<Scalar> {
+        self.values.scalar(*self.args.get(position)?)
+    }
+
+    pub fn is_list(&self, position: usize) -> Result<bool> {
+        Ok(matches!(self.declared(position)?, Some(Value::IntList(_))))
     }
 
     pub fn scalar(&self, position: usize) -> Result<Scalar> {

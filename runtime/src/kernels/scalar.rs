@@ -1,6 +1,7 @@
 //! Operators that give one number, which conditions, loops and computed indices use.
 
 use super::arithmetic::{Comparison, Precision};
+use super::layout::wrap_index;
 use super::{Operands, Result};
 use crate::values::Scalar;
 
@@ -33,6 +34,8 @@ pub(super) fn compare(args: &Operands<'_>, holds: Comparison) -> Result<Scalar> 
 
 /// `(tensor, dim)`
 pub(super) fn size(args: &Operands<'_>) -> Result<Scalar> {
-    let layout = args.tensor(0)?.layout;
-    Ok(Scalar::Int(layout.shape[layout.dim(args.int(1)?)?] as i64))
+    let shape = args.shape(0)?;
+    Ok(Scalar::Int(
+        shape[wrap_index(args.int(1)?, shape.len())?] as i64,
+    ))
 }

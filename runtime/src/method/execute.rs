@@ -3,11 +3,12 @@
 use ptero_program_schema::{Instruction, ScalarType};
 
 use super::{Loaded, Method, first_output_among};
-use crate::kernels::element;
+use crate::kernels::{Frame, element};
 use crate::memory::{Place, Session};
 use crate::profile::Timer;
+use crate::shapes::{ShapeTable, check_shape};
 use crate::values::{Scalar, Slot, Values};
-use crate::{Call, Delegate, Error, EventKind, Hints, OperatorLog, TensorInfo};
+use crate::{Call, Delegate, Error, EventKind, Hints, OperatorLog, Shapes, TensorInfo};
 
 /// Loops come from `map` and `scan` over one dimension, so no real one is this long.
 const MAX_BACKWARD_JUMPS: usize = 1 << 16;
@@ -19,12 +20,14 @@ const MAX_BACKWARD_JUMPS: usize = 1 << 16;
 ///   planned output that is not wanted can be left out.
 /// - A buffer has the declared length. If only delegates touch it, it may be shorter, because old
 ///   files declare `f32` where the bytes are `u8` or `u16`; the delegates then check it.
+/// - A dynamic input can have a smaller shape, and then a buffer of that shape's length.
 #[must_use = "nothing happens until `run` is called"]
 pub struct Execution<'a> {
     loaded: &'a Loaded,
     delegates: &'a mut [Box<dyn Delegate>],
     session: Session<'a>,
     slots: &'a mut [Slot],
+    shapes: &'a mut ShapeTable,
     bound: &'a mut [Option<usize>],
 }
 
@@ -35,6 +38,7 @@ impl<'a> Execution<'a> {
             delegates,
             memory,
             slots,
+            shapes,
             bound,
         } = method;
         slots.copy_from_slice(&loaded.initial_slots);
@@ -44,6 +48,7 @@ impl<'a> Execution<'a> {
             delegates,
             session: memory.session(),
             slots,
+            shapes,
             bound,
         }
     }
@@ -62,7 +67,38 @@ impl<'a> Execution<'a> {
         if let Slot::Scalar(scalar) = &mut self.slots[value] {
             *scalar = element::load(loaded.meta.inputs[index].scalar_type, bytes, 0);
         }
+        if let Some(tensor) = loaded.plan().tensor(value) {
+            self.shapes.set(value, &tensor.shape);
+        }
         self.bound[index] = Some(bytes.len());
+        self.session.bind(index, bytes);
+        Ok(())
+    }
+
+    /// Gives the tensor at input `index` a shape for this call, and its bytes.
+    pub fn set_shaped_input(
+        &mut self,
+        index: usize,
+        shape: &[usize],
+        bytes: &'a [u8],
+    ) -> Result<(), Error> {
+        let plan = self.loaded.plan();
+        let value = plan.inputs.get(index);
+        let Some((&value, tensor)) = value.and_then(|value| Some((value, plan.tensor(*value)?)))
+        else {
+            return Err(self.misbound(format!("it has no tensor at input {index}")));
+        };
+        check_shape(tensor, shape)
+            .map_err(|problem| self.misbound(format!("input {index}: {problem}")))?;
+        let len = shape.iter().product::<usize>() * tensor.scalar_type.size();
+        if bytes.len() != len {
+            return Err(self.misbound(format!(
+                "input {index} takes {len} bytes as {shape:?}, but its buffer has {}",
+                bytes.len()
+            )));
+        }
+        self.shapes.set(value, shape);
+        self.bound[index] = Some(len);
         self.session.bind(index, bytes);
         Ok(())
     }
@@ -110,7 +146,7 @@ impl<'a> Execution<'a> {
             }
             position = next;
         }
-        self.give_outputs()?;
+        self.give_outputs(hints)?;
         if let Some(timer) = timer {
             timer.stop(EventKind::Method, &plan.name);
         }
@@ -166,7 +202,7 @@ impl<'a> Execution<'a> {
         Ok(())
     }
 
-    fn give_outputs(&mut self) -> Result<(), Error> {
+    fn give_outputs(&mut self, hints: &Hints) -> Result<(), Error> {
         let plan = self.loaded.plan();
         for (index, (&value, info)) in plan
             .outputs
@@ -186,7 +222,19 @@ impl<'a> Execution<'a> {
                     let written = self.session.write(target);
                     written.map(|(bytes, _)| element::store(info.scalar_type, bytes, 0, scalar))
                 }
-                (_, Some((_, place))) if place.source != source => self.session.copy(place, target),
+                (_, Some(tensor)) if tensor.place.source != source => {
+                    let mut bytes = 0..tensor.byte_len();
+                    // The logits of a whole prompt can take hundreds of megabytes.
+                    if let (0, true, Some(rows)) =
+                        (index, tensor.declared.dynamic, &hints.wanted_rows)
+                    {
+                        let row = tensor.shape.last().unwrap_or(&1) * info.scalar_type.size();
+                        let at = |index: usize| index.saturating_mul(row).min(bytes.end);
+                        bytes = at(rows.start)..at(rows.end);
+                    }
+                    self.session
+                        .copy(tensor.place.part(&bytes), target.part(&bytes))
+                }
                 _ => Ok(()),
             };
             given.map_err(|conflict| self.misbound(format!("output {index}: {conflict}")))?;
@@ -231,9 +279,10 @@ impl<'a> Execution<'a> {
         if let Some(Scalar::Bool(holds)) = self.values().scalar(condition) {
             return Some(holds);
         }
-        let (tensor, place) = self.values().tensor(condition)?;
+        let tensor = self.values().tensor(condition)?;
+        let place = tensor.place.part(&(0..tensor.byte_len()));
         let bytes = self.session.reader().read(place).ok()?;
-        (tensor.scalar_type == ScalarType::Bool).then(|| !bytes.contains(&0))
+        (tensor.declared.scalar_type == ScalarType::Bool).then(|| !bytes.contains(&0))
     }
 
     fn call_kernel(
@@ -244,16 +293,15 @@ impl<'a> Execution<'a> {
     ) -> Result<(), Error> {
         let loaded = self.loaded;
         let (kernel, timer) = (loaded.kernels[operator], self.timer(Some(position)));
-        let values = Values {
+        let mut frame = Frame {
             declared: &loaded.plan().values,
             places: &loaded.places,
             slots: self.slots,
+            shapes: self.shapes,
+            tools: &loaded.tools,
         };
-        let result = kernel.call(values, &mut self.session, args);
-        let result = result.map_err(|problem| self.failed(position, kernel.name, problem))?;
-        if let Some((scalar, &target)) = result.zip(args.last()) {
-            self.slots[target] = Slot::Scalar(scalar);
-        }
+        let result = kernel.call(&mut frame, &mut self.session, args);
+        result.map_err(|problem| self.failed(position, kernel.name, problem))?;
         if let Some(timer) = timer {
             timer.stop(EventKind::Kernel, kernel.name);
         }
@@ -274,19 +322,17 @@ impl<'a> Execution<'a> {
             declared: &plan.values,
             places: &loaded.places,
             slots: self.slots,
+            shapes: self.shapes,
         };
-        let arguments = self
-            .session
-            .arguments(args.iter().filter_map(|&arg| Some(values.tensor(arg)?.1)));
-        if arguments.len() != args.len() {
-            return Err(self.failed(
-                position,
-                backend,
-                "one of its arguments is not a tensor".into(),
-            ));
-        }
+        let places = args.iter().map(|&arg| Some(values.tensor(arg)?.place));
         let call = Call {
-            arguments,
+            arguments: self.session.arguments(places),
+            shapes: Shapes {
+                table: self.shapes,
+                declared: &plan.values,
+                slots: self.slots,
+                args,
+            },
             hints,
             logits_argument: first_output_among(plan, args),
             operator_log: timer.map(OperatorLog),
@@ -307,6 +353,7 @@ impl<'a> Execution<'a> {
             declared: &self.loaded.plan().values,
             places: &self.loaded.places,
             slots: self.slots,
+            shapes: self.shapes,
         }
     }
 

@@ -1,11 +1,15 @@
 //! Loading a method. Everything that can be refused is refused before any backend starts work.
 
+use std::collections::BTreeSet;
+
 use ptero_program_schema::{ExecutionPlan, Instruction, Program, Storage, Value};
 
 use super::placement::Placement;
 use super::{Loaded, Method, first_output_among};
+use crate::kernels::Tools;
 use crate::memory::Memory;
 use crate::meta::find_method;
+use crate::shapes::ShapeTable;
 use crate::values::{Scalar, Slot};
 use crate::{
     Backend, Buffer, DelegateRequest, Error, EventKind, MethodMeta, Profiler, TensorInfo, kernels,
@@ -75,15 +79,20 @@ impl Method {
             cause,
         };
 
+        let processor = backends.iter().find_map(|backend| backend.processor());
         let backends = choose_backends(plan, backends)?;
-        let Some(kernels) = plan.operators.iter().map(kernels::find).collect() else {
+        let lacking = (plan.delegates.iter().zip(&backends))
+            .flat_map(|(it, backend)| backend.missing_operators(&program.data(it.blob)));
+        let missing = BTreeSet::from_iter(lacking.chain(meta.unknown_operators.iter().cloned()));
+        if !missing.is_empty() {
             return Err(Error::UnknownOperators {
                 method: meta.name,
-                operators: meta.unknown_operators,
+                operators: missing.into_iter().collect(),
             });
-        };
+        }
+        let kernels: Vec<_> = plan.operators.iter().filter_map(kernels::find).collect();
         let calls = first_calls(plan).map_err(refuse)?;
-        let placement = Placement::new(program, plan).map_err(refuse)?;
+        let placement = Placement::new(program, plan)?;
         check_memory(&meta, &placement, options.memory_limit).map_err(refuse)?;
 
         let mut delegates = Vec::new();
@@ -139,6 +148,7 @@ impl Method {
                 program: program.clone(),
                 plan_index,
                 meta,
+                tools: Tools::new(processor, &kernels),
                 kernels,
                 places: placement.places,
                 initial_slots: slots.clone(),
@@ -146,6 +156,7 @@ impl Method {
                 profiler: options.profiler.clone(),
             },
             slots,
+            shapes: ShapeTable::new(&plan.values),
             bound: vec![None; caller_buffers],
         };
         method.write_initial_state();
@@ -202,9 +213,11 @@ fn first_calls(plan: &ExecutionPlan) -> Result<Vec<&[usize]>, String> {
         let Instruction::DelegateCall { delegate, args } = instruction else {
             continue;
         };
-        if let Some(position) = args.iter().position(|&arg| plan.tensor(arg).is_none()) {
+        // ExecuTorch 0.5 passes the sizes of dynamic dimensions along, and no delegate reads them.
+        let is_usable = |&arg: &usize| matches!(plan.values[arg], Value::Tensor(_) | Value::Int(_));
+        if let Some(position) = args.iter().position(|arg| !is_usable(arg)) {
             return Err(format!(
-                "argument {position} of delegate {delegate} is not a tensor; export the model with static shapes"
+                "argument {position} of delegate {delegate} is not a tensor; download or export the file again"
             ));
         }
         if calls[*delegate].get_or_insert(args).len() != args.len() {

@@ -10,8 +10,9 @@ use ptero_program_schema::{ExecutionPlan, Instruction, Program, ScalarType};
 
 pub use self::execute::Execution;
 pub use self::load::LoadOptions;
-use crate::kernels::Kernel;
+use crate::kernels::{Kernel, Tools};
 use crate::memory::{Memory, Place};
+use crate::shapes::ShapeTable;
 use crate::values::Slot;
 use crate::{
     Backend, Delegate, Error, Hints, MethodMeta, OwnedTensor, Profiler, Quantization, TensorInfo,
@@ -26,6 +27,7 @@ pub struct Method {
     memory: Memory,
     loaded: Loaded,
     slots: Vec<Slot>,
+    shapes: ShapeTable,
     /// The length of the buffer bound to each input, then each output.
     bound: Vec<Option<usize>>,
 }
@@ -43,6 +45,7 @@ struct Loaded {
     /// For each of the plan's values: whether delegates use it and nothing else does.
     delegates_only: Vec<bool>,
     profiler: Option<Profiler>,
+    tools: Tools,
 }
 
 impl Loaded {
@@ -90,15 +93,20 @@ impl Method {
     pub fn run(&mut self, inputs: &[OwnedTensor]) -> Result<Vec<OwnedTensor>, Error> {
         let meta = self.meta();
         for (index, (given, declared)) in inputs.iter().zip(&meta.inputs).enumerate() {
+            let given = given.info();
             let expected = TensorInfo::new(
                 self.input_type(index).unwrap_or(declared.scalar_type),
                 &declared.shape[..],
             );
-            if *given.info() != expected {
-                let problem = format!("input {index} must be {expected}, not {}", given.info());
+            let is_dynamic = self.is_dynamic_input(index);
+            let is_within = given.scalar_type == expected.scalar_type
+                && given.shape.len() == expected.shape.len()
+                && given.shape.iter().zip(&expected.shape).all(|(a, b)| a <= b);
+            if *given != expected && !(is_dynamic && is_within) {
+                let bound = if is_dynamic { "at most " } else { "" };
                 return Err(Error::Binding {
                     method: meta.name.clone(),
-                    problem,
+                    problem: format!("input {index} must be {bound}{expected}, not {given}"),
                 });
             }
         }
@@ -108,13 +116,37 @@ impl Method {
                 OwnedTensor::zeroed(TensorInfo::new(scalar_type, &declared.shape[..]))
             })
             .collect::<Result<Vec<_>, _>>()?;
-        let buffers = outputs.iter_mut().map(|output| &mut output.buffer[..]);
-        self.execute(
-            inputs.iter().map(OwnedTensor::bytes),
-            buffers,
-            &Hints::default(),
-        )?;
+        let program = self.loaded.program.clone();
+        let plan = &program.methods()[self.loaded.plan_index];
+        let mut execution = self.bind();
+        for (index, input) in inputs.iter().enumerate() {
+            match is_dynamic(plan, plan.inputs.get(index)) {
+                true => execution.set_shaped_input(index, &input.info.shape, input.bytes())?,
+                false => execution.set_input(index, input.bytes())?,
+            }
+        }
+        for (index, output) in outputs.iter_mut().enumerate() {
+            execution.set_output(index, &mut output.buffer)?;
+        }
+        execution.run(&Hints::default())?;
+        for (index, output) in outputs.iter_mut().enumerate() {
+            if is_dynamic(plan, plan.outputs.get(index)) {
+                output.info.shape = self.output_shape(index).unwrap_or_default().into();
+            }
+        }
         Ok(outputs)
+    }
+
+    /// Whether an input may be smaller than its declared shape.
+    pub fn is_dynamic_input(&self, index: usize) -> bool {
+        let plan = self.loaded.plan();
+        is_dynamic(plan, plan.inputs.get(index))
+    }
+
+    /// The shape that the last call gave an output. A dynamic output fills only that much of its
+    /// buffer.
+    pub fn output_shape(&self, index: usize) -> Option<&[usize]> {
+        Some(self.shapes.get(*self.loaded.plan().outputs.get(index)?))
     }
 
     /// Puts the method's state, such as a cache that it owns, back as it was after loading.
@@ -179,6 +211,11 @@ impl fmt::Debug for Method {
             .field("meta", self.meta())
             .finish_non_exhaustive()
     }
+}
+
+fn is_dynamic(plan: &ExecutionPlan, value: Option<&usize>) -> bool {
+    let tensor = value.and_then(|&value| plan.tensor(value));
+    tensor.is_some_and(|tensor| tensor.dynamic)
 }
 
 /// Which of a delegate's arguments is the method's output 0.

@@ -2,8 +2,8 @@
 
 use ptero_program_schema::{Bytes, ExecutionPlan, Program, Storage, Tensor};
 
-use crate::Buffer;
 use crate::memory::Place;
+use crate::{Buffer, Error};
 
 pub(super) struct Placement {
     pub places: Vec<Option<Place>>,
@@ -13,7 +13,7 @@ pub(super) struct Placement {
 }
 
 impl Placement {
-    pub fn new(program: &Program, plan: &ExecutionPlan) -> Result<Self, String> {
+    pub fn new(program: &Program, plan: &ExecutionPlan) -> Result<Self, Error> {
         let first_arena = plan.inputs.len() + plan.outputs.len();
         let spare_arena = plan.arena_sizes.len();
         let first_constant = first_arena + spare_arena + 1;
@@ -25,7 +25,12 @@ impl Placement {
         let mut arena_lens = vec![0_usize; spare_arena + 1];
         let mut constants = Vec::new();
         let mut place = |tensor: &Tensor, caller_buffer: Option<usize>| {
-            let too_large = || format!("{tensor} does not fit in this machine's address space");
+            let too_large = || {
+                refusal(
+                    plan,
+                    format!("{tensor} does not fit in this machine's address space"),
+                )
+            };
             let len = usize::try_from(tensor.byte_len()).map_err(|_| too_large())?;
             let mut constant = |bytes| {
                 constants.push(bytes);
@@ -33,7 +38,7 @@ impl Placement {
             };
             let (arena, offset) = match (&tensor.storage, caller_buffer) {
                 (Storage::Constant(id), _) => return constant(program.data(*id)),
-                (Storage::External(key), _) => return constant(external(program, key, len)?),
+                (Storage::External(key), _) => return constant(external(program, plan, key, len)?),
                 (Storage::Planned(allocation) | Storage::Mutable { allocation, .. }, _) => {
                     (allocation.arena, usize::try_from(allocation.offset).ok())
                 }
@@ -60,7 +65,7 @@ impl Placement {
                     .map(|tensor| place(tensor, source))
                     .transpose()
             })
-            .collect::<Result<_, String>>()?;
+            .collect::<Result<_, Error>>()?;
         Ok(Self {
             places,
             arena_lens,
@@ -69,14 +74,25 @@ impl Placement {
     }
 }
 
-fn external(program: &Program, key: &str, len: usize) -> Result<Bytes, String> {
-    program
-        .named_data(key)
-        .filter(|bytes| bytes.len() == len)
-        .ok_or_else(|| {
-            format!(
-                "the tensor `{key}` is kept in a separate .ptd file, which ptero does not read; \
-             export the model with its weights in the .pte"
-            )
-        })
+fn external(
+    program: &Program,
+    plan: &ExecutionPlan,
+    key: &str,
+    len: usize,
+) -> Result<Bytes, Error> {
+    let bytes = program.required_data(key)?;
+    if bytes.len() != len {
+        let problem = format!(
+            "the tensor `{key}` takes {len} bytes, but its data has {}; give the .ptd file that was \
+             exported with this program",
+            bytes.len()
+        );
+        return Err(refusal(plan, problem));
+    }
+    Ok(bytes)
+}
+
+fn refusal(plan: &ExecutionPlan, problem: String) -> Error {
+    let method = plan.name.clone();
+    Error::Load { method, problem }
 }

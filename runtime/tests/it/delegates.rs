@@ -258,7 +258,7 @@ fn a_delegate_cannot_write_to_what_is_read_only_or_shared() {
         "it has 1 inputs, but gets 0 arguments",
     );
     assert_fails(
-        run(|plan, input, _| vec![input, plan.add_value(1_i64)]),
+        run(|plan, input, _| vec![input, plan.add_value("text")]),
         "is not a tensor",
     );
 }
@@ -312,15 +312,15 @@ fn a_method_outlives_its_program_moves_between_threads_and_releases_its_delegate
 fn what_is_missing_is_listed_and_named_before_any_backend_starts() {
     let program = program(|plan, blob| {
         delegate(plan, "Increment", blob, &[]);
-        delegate(plan, "XnnpackBackend", blob, &[]);
-        kernel(plan, "llama::custom_sdpa.out", &[]);
+        delegate(plan, "VulkanBackend", blob, &[]);
+        kernel(plan, "aten::topk.values", &[]);
     });
     let meta = MethodMeta::new(&program, "forward").unwrap();
-    assert_eq!(meta.backends, ["Increment", "XnnpackBackend"]);
-    assert_eq!(meta.unknown_operators, ["llama::custom_sdpa.out"]);
+    assert_eq!(meta.backends, ["Increment", "VulkanBackend"]);
+    assert_eq!(meta.unknown_operators, ["aten::topk.values"]);
 
     let backend = Increment::default();
-    let expected = "XnnpackBackend, which ptero does not have; run this file with ExecuTorch";
+    let expected = "VulkanBackend, which ptero does not have; run this file with ExecuTorch";
     assert_fails(Method::load(&program, "forward", &[&backend]), expected);
     assert_fails(
         Method::load(&program, "forward", &[]),

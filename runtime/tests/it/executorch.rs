@@ -11,13 +11,16 @@ use crate::bad_programs::try_mutants;
 use crate::required_path;
 
 /// Operators that the exporter turns into others or drops here; the other modules test them.
+/// `ptero-backend-xnnpack` runs the language models that have the two kinds of attention.
 const NOT_EXPORTED: &[&str] = &[
     "executorch_prim::ge.Scalar",
     "executorch_prim::gt.Scalar",
     "executorch_prim::le.Scalar",
     "executorch_prim::lt.Scalar",
     "executorch_prim::mul.Scalar",
+    "llama::custom_quantized_sdpa.out",
     "llama::fallback.out",
+    "llama::sdpa_with_kv_cache.out",
 ];
 
 /// The files `PREFIX.0`, `PREFIX.1` and so on.
@@ -25,6 +28,16 @@ fn read_numbered(folder: &Path, prefix: &str) -> Vec<Vec<u8>> {
     (0..)
         .map_while(|index| fs::read(folder.join(format!("{prefix}.{index}"))).ok())
         .collect()
+}
+
+/// For floats that depend on the order of a sum, or on how a function is approximated.
+fn assert_near(found: &[u8], expected: &[u8], place: &str) {
+    let [found, expected] = [found, expected].map(bytemuck::pod_collect_to_vec::<u8, f32>);
+    assert_eq!(found.len(), expected.len(), "{place}");
+    for (found, expected) in found.into_iter().zip(expected) {
+        let error = (found - expected).abs() / expected.abs().max(1.0);
+        assert!(error < 1e-5, "{place}: {found}, not {expected}");
+    }
 }
 
 fn check_case(folder: &Path, name: &str, program: &Program) {
@@ -50,7 +63,11 @@ fn check_case(folder: &Path, name: &str, program: &Program) {
         assert_eq!(used.count_total, 0, "{name} allocates");
         assert_eq!(outputs.len(), expected.len());
         for (index, (output, expected)) in outputs.iter().zip(&expected).enumerate() {
-            assert_eq!(output, expected, "{name}, call {call}, output {index}");
+            let place = format!("{name}, call {call}, output {index}");
+            match name.starts_with("near_") {
+                true => assert_near(output, expected, &place),
+                false => assert_eq!(output, expected, "{place}"),
+            }
         }
     }
 }

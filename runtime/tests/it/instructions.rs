@@ -148,9 +148,9 @@ fn what_cannot_be_loaded_is_named_with_the_way_forward() {
     let unknown = program(|plan, _| {
         kernel(plan, "aten::convolution.out", &[]);
         kernel(plan, "aten::add.out", &[]);
-        kernel(plan, "aten::_softmax.out", &[]);
+        kernel(plan, "aten::_log_softmax.out", &[]);
     });
-    let expected = "aten::_softmax.out, aten::convolution.out; run this file with ExecuTorch";
+    let expected = "aten::_log_softmax.out, aten::convolution.out; run this file with ExecuTorch";
     assert_fails(Method::load(&unknown, "forward", &[]), expected);
 
     let external = program(|plan, _| {
@@ -162,6 +162,6 @@ fn what_cannot_be_loaded_is_named_with_the_way_forward() {
     });
     assert_fails(
         Method::load(&external, "forward", &[]),
-        "`w` is kept in a separate .ptd file",
+        "such as `w`, are kept in a separate .ptd file",
     );
 }

@@ -3,7 +3,8 @@
 Usage: export_cases.py FOLDER
 
 Each case becomes FOLDER/NAME.pte. For call C of its `forward`, the bytes of input I go to
-NAME.C.in.I and those of output O to NAME.C.out.O.
+NAME.C.in.I and those of output O to NAME.C.out.O. If NAME starts with `near_`, its outputs are floats
+that need not be equal to the last bit.
 """
 
 import sys
@@ -16,6 +17,7 @@ import torch
 from executorch.exir import EdgeCompileConfig, ExecutorchBackendConfig, to_edge
 from executorch.exir.passes import MemoryPlanningPass
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
+from executorch.extension.llm.custom_ops import custom_ops  # noqa: F401
 from executorch.kernels import quantized  # noqa: F401 (defines the quantized out variants)
 from executorch.runtime import Runtime
 from torch import Tensor
@@ -23,6 +25,7 @@ from torch._higher_order_ops.map import map as map_rows
 
 aten = torch.ops.aten
 codes = torch.ops.quantized_decomposed
+llama = torch.ops.llama
 Outputs = Sequence[Tensor]
 
 
@@ -89,6 +92,11 @@ def arithmetic(x: Tensor, row: Tensor, n: Tensor) -> Outputs:
         (n.to(torch.uint8) * (n + 90).to(torch.uint8)) & (n - 7).to(torch.uint8),
         ~(x > 0),
         torch.logical_not(n),
+        torch.logical_and(x > 0, n),
+        (x > 2).any(1),
+        aten.remainder.Scalar(n * n + 4, 3),
+        torch.remainder(n * n + 4, n + 5),
+        x.relu(),
         torch.where(x > row, x, -1.5),
         *(compare(ties, n) for compare in comparisons),
         *(compare(n, 1) for compare in comparisons),
@@ -100,7 +108,51 @@ def arithmetic(x: Tensor, row: Tensor, n: Tensor) -> Outputs:
 
 
 def products(a: Tensor, b: Tensor, bias: Tensor) -> Outputs:
-    return [a @ b, torch.addmm(bias, a, b, beta=0.5, alpha=2)]
+    return [a @ b, torch.addmm(bias, a, b, beta=0.5, alpha=2), torch.bmm(a[None], b[None])]
+
+
+def reals(x: Tensor, wide: Tensor) -> Outputs:
+    return [
+        x.mean(-1, keepdim=True),
+        x.mean((0, 2)),
+        x.softmax(-1),
+        x.softmax(1),
+        (x * x).rsqrt(),
+        x**3,
+        x.sigmoid(),
+        x.cos(),
+        x.sin(),
+        x.tanh(),
+        llama.fast_hadamard_transform(wide[:, :32]),
+        llama.fast_hadamard_transform(wide),
+    ]
+
+
+class Attention(torch.nn.Module):
+    """Over more than one block of keys: causal, and through a mask as a sliding window is."""
+
+    keys: Tensor
+    ring: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("keys", torch.randn(1, 80, 2, 12))
+        self.register_buffer("ring", torch.randn(1, 80, 2, 12))
+
+    def forward(self, query: Tensor, new: Tensor, slots: Tensor, mask: Tensor) -> Outputs:
+        llama.update_cache(new, self.keys, 62)
+        llama.update_cache_with_indices(new, self.ring, 0, slots)
+        return (
+            llama.custom_sdpa(query, self.keys, self.ring, 62, None, 0, True),
+            llama.custom_sdpa(query, self.ring, self.keys, 0, mask, 0, False, 0.5),
+        )
+
+
+def per_token(x: Tensor) -> Outputs:
+    scale, zero = codes.choose_qparams_per_token_asymmetric(x, torch.int8)
+    encoding = (scale, zero, -128, 127, torch.int8)
+    code = codes.quantize_per_token(x, *encoding)
+    return [zero, code, codes.dequantize_per_token(code, *encoding, torch.float32)]
 
 
 def indexing(x: Tensor, i: Tensor, j: Tensor) -> Outputs:
@@ -214,6 +266,9 @@ def cases() -> dict[str, Case]:
     # Small integers, so that the order of a sum does not matter.
     matrices = tuple(torch.randint(-9, 9, shape).float() for shape in [(3, 5), (5, 4), (4,)])
     encoding = (tensor([0.02], dtype=torch.float64), tensor([100]))
+    caches = [InitializedMutableBufferPass(["keys", "ring"])]
+    mask = torch.where(randn(5, 80) > 0, randn(5, 80), -torch.inf)
+    attended = (randn(1, 5, 6, 12), randn(1, 5, 2, 12), tensor([[78, 79, 0, 1, 2]]), mask)
     return {
         "copies": Case(Function(copies), [(x, row)]),
         "unplanned": Case(
@@ -221,6 +276,9 @@ def cases() -> dict[str, Case]:
         ),
         "arithmetic": Case(Function(arithmetic), [(x, row, tensor([1, 0, -2, 3]))]),
         "products": Case(Function(products), [matrices]),
+        "near_reals": Case(Function(reals), [(x, randn(2, 28 * 4))]),
+        "near_attention": Case(Attention(), [attended], {"passes": caches}),
+        "per_token": Case(Function(per_token), [(torch.cat([x, x.abs(), x * 0, x / 1e4]),)]),
         "indexing": Case(Function(indexing), [(x, tensor([1, 0]), tensor([[0], [-1], [1]]))]),
         "quantized": Case(Quantized(), [(ties, tensor([4, 0, 2]), *encoding)]),
         "state": Case(Cache(), steps, {"passes": initialized}),

@@ -22,6 +22,12 @@ const CPUS: [(&str, &str); 3] = [
     ("max", "neon-i8mm"),
 ];
 
+/// The unit tests of every crate that has kernels.
+const KERNEL_TESTS: &str =
+    "-p ptero-cpu -p ptero-backend-cpu -p ptero-backend-xnnpack --lib -- --include-ignored";
+/// XNNPACK's nodes, which must give the bits that they give on x86.
+const NODE_TESTS: &str = "-p ptero-backend-xnnpack --test it nodes::";
+
 #[derive(clap::Args)]
 pub struct TestArgs {
     #[command(flatten)]
@@ -74,18 +80,17 @@ pub fn test(args: &TestArgs) -> Result<()> {
             })?;
         }
         all_of(CPUS.map(|(cpu, isa)| {
-            let test = (linux.linking("test")?)
-                .args([
-                    "-p",
-                    "ptero-backend-cpu",
-                    "--lib",
-                    "--",
-                    "--include-ignored",
-                ])
-                .env(linux.variable("RUNNER"), QEMU)
-                .env("QEMU_LD_PREFIX", &sysroot)
-                .envs([("QEMU_CPU", cpu), ("PTERO_TEST_ISA", isa)]);
-            step(&format!("test the {isa} kernels"), || test.run())
+            let test = |which: &str| {
+                let test = (linux.linking("test")?)
+                    .args(which.split(' '))
+                    .env(linux.variable("RUNNER"), QEMU)
+                    .env("QEMU_LD_PREFIX", &sysroot)
+                    .envs([("QEMU_CPU", cpu), ("PTERO_TEST_ISA", isa)]);
+                test.run()
+            };
+            step(&format!("test the {isa} kernels"), || {
+                [KERNEL_TESTS, NODE_TESTS].into_iter().try_for_each(test)
+            })
         }))?;
     }
     if models {

@@ -1,5 +1,7 @@
 //! Files that ExecuTorch wrote.
 
+mod prepared;
+
 use ptero_backend_qnn::{Description, SpecLayout, Wrapper, describe};
 use ptero_runtime::schema::ProgramBuilder;
 use ptero_runtime::{Hints, LoadOptions, Method, OwnedTensor, Profiler, Program, ScalarType};

@@ -17,8 +17,8 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-pub use cores::default_threads;
-pub use grid::{Block, Grid};
+pub(crate) use cores::default_threads;
+pub use grid::{Block, Bounds, Grid};
 pub use lookahead::JOBS_AHEAD;
 
 use crate::Error;
@@ -142,6 +142,7 @@ impl Pool {
     /// The most threads in a pool.
     pub const MAX_THREADS: usize = 1024;
 
+    /// Starts all threads but the caller's.
     pub fn new(threads: usize) -> Result<Self, Error> {
         if !(1..=Self::MAX_THREADS).contains(&threads) {
             return Err(Error::ThreadCount { threads });
@@ -160,6 +161,7 @@ impl Pool {
         Ok(pool)
     }
 
+    /// The number of threads, the caller's included.
     pub fn threads(&self) -> usize {
         self.workers.len() + 1
     }
@@ -195,6 +197,7 @@ pub struct Crew<'a> {
 }
 
 impl Crew<'_> {
+    /// The number of threads, the caller's included.
     pub fn threads(&self) -> usize {
         self.taken.len()
     }

@@ -3,8 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
-use crate::simd::dot::LINE;
-use crate::simd::prefetch::prefetch_line;
+use crate::prefetch::{LINE, prefetch_line};
 
 /// How many jobs a worker looks ahead.
 pub const JOBS_AHEAD: usize = 2;

@@ -75,7 +75,9 @@ impl<'a, T> Grid<'a, T> {
 pub struct Bounds {
     /// The index of its grid.
     pub grid: usize,
+    /// Its rows in the matrix.
     pub rows: Range<usize>,
+    /// Its columns in the matrix.
     pub columns: Range<usize>,
 }
 
@@ -117,6 +119,13 @@ impl<S> PerThread<S> {
 }
 
 impl Crew<'_> {
+    /// Calls `work` on every block of `grid`.
+    pub fn for_each<T: Send>(&mut self, grid: Grid<T>, work: impl Fn(Block<T>) + Sync) {
+        // A vector of units allocates nothing.
+        let mut locals = vec![(); self.threads()];
+        self.run([grid], &mut locals, |block, ()| work(block));
+    }
+
     /// Calls `work` on every block of `grids`, with the calling thread's element of `locals`.
     /// The grids that are not empty have equally many blocks from top to bottom.
     pub fn run<T: Send, S: Send, const N: usize>(

@@ -1,6 +1,9 @@
 //! Hints that bring memory closer before it is needed. Any address will do.
 
-use super::dot::LINE;
+#![allow(unsafe_code)]
+
+/// Bytes in a cache line.
+pub(crate) const LINE: usize = 64;
 
 /// How far ahead of a stream of weights the kernels prefetch.
 pub const PREFETCH_DISTANCE: usize = 8192;

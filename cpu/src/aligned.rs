@@ -15,6 +15,7 @@ pub struct Aligned {
 }
 
 impl Aligned {
+    /// The system commits the bytes only as they are touched.
     pub fn new(bytes: usize) -> Result<Self, Error> {
         let storage = bytemuck::allocation::try_zeroed_vec::<u8>(bytes.saturating_add(ALIGNMENT))
             .map_err(|()| Error::OutOfMemory {
