@@ -1,6 +1,7 @@
-"""Measures the CPU time of a saved state and of a constraint, as docs/generation.md reports them.
+"""Measures the CPU time of a saved state, of checksums and of a constraint.
 
 python costs.py PTERO_RUN restore MODEL.cpu.pte           (a context of 2,048 or more)
+python costs.py PTERO_RUN checksums MODEL.cpu.pte         (the larger, the better)
 python costs.py PTERO_RUN constraint PTERO TOKENIZER_JSON (exports a tiny random model first)
 """
 
@@ -50,6 +51,20 @@ def restore(folder: Path, model: str) -> None:
     restored = seconds(model, *one, ids, "--state", state)
     print(f"one token {load:.3f} s, computed {computed:.3f} s, restored {restored:.3f} s")
     print(f"{(computed - load) / (restored - load):.0f} times; {state.stat().st_size} bytes")
+
+
+def checksums(model: str) -> None:
+    """`doctor` verifies the file and `inspect` does not. The first run fills the page cache."""
+
+    def once(command: str) -> float:
+        before = resource.getrusage(resource.RUSAGE_CHILDREN)
+        subprocess.check_output([sys.argv[1], command, model])
+        after = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+    cost = statistics.median(once("doctor") - once("inspect") for _ in range(5))
+    gigabytes = Path(model).stat().st_size / 1e9
+    print(f"{cost / gigabytes:.3f} s a gigabyte, with the load of the tokenizer")
 
 
 def enlarged(tokenizer: str) -> str:
@@ -113,5 +128,7 @@ def constraint(folder: Path, ptero: str, tokenizer: str) -> None:
 with tempfile.TemporaryDirectory() as scratch:
     if sys.argv[2] == "restore":
         restore(Path(scratch), sys.argv[3])
+    elif sys.argv[2] == "checksums":
+        checksums(sys.argv[3])
     else:
         constraint(Path(scratch), sys.argv[3], sys.argv[4])

@@ -16,8 +16,8 @@ mod state;
 
 use ptero_runtime::{Backend, Method, Profiler, Program};
 
-use crate::Error;
 use crate::role::ShortRope;
+use crate::{Error, Manifest};
 use checkpoints::Checkpoints;
 pub(crate) use contract::Contract;
 use prefixes::Prefixes;
@@ -79,6 +79,8 @@ impl Decoder {
         backends: &[&dyn Backend],
         profiler: Option<Profiler>,
     ) -> Result<Self, Error> {
+        // Without the roles in a manifest that cannot be read, the model would be called wrongly.
+        Manifest::of(program)?;
         let declared = Contract::detect(program)?;
         if declared.io_bytes() > MAX_IO_BYTES {
             return Err(Error::Allocation {

@@ -42,7 +42,7 @@ pub struct Answer {
     pub token_ids: Vec<u32>,
     /// Why it ended.
     pub stop: Stop,
-    /// How many of a [`Chat`](crate::Chat)'s oldest turns were forgotten to make room for it.
+    /// How many of a [`Chat`](crate::Chat)'s oldest turns were dropped from the prompt to make room for it.
     pub dropped_turns: usize,
     /// What it took.
     pub stats: Stats,

@@ -1,4 +1,4 @@
-//! The file that holds a conversation and its cache. docs/file-format.md describes the format.
+//! The file that holds a conversation and its cache. docs/conversations.md describes the format.
 
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, ErrorKind, Read, Write};

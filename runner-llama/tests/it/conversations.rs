@@ -3,7 +3,9 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::ops::ControlFlow;
 
-use ptero_runner_llama::{Answer, Chat, Generation, LoadOptions, Message, Model, Prompt, Stop};
+use ptero_runner_llama::{
+    Answer, Chat, Generation, LoadOptions, Message, Model, Prompt, Speculation, Stop,
+};
 use serde_json::json;
 
 use crate::support::assert_contains;
@@ -87,6 +89,37 @@ fn a_conversation_keeps_no_outdated_cache_and_a_budget_of_zero_keeps_none() {
             .reused_tokens
     });
     assert_eq!(reused, [0, 8, 8]);
+}
+
+#[test]
+fn speculation_does_the_same_for_one_owner_whatever_another_has_sent() {
+    let sandbox = cached_toy();
+    let path = sandbox.path().join("toy.pte");
+    for speculation in [Speculation::Lookup, Speculation::Draft(path.clone())] {
+        let mut options = LoadOptions::default();
+        options.speculation = speculation;
+        // The first of these makes a look-up fail.
+        let [one, other] = ["-Ok!", "-Ok, café"].map(|others| {
+            let mut model = Model::load(&path, &options).unwrap();
+            let mut ask = |owner: &str, text| {
+                let mut generation = Generation::default();
+                generation.cache_owner = owner.into();
+                let answer = model.generate(Prompt::User(text), &generation, |_| {
+                    ControlFlow::Continue(())
+                });
+                answer.unwrap().stats
+            };
+            ask("a", others);
+            let stats = ask("b", "-Ok, café");
+            assert!(stats.accepted_tokens > 0);
+            (
+                stats.reused_tokens,
+                stats.drafted_tokens,
+                stats.decode_steps,
+            )
+        });
+        assert_eq!(one, other);
+    }
 }
 
 #[test]

@@ -178,6 +178,15 @@ fn stated_roles_are_held_against_the_tensors() {
 }
 
 #[test]
+fn roles_are_not_guessed_when_the_manifest_cannot_be_read() {
+    let mut builder = ProgramBuilder::from_program(&SMALL.program());
+    builder.add_named_data(Manifest::KEY, br#"{"format_version": 99}"#.to_vec());
+    let program = Program::from_bytes(builder.to_vec().unwrap()).unwrap();
+    let loaded = Decoder::load(&program, &[&Digest::new(SMALL)]);
+    assert!(matches!(loaded, Err(Error::Manifest(_))));
+}
+
+#[test]
 fn a_prompt_asks_for_one_row_of_logits() {
     let (mut decoder, backend) = load(SMALL);
     decoder.feed(&[1; 15]).unwrap();

@@ -18,6 +18,21 @@ pub fn observed(outcome: Outcome) -> (String, Value) {
 }
 
 #[test]
+fn an_answer_that_the_user_did_not_limit_is_not_cut_in_silence() {
+    let sandbox = Sandbox::with_toy(Toy {
+        endless: true,
+        ..Toy::default()
+    });
+    let notes = |flags: &str| {
+        let command = format!("--model_path toy.pte --prompt Hi --temperature 0{flags}");
+        sandbox.run(&command).succeeds().stderr
+    };
+    assert!(notes("").contains("default --seq_len"));
+    assert!(notes(" --seq_len 999").contains("context is full"));
+    assert!(!notes(" --seq_len 50").contains("the answer"));
+}
+
+#[test]
 fn llama_main_applies_the_template_and_prints_the_observer_line() {
     let sandbox = toy();
     for flags in [

@@ -16,10 +16,12 @@ use super::args::BackendArgs;
 use super::console::{self, Stream};
 use super::output::{self, Kind};
 use super::{Failure, conclude};
-use crate::{Generation, LoadOptions, Logits, Model, Prompt, Sampler};
+use crate::{Generation, LoadOptions, Logits, Model, Prompt, Sampler, Stop};
 pub use flags::UpstreamFlags;
 use observer::Observation;
 use transcript::{Transcript, Turn};
+
+const DEFAULT_SEQ_LEN: i64 = 128;
 
 impl UpstreamFlags {
     /// Runs the command and prints its failure, if any. Call it within
@@ -153,6 +155,14 @@ impl UpstreamFlags {
         let end = SystemTime::now();
         stream.finish()?;
         let answer = answer?;
+        let chose_limit = self.seq_len.is_some() || self.max_new_tokens > Some(0);
+        match answer.stop {
+            Stop::ContextFull => console::note("the answer ends here because the context is full"),
+            Stop::MaxNewTokens if !chose_limit => console::note(format_args!(
+                "the answer was cut at the default --seq_len of {DEFAULT_SEQ_LEN}"
+            )),
+            _ => {}
+        }
         transcript.record(&answer);
         let observation = Observation {
             load_start,
@@ -204,7 +214,7 @@ impl UpstreamFlags {
     /// Applies `--max_new_tokens`, else `--seq_len`. A value below 1 sets no limit.
     fn limited(&self, generation: &Generation, prompt: usize) -> Result<Generation, Failure> {
         let positive = |value: i64| usize::try_from(value).ok().filter(|&value| value > 0);
-        let seq_len = positive(self.seq_len.unwrap_or(128));
+        let seq_len = positive(self.seq_len.unwrap_or(DEFAULT_SEQ_LEN));
         let max_new_tokens = match (self.max_new_tokens.and_then(positive), seq_len) {
             (None, Some(seq_len)) if prompt >= seq_len => {
                 return Err(Failure::failed(format!(

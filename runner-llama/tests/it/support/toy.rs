@@ -111,45 +111,41 @@ impl Toy {
         builder
     }
 
-    /// The toy with a cache that the runner keeps. It holds each token's logits, twice.
+    /// The toy with a prefill method and a cache that the runner keeps. The cache holds each
+    /// token's logits.
     pub fn cached_builder(&self) -> ProgramBuilder {
         let program = Program::from_bytes(self.builder().to_vec().unwrap()).unwrap();
-        let mut plan: ExecutionPlan = program.method("forward").unwrap().clone();
-        let vocab = plan.tensor(plan.outputs[0]).unwrap().shape[2];
-        let mut add = |shape: &[usize]| {
-            plan.add_value(Tensor::new(ScalarType::F32, shape, Storage::Unplanned))
-        };
-        let mask = add(&[1, 1, 1, self.context]);
-        let caches = [0, 1].map(|_| add(&[1, self.context - 1, vocab]));
-        let entries = [0, 1].map(|_| add(&[1, 1, vocab]));
-        plan.inputs.insert(1, mask);
-        plan.inputs.extend(caches);
-        plan.outputs.extend(entries);
-        for entry in entries {
-            let Instruction::KernelCall { operator, mut args } = plan.instructions[0].clone()
-            else {
+        let mut builder = ProgramBuilder::from_program(&program);
+        let mut manifest = Manifest::of(&program).unwrap().unwrap();
+        let vocab = manifest.vocab_size as usize;
+        for (name, width) in [("forward", 1), ("prefill_forward", 4)] {
+            let mut plan = program.method("forward").unwrap().clone();
+            let Instruction::KernelCall { operator, args } = plan.instructions.remove(0) else {
                 unreachable!()
             };
-            args[5..].fill(entry);
-            plan.instructions
-                .push(Instruction::KernelCall { operator, args });
+            let mut add = |scalar, shape: &[usize]| {
+                plan.add_value(Tensor::new(scalar, shape, Storage::Unplanned))
+            };
+            let tokens = add(ScalarType::I64, &[1, width]);
+            let mask = add(ScalarType::F32, &[1, 1, width, self.context]);
+            let cache = add(ScalarType::F32, &[1, self.context - width, vocab]);
+            let outputs = [0, 1].map(|_| add(ScalarType::F32, &[1, width, vocab]));
+            for output in outputs {
+                let args = [&[args[0], tokens], &args[2..5], &[output; 2]].concat();
+                (plan.instructions).push(Instruction::KernelCall { operator, args });
+            }
+            plan.name = name.into();
+            plan.inputs = vec![tokens, mask, cache];
+            plan.outputs = outputs.into();
+            builder.add_method(plan);
+            let values = Role::Values {
+                layer: 0,
+                window: None,
+            };
+            let inputs = vec![Role::Tokens, Role::Mask { window: None }, values];
+            (manifest.methods).push(MethodRoles::new(name, inputs, vec![Role::Logits, values]));
         }
-        let caches = [0, 1].map(|layer| Role::Values {
-            layer,
-            window: None,
-        });
-        let inputs = [Role::Tokens, Role::Mask { window: None }, Role::Positions];
-        let mut manifest = Manifest::of(&program).unwrap().unwrap();
-        let outputs = [&[Role::Logits][..], &caches].concat();
-        (manifest.methods).push(MethodRoles::new(
-            "forward",
-            [&inputs[..], &caches].concat(),
-            outputs,
-        ));
-        let mut builder = ProgramBuilder::from_program(&program);
-        builder
-            .add_method(plan)
-            .add_named_data(Manifest::KEY, manifest.to_bytes());
+        builder.add_named_data(Manifest::KEY, manifest.to_bytes());
         builder
     }
 
