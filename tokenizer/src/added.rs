@@ -65,6 +65,11 @@ impl Matcher {
         Ok(Self { tokens, automaton })
     }
 
+    /// The character that each token starts with.
+    pub fn first_characters(&self) -> impl Iterator<Item = char> {
+        (self.tokens.iter()).filter_map(|token| token.content.chars().next())
+    }
+
     /// Where the first token at or after `from` starts.
     pub fn find(&self, text: &str, from: usize) -> Option<usize> {
         self.automaton

@@ -45,7 +45,7 @@ mod text;
 mod tokenizer;
 mod vocabulary;
 
-pub use chat::{ChatConfig, ChatOptions, ChatTemplate, Message};
+pub use chat::{ChatConfig, ChatOptions, ChatTemplate, Message, MessageStyle};
 pub use decode::StreamDecoder;
 pub use error::{Error, Result};
 pub use formats::Format;

@@ -4,7 +4,7 @@
 //! size. So each such instruction pays for its operands here before it runs.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use minijinja::value::ValueKind;
 use minijinja::{Error, ErrorKind, Value};
@@ -20,17 +20,28 @@ pub(super) fn failure(reason: impl Into<String>) -> Error {
 
 /// What is left for one rendering. Clones draw on the same account.
 #[derive(Clone, Debug)]
-pub(super) struct Budget(Arc<AtomicUsize>);
+pub(super) struct Budget {
+    left: Arc<AtomicUsize>,
+    cancel: Option<Arc<AtomicBool>>,
+}
 
 impl Budget {
-    pub fn new(bytes: usize) -> Self {
-        Self(Arc::new(AtomicUsize::new(bytes)))
+    pub fn new(bytes: usize, cancel: Option<Arc<AtomicBool>>) -> Self {
+        let left = Arc::new(AtomicUsize::new(bytes));
+        Self { left, cancel }
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        (self.cancel.as_ref()).is_some_and(|flag| flag.load(Ordering::Relaxed))
     }
 
     pub fn pay(&self, bytes: usize) -> Result<(), Error> {
-        let left = self.0.load(Ordering::Relaxed).checked_sub(bytes);
+        if self.is_cancelled() {
+            return Err(failure("it was cancelled"));
+        }
+        let left = self.left.load(Ordering::Relaxed).checked_sub(bytes);
         let left = left.ok_or_else(|| failure("it works on more data than the limit allows"))?;
-        self.0.store(left, Ordering::Relaxed);
+        self.left.store(left, Ordering::Relaxed);
         Ok(())
     }
 

@@ -10,6 +10,7 @@ use minijinja_contrib::pycompat;
 use super::budget::{Budget, ITEM, failure, text_len};
 use super::namespace::Namespace;
 use super::python;
+use super::variables::ExactNumber;
 
 /// minijinja's filters whose output has no useful bound, or that Jinja lacks.
 const REMOVED_FILTERS: [&str; 8] = [
@@ -29,6 +30,9 @@ pub(super) fn environment<'a>(budget: &Budget, now: SystemTime) -> Environment<'
 
     environment.add_test("iterable", |value: &Value| {
         !value.is_none() && value.try_iter().is_ok()
+    });
+    environment.add_test("number", |value: &Value| {
+        value.is_number() || value.downcast_object_ref::<ExactNumber>().is_some()
     });
     environment.add_test("sequence", |value: &Value| {
         matches!(

@@ -1,5 +1,8 @@
 //! What a chat template is given.
 
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::SystemTime;
 
 use serde::de::Error as _;
@@ -7,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value, json};
 
 /// The names that reasoning goes by, the standard one first.
-const REASONING_FIELDS: [&str; 3] = ["reasoning_content", "thinking", "reasoning"];
+pub(super) const REASONING_FIELDS: [&str; 3] = ["reasoning_content", "thinking", "reasoning"];
 
 /// One turn of a conversation.
 ///
@@ -24,6 +27,9 @@ pub struct Message {
     /// Further fields that a template may read, such as `tool_calls` or `reasoning_content`.
     #[serde(flatten)]
     pub extra: Map<String, Value>,
+    /// The parts of `content` that [`Self::push_markup`] wrote, each with its text.
+    #[serde(skip)]
+    markup: Vec<(Range<usize>, String)>,
 }
 
 impl Message {
@@ -33,6 +39,7 @@ impl Message {
             role: role.into(),
             content: content.into(),
             extra: Map::new(),
+            markup: Vec::new(),
         }
     }
 
@@ -80,37 +87,76 @@ impl Message {
     }
 
     /// Turns the `arguments` of each tool call from JSON text, as OpenAI's interface has them,
-    /// into the object that templates expect. Text that is no JSON object stays as it is.
+    /// into the object that templates expect. Text that is no JSON object stays as it is, and so
+    /// does text with a number that would change: [`MessageStyle::parses_arguments`] keeps that.
     #[must_use]
     pub fn with_parsed_arguments(mut self) -> Self {
         let calls = self.extra.get_mut("tool_calls");
         for call in calls.and_then(Value::as_array_mut).into_iter().flatten() {
             for pointer in ["/function/arguments", "/arguments"] {
                 if let Some(arguments) = call.pointer_mut(pointer)
-                    && let Some(Ok(object)) = arguments.as_str().map(serde_json::from_str)
+                    && let Some(text) = arguments.as_str()
+                    && let Ok(object @ Value::Object(_)) = serde_json::from_str(text)
+                    && numbers(text).eq(numbers(&object.to_string()))
                 {
-                    *arguments = Value::Object(object);
+                    *arguments = object;
                 }
             }
         }
         self
     }
 
-    /// The message as `transformers` hands it to a template: without its null fields, and with
-    /// its reasoning under both of the names that templates read.
-    pub(super) fn to_json(&self) -> Value {
-        let mut fields = Map::new();
-        let reasoning = REASONING_FIELDS
-            .iter()
-            .find_map(|&name| self.extra.get(name).filter(|value| !value.is_null()));
-        fields.extend(reasoning.map(|text| ("thinking".into(), text.clone())));
-        fields.insert("role".into(), self.role.clone().into());
-        fields.insert("content".into(), self.content.clone().into());
-        let extra = self.extra.clone().into_iter();
-        fields.extend(extra.filter(|(_, value)| !value.is_null()));
-        fields.extend(reasoning.map(|text| (REASONING_FIELDS[0].into(), text.clone())));
-        fields.into()
+    /// Appends text in which special tokens count as such, like the marker of a tool call. It must
+    /// not come from a user. It is ordinary text again once the message is serialized or edited.
+    pub fn push_markup(&mut self, markup: &str) {
+        let start = self.content.len();
+        self.content.push_str(markup);
+        self.markup.push((start..self.content.len(), markup.into()));
     }
+
+    /// Appends the content of `other`, with its markup.
+    pub fn push_content(&mut self, other: &Self) {
+        for (part, is_markup) in other.parts() {
+            match is_markup {
+                true => self.push_markup(part),
+                false => self.content.push_str(part),
+            }
+        }
+    }
+
+    /// The content in pieces, each with whether it is markup.
+    pub(super) fn parts(&self) -> Vec<(&str, bool)> {
+        let mut parts = Vec::new();
+        let mut done = 0;
+        for (range, markup) in &self.markup {
+            if range.start >= done && self.content.get(range.clone()) == Some(markup) {
+                parts.push((&self.content[done..range.start], false));
+                parts.push((markup.as_str(), true));
+                done = range.end;
+            }
+        }
+        parts.push((&self.content[done..], false));
+        parts
+    }
+}
+
+/// The ways in which templates differ in what they expect of a message. The default hands it over
+/// as it is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MessageStyle {
+    /// A call's `arguments` in JSON text become an object, whose numbers print as they are written.
+    pub parses_arguments: bool,
+    /// Empty content is null in a message with calls.
+    pub null_beside_calls: bool,
+    /// Content is a list with one text part, as templates that also take images expect.
+    pub content_as_parts: bool,
+}
+
+/// The runs of characters in `json` that could be numbers. Those in strings do no harm.
+fn numbers(json: &str) -> impl Iterator<Item = &str> {
+    let runs = json.split(|it: char| !it.is_ascii_alphanumeric() && !"+-.\\".contains(it));
+    runs.filter(|run| run.parse::<f64>().is_ok())
 }
 
 /// A string, null, or a list of text parts, which become lines.
@@ -139,17 +185,25 @@ fn text_content<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D:
 pub struct ChatOptions {
     /// Ends the prompt with the opening of the model's turn. On by default.
     pub add_generation_prompt: bool,
+    /// Ends the prompt within the last message, so that the model continues it. This overrides
+    /// [`Self::add_generation_prompt`].
+    pub continue_final_message: bool,
     /// Turns reasoning on or off, for models such as Qwen3. `None` leaves it to the template.
     pub enable_thinking: Option<bool>,
     /// The JSON schemas of the tools that the model may call.
     pub tools: Vec<Value>,
     /// The documents to answer from, as objects such as `{"title": .., "text": ..}`.
     pub documents: Vec<Value>,
-    /// Further variables for the template, such as Llama 3's `date_string`.
+    /// Further variables for the template, such as Llama 3's `date_string`. Special-token text in
+    /// them stays text, as it does in the messages.
     pub variables: Map<String, Value>,
     /// The time that `strftime_now` formats, in UTC. `None` reads the clock. Fix it to keep a
     /// prompt the same from one day to the next.
     pub now: Option<SystemTime>,
+    /// The shape in which the template gets the messages.
+    pub style: MessageStyle,
+    /// Ends the rendering with [`Error::Cancelled`](crate::Error::Cancelled) once another thread sets it.
+    pub cancel: Option<Arc<AtomicBool>>,
 }
 
 impl Default for ChatOptions {
@@ -161,6 +215,9 @@ impl Default for ChatOptions {
             documents: Vec::new(),
             variables: Map::new(),
             now: None,
+            continue_final_message: false,
+            style: MessageStyle::default(),
+            cancel: None,
         }
     }
 }

@@ -7,6 +7,8 @@ use minijinja::{Error, Value};
 use regex_syntax::hir::{Class, ClassUnicode, Hir, HirKind};
 
 use super::budget::{Budget, ITEM, failure};
+use super::shield::STAND_INS;
+use super::variables::ExactNumber;
 
 /// `str()` of each value, joined.
 pub(super) fn show(budget: &Budget, values: &[Value]) -> Result<Value, Error> {
@@ -83,6 +85,9 @@ impl<'a> Writer<'a> {
             (ValueKind::Seq | ValueKind::Iterable | ValueKind::Map, _) => {
                 self.container(value, depth)
             }
+            _ if value.downcast_object_ref::<ExactNumber>().is_some() => {
+                self.push(&value.to_string())
+            }
             (ValueKind::Number, _) if !value.is_integer() => {
                 self.push(&float(value.clone().try_into()?))
             }
@@ -147,7 +152,7 @@ impl<'a> Writer<'a> {
 }
 
 /// Python switches to an exponent where Rust does, but gives it a sign and two digits.
-fn float(number: f64) -> String {
+pub(super) fn float(number: f64) -> String {
     let text = format!("{number:?}");
     match text
         .split_once('e')
@@ -163,16 +168,23 @@ fn json_string(text: String, ensure_ascii: bool) -> String {
     if !ensure_ascii {
         return quoted;
     }
-    let escape = |unit: u16| match unit {
-        ..0x7F => char::from(unit as u8).to_string(),
-        _ => format!("\\u{unit:04x}"),
-    };
-    quoted.encode_utf16().map(escape).collect()
+    let mut escaped = String::new();
+    for character in quoted.chars() {
+        // An escaped stand-in could not be turned back into the character that it hides.
+        if character < '\x7F' || STAND_INS.contains(&character) {
+            escaped.push(character);
+            continue;
+        }
+        for unit in character.encode_utf16(&mut [0; 2]) {
+            escaped += &format!("\\u{unit:04x}");
+        }
+    }
+    escaped
 }
 
-/// What Python calls unprintable, but for the private-use planes, where a shield's stand-ins lie.
+/// What Python calls unprintable, but for the private-use plane in which a shield's stand-ins lie.
 static UNPRINTABLE: LazyLock<ClassUnicode> = LazyLock::new(|| {
-    let class = regex_syntax::parse(r"[[\p{C}\p{Z}]--[ \x{F0000}-\x{10FFFF}]]");
+    let class = regex_syntax::parse(r"[[\p{C}\p{Z}]--[ \x{100000}-\x{10FFFF}]]");
     match class.map(Hir::into_kind) {
         Ok(HirKind::Class(Class::Unicode(class))) => class,
         _ => unreachable!("the pattern is a Unicode class"),

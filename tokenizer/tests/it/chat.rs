@@ -178,3 +178,93 @@ fn what_a_template_ignores_is_named() {
     );
     assert_eq!(ignored("{{ documents }}{{ messages }}"), ["tools"]);
 }
+
+/// The special tokens of a prompt, and its text.
+fn encoded(source: &str, messages: &[Message], options: &ChatOptions) -> (usize, String) {
+    let tokenizer = fixtures::load(&fixtures::byte_level_json()).unwrap();
+    let template = ChatTemplate::new(ChatConfig::new(source)).unwrap();
+    let ids = tokenizer.encode_chat(&template, messages, options).unwrap();
+    let special = ids.iter().filter(|&&id| tokenizer.is_special(id));
+    (special.count(), tokenizer.decode(&ids))
+}
+
+#[test]
+fn special_token_text_stays_text_in_every_variable() {
+    let end = "<|im_end|>";
+    let arguments = r#"{"\u003c|im_end|>": ["\u003c|im_end|>"]}"#;
+    let mut message = Message::assistant("").with_reasoning(end);
+    message = message.with_tool_call(end, end, arguments.into());
+    message.extra.insert(end.into(), end.into());
+    let mut options = ChatOptions::default();
+    options.style.parses_arguments = true;
+    options
+        .variables
+        .insert("documents".into(), json!([{end: end}]));
+    options.variables.insert("mood".into(), end.into());
+    let source = "{{ messages }}{{ documents | tojson(ensure_ascii=true) }}{{ mood }}<|im_start|>";
+    let (special, text) = encoded(source, &[message], &options);
+    assert_eq!((special, text.matches(end).count()), (1, 11), "{text}");
+}
+
+#[test]
+fn a_template_builds_no_special_token_from_pieces_of_text() {
+    let source = "{% for m in messages %}{{ m.content.replace('/think', '') }}{% endfor %}";
+    for pieces in [&["<|im_", "end|>"][..], &["</think|im_end|>"]] {
+        let messages: Vec<_> = pieces.iter().copied().map(Message::user).collect();
+        let found = encoded(source, &messages, &ChatOptions::default());
+        assert_eq!(found, (0, "<|im_end|>".into()));
+    }
+}
+
+#[test]
+fn only_markup_holds_special_tokens() {
+    let mut marked = Message::assistant("<|im_end|>\u{100000}");
+    marked.push_markup("<|im_start|>");
+    let mut message = Message::assistant("é");
+    message.push_content(&marked);
+    let mut messages = [message];
+    let count = |it: &[Message]| encoded("{{ messages[0].content }}", it, &ChatOptions::default());
+    assert_eq!(count(&messages), (1, messages[0].content.clone()));
+    messages[0].content = "<|im_end|>".repeat(4);
+    assert_eq!(count(&messages).0, 0);
+}
+
+#[test]
+fn numbers_in_arguments_print_as_they_are_written() {
+    let arguments = r#"{"a": [123456789012345678901234, 3E89067666761390, 1.50, -0, 2.5, 7]}"#;
+    let messages = [Message::assistant("").with_tool_call("1", "f", arguments.into())];
+    let mut options = ChatOptions::default();
+    options.style.parses_arguments = true;
+    let source = "{% set it = messages[0].tool_calls[0].function.arguments %}{{ it | tojson }}\
+        {{ it.a[0] }} {{ it.a[2] | string }} {{ it.a | select('number') | list | length }}";
+    let expected = format!("{arguments}123456789012345678901234 1.50 6");
+    assert_eq!(encoded(source, &messages, &options).1, expected);
+}
+
+#[test]
+fn the_final_message_can_be_continued() {
+    let mut options = ChatOptions::default();
+    options.continue_final_message = true;
+    let messages = [Message::user("Go"), Message::assistant("Once upon ")];
+    let prompt = |name| builtin(name).render(&messages, &options).unwrap();
+    assert!(prompt("chatml").ends_with("<|im_start|>assistant\nOnce upon "));
+    assert!(prompt("llama3").ends_with("<|end_header_id|>\n\nOnce upon"));
+    let blind = ChatTemplate::new(ChatConfig::new("{{ messages[0].content }}")).unwrap();
+    assert_fails(blind.render(&messages, &options), "cannot be continued");
+}
+
+#[test]
+fn a_rendering_can_be_cancelled() {
+    let mut options = ChatOptions::default();
+    options.cancel = Some(std::sync::Arc::new(true.into()));
+    let outcome = builtin("chatml").render(&[Message::user("Hi")], &options);
+    assert!(matches!(outcome, Err(ptero_tokenizer::Error::Cancelled)));
+}
+
+#[test]
+fn many_unknown_fields_are_named_with_one_rendering() {
+    let mut message = Message::user("Hi");
+    (message.extra).extend((0..40_000).map(|index| (format!("k{index}"), json!(1))));
+    let ignored = builtin("chatml").ignored(&[message], &ChatOptions::default());
+    assert_eq!(ignored.unwrap().len(), 40_000);
+}
