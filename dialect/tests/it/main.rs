@@ -1,0 +1,6 @@
+//! The crate's tests, in one binary.
+
+mod fit;
+mod reading;
+mod round_trip;
+mod support;
