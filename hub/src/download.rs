@@ -1,40 +1,59 @@
-//! Brings one blob into the cache, whole or not at all.
+//! Downloads one file, whole and checked or not at all.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Read, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::thread::sleep;
 use std::time::Duration;
 
-use crate::cache::Cache;
-use crate::client::{Client, RemoteFile};
-use crate::hash::{Hasher, is_altered};
-use crate::{Error, Progress};
+use ureq::Body;
+use ureq::http::{Method, Response};
+
+use crate::hash::Hasher;
+use crate::http::{Http, text};
+use crate::{Checksum, Error, Progress};
 
 const BUFFER_BYTES: usize = 256 << 10;
 const LOCK_POLL: Duration = Duration::from_millis(200);
 
-/// Gives the file's path in its snapshot.
-pub(crate) fn download(
-    client: &Client,
-    cache: &Cache,
-    file: &RemoteFile,
-    progress: Progress,
-) -> Result<PathBuf, Error> {
-    let blob = cache.blob(&file.etag)?;
-    let partial = blob.with_file_name(format!("{}.incomplete", file.etag));
-    let lock = cache.lock_file(&file.etag)?;
-    // While another process downloads, its progress is ours. Without locks, the hash still guards.
-    while let Err(TryLockError::WouldBlock) = lock.try_lock() {
-        progress(
-            &file.name,
-            length(&partial).unwrap_or(0).min(file.size),
-            file.size,
-        );
-        sleep(LOCK_POLL);
-    }
-    if length(&blob) != Some(file.size) || is_altered(&blob) {
-        let mut transfer = Transfer::resume(client, file, &partial, progress)?;
+pub(crate) struct RemoteFile {
+    /// What a progress bar calls it.
+    pub name: String,
+    /// What an error calls it.
+    pub what: String,
+    /// Its path on the server.
+    pub path: String,
+    pub size: u64,
+    pub checksum: Option<Checksum>,
+}
+
+pub(crate) struct Download<'a> {
+    pub http: &'a Http,
+    pub file: &'a RemoteFile,
+    /// Explains an answer that does not hold the file.
+    pub refusal: &'a dyn Fn(&Response<Body>) -> Error,
+    pub progress: Progress<'a>,
+}
+
+impl Download<'_> {
+    /// Makes `target` the file, unless it is already. Writers of `target` all hold `lock`.
+    pub fn to(&self, target: &Path, lock: &File) -> Result<(), Error> {
+        let RemoteFile {
+            name,
+            size,
+            checksum,
+            ..
+        } = self.file;
+        let partial = target.with_added_extension("incomplete");
+        // While another process downloads, its progress is ours. Without locks, the hash still guards.
+        while let Err(TryLockError::WouldBlock) = lock.try_lock() {
+            (self.progress)(name, length(&partial).unwrap_or(0).min(*size), *size);
+            sleep(LOCK_POLL);
+        }
+        if length(target) == Some(*size) && checksum.as_ref().is_none_or(|it| !it.refutes(target)) {
+            return Ok(());
+        }
+        let mut transfer = Transfer::resume(self, &partial)?;
         if let Err(error) = transfer.complete() {
             // What can be resumed is kept, unless it fills the disk.
             if transfer.done == 0 || matches!(error, Error::Damaged { .. } | Error::DiskFull { .. })
@@ -43,19 +62,44 @@ pub(crate) fn download(
             }
             return Err(error);
         }
-        fs::rename(&partial, &blob).map_err(Error::cache(&blob))?;
+        fs::rename(&partial, target).map_err(Error::cache(target))
     }
-    cache.link(&file.commit, &file.name, &file.etag)
+
+    /// The file from `offset` on, or from its start if the server ignores ranges, and which.
+    fn get(&self, offset: u64) -> Result<(u64, Body), Error> {
+        let RemoteFile { path, what, .. } = self.file;
+        let response = self
+            .http
+            .follow(Method::GET, path, what, offset, |_| false)?;
+        let range = text(response.headers(), "content-range").unwrap_or_default();
+        match response.status().as_u16() {
+            200 => Ok((0, response.into_body())),
+            206 if range.starts_with(&format!("bytes {offset}-")) => {
+                Ok((offset, response.into_body()))
+            }
+            _ => Err((self.refusal)(&response)),
+        }
+    }
+
+    fn hasher(&self) -> Hasher {
+        Hasher::new(self.file.checksum.clone(), self.file.size)
+    }
+
+    fn damaged(&self, reason: &str) -> Error {
+        Error::Damaged {
+            what: self.file.what.clone(),
+            reason: reason.into(),
+        }
+    }
 }
 
 fn length(path: &Path) -> Option<u64> {
     path.metadata().ok().map(|metadata| metadata.len())
 }
 
+/// The part of a download that is on the disk.
 struct Transfer<'a> {
-    client: &'a Client,
-    file: &'a RemoteFile,
-    progress: Progress<'a>,
+    download: &'a Download<'a>,
     path: &'a Path,
     output: File,
     done: u64,
@@ -63,28 +107,19 @@ struct Transfer<'a> {
 }
 
 impl<'a> Transfer<'a> {
-    fn resume(
-        client: &'a Client,
-        file: &'a RemoteFile,
-        path: &'a Path,
-        progress: Progress<'a>,
-    ) -> Result<Self, Error> {
+    fn resume(download: &'a Download<'a>, path: &'a Path) -> Result<Self, Error> {
         let output = File::options()
             .read(true)
             .append(true)
             .create(true)
             .open(path)
             .map_err(Error::cache(path))?;
-        let mut hasher = Hasher::new(&file.etag, file.size);
-        let earlier = length(path)
-            .filter(|&length| length <= file.size)
-            .unwrap_or(0);
-        let done =
-            io::copy(&mut (&output).take(earlier), &mut hasher).map_err(Error::cache(path))?;
+        let mut hasher = download.hasher();
+        let earlier = length(path).filter(|&length| length <= download.file.size);
+        let mut earlier = (&output).take(earlier.unwrap_or(0));
+        let done = io::copy(&mut earlier, &mut hasher).map_err(Error::cache(path))?;
         let mut transfer = Self {
-            client,
-            file,
-            progress,
+            download,
             path,
             output,
             done,
@@ -97,34 +132,43 @@ impl<'a> Transfer<'a> {
     }
 
     fn restart(&mut self) -> Result<(), Error> {
-        (self.done, self.hasher) = (0, Hasher::new(&self.file.etag, self.file.size));
+        self.done = 0;
+        self.hasher = self.download.hasher();
         self.output.set_len(0).map_err(Error::cache(self.path))
     }
 
     fn complete(&mut self) -> Result<(), Error> {
-        (self.progress)(&self.file.name, self.done, self.file.size);
-        let (client, name) = (self.client, &self.file.name);
-        let (mut furthest, mut retries) = (self.done, client.retries());
-        while self.done < self.file.size {
+        let Download {
+            http,
+            file,
+            progress,
+            ..
+        } = self.download;
+        progress(&file.name, self.done, file.size);
+        let mut furthest = self.done;
+        let mut retries = http.retries();
+        while self.done < file.size {
             let Some(problem) = self.request_the_rest()? else {
                 break;
             };
             if self.done > furthest {
-                (furthest, retries) = (self.done, client.retries());
-            } else if !retries.wait(&client.describe(name), &problem, None) {
-                return Err(client.network_error(name, problem));
+                furthest = self.done;
+                retries = http.retries();
+            } else if !retries.wait(&file.what, &problem, None) {
+                return Err(http.network_error(&file.what, problem));
             }
         }
-        if let Some(hash) = self.hasher.mismatch(&self.file.etag) {
-            return Err(self.damaged(&format!("its {hash} is not the one that the hub states")));
+        if let Some(hash) = self.hasher.mismatch() {
+            let reason = format!("its {hash} is not the published one");
+            return Err(self.download.damaged(&reason));
         }
         self.output.sync_all().map_err(Error::cache(self.path))
     }
 
     /// Returns how the answer broke off, if it did.
     fn request_the_rest(&mut self) -> Result<Option<String>, Error> {
-        let RemoteFile { name, size, .. } = self.file;
-        let (start, body) = self.client.get(self.file, self.done)?;
+        let RemoteFile { name, size, .. } = self.download.file;
+        let (start, body) = self.download.get(self.done)?;
         if start != self.done {
             self.restart()?;
         }
@@ -144,21 +188,14 @@ impl<'a> Transfer<'a> {
                 }
             };
             if done + count as u64 > *size {
-                return Err(self.damaged("it is longer than the hub states"));
+                return Err(self.download.damaged("it is longer than the server states"));
             }
             self.output
                 .write_all(&buffer[..count])
                 .map_err(Error::cache(self.path))?;
             self.hasher.update(&buffer[..count]);
             self.done += count as u64;
-            (self.progress)(name, self.done, *size);
-        }
-    }
-
-    fn damaged(&self, reason: &str) -> Error {
-        Error::Damaged {
-            what: self.client.describe(&self.file.name),
-            reason: reason.into(),
+            (self.download.progress)(name, self.done, *size);
         }
     }
 }

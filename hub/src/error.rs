@@ -3,6 +3,8 @@ use std::path::{Path, PathBuf};
 
 use ptero_problem::{Explain, Problem, problem};
 
+use crate::Login;
+
 /// Why a file could not be had from the hub.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -10,24 +12,34 @@ use ptero_problem::{Explain, Problem, problem};
 #[error("{}", self.problem())]
 pub enum Error {
     /// The hub has no such model, or shows it only to others.
-    NotFound { id: String, endpoint: String },
+    NotFound {
+        id: String,
+        endpoint: String,
+        login: Login,
+    },
     /// The hub has no such data set, or shows it only to others.
-    NoSuchDataSet { id: String, endpoint: String },
+    NoSuchDataSet {
+        id: String,
+        endpoint: String,
+        login: Login,
+    },
     /// The repository has no such branch, tag or commit.
     NoSuchRevision { id: String, revision: String },
     /// The repository's terms have not been accepted.
     Gated {
         id: String,
         endpoint: String,
-        had_token: bool,
+        login: Login,
     },
     /// The hub refused access, and gave no reason.
     Denied {
         id: String,
         endpoint: String,
         status: u16,
-        had_token: bool,
+        login: Login,
     },
+    /// The hub says that the token is not valid.
+    TokenRejected { endpoint: String },
     /// The cache lacks the file, and the settings forbid a download.
     Offline { what: String },
     /// The server could not be reached, or its answer made no sense.
@@ -41,7 +53,7 @@ pub enum Error {
         what: String,
         endpoint: String,
         seconds: Option<u64>,
-        had_token: bool,
+        login: Login,
     },
     /// The server keeps failing.
     Unavailable {
@@ -52,7 +64,11 @@ pub enum Error {
     /// A download does not have its stated hash or size.
     Damaged { what: String, reason: String },
     /// A cached file does not have its recorded hash, and cannot be fetched again.
-    Altered { path: PathBuf, reason: String },
+    Altered {
+        path: PathBuf,
+        blob: PathBuf,
+        hash: &'static str,
+    },
     /// The cache's disk is full.
     DiskFull { path: PathBuf },
     /// The cache cannot be written.
@@ -68,13 +84,21 @@ pub enum Error {
 impl Explain for Error {
     fn problem(&self) -> Problem {
         match self {
-            Self::NotFound { id, endpoint } => problem!(
+            Self::NotFound {
+                id,
+                endpoint,
+                login,
+            } => problem!(
                 "`{id}` is no folder here, and {endpoint} has no such model";
-                "check the spelling, and if the model is private, set HF_TOKEN to a token that can read it"
+                "check the spelling, and if the model is private, ", login.advice()
             ),
-            Self::NoSuchDataSet { id, endpoint } => problem!(
+            Self::NoSuchDataSet {
+                id,
+                endpoint,
+                login,
+            } => problem!(
                 "`{id}` is no file here, and {endpoint} has no such data set";
-                "check the spelling, and if it is private, set HF_TOKEN to a token that can read it"
+                "check the spelling, and if it is private, ", login.advice()
             ),
             Self::NoSuchRevision { id, revision } => {
                 problem!("{id} has no branch, tag or commit `{revision}`")
@@ -82,20 +106,24 @@ impl Explain for Error {
             Self::Gated {
                 id,
                 endpoint,
-                had_token,
+                login,
             } => problem!(
                 "{id} is gated";
-                "accept its terms at {endpoint}/{id}, then ", token_advice(*had_token)
+                "accept its terms at {endpoint}/{id}, then ", login.advice()
             ),
             Self::Denied {
                 id,
                 endpoint,
                 status,
-                had_token,
+                login,
             } => problem!(
                 "{endpoint} refused access to {id} (HTTP {status})";
                 "check the spelling, and if it is gated or private, ask for access at {endpoint}/{id} and ",
-                token_advice(*had_token)
+                login.advice()
+            ),
+            Self::TokenRejected { endpoint } => problem!(
+                "{endpoint} rejects your token, which has expired or was revoked";
+                "run `hf auth login` again or, if HF_TOKEN is set, give it a new token"
             ),
             Self::Offline { what } => problem!(
                 "{what} is not in the cache, and HF_HUB_OFFLINE forbids a download";
@@ -113,12 +141,12 @@ impl Explain for Error {
                 what,
                 endpoint,
                 seconds,
-                had_token,
+                login,
             } => {
                 let wait = seconds.map_or("a few minutes".into(), |it| format!("{it} s"));
-                let then = match had_token {
-                    true => "then run the command again",
-                    false => "or set HF_TOKEN, which raises the limit",
+                let then = match login {
+                    Login::Sent => "then run the command again".into(),
+                    other => format!("or {}; a login raises the limit", other.advice()),
                 };
                 problem!(
                     "{endpoint} limits the rate of requests, and refused {what}";
@@ -137,9 +165,9 @@ impl Explain for Error {
                 "the download of {what} is damaged ({reason}) and was discarded";
                 "run the command again"
             ),
-            Self::Altered { path, reason } => problem!(
-                path.display(), " is not the hub's file, as its git hash differs, and {reason}";
-                "delete it and download it again, or give a folder with your own files"
+            Self::Altered { path, blob, hash } => problem!(
+                path.display(), " is damaged or was changed: its {hash} is not the one that the hub's cache records";
+                "delete ", blob.display(), " and download it again, or give a folder with your own files"
             ),
             Self::DiskFull { path } => problem!(
                 "the disk that holds ", path.display(), " is full";
@@ -160,14 +188,6 @@ impl Explain for Error {
 }
 
 const RESUMES: &str = "a download resumes where it stopped";
-
-fn token_advice(had_token: bool) -> &'static str {
-    if had_token {
-        "check that your token (HF_TOKEN) is valid and belongs to that account"
-    } else {
-        "set HF_TOKEN to a token of your account"
-    }
-}
 
 impl Error {
     pub(crate) fn cache(path: &Path) -> impl Fn(io::Error) -> Self {

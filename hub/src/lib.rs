@@ -12,8 +12,8 @@
 //! # Ok::<(), ptero_hub::Error>(())
 //! ```
 //!
-//! A download resumes where it stopped, and is checked against the hub's hash. When the hub is out
-//! of reach, the cache serves. A [`DataSet`] finds the files of one split.
+//! A download resumes where it stopped, and a file is held to the hub's hash at each use. When the
+//! hub is out of reach, the cache serves. A [`DataSet`] finds the files of one split.
 //!
 //! Without the default feature `download`, the crate has no TLS and reads only the cache.
 
@@ -30,16 +30,23 @@ mod data_set;
 mod download;
 mod error;
 mod hash;
+#[cfg(feature = "download")]
+mod http;
+mod login;
 mod repo;
 #[cfg(feature = "download")]
 mod retry;
+#[cfg(feature = "download")]
+mod server;
 mod settings;
 
-#[cfg(feature = "download")]
-pub use client::system_tls;
 pub use data_set::{DataSet, DataSetId};
 pub use error::Error;
+pub use hash::{Checksum, verify_cached};
+pub use login::Login;
 pub use repo::{Repo, RepoId};
+#[cfg(feature = "download")]
+pub use server::Server;
 pub use settings::Hub;
 
 /// Hears of a download: the file's name, the bytes done, and the bytes in all.

@@ -1,15 +1,17 @@
 //! One model or data set at one commit, from the hub or from the cache.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use ptero_problem::problem;
 
 use crate::cache::{Cache, is_hex, is_inner_path, is_plain_name};
-use crate::hash::is_altered;
+use crate::hash::altered_blob;
 use crate::{Error, Hub, Progress};
 #[cfg(feature = "download")]
-use crate::{client::Client, client::Lookup, download::download};
+use crate::{client::Client, client::Lookup, download::Download};
 
 #[cfg(not(feature = "download"))]
 type Client = std::convert::Infallible;
@@ -92,6 +94,8 @@ pub struct Repo {
     client: Result<Client, String>,
     /// What the hub said of a data set.
     description: Option<Vec<u8>>,
+    /// The files whose hash has been checked, which takes about a second a gigabyte.
+    verified: Arc<Mutex<BTreeSet<String>>>,
     notify: fn(&str),
 }
 
@@ -121,6 +125,7 @@ impl Repo {
             cache,
             client,
             description,
+            verified: Arc::default(),
             notify: hub.notify,
         })
     }
@@ -135,7 +140,8 @@ impl Repo {
         self.client.as_ref().err().map(String::as_str)
     }
 
-    /// The path of a file in the repository, after downloading it if need be.
+    /// The path of a file in the repository, after downloading it if need be. A cached file is held
+    /// to its hash first.
     ///
     /// `None` means that the model has no such file or, when offline, that the cache has none.
     pub fn file(&self, name: &str, progress: Progress) -> Result<Option<PathBuf>, Error> {
@@ -157,7 +163,17 @@ impl Repo {
             (None, Ok(client)) => match *client {},
             #[cfg(feature = "download")]
             (None, Ok(client)) => match client.look_up(commit, name)? {
-                Lookup::Found(file) => download(client, cache, &file, progress)?,
+                Lookup::Found { commit, etag, file } => {
+                    let download = Download {
+                        http: &client.http,
+                        file: &file,
+                        refusal: &|response| client.refusal(&file.what, response),
+                        progress,
+                    };
+                    download.to(&cache.blob(&etag)?, &cache.lock_file(&etag)?)?;
+                    self.verified().insert(name.into());
+                    cache.link(&commit, name, &etag)?
+                }
                 Lookup::Absent { commit: confirmed } => {
                     if confirmed.is_some() {
                         cache.mark_absent(commit, name);
@@ -198,16 +214,22 @@ impl Repo {
         })
     }
 
+    fn verified(&self) -> MutexGuard<'_, BTreeSet<String>> {
+        self.verified.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// The file's copy in the cache. One that was altered is set aside, if it can be fetched anew.
     fn cached(&self, name: &str) -> Result<Option<PathBuf>, Error> {
-        let path = self.cache.file(&self.commit, name);
-        let blob = path.as_ref().and_then(|path| path.canonicalize().ok());
-        let (Some(link), Some(blob)) = (&path, blob.filter(|blob| is_altered(blob))) else {
-            return Ok(path);
+        let Some(path) = self.cache.file(&self.commit, name) else {
+            return Ok(None);
         };
-        if let Err(reason) = &self.client {
-            let (path, reason) = (link.clone(), reason.clone());
-            return Err(Error::Altered { path, reason });
+        let is_verified = self.verified().contains(name);
+        let Some((blob, hash)) = (!is_verified).then(|| altered_blob(&path)).flatten() else {
+            self.verified().insert(name.into());
+            return Ok(Some(path));
+        };
+        if self.client.is_err() {
+            return Err(Error::Altered { path, blob, hash });
         }
         let aside = blob.with_extension("altered");
         std::fs::rename(&blob, &aside).map_err(Error::cache(&blob))?;
@@ -234,6 +256,7 @@ fn why_cache_serves(error: Error) -> Result<String, Error> {
         )),
         Error::Gated { .. }
         | Error::Denied { .. }
+        | Error::TokenRejected { .. }
         | Error::NotFound { .. }
         | Error::NoSuchDataSet { .. }
         | Error::RateLimited { .. }
@@ -261,7 +284,12 @@ fn connect(
     description: &mut Option<Vec<u8>>,
 ) -> Result<(String, Client), Error> {
     let mut client = Client::new(hub, id)?;
-    client.is_patient = is_patient;
+    client.http.is_patient = is_patient;
+    if hub.login() == crate::Login::Expired {
+        (hub.notify)(
+            "your saved Hugging Face login has expired, so only what is public can be fetched; `hf auth login` renews it",
+        );
+    }
     let commit = match id.kind {
         Kind::Model => current_commit(&client, id)?,
         Kind::DataSet => {
@@ -270,7 +298,7 @@ fn connect(
             commit
         }
     };
-    client.is_patient = true;
+    client.http.is_patient = true;
     Ok((commit, client))
 }
 
@@ -278,7 +306,7 @@ fn connect(
 fn current_commit(client: &Client, id: &RepoId) -> Result<String, Error> {
     for name in PROBES {
         match client.look_up(id.revision(), name)? {
-            Lookup::Found(file) => return Ok(file.commit),
+            Lookup::Found { commit, .. } => return Ok(commit),
             Lookup::Absent {
                 commit: Some(commit),
             } => return Ok(commit),

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 use std::{env, fmt};
 
-const MAX_TOKEN_FILE_BYTES: u64 = 1 << 20;
+use crate::login::{Login, saved_token};
+
+const NO_IMPLICIT_TOKEN: &str = "HF_HUB_DISABLE_IMPLICIT_TOKEN";
 const MAX_TIMEOUT_SECONDS: u64 = 600;
 
 /// Which hub to ask, and where to keep its files.
@@ -17,7 +19,8 @@ pub struct Hub {
     /// The cache (`HF_HUB_CACHE`, else `hub` under `HF_HOME`).
     pub cache: PathBuf,
     /// The access token (`HF_TOKEN`, else the file that `hf auth login` writes). It is sent only
-    /// to the endpoint's own scheme, host and port.
+    /// to the endpoint's own scheme, host and port. There is none by default if the saved login has
+    /// expired, or if `HF_HUB_DISABLE_IMPLICIT_TOKEN` is set.
     pub token: Option<String>,
     /// Whether to use nothing but the cache (`HF_HUB_OFFLINE`).
     pub offline: bool,
@@ -29,6 +32,8 @@ pub struct Hub {
     pub retry_pause: Duration,
     /// Hears what a user should know, such as that a request will be retried. By default nobody does.
     pub notify: fn(&str),
+    /// Why there is no token, if there is none.
+    without_token: Login,
 }
 
 impl Hub {
@@ -64,29 +69,37 @@ impl Hub {
 
         let caches = path("XDG_CACHE_HOME").unwrap_or_else(|| home.join(".cache"));
         let hf_home = path("HF_HOME").unwrap_or_else(|| caches.join("huggingface"));
-        let saved_token = || {
-            let file = path("HF_TOKEN_PATH").unwrap_or_else(|| hf_home.join("token"));
-            Some(
-                ptero_files::read_text(&file, MAX_TOKEN_FILE_BYTES)
-                    .ok()?
-                    .trim()
-                    .to_owned(),
-            )
+        let given = text("HF_TOKEN").or_else(|| text("HUGGING_FACE_HUB_TOKEN"));
+        let token = match given.filter(|token| !token.is_empty()) {
+            _ if is_on(NO_IMPLICIT_TOKEN) => Err(Login::Withheld),
+            Some(token) => Ok(token),
+            None => saved_token(&path("HF_TOKEN_PATH").unwrap_or_else(|| hf_home.join("token"))),
         };
         Self {
             endpoint: text("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into()),
             cache: path("HF_HUB_CACHE")
                 .or_else(|| path("HUGGINGFACE_HUB_CACHE"))
                 .unwrap_or_else(|| hf_home.join("hub")),
-            token: text("HF_TOKEN")
-                .or_else(|| text("HUGGING_FACE_HUB_TOKEN"))
-                .or_else(saved_token)
-                .filter(|token| !token.is_empty()),
+            without_token: token.as_ref().err().copied().unwrap_or(Login::Absent),
+            token: token.ok(),
             offline: is_on("HF_HUB_OFFLINE") || is_on("TRANSFORMERS_OFFLINE"),
             lookup_timeout: seconds("HF_HUB_ETAG_TIMEOUT", 10),
             download_timeout: seconds("HF_HUB_DOWNLOAD_TIMEOUT", 30),
             retry_pause: Duration::from_secs(1),
             notify: |_| {},
+        }
+    }
+
+    /// The default settings, with no token.
+    pub(crate) fn anonymous() -> Self {
+        Self::from_variables(|name| (name == NO_IMPLICIT_TOKEN).then(|| "1".into()))
+    }
+
+    /// Whether requests carry a token, and if not, why.
+    pub fn login(&self) -> Login {
+        match self.token {
+            Some(_) => Login::Sent,
+            None => self.without_token,
         }
     }
 }

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use ptero_hub::{Error, Hub, Repo, RepoId};
+use ptero_hub::{Checksum, Error, Hub, Repo, RepoId, Server};
 use ptero_tests::{
     Family, Fault, LocalHub, Request, Run, Sandbox, TinyModel, assert_fails, edit_json, inputs,
 };
@@ -278,6 +278,102 @@ fn a_small_file_is_held_to_its_git_hash_in_transit_and_in_the_cache() {
     assert_fails(offline, &["config.json", "git hash"]);
     setup.assert_fetches(&[]);
     assert!(fs::read(config).unwrap() == setup.sandbox.read("model/config.json"));
+}
+
+#[test]
+fn damaged_weights_in_the_cache_are_caught_by_their_hash() {
+    let setup = Setup::new();
+    setup.assert_fetches(&[]);
+    let link = setup.cached(&format!("snapshots/{}/model.safetensors", setup.commit));
+    // The Python client moves large blobs to a shared store, under the name of another hash.
+    let blob = link.canonicalize().unwrap();
+    let shared = setup.cached("../blobs").join("a".repeat(64));
+    fs::create_dir(shared.parent().unwrap()).unwrap();
+    fs::rename(&blob, &shared).unwrap();
+    std::os::unix::fs::symlink(&shared, &blob).unwrap();
+    setup.assert_fetches(&[("HF_HUB_OFFLINE", "1")]);
+    ptero_hub::verify_cached(&link).unwrap();
+
+    let mut bytes = fs::read(&link).unwrap();
+    *bytes.last_mut().unwrap() ^= 1;
+    fs::write(&link, bytes).unwrap();
+    let says = ["model.safetensors", "SHA-256", blob.to_str().unwrap()];
+    assert_fails(ptero_hub::verify_cached(&link), &says);
+    assert_fails(setup.fetch(ID, &[("HF_HUB_OFFLINE", "1")]), &says);
+    setup.assert_fetches(&[]);
+}
+
+/// Saves the token `right` as `hf auth login` does, and returns `HF_HOME`.
+fn log_in(setup: &Setup, expires_at: u64) -> String {
+    fs::create_dir_all(setup.sandbox.path("hf")).unwrap();
+    setup.sandbox.write("hf/token", "right");
+    let stored = format!(
+        "[old]\nhf_token = other\nexpires_at = 1\n\n\
+         [oauth-me]\nhf_token = right\nrefresh_token = r\nexpires_at = {expires_at}\n"
+    );
+    setup.sandbox.write("hf/stored_tokens", stored);
+    setup.sandbox.path("hf").display().to_string()
+}
+
+#[test]
+fn no_token_is_sent_where_the_user_forbids_it() {
+    let setup = Setup::new();
+    let home = log_in(&setup, u64::MAX);
+    let forbidden = ("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1");
+    setup.assert_fetches(&[forbidden, ("HF_HOME", &home)]);
+    setup.server.gate(ID, "right");
+    let gated = setup.fetch(ID, &[forbidden, ("HF_TOKEN", "right")]);
+    assert_fails(gated, &["gated", "unset HF_HUB_DISABLE_IMPLICIT_TOKEN"]);
+    let requests = setup.server.take_requests();
+    assert!(requests.len() > 3 && requests.iter().all(|it| it.token.is_none()));
+}
+
+#[test]
+fn an_expired_login_says_so_and_public_models_still_come() {
+    let setup = Setup::new();
+    setup
+        .server
+        .publish("maker/public", &setup.sandbox.path("model"));
+    setup.server.gate(ID, "right");
+    let home = log_in(&setup, 1_700_000_000);
+    let variables = [("HF_HOME", home.as_str())];
+    for id in [ID, "maker/private"] {
+        assert_fails(
+            setup.fetch(id, &variables),
+            &["has expired", "`hf auth login`"],
+        );
+    }
+    assert!(setup.fetch("maker/public", &variables).unwrap() == setup.published());
+    log_in(&setup, u64::MAX);
+    setup.assert_fetches(&variables);
+
+    // Only the hub knows that a token from elsewhere has expired.
+    let message = "Invalid credentials in Authorization header";
+    (setup.server).inject_at_hub([Fault::StatusWith(401, "x-error-message", message)]);
+    let rejected = setup.fetch(ID, &[("HF_TOKEN", "old")]);
+    assert_fails(rejected, &["has expired", "`hf auth login`"]);
+}
+
+#[test]
+fn another_servers_file_resumes_and_is_checked() {
+    let setup = Setup::new();
+    setup.assert_fetches(&[]);
+    let stored = setup.downloads_of_weights().remove(0).path;
+    let checksum = Checksum::Sha256(stored.trim_start_matches("/storage/").into());
+    let server = Server::new(&setup.server.endpoint()).unwrap();
+    let path = format!("{ID}/resolve/main/model.safetensors");
+    let size = server.size(&path).unwrap();
+    let target = setup.sandbox.path("new/file");
+    let download = || server.download(&path, size, checksum.clone(), &target, &quiet);
+
+    setup.server.inject([Fault::Corrupt]);
+    assert_fails(download(), &["SHA-256"]);
+    assert_eq!(setup.sandbox.path("new").read_dir().unwrap().count(), 0);
+    setup.server.inject([Fault::CutAfter(1000)]);
+    download().unwrap();
+    assert!(fs::read(target).unwrap() == setup.published()[1]);
+    assert_eq!(setup.downloads_of_weights().last().unwrap().offset, 1000);
+    assert_eq!(server.text("absent").unwrap(), None);
 }
 
 #[test]

@@ -77,14 +77,13 @@ fn a_download_that_cannot_be_trusted_is_not_kept() {
             .home()
             .join(".cache/ptero/qnn")
             .read_dir()
-            .unwrap()
-            .count()
+            .map_or(0, Iterator::count)
     };
     for (maven, says) in [
         (serve(&[]), "404"),
         (serve(&[("", &aar)]), "no checksum"),
-        (serve(&[("", &aar), (".sha1", b"00")]), "sha1 checksum"),
-        (serve(&[("", &aar), (".sha512", b"")]), "sha512 checksum"),
+        (serve(&[("", &aar), (".sha1", b"00")]), "its SHA-1 is not"),
+        (serve(&[("", &aar), (".sha512", b"")]), "its SHA-512 is not"),
     ] {
         assert_refused(
             &phone,

@@ -84,6 +84,40 @@ fn exactly_the_devices_libraries_go_and_then_only_what_changed() {
 }
 
 #[test]
+fn a_file_on_the_device_that_no_deploy_made_is_kept() {
+    let phone = phone_and_file("SM8650");
+    let theirs = phone.folder().join("lib/libQnnHtp.so");
+    fs::create_dir_all(theirs.parent().unwrap()).unwrap();
+    fs::write(&theirs, "their own").unwrap();
+    assert_refused(&phone, "--qnn-sdk sdk", &["libQnnHtp.so", "--device-dir"]);
+    assert_eq!(fs::read(&theirs).unwrap(), b"their own");
+
+    // An equal file serves, and stays theirs.
+    let ours = phone.sandbox.path("sdk/lib/aarch64-android/libQnnHtp.so");
+    fs::copy(ours, &theirs).unwrap();
+    phone.deploy("m.pte --qnn-sdk sdk").succeeds();
+    phone.take_pushed();
+    phone.write_sdk("2.41.0");
+    assert_refused(&phone, "--qnn-sdk sdk", &["did not put there"]);
+}
+
+#[test]
+fn a_question_is_added_only_where_there_is_nothing_to_answer() {
+    let phone = phone_and_file("SM8650");
+    for (options, is_added) in [
+        ("--json", true),
+        ("--messages chat.json", false),
+        ("--messages=chat.json", false),
+        ("--prompt-file p.txt", false),
+        ("-p Hello", false),
+    ] {
+        let mut deploy = phone.deploy(&format!("m.pte --qnn-sdk sdk -- {options}"));
+        let said = deploy.succeeds().stdout;
+        assert_eq!(said.contains("--prompt=What"), is_added, "{options}");
+    }
+}
+
+#[test]
 fn prompts_and_paths_arrive_as_text() {
     let phone = phone_and_file("SM8650");
     let (file, text) = (

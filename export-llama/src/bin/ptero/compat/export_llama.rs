@@ -336,12 +336,11 @@ fn keep_in_cache(text: &str) -> anyhow::Result<PathBuf> {
         ptero_backend_qnn::cache_dir().context("there is no home folder; set PTERO_CACHE")?;
     let folder = cache.join("calibration");
     let path = folder.join(format!("{:.16x}.txt", Sha256::digest(text)));
-    let write = || -> std::io::Result<()> {
+    let write = || {
         std::fs::create_dir_all(&folder)?;
-        let mut aside = tempfile::NamedTempFile::new_in(&folder)?;
-        aside.write_all(text.as_bytes())?;
-        aside.persist(&path)?;
-        Ok(())
+        let mut file = ptero_files::PendingFile::create_private(&path)?;
+        file.write_all(text.as_bytes())?;
+        file.commit()
     };
     write().with_context(|| {
         let folder = folder.display();

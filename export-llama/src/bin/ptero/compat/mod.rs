@@ -149,7 +149,7 @@ fn execute(request: Request) -> anyhow::Result<ExitCode> {
 
 /// A command that worked with upstream's calibration should not fail for want of its text.
 fn drop_unserved_data_sets(translation: &mut Translation) -> anyhow::Result<()> {
-    use hub::Error::{Denied, Gated, Network, NoSuchDataSet, Offline};
+    use hub::Error::{Denied, Gated, Network, NoSuchDataSet, Offline, TokenRejected};
     for id in translation.data_sets.clone() {
         match ptero_datasets::check_source(id.as_ref(), &export::hub()) {
             Err(ptero_datasets::Error::Hub(
@@ -157,7 +157,8 @@ fn drop_unserved_data_sets(translation: &mut Translation) -> anyhow::Result<()> 
                 | Gated { .. }
                 | Network { .. }
                 | NoSuchDataSet { .. }
-                | Offline { .. }),
+                | Offline { .. }
+                | TokenRejected { .. }),
             )) => {
                 translation.drop_data_set(&id);
                 translation.note(format_args!(

@@ -1,14 +1,13 @@
 //! Qualcomm's package of libraries for Android, which needs no account.
 
-use std::fs::{self, File};
-use std::io::{self, Seek};
+use std::fs::File;
+use std::io;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use ptero_backend_qnn::{Arch, Sdk, SdkVersion, cache_dir};
-use sha2::Digest;
-use ureq::{Agent, Proxy};
+use ptero_hub::{Checksum, Server};
+use ptero_problem::Explain;
 
 use crate::console;
 
@@ -18,27 +17,15 @@ const LIBRARY_FOLDER: &str = "jni/arm64-v8a";
 const BY_HAND: &str = "fetch the .aar yourself and pass it as --qnn-sdk";
 /// The package has about 70 MB.
 const MAX_BYTES: u64 = 1 << 30;
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
-const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
-type Checksum = fn(&mut File) -> io::Result<String>;
-/// The strongest first. Maven Central requires only the last.
-const CHECKSUMS: [(&str, Checksum); 3] = [
-    ("sha512", hash::<sha2::Sha512>),
-    ("sha256", hash::<sha2::Sha256>),
-    ("sha1", hash::<sha1::Sha1>),
+type Kind = fn(String) -> Checksum;
+/// The endings of the files that hold a checksum, the strongest first. Maven Central requires only
+/// the last.
+const CHECKSUMS: [(&str, Kind); 3] = [
+    ("sha512", Checksum::Sha512),
+    ("sha256", Checksum::Sha256),
+    ("sha1", Checksum::Sha1),
 ];
-
-fn hash<D: Digest + io::Write>(file: &mut File) -> io::Result<String> {
-    let mut hasher = D::new();
-    file.rewind()?;
-    io::copy(file, &mut hasher)?;
-    Ok(hasher
-        .finalize()
-        .iter()
-        .map(|it| format!("{it:02x}"))
-        .collect())
-}
 
 /// The package in the cache. It appears there whole and checked, or not at all.
 pub fn fetch(repository: &str, release: SdkVersion, license_accepted: bool) -> Result<PathBuf> {
@@ -55,51 +42,34 @@ pub fn fetch(repository: &str, release: SdkVersion, license_accepted: bool) -> R
          and download them (about 70 MB), pass that .aar or a QAIRT SDK as --qnn-sdk, or deploy the \
          .cpu.pte file, which needs none"
     );
-    let repository = repository.trim_end_matches('/');
-    let url = format!("{repository}/com/qualcomm/qti/qnn-runtime/{release}/{name}");
-    let partial =
-        fs::create_dir_all(&folder).and_then(|()| tempfile::NamedTempFile::new_in(&folder));
-    let mut partial = partial.with_context(|| format!("cannot write in {}", folder.display()))?;
     console::note(format_args!("downloading {PACKAGE}:{release}"));
-    if let Err(error) = download(&url, partial.as_file_mut()) {
-        bail!(
-            "cannot download {url}: {error:#}; try again, name a mirror with --maven-url, or {BY_HAND}"
-        );
+    let remote = format!("com/qualcomm/qti/qnn-runtime/{release}/{name}");
+    if let Err(error) = download(repository, &remote, &path) {
+        bail!("{error}; try again, name a mirror with --maven-url, or {BY_HAND}");
     }
-    partial.persist(&path)?;
     Ok(path)
 }
 
-fn download(url: &str, file: &mut File) -> Result<()> {
-    let uri: ureq::http::Uri = url.parse()?;
-    let is_local = matches!(uri.host(), Some("localhost" | "127.0.0.1" | "[::1]"));
-    let agent: Agent = Agent::config_builder()
-        .proxy(Proxy::try_from_env().filter(|_| !is_local))
-        .tls_config(ptero_export_llama::hub::system_tls())
-        .https_only(uri.scheme_str() == Some("https"))
-        .timeout_connect(Some(ANSWER_TIMEOUT))
-        .timeout_recv_response(Some(ANSWER_TIMEOUT))
-        .timeout_recv_body(Some(DOWNLOAD_TIMEOUT))
-        .build()
-        .into();
-    let body = agent.get(url).call()?.into_body();
-    io::copy(&mut body.into_with_config().limit(MAX_BYTES).reader(), file)?;
-    file.sync_all()?;
-    for (kind, checksum) in CHECKSUMS {
-        let published = match agent.get(format!("{url}.{kind}")).call() {
-            Err(ureq::Error::StatusCode(404)) => continue,
-            answer => answer?.into_body().read_to_string()?,
-        };
-        // A file name may follow the digits.
-        let published = published.split_whitespace().next().unwrap_or_default();
-        let actual = checksum(file)?;
-        ensure!(
-            published.eq_ignore_ascii_case(&actual),
-            "its {kind} checksum is {actual}, which is not the published one"
-        );
-        return Ok(());
+fn download(repository: &str, remote: &str, target: &Path) -> Result<()> {
+    // The fixes that these errors carry are the hub's.
+    let cause = |error: ptero_hub::Error| anyhow!(error.problem().cause);
+    let server = Server::new(repository).map_err(cause)?;
+    let size = server.size(remote).map_err(cause)?;
+    ensure!(
+        size <= MAX_BYTES,
+        "{remote} has {size} bytes, far more than the package"
+    );
+    for (ending, checksum) in CHECKSUMS {
+        if let Some(published) = server.text(&format!("{remote}.{ending}")).map_err(cause)? {
+            // A file name may follow the digits.
+            let digits = published.split_whitespace().next().unwrap_or_default();
+            let checksum = checksum(digits.into());
+            return server
+                .download(remote, size, checksum, target, &|_, _, _| {})
+                .map_err(cause);
+        }
     }
-    bail!("no checksum is published for it")
+    bail!("no checksum is published for {remote}")
 }
 
 /// Writes the four libraries for an NPU into `folder`.

@@ -16,10 +16,13 @@ use ptero_runtime::Program;
 
 use self::adb::{Adb, quote};
 use self::device::Device;
-use self::transfer::{Item, transfer};
+use self::transfer::{Item, claim, transfer};
 use crate::console;
 
 const RUNNER: &str = "ptero-run";
+const DEFAULT_FOLDER: &str = "/data/local/tmp/ptero";
+/// The options of `ptero-run run` that give it something to answer.
+const INPUTS: [&str; 4] = ["--prompt", "--prompt-file", "--prompt-ids", "--messages"];
 const QUALITY_NOT_MET: u8 = 3;
 const DEFAULT_PROMPT: &str = "What is the capital of France?";
 const HOW_TO_BUILD: &str = "build one with `cargo xtask build`, adding `--target aarch64-unknown-linux-gnu` for a Linux board";
@@ -31,7 +34,7 @@ const HOW_TO_BUILD: &str = "build one with `cargo xtask build`, adding `--target
 pub struct Args {
     /// The model, a .pte file
     file: PathBuf,
-    /// The user's message [default: a short question]
+    /// The user's message [default: a short question, unless RUN_OPTIONS give a prompt or messages]
     #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true)]
     prompt: Option<String>,
     /// A ptero-run built for the device; `cargo xtask deploy` builds and passes one
@@ -57,7 +60,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     tokenizer: Option<PathBuf>,
     /// The folder on the device
-    #[arg(long, value_name = "DIR", default_value = "/data/local/tmp/ptero", value_parser = device_folder)]
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_FOLDER, value_parser = device_folder)]
     device_dir: String,
     /// Go straight to the prompt, without running the file's selftest on the device
     #[arg(long)]
@@ -109,6 +112,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
         check_file(&args.file, &options)?;
     }
 
+    if args.device_dir != DEFAULT_FOLDER {
+        claim(&adb, &args.device_dir, items.iter().chain([&runner]))?;
+    }
     // The runner goes first, so that a wrong one is found out before gigabytes follow it.
     let folder = quote(&args.device_dir);
     transfer(&adb, &args.device_dir, &[runner])?;
@@ -219,7 +225,11 @@ fn libraries(
 fn run_command(args: &Args, inputs: &[Item]) -> String {
     let mut words = vec![inputs[0].name.clone()];
     words.extend(inputs.get(1).map(|it| format!("--tokenizer={}", it.name)));
-    let has_own_prompt = args.run_options.iter().any(|it| it.starts_with("--prompt"));
+    let is_input = |word: &String| {
+        let name = word.split('=').next().unwrap_or_default();
+        INPUTS.contains(&name) || word.starts_with("-p")
+    };
+    let has_own_prompt = args.run_options.iter().any(is_input);
     let prompt = (args.prompt.as_deref()).or((!has_own_prompt).then_some(DEFAULT_PROMPT));
     words.extend(prompt.map(|text| format!("--prompt={text}")));
     let words: Vec<_> = (words.iter().chain(&args.run_options))

@@ -10,6 +10,8 @@ use sha2::{Digest, Sha256};
 use super::adb::{Adb, quote};
 use crate::console;
 
+/// The file in a folder of the device that lists what was pushed there.
+const RECORD: &str = ".ptero-pushed";
 const MAKE_ROOM: &str = "free some space, or remove old models from it with `adb shell rm`";
 
 /// A file of this machine, and its place in the device's folder.
@@ -43,18 +45,65 @@ impl Item {
             .with_context(|| format!("cannot read {}", self.local.display()))?;
         Ok(format!("{:x}", hasher.finalize()))
     }
+
+    /// The size of the device's file at `remote`, unless it has this content.
+    fn stale_bytes(&self, adb: &Adb, remote: &str) -> Result<Option<u64>> {
+        let ask = |tool| adb.shell(&format!("{tool} 2>/dev/null <{} || true", quote(remote)));
+        let len = ask("wc -c")?.trim().parse().unwrap_or(0);
+        let is_same = len == self.len && ask("sha256sum")?.starts_with(&self.sha256()?);
+        Ok((!is_same).then_some(len))
+    }
+}
+
+/// Records the items' places in a folder that others may use too, and refuses if one of them holds
+/// a different file that no earlier deploy put there.
+pub fn claim<'a>(adb: &Adb, folder: &str, items: impl Iterator<Item = &'a Item>) -> Result<()> {
+    let record = quote(&format!("{folder}/{RECORD}"));
+    let recorded = adb.shell(&format!("cat {record} 2>/dev/null || true"))?;
+    let mut new = Vec::new();
+    for item in items {
+        let line = item.name.escape_default().to_string();
+        if recorded.lines().any(|it| it == line) {
+            continue;
+        }
+        let remote = format!("{folder}/{}", item.name);
+        let quoted = quote(&remote);
+        let found = adb.shell(&format!(
+            "if [ -e {quoted} ] || [ -L {quoted} ]; then echo yes; fi"
+        ))?;
+        if found.trim().is_empty() {
+            new.push(quote(&line));
+        } else {
+            ensure!(
+                item.stale_bytes(adb, &remote)?.is_none(),
+                "{remote} on the device is a file that ptero did not put there; remove it, or \
+                 choose another folder with --device-dir"
+            );
+        }
+    }
+    if !new.is_empty() {
+        let script = format!(
+            "mkdir -p {} && printf '%s\\n' {} >>{record}",
+            quote(folder),
+            new.join(" ")
+        );
+        adb.shell(&script)
+            .with_context(|| format!("cannot write in {folder} on the device"))?;
+    }
+    Ok(())
 }
 
 /// Pushes the items whose content differs on the device, if all of them fit.
 pub fn transfer(adb: &Adb, folder: &str, items: &[Item]) -> Result<()> {
     let free = free_bytes(adb, folder)?;
-    let (mut changed, mut needed, mut replaced) = (Vec::new(), 0, 0);
+    let mut changed = Vec::new();
+    let mut needed = 0;
+    let mut replaced = 0;
     for item in items {
         let remote = format!("{folder}/{}", item.name);
-        let ask = |tool| adb.shell(&format!("{tool} 2>/dev/null <{} || true", quote(&remote)));
-        let len = ask("wc -c")?.trim().parse().unwrap_or(0);
-        if len != item.len || !ask("sha256sum")?.starts_with(&item.sha256()?) {
-            (needed, replaced) = (needed + item.len, replaced + len);
+        if let Some(len) = item.stale_bytes(adb, &remote)? {
+            needed += item.len;
+            replaced += len;
             changed.push((item, remote));
         }
     }
