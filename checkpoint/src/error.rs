@@ -17,6 +17,9 @@ pub enum Error {
     /// A file could not be had from the hub.
     #[error(transparent)]
     Hub(#[from] ptero_hub::Error),
+    /// The tokenizer or its settings could not be read.
+    #[error(transparent)]
+    Tokenizer(#[from] ptero_tokenizer::Error),
     /// The name is neither a path nor an id.
     NoSuchModel { model: String },
     /// The model's folder or repository lacks a file.
@@ -28,6 +31,8 @@ pub enum Error {
         path: PathBuf,
         feature: Box<Problem>,
     },
+    /// The weights are quantized, as the named setting says.
+    Quantized { path: PathBuf, setting: String },
     /// The weights do not fit the configuration.
     Mismatch {
         weights: PathBuf,
@@ -42,6 +47,11 @@ impl Explain for Error {
             Self::Io { path, cause } => problem!("cannot read ", path.display(), ": {cause}"),
             Self::Weights(error) => error.problem(),
             Self::Hub(error) => error.problem(),
+            Self::Tokenizer(error) => error.problem(),
+            Self::Quantized { path, setting } => problem!(
+                path.display(), ": ptero does not support quantized checkpoints ({setting})";
+                "use the model's float weights"
+            ),
             Self::NoSuchModel { model } => problem!(
                 "`{model}` is no file or folder, nor a Hugging Face id such as HuggingFaceTB/SmolLM2-135M-Instruct"
             ),

@@ -60,13 +60,14 @@ const ROOTS: [&str; 6] = [
     "output",
 ];
 /// What `torch.compile`, data parallelism, activation checkpoints and PEFT put around a module.
-const WRAPPERS: [&str; 7] = [
+const WRAPPERS: [&str; 8] = [
     "_orig_mod",
     "module",
     "_fsdp_wrapped_module",
     "_checkpoint_wrapped_module",
     "base_layer",
     "modules_to_save",
+    "token_adapter",
     "default",
 ];
 

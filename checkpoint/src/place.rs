@@ -3,10 +3,10 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use ptero_hub::{Progress, Repo};
+use ptero_hub::{Hub, Progress, Repo, RepoId};
 use ptero_problem::Problem;
 
-use crate::Error;
+use crate::{Error, weight_files};
 
 /// Somewhere that holds files by name.
 #[derive(Clone, Debug)]
@@ -16,6 +16,25 @@ pub(crate) enum Place {
 }
 
 impl Place {
+    /// The place, and the file of weights if that is what `model` is.
+    pub fn locate(model: &Path, hub: &Hub) -> Result<(Self, Option<PathBuf>), Error> {
+        if !model.try_exists().map_err(Error::io(model))? {
+            let id = model
+                .to_str()
+                .filter(|_| !weight_files::has_checkpoint_extension(model))
+                .and_then(RepoId::parse);
+            let id = id.ok_or_else(|| Error::NoSuchModel {
+                model: model.display().to_string(),
+            })?;
+            return Ok((Self::Hub(Box::new(Repo::open(hub, id)?)), None));
+        }
+        Ok(if model.is_dir() {
+            (Self::Folder(model.into()), None)
+        } else {
+            (Self::beside(model), Some(model.into()))
+        })
+    }
+
     /// The folder that holds `file`. Links are not followed: in a hub cache they lead away.
     pub fn beside(file: &Path) -> Self {
         let folder = file
@@ -38,6 +57,33 @@ impl Place {
             }
         }
         Ok(None)
+    }
+
+    /// The folder on this machine that holds those of `names` that are here.
+    pub fn folder_with(
+        &self,
+        names: &[&str],
+        progress: Progress,
+    ) -> Result<Option<PathBuf>, Error> {
+        let mut folder = None;
+        for name in names {
+            if let Some(path) = self.find(&[name], progress)? {
+                folder = path
+                    .ancestors()
+                    .nth(name.split('/').count())
+                    .map(PathBuf::from);
+            }
+        }
+        Ok(folder.map(|folder| folder.join(".")))
+    }
+
+    /// Holds a file of weights to its hash, if it was named by its path in the hub's cache.
+    pub fn verify(&self, path: &Path) -> Result<(), Error> {
+        match self {
+            Self::Folder(_) => Ok(ptero_hub::verify_cached(path)?),
+            // The repository has checked each file that it gave.
+            Self::Hub(_) => Ok(()),
+        }
     }
 
     pub fn lacks(&self, wanted: impl Into<Problem>) -> Error {

@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use ptero_hub::{Hub, Progress, Repo, RepoId};
+use ptero_hub::{Hub, Progress};
 use ptero_problem::{Text, option, problem, text};
+use ptero_tokenizer::Pretrained;
 use serde_json::{Map, Value};
 
 use crate::adapter::{self, Adapter};
@@ -23,7 +24,7 @@ pub struct SourceOptions {
     pub config: Option<PathBuf>,
     /// A tokenizer's file, or the folder that holds it.
     pub tokenizer: Option<PathBuf>,
-    /// A PEFT adapter to merge into the model: its folder, or its id on the hub.
+    /// An adapter of PEFT or MLX to merge into the model: its folder, or its id on the hub.
     pub adapter: Option<PathBuf>,
     /// Whether one of Meta's quantized checkpoints was made with SpinQuant. The default is what its
     /// `params.json` says, and else that it was unless it has QLoRA's adapters.
@@ -41,10 +42,12 @@ pub struct ModelSource {
     weights: Option<PathBuf>,
     config: ConfigFile,
     adapter: Option<Adapter>,
+    /// Whether the adapter was not asked for, but lies beside the weights.
+    adapter_is_beside: bool,
     notes: Vec<Text>,
     tokenizer: Option<PathBuf>,
-    tokenizer_config: Option<PathBuf>,
-    chat_template: Option<PathBuf>,
+    /// Where the tokenizer's settings are, a fine-tune's first.
+    tokenizer_folders: Vec<PathBuf>,
     bos_id: Option<u32>,
     stop_ids: Vec<u32>,
     generation_config: Option<Map<String, Value>>,
@@ -54,16 +57,18 @@ impl ModelSource {
     /// Finds `model`, which is a folder, a checkpoint file or a Hugging Face id with an optional
     /// `@revision`, and reads its configuration. A path that exists wins over an id.
     ///
-    /// If `model` holds a PEFT adapter, that is merged into the model beside it, or else into the
+    /// If `model` holds an adapter, that is merged into the model beside it, or else into the
     /// one that it names.
     pub fn resolve(
         model: impl AsRef<Path>,
         options: &SourceOptions,
         progress: Progress,
     ) -> Result<Self, Error> {
-        let (mut place, mut weights) = locate(model.as_ref(), &options.hub)?;
-        weights.take_if(|path| adapter::is_weights(path) || path.ends_with(adapter::CONFIG_NAME));
-        let (mut name, mut notes) = (model_name(&place, weights.as_deref()), Vec::new());
+        let (mut place, mut weights) = Place::locate(model.as_ref(), &options.hub)?;
+        let adapter_file = weights
+            .take_if(|path| adapter::is_weights(path) || path.ends_with(adapter::CONFIG_NAME));
+        let mut name = model_name(&place, weights.as_deref());
+        let mut notes = Vec::new();
         let adapter = match &options.adapter {
             Some(path) => {
                 let adapter = named_adapter(path, &options.hub, progress)?;
@@ -83,11 +88,13 @@ impl ModelSource {
                 }
                 Some(adapter)
             }
-            None => Adapter::find(&place, progress)?,
+            None => Adapter::find(&place, adapter_file, progress)?,
         };
+        let mut names_base = None;
         if let Some(adapter) = &adapter {
             if options.adapter.is_none() && weights.is_none() && !has_model(&place, progress)? {
-                (place, weights) = locate_base(adapter, &options.hub)?;
+                (place, weights) = adapter.locate_base(&options.hub)?;
+                names_base = Some(adapter);
             }
             notes.push(text![
                 "the adapter in ",
@@ -99,11 +106,15 @@ impl ModelSource {
             Some(path) => path.clone(),
             None => find_config(&place, weights.as_deref(), progress)?,
         };
-        let mut config = ConfigFile::read(&config_path, || {
+        let config = ConfigFile::read(&config_path, || {
             let path = find_weights(&place, weights.as_deref(), progress)?;
             store::embedding_rows(&weight_files::list_tensors(&place, &path, progress)?)
                 .ok_or_else(|| Error::unsupported(&path, "a checkpoint with no embedding table"))
-        })?;
+        });
+        let mut config = match (config, names_base) {
+            (Err(Error::Quantized { .. }), Some(adapter)) => Err(adapter.advise_float_base(&place)),
+            (config, _) => config,
+        }?;
         config.fit(options.spinquant, adapter.as_ref())?;
         notes.extend(config.notes());
 
@@ -123,29 +134,23 @@ impl ModelSource {
             }
             Some(path) => (Place::beside(path), Some(path.clone())),
         };
-        // The settings and the template come from one place, lest one override the other.
-        let companions = ["tokenizer_config.json", "chat_template.jinja"];
         let beside_given = options.tokenizer.as_ref().map(|_| &tokenizer_place);
-        let places: Vec<_> = beside_given
-            .into_iter()
-            .chain(own.iter().copied())
-            .collect();
-        let companion_place = first_with(&places, &companions, progress)?;
-        // Whoever reads the tokenizer finds these beside its settings.
-        for name in ptero_tokenizer::Pretrained::COMPANIONS {
-            companion_place.find(&[name], progress)?;
+        let companions = [&Pretrained::COMPANIONS[..], &["config.json"]].concat();
+        let mut tokenizer_folders = Vec::new();
+        for place in beside_given.into_iter().chain(own.iter().copied()) {
+            tokenizer_folders.extend(place.folder_with(&companions, progress)?);
         }
         let (bos_id, stop_ids) = special_ids(adapter_place, &place, &config, progress)?;
         let generation = first_with(&own, &[GENERATION_CONFIG], progress)?;
         let generation = generation.find(&[GENERATION_CONFIG], progress)?;
         let generation = generation.map(|path| JsonObject::read(&path)).transpose()?;
         Ok(Self {
+            adapter_is_beside: options.adapter.is_none() && names_base.is_none(),
             name,
             generation_config: generation.map(JsonObject::into_fields),
             notes,
             tokenizer,
-            tokenizer_config: companion_place.find(&companions[..1], progress)?,
-            chat_template: companion_place.find(&companions[1..], progress)?,
+            tokenizer_folders,
             bos_id,
             stop_ids,
             place,
@@ -159,12 +164,25 @@ impl ModelSource {
     pub fn open(&self, progress: Progress) -> Result<WeightStore, Error> {
         let path = find_weights(&self.place, self.weights.as_deref(), progress)?;
         let tensors = weight_files::list_tensors(&self.place, &path, progress)?;
+        weight_files::verify(&self.place, &tensors)?;
         for place in self.adapter.iter().map(|it| &it.place).chain([&self.place]) {
             if let Place::Hub(repo) = place {
                 repo.keep_for_offline_use()?;
             }
         }
-        WeightStore::new(&self.config, &path, &tensors, self.adapter.as_ref())
+        let store = WeightStore::new(&self.config, &path, &tensors, self.adapter.as_ref())?;
+        if let Some(adapter) = &self.adapter
+            && self.adapter_is_beside
+            && store.includes_adapter()?
+        {
+            let problem = problem!(
+                "the weights beside this adapter include it already, and it would be merged twice";
+                "export a folder without this file or, to merge it all the same, name it with ",
+                option("adapter")
+            );
+            return Err(Error::bad_config(&adapter.config, problem));
+        }
+        Ok(store)
     }
 
     /// The content of `generation_config.json`, if there is one. A fine-tune's comes first.
@@ -211,14 +229,15 @@ impl ModelSource {
         self.tokenizer.as_deref().ok_or_else(missing)
     }
 
-    /// `tokenizer_config.json`, if there is one.
-    pub fn tokenizer_config(&self) -> Option<&Path> {
-        self.tokenizer_config.as_deref()
-    }
-
-    /// `chat_template.jinja`, if there is one.
-    pub fn chat_template(&self) -> Option<&Path> {
-        self.chat_template.as_deref()
+    /// Loads the tokenizer with its settings and its chat template. A fine-tune's come first, and
+    /// its base gives what it lacks.
+    pub fn load_tokenizer(&self) -> Result<Pretrained, Error> {
+        let rows = Some(self.config().vocab_size);
+        Ok(Pretrained::open(
+            self.tokenizer()?,
+            &self.tokenizer_folders,
+            rows,
+        )?)
     }
 
     /// The id that the model's files give for the start of a text. Whether a prompt starts with
@@ -233,33 +252,10 @@ impl ModelSource {
     }
 }
 
-/// The place, and the file of weights if that is what `model` is.
-fn locate(model: &Path, hub: &Hub) -> Result<(Place, Option<PathBuf>), Error> {
-    if !model.try_exists().map_err(Error::io(model))? {
-        let id = model
-            .to_str()
-            .filter(|_| !weight_files::has_checkpoint_extension(model))
-            .and_then(RepoId::parse);
-        let id = id.ok_or_else(|| Error::NoSuchModel {
-            model: model.display().to_string(),
-        })?;
-        return Ok((Place::Hub(Box::new(Repo::open(hub, id)?)), None));
-    }
-    Ok(if model.is_dir() {
-        (Place::Folder(model.into()), None)
-    } else {
-        (Place::beside(model), Some(model.into()))
-    })
-}
-
 fn named_adapter(path: &Path, hub: &Hub, progress: Progress) -> Result<Adapter, Error> {
-    let (place, _) = locate(path, hub)?;
-    Adapter::find(&place, progress)?.ok_or_else(|| {
-        place.lacks(format!(
-            "{}, so it is no PEFT adapter",
-            adapter::CONFIG_NAME
-        ))
-    })
+    let (place, file) = Place::locate(path, hub)?;
+    Adapter::find(&place, file, progress)?
+        .ok_or_else(|| place.lacks(format!("{}, so it is no adapter", adapter::CONFIG_NAME)))
 }
 
 /// Trainers may save the base's configuration beside an adapter, so the weights decide. Those on
@@ -272,32 +268,6 @@ fn has_model(place: &Place, progress: Progress) -> Result<bool, Error> {
         Err(Error::MissingFile { .. }) => Ok(false),
         found => found.map(|_| true),
     }
-}
-
-fn locate_base(adapter: &Adapter, hub: &Hub) -> Result<(Place, Option<PathBuf>), Error> {
-    let advice = |cause: String| {
-        let problem =
-            problem!(cause; "give the base as the model, and this with ", option("adapter"));
-        Error::bad_config(&adapter.config, problem)
-    };
-    let base = adapter.base.as_deref().filter(|it| !it.is_empty());
-    let base = base.ok_or_else(|| advice("it names no base model".into()))?;
-    // A path in an adapter from the hub was one on its trainer's machine.
-    if let Place::Folder(folder) = &adapter.place
-        && let Some(path) = [base.into(), folder.join(base)]
-            .into_iter()
-            .find(|it: &PathBuf| it.exists())
-    {
-        return locate(&path, hub);
-    }
-    let id = match &adapter.base_revision {
-        Some(revision) => RepoId::parse(&format!("{base}@{revision}")),
-        None => RepoId::parse(base),
-    };
-    let id = id.ok_or_else(|| advice(format!("its base model, `{base}`, is not here")))?;
-    let repo = Repo::open(hub, id);
-    let repo = repo.map_err(|error| advice(format!("its base model cannot be had ({error})")))?;
-    Ok((Place::Hub(Box::new(repo)), None))
 }
 
 /// The first of `places` that has any of `names`, or else the last.

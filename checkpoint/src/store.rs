@@ -25,6 +25,11 @@ pub(crate) fn embedding_rows(tensors: &Tensors) -> Option<usize> {
     table.shape().first().copied()
 }
 
+/// Whether the head may be the embedding table. Only a `config.json` says.
+fn may_tie(config: &ConfigFile) -> bool {
+    config.model.tied_embeddings || config.dialect != Dialect::Transformers
+}
+
 /// The naming, and whether the two rows of each of RoPE's pairs lie side by side.
 fn layout(config: &ConfigFile, tensors: &TensorIndex) -> Result<(Naming, bool), Error> {
     let first_query = "model.layers.0.self_attn.q_proj.weight";
@@ -84,7 +89,7 @@ impl WeightStore {
         let mut store = Self {
             config: config.clone(),
             tensors,
-            merger: adapter.map(Adapter::merger).transpose()?,
+            merger: adapter.map(|it| it.merger(may_tie(config))).transpose()?,
             naming,
             interleaved,
         };
@@ -117,6 +122,46 @@ impl WeightStore {
         Ok(format!("{:.32x}", hasher.finalize()))
     }
 
+    /// Whether the weights seem to include the adapter already.
+    ///
+    /// The projection of the weights onto the adapter's change is near 1 if they do. If they do not,
+    /// it is near 0, within the noise that a change in a random direction would show.
+    pub(crate) fn includes_adapter(&self) -> Result<bool, Error> {
+        const MODULES: usize = 32;
+        const DEVIATIONS: f64 = 5.0;
+        let dot = |a: &[f32], b: &[f32]| -> f64 {
+            a.iter().zip(b).map(|(&a, &b)| f64::from(a * b)).sum()
+        };
+        let mut along = 0.0;
+        let mut squared_length = 0.0;
+        let mut variance = 0.0;
+        for name in self
+            .merger
+            .iter()
+            .flat_map(Merger::adapted_projections)
+            .take(MODULES)
+        {
+            let Some(stored) = self.tensors.peek(&names::spell(self.naming, &name)) else {
+                continue;
+            };
+            let before = self.stored(&name, stored.shape())?.load_real();
+            let after = self.adapted(&name, stored.shape())?.load_real();
+            // A weight that cannot be read is reported when the model needs it.
+            let (Ok(before), Ok(mut change)) = (before, after) else {
+                continue;
+            };
+            change
+                .iter_mut()
+                .zip(&before)
+                .for_each(|(it, old)| *it -= old);
+            let own = dot(&change, &change);
+            along += dot(&before, &change);
+            squared_length += own;
+            variance += own * dot(&before, &before) / before.len() as f64;
+        }
+        Ok(along > squared_length / 2.0 && along > DEVIATIONS * variance.sqrt())
+    }
+
     fn indexes(&self) -> impl Iterator<Item = &TensorIndex> {
         let adapter = self.merger.as_ref().map(|it| &it.tensors);
         [&self.tensors].into_iter().chain(adapter)
@@ -125,19 +170,17 @@ impl WeightStore {
     /// Whether the head is the embedding table. A writer that drops shared tensors may keep either.
     fn tie_embeddings(&mut self) -> Result<bool, Error> {
         let [table, head] = [EMBEDDING, HEAD].map(|name| names::spell(self.naming, name));
-        let may_tie =
-            self.config.model.tied_embeddings || self.config.dialect != Dialect::Transformers;
         let same = match [&table, &head].map(|name| self.tensors.peek(name).cloned()) {
             // Equal codes may have other scales.
             [Some(table), Some(head)] => !head.holds_codes() && head.has_same_bytes(&table)?,
-            [Some(kept), None] | [None, Some(kept)] if may_tie => {
+            [Some(kept), None] | [None, Some(kept)] if may_tie(&self.config) => {
                 self.tensors.insert(&table, kept.clone());
                 self.tensors.insert(&head, kept);
                 true
             }
             _ => false,
         };
-        let tied = same && self.merger.as_ref().is_none_or(|it| it.keeps_tie(may_tie));
+        let tied = same && self.merger.as_ref().is_none_or(|it| it.keeps_tie());
         if tied {
             self.tensors.mark_used(&head);
         }
@@ -174,8 +217,13 @@ impl WeightStore {
         let Some(merger) = &self.merger else {
             return self.stored(name, shape);
         };
-        self.tensors.mark_used(&names::spell(self.naming, name));
-        merger.merge(name, shape, || self.stored(name, shape))
+        let spelled = names::spell(self.naming, name);
+        self.tensors.mark_used(&spelled);
+        let rows = self
+            .tensors
+            .peek(&spelled)
+            .and_then(|it| it.shape().first().copied());
+        merger.merge(name, shape, rows, |shape| self.stored(name, shape))
     }
 
     fn stored(&self, name: &str, shape: &[usize]) -> Result<Constant, Error> {

@@ -42,6 +42,10 @@ impl TensorIndex {
         self.tensors.get(&names::bare(name))
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.tensors.keys().map(String::as_str)
+    }
+
     /// Whether any tensor belongs to `module`.
     pub fn has_module(&self, module: &str) -> bool {
         let prefix = names::bare(module) + ".";

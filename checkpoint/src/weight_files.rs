@@ -1,10 +1,11 @@
 //! Finds the files of weights, and lists the tensors of them all.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use ptero_hub::Progress;
 use ptero_problem::problem;
-use ptero_weights::Tensors;
+use ptero_weights::{StoredTensor, Tensors};
 
 use crate::place::Place;
 use crate::{Error, adapter};
@@ -67,6 +68,12 @@ pub(crate) fn list_tensors(
         }
     }
     Ok(ptero_weights::open(path)?)
+}
+
+/// Refuses tensors whose files are in the hub's cache, and have lost their recorded hash.
+pub(crate) fn verify(place: &Place, tensors: &Tensors) -> Result<(), Error> {
+    let files: BTreeSet<_> = tensors.values().map(StoredTensor::path).collect();
+    files.into_iter().try_for_each(|path| place.verify(path))
 }
 
 fn file_name(path: &Path) -> &str {

@@ -147,7 +147,8 @@ impl Source {
     /// One text with at least `tokens` tokens, if there are so many: the samples' words, with a
     /// blank line between two samples.
     pub fn joined_text(&self, tokens: usize, listener: Listener) -> Result<String, Error> {
-        let (mut text, enough) = (String::new(), bytes_for(tokens));
+        let mut text = String::new();
+        let enough = bytes_for(tokens);
         let mut join = |sample: Sample| {
             text += if text.is_empty() { "" } else { "\n\n" };
             text += &sample.plain_text();
@@ -157,8 +158,11 @@ impl Source {
             }
         };
         match (self.read(tokens, listener, &mut join), self) {
-            // Any file can be evaluated on, and JSON or a table is also text that a model reads.
-            (Err(error @ Error::BadSample { .. }), Self::File(path)) if path.is_file() => {
+            // JSON or a table that holds no samples is text that a model reads too. A fault after
+            // a valid sample is a fault.
+            (Err(error @ Error::BadSample { .. }), Self::File(path))
+                if path.is_file() && text.is_empty() =>
+            {
                 listener(Event::Warning(&format!(
                     "the file is taken for plain text: {error}"
                 )));

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use ptero_datasets::{Chat, Sample};
 use ptero_tokenizer::{
-    ChatOptions, ChatTemplate, Message, Pretrained, SpecialTokens, Tokenizer, TokenizerSettings,
+    ChatOptions, ChatTemplate, Message, SpecialTokens, Tokenizer, TokenizerSettings,
 };
 
 use crate::Error;
@@ -29,10 +29,7 @@ pub(crate) struct Language {
 
 impl Language {
     pub fn of(source: &ModelSource) -> Result<Self, Error> {
-        let path = source.tokenizer()?;
-        let companion = source.tokenizer_config().or(source.chat_template());
-        let folder = companion.unwrap_or(path).with_file_name(".");
-        let found = Pretrained::open(path, &folder, Some(source.config().vocab_size))?;
+        let found = source.load_tokenizer()?;
         let (tokenizer, config) = (found.tokenizer, found.chat);
 
         let end_of_turn = config
@@ -40,7 +37,7 @@ impl Language {
             .and_then(|config| config.eos_token.as_deref());
         let mut stop_ids = source.stop_ids().to_vec();
         stop_ids.extend(end_of_turn.and_then(|text| tokenizer.token_to_id(text)));
-        stop_ids.extend(tokenizer.stop_ids());
+        stop_ids.extend(found.stop_ids);
         let mut seen = std::collections::HashSet::new();
         stop_ids.retain(|&id| seen.insert(id));
         let mut notes = found.notes;

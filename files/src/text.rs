@@ -49,3 +49,25 @@ pub fn read_text(path: impl AsRef<Path>, limit: u64) -> io::Result<String> {
     let text = decode_text(&bytes)?;
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_is_utf_8_or_has_a_byte_order_mark() {
+        let utf16 = |text: &str, unit: fn(u16) -> [u8; 2]| -> Vec<u8> {
+            text.encode_utf16().flat_map(unit).collect()
+        };
+        for text in ["café 😀", "Привет", "你好\n", "a\u{FFFD}"] {
+            let marked = format!("\u{FEFF}{text}");
+            assert_eq!(decode_text(text.as_bytes()).unwrap(), text);
+            assert_eq!(decode_text(marked.as_bytes()).unwrap(), text);
+            for unit in [u16::to_le_bytes, u16::to_be_bytes] {
+                assert_eq!(decode_text(&utf16(&marked, unit)).unwrap(), text);
+                assert!(decode_text(&utf16(text, unit)).is_err());
+            }
+        }
+        assert_eq!(decode_text(b"one\ncaf\xE9"), Err(NotText { line: 2 }));
+    }
+}

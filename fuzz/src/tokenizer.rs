@@ -2,7 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ptero_tokenizer::{SpecialTokens, Tokenizer};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::accepted;
 
@@ -19,10 +19,13 @@ pub fn run(input: &[u8]) -> bool {
         assert!(ids.iter().all(|&id| (id as usize) < tokenizer.vocab_size()));
         tokenizer.decode(&ids);
     }
+    if let Some(input) = accepted(tokenizer.encode_input(TEXT, Some(TEXT), Some(16))) {
+        assert!(input.ids.len() <= 16 && input.ids.len() == input.type_ids.len());
+    }
     true
 }
 
-/// Two kinds of `tokenizer.json`, and one file of each other format.
+/// Four kinds of `tokenizer.json`, and one file of each other format.
 pub fn seeds() -> Vec<Vec<u8>> {
     let added = json!([{"id": 6, "content": "<end>", "special": true, "lstrip": true, "normalized": false}]);
     let byte_level = json!({
@@ -61,8 +64,53 @@ pub fn seeds() -> Vec<Vec<u8>> {
         metaspace["model"]["vocab"][format!("<0x{byte:02X}>")] = (7 + byte).into();
     }
     let mut seeds = vec![tiktoken(), sentencepiece(), llama2c()];
-    seeds.extend([byte_level, metaspace].map(|json| json.to_string().into_bytes()));
+    seeds.extend(
+        [byte_level, metaspace, wordpiece(), unigram()].map(|json| json.to_string().into_bytes()),
+    );
     seeds
+}
+
+fn wordpiece() -> Value {
+    let token = |name, type_id| json!({"SpecialToken": {"id": name, "type_id": type_id}});
+    let text = |name, type_id| json!({"Sequence": {"id": name, "type_id": type_id}});
+    json!({
+        "normalizer": {"type": "BertNormalizer", "strip_accents": null, "lowercase": true},
+        "pre_tokenizer": {"type": "BertPreTokenizer"},
+        "post_processor": {
+            "type": "TemplateProcessing",
+            "single": [text("A", 0), token("[SEP]", 0)],
+            "pair": [text("A", 0), token("[SEP]", 0), text("B", 1), token("[SEP]", 1)],
+            "special_tokens": {"[SEP]": {"ids": [1]}},
+        },
+        "decoder": {"type": "WordPiece", "cleanup": true},
+        "model": {
+            "type": "WordPiece", "unk_token": "[UNK]", "max_input_chars_per_word": 9,
+            "continuing_subword_prefix": "##",
+            "vocab": {"[UNK]": 0, "[SEP]": 1, "a": 2, "##a": 3, "##b": 4, "e": 5},
+        },
+    })
+}
+
+fn unigram() -> Value {
+    // A trie whose one key, `1`, becomes `b`.
+    let mut units = [0_u32; 50];
+    units[usize::from(b'1')] = u32::from(b'1') | 1 << 8 | 1 << 10;
+    units[usize::from(b'1') ^ 1] = 1 << 31;
+    let trie = units.map(u32::to_le_bytes).concat();
+    let rules = [&(trie.len() as u32).to_le_bytes(), &trie[..], b"b\0"].concat();
+    json!({
+        "added_tokens": [{"id": 1, "content": "<s>", "special": true}],
+        "normalizer": {"type": "Sequence", "normalizers": [
+            {"type": "Precompiled", "precompiled_charsmap": BASE64_STANDARD.encode(rules)},
+            {"type": "Replace", "pattern": {"Regex": " {2,}"}, "content": " "},
+        ]},
+        "pre_tokenizer": {"type": "Metaspace", "replacement": "▁"},
+        "post_processor": {"type": "RobertaProcessing", "cls": ["<s>", 1], "sep": ["<s>", 1]},
+        "model": {
+            "type": "Unigram", "unk_id": 0,
+            "vocab": [["<unk>", 0], ["<s>", 0], ["▁", -1], ["a", -2], ["b", -2], ["▁ab", -3.5]],
+        },
+    })
 }
 
 fn tiktoken() -> Vec<u8> {

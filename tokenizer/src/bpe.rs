@@ -1,12 +1,12 @@
-//! Turns one word into ids.
+//! Byte-pair encoding: neighbours in a word merge, best pair first.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use foldhash::HashMap;
 
+use crate::limits;
 use crate::merge::{Merge, NONE, Symbol, merge};
-use crate::vocabulary::{METASPACE, Vocabulary};
-use crate::{Error, Result, limits};
+use crate::vocabulary::Vocabulary;
 
 /// The bits of a rank that an id leaves free.
 const LENGTH_BITS: u32 = u32::BITS - limits::TOKENS.ilog2();
@@ -45,7 +45,6 @@ pub(crate) enum Merges {
 }
 
 pub(crate) struct Bpe {
-    pub vocabulary: Vocabulary,
     alphabet: Alphabet,
     merges: Merges,
     /// For each id: a word equal to this piece encodes to it. Learned on first use, this spares
@@ -54,18 +53,11 @@ pub(crate) struct Bpe {
 }
 
 impl Bpe {
-    /// With `ignore_merges`, a word that is a piece is that token even if no merges lead to it.
-    pub fn new(
-        vocabulary: Vocabulary,
-        alphabet: Alphabet,
-        merges: Merges,
-        ignore_merges: bool,
-    ) -> Self {
-        let whole_word = (0..vocabulary.len())
+    pub fn new(tokens: usize, alphabet: Alphabet, merges: Merges, ignore_merges: bool) -> Self {
+        let whole_word = (0..tokens)
             .map(|_| AtomicBool::new(ignore_merges))
             .collect();
         Self {
-            vocabulary,
             alphabet,
             merges,
             whole_word,
@@ -76,47 +68,34 @@ impl Bpe {
         self.merges = Merges::ByIdAndLength;
     }
 
-    /// Forgets the tokens from `size` on, unless a text needs them.
-    pub fn truncate(&mut self, size: u32) -> Result<()> {
-        let basic = match &self.alphabet {
-            Alphabet::Bytes(ids) | Alphabet::Characters(Fallback::Bytes(ids)) => &ids[..],
-            Alphabet::Characters(Fallback::Unknown { id, .. }) => std::slice::from_ref(id),
-        };
-        if basic.iter().any(|&id| id != NONE && id >= size) {
-            return Err(Error::VocabularyMismatch {
-                tokenizer: self.vocabulary.len(),
-                model: size as usize,
-            });
+    /// The highest of the ids that a text needs before any merge.
+    pub fn highest_basic_id(&self) -> Option<u32> {
+        match &self.alphabet {
+            Alphabet::Bytes(ids) => ids.iter().copied().filter(|&id| id != NONE).max(),
+            Alphabet::Characters(fallback) => fallback.highest_id(),
         }
+    }
+
+    pub fn forget_merges_from(&mut self, size: u32) {
         if let Merges::Listed(pairs) = &mut self.merges {
             pairs.retain(|_, merge| merge.id < size);
         }
-        self.vocabulary.truncate(size);
-        Ok(())
     }
 
     pub fn is_byte_level(&self) -> bool {
         matches!(self.alphabet, Alphabet::Bytes(_))
     }
 
-    /// Whether no merge can cross the start of a run of metaspaces, so that text may be cut there.
-    pub fn merges_stop_at_metaspace(&self) -> bool {
-        let metaspace = METASPACE.as_bytes();
-        self.vocabulary.id(metaspace).is_some()
-            && self.vocabulary.pieces().all(|mut piece| {
-                while let Some(rest) = piece.strip_prefix(metaspace) {
-                    piece = rest;
-                }
-                !piece
-                    .windows(metaspace.len())
-                    .any(|window| window == metaspace)
-            })
-    }
-
     /// Appends the ids of `word` to `ids`. `symbols` is scratch space.
-    pub fn encode(&self, word: &str, symbols: &mut Vec<Symbol>, ids: &mut Vec<u32>) {
+    pub fn encode(
+        &self,
+        vocabulary: &Vocabulary,
+        word: &str,
+        symbols: &mut Vec<Symbol>,
+        ids: &mut Vec<u32>,
+    ) {
         let bytes = word.as_bytes();
-        let whole = self.vocabulary.id(bytes);
+        let whole = vocabulary.id(bytes);
         if let Some(id) = whole
             && self.whole_word[id as usize].load(Ordering::Relaxed)
         {
@@ -124,10 +103,9 @@ impl Bpe {
             return;
         }
 
-        self.cut(word, symbols);
+        self.cut(vocabulary, word, symbols);
         let joined = |left: &Symbol, right: &Symbol| {
-            self.vocabulary
-                .id(&bytes[left.start as usize..right.end as usize])
+            vocabulary.id(&bytes[left.start as usize..right.end as usize])
         };
         match &self.merges {
             Merges::Listed(pairs) => {
@@ -173,7 +151,7 @@ impl Bpe {
         }
     }
 
-    fn cut(&self, word: &str, symbols: &mut Vec<Symbol>) {
+    fn cut(&self, vocabulary: &Vocabulary, word: &str, symbols: &mut Vec<Symbol>) {
         symbols.clear();
         match &self.alphabet {
             Alphabet::Bytes(ids) => {
@@ -186,7 +164,7 @@ impl Bpe {
                 for (start, character) in word.char_indices() {
                     let end = start + character.len_utf8();
                     let character = &word.as_bytes()[start..end];
-                    let id = self.vocabulary.id(character);
+                    let id = vocabulary.id(character);
                     // `tokenizers` falls back before it merges, SentencePiece afterwards.
                     if id.is_none() && matches!(self.merges, Merges::Listed(_)) {
                         let push = |id| symbols.push(Symbol::new(id, start, end));
@@ -202,7 +180,14 @@ impl Bpe {
 }
 
 impl Fallback {
-    fn emit(&self, character: &[u8], after_unknown: bool, mut push: impl FnMut(u32)) {
+    pub fn highest_id(&self) -> Option<u32> {
+        match self {
+            Self::Bytes(ids) => ids.iter().copied().max(),
+            Self::Unknown { id, .. } => Some(*id),
+        }
+    }
+
+    pub fn emit(&self, character: &[u8], after_unknown: bool, mut push: impl FnMut(u32)) {
         match self {
             Self::Bytes(ids) => character
                 .iter()

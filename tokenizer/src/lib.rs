@@ -1,8 +1,9 @@
 //! Tokenizers and chat templates for language models.
 //!
 //! [`Tokenizer`] loads a `tokenizer.json`, a tiktoken or SentencePiece `tokenizer.model`, or a
-//! `tokenizer.bin`, and gives the ids of the library that wrote the file. What it cannot reproduce
-//! it refuses by name. [`Pretrained`] adds what the rest of a model's folder declares, such as a
+//! `tokenizer.bin`, and gives the ids of the library that wrote the file. The vocabulary is BPE or,
+//! in a `tokenizer.json`, WordPiece or Unigram. What it cannot reproduce it refuses by name.
+//! [`Pretrained`] adds what the rest of a model's folder declares, such as a
 //! fine-tune's added tokens. [`ChatTemplate`] renders a model's Jinja template as `transformers` does,
 //! within fixed [`limits`].
 //!
@@ -30,25 +31,29 @@
 
 mod added;
 mod bpe;
+mod charsmap;
 mod chat;
 mod decode;
 mod error;
 mod file;
 mod formats;
+mod layout;
 pub mod limits;
 mod merge;
+mod model;
 mod normalize;
 mod pattern;
 mod pretrained;
 mod split;
-mod text;
 mod tokenizer;
+mod unigram;
 mod vocabulary;
+mod wordpiece;
 
 pub use chat::{ChatConfig, ChatOptions, ChatTemplate, Message, MessageStyle};
 pub use decode::StreamDecoder;
 pub use error::{Error, Result};
 pub use formats::Format;
+pub use layout::Encoding;
 pub use pretrained::{Pretrained, TokenizerSettings};
-pub use text::decode_text;
 pub use tokenizer::{SpecialTokens, Tokenizer};

@@ -8,6 +8,10 @@ pub const FILE_BYTES: usize = 128 << 20;
 pub const TOKENS: usize = 1 << 21;
 /// Bytes in one token.
 pub const TOKEN_BYTES: usize = 4096;
+/// Bytes in one piece of a WordPiece or Unigram vocabulary.
+pub const PIECE_BYTES: usize = 256;
+/// How many times as long a normalizer may make a text.
+pub const NORMALIZER_GROWTH: usize = 32;
 /// Bytes in all added tokens together.
 pub const ADDED_TOKEN_BYTES: usize = 1 << 20;
 /// Steps in a normalizer, a pre-tokenizer or a decoder.

@@ -1,4 +1,6 @@
-//! Cuts normalized text into the words that are merged one by one.
+//! Cuts normalized text into the words that are encoded one by one.
+
+use unicode_categories::UnicodeCategories;
 
 use crate::Result;
 use crate::pattern::Pattern;
@@ -13,6 +15,10 @@ pub(crate) enum Split {
     Digits {
         individual: bool,
     },
+    /// Cuts at white space, and drops it.
+    Whitespace,
+    /// Sets each punctuation mark apart.
+    Punctuation,
     /// Puts a space before a word that has none.
     PrefixSpace,
     /// Writes spaces as metaspaces.
@@ -96,6 +102,10 @@ pub(crate) fn split(
             let (left, right) = (left.is_numeric(), right.is_numeric());
             left != right || (left && *individual)
         }),
+        Split::Whitespace => text.split(char::is_whitespace).try_for_each(next),
+        Split::Punctuation => cut_between(text, next, |left, right| {
+            is_punctuation(left) || is_punctuation(right)
+        }),
         Split::PrefixSpace if text.starts_with(' ') => next(text),
         Split::PrefixSpace => next(&format!(" {text}")),
         Split::Metaspace(prepend) => {
@@ -110,6 +120,13 @@ pub(crate) fn split(
         Split::BeforeMetaspaceRun => {
             cut_between(text, next, |left, right| right == '▁' && left != '▁')
         }
+    }
+}
+
+fn is_punctuation(character: char) -> bool {
+    match character.is_ascii() {
+        true => character.is_ascii_punctuation(),
+        false => character.is_punctuation(),
     }
 }
 

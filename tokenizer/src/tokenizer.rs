@@ -3,7 +3,7 @@
 //! The `tokenizers` crate reads only one of these formats, and through its Python package it
 //! encodes many times more slowly than this engine: `docs/performance.md` has the figures.
 
-use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
@@ -11,12 +11,12 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use crate::added::{AddedToken, Matcher, Segment};
-use crate::bpe::Bpe;
 use crate::chat::Shield;
 use crate::formats::{self, Definition};
+use crate::layout::{Encoding, Layout};
+use crate::model::{Model, Scratch};
 use crate::normalize::{Normalize, normalize};
 use crate::split::{Split, split};
-use crate::vocabulary::METASPACE;
 use crate::{
     ChatConfig, ChatOptions, ChatTemplate, Error, Format, Message, Result, StreamDecoder, file,
     limits,
@@ -55,7 +55,8 @@ struct Tables {
     normalizer: Vec<Normalize>,
     after_normalizing: Matcher,
     splits: Vec<Split>,
-    bpe: Bpe,
+    model: Model,
+    layout: Layout,
     strips_leading_space: bool,
     bos: Option<u32>,
     eos: Option<u32>,
@@ -79,7 +80,8 @@ impl Tokenizer {
             added,
             normalizer,
             splits,
-            bpe,
+            model,
+            layout,
             strips_leading_space,
             bos,
             eos,
@@ -101,7 +103,7 @@ impl Tokenizer {
         // SentencePiece stores its user-defined pieces already normalized.
         if format == Format::TokenizerJson {
             for token in &mut normalized {
-                token.content = normalize(&normalizer, &token.content).into_owned();
+                token.content = normalize(&normalizer, &token.content)?.into_owned();
             }
         }
         Ok(Self(Arc::new(Tables {
@@ -115,7 +117,8 @@ impl Tokenizer {
                 .collect(),
             normalizer,
             splits,
-            bpe,
+            model,
+            layout,
             strips_leading_space,
             bos,
             eos,
@@ -127,9 +130,36 @@ impl Tokenizer {
         self.0.format
     }
 
-    /// The ids of `text`. Nothing is added to them: see [`Self::bos_id`].
+    /// The ids of `text`. Nothing is added to them: see [`Self::bos_id`] and [`Self::encode_input`].
     pub fn encode(&self, text: &str, special: SpecialTokens) -> Result<Vec<u32>> {
         self.encode_shielded(text, special, &Shield::default())
+    }
+
+    /// An encoder's input for a text, or for a pair such as a query and a passage, with the special
+    /// tokens that the file puts around them. Special-token text in them stays text.
+    ///
+    /// An input of more than `max_len` tokens loses the end of the longer text first, and
+    /// [`Encoding::truncated`] says so. The file's own `truncation` and `padding` have no effect.
+    pub fn encode_input(
+        &self,
+        first: &str,
+        second: Option<&str>,
+        max_len: Option<usize>,
+    ) -> Result<Encoding> {
+        let encode = |text| self.encode(text, SpecialTokens::AsText);
+        let second = second.map(encode).transpose()?;
+        let encoding = (self.0.layout).arrange(&encode(first)?, second.as_deref(), max_len)?;
+        match encoding
+            .ids
+            .iter()
+            .find(|&&id| id as usize >= self.vocab_size())
+        {
+            Some(id) => Err(Error::malformed(
+                "post-processor",
+                format!("it adds the unknown id {id}"),
+            )),
+            None => Ok(encoding),
+        }
     }
 
     /// The ids of a conversation as `template` lays it out.
@@ -156,14 +186,14 @@ impl Tokenizer {
         limits::check("the text's size in bytes", text.len(), limits::TEXT_BYTES)?;
         let tables = &*self.0;
         let mut ids = Vec::with_capacity(text.len() / 4);
-        let mut symbols = Vec::new();
+        let mut scratch = Scratch::default();
         let mut emit = |segment: Segment, outer_at_start: bool| match segment {
             Segment::Token(id) => {
                 ids.push(id);
                 Ok(())
             }
             Segment::Text { text, at_start } => {
-                let mut word = |word: &str| tables.bpe.encode(word, &mut symbols, &mut ids);
+                let mut word = |word: &str| tables.model.encode(word, &mut scratch, &mut ids);
                 split(
                     &tables.splits,
                     &shield.lift(text),
@@ -177,7 +207,7 @@ impl Tokenizer {
             .segments(text, special, |segment| match segment {
                 Segment::Token(_) => emit(segment, false),
                 Segment::Text { text, at_start } => {
-                    let text = normalize(&tables.normalizer, text);
+                    let text = normalize(&tables.normalizer, text)?;
                     tables
                         .after_normalizing
                         .segments(&text, special, |inner| emit(inner, at_start))
@@ -209,7 +239,7 @@ impl Tokenizer {
 
     /// One more than the highest id, added tokens included.
     pub fn vocab_size(&self) -> usize {
-        self.0.bpe.vocabulary.len()
+        self.0.model.vocabulary.len()
     }
 
     /// Checks that this can be the tokenizer of a model with `model_vocab_size` embeddings.
@@ -229,22 +259,19 @@ impl Tokenizer {
     /// The token whose text is exactly `text`, such as `"<|im_end|>"` or `" the"`.
     pub fn token_to_id(&self, text: &str) -> Option<u32> {
         self.0.added_ids.get(text).copied().or_else(|| {
-            let piece = match self.0.bpe.is_byte_level() {
-                true => Cow::Borrowed(text),
-                false => Cow::Owned(text.replace(' ', METASPACE)),
-            };
-            self.0.bpe.vocabulary.id(piece.as_bytes())
+            let piece = self.0.model.piece_of(text);
+            self.0.model.vocabulary.id(piece.as_bytes())
         })
     }
 
     /// The bytes that a token decodes to, which need not be whole characters.
     pub fn token_bytes(&self, id: u32) -> Option<&[u8]> {
-        self.0.bpe.vocabulary.text(id)
+        self.0.model.vocabulary.text(id)
     }
 
     /// Whether `id` is a control token and not part of any text.
     pub fn is_special(&self, id: u32) -> bool {
-        self.0.bpe.vocabulary.is_special(id)
+        self.0.model.vocabulary.is_special(id)
     }
 
     /// The token that belongs before a plain text. SmolLM2 and Qwen have none.
@@ -254,21 +281,45 @@ impl Tokenizer {
         self.0.bos
     }
 
-    /// The token that ends a document: the one that the file names, or else one of the usual ones.
+    /// The token that ends a document: the one that the file names, or else a special one of the
+    /// usual names.
     pub fn eos_id(&self) -> Option<u32> {
-        self.0.eos.or_else(|| self.added_among(&END_OF_TEXT).next())
+        self.0
+            .eos
+            .or_else(|| self.special_among(&END_OF_TEXT).next())
     }
 
     /// The tokens at which generation should stop, in increasing order: [`Self::eos_id`], and the
-    /// usual ends of a turn that this vocabulary has, such as `<|eot_id|>` and `<|im_end|>`.
+    /// usual ends of a turn that are special here, such as `<|eot_id|>` and `<|im_end|>`.
     pub fn stop_ids(&self) -> Vec<u32> {
-        let mut ids: Vec<_> = self
-            .added_among(&END_OF_TURN)
+        self.chat_stop_ids(None)
+    }
+
+    /// Like [`Self::stop_ids`], with the ends of a turn that `chat` names or writes, even if the
+    /// vocabulary has them as ordinary tokens.
+    pub fn chat_stop_ids(&self, chat: Option<&ChatConfig>) -> Vec<u32> {
+        let mut ids: BTreeSet<_> = self
+            .special_among(&END_OF_TURN)
             .chain(self.eos_id())
             .collect();
-        ids.sort_unstable();
-        ids.dedup();
-        ids
+        if let Some(chat) = chat {
+            let written: Vec<_> = END_OF_TURN
+                .into_iter()
+                .filter(|it| chat.writes(it))
+                .collect();
+            ids.extend(self.added_among(&written));
+            ids.extend(
+                chat.eos_token
+                    .as_deref()
+                    .and_then(|it| self.token_to_id(it)),
+            );
+        }
+        ids.into_iter().collect()
+    }
+
+    /// An ordinary token of such a name is text: Gemma has `</s>` among its HTML tags.
+    fn special_among(&self, names: &[&str]) -> impl Iterator<Item = u32> {
+        self.added_among(names).filter(|&id| self.is_special(id))
     }
 
     fn added_among(&self, names: &[&str]) -> impl Iterator<Item = u32> {
@@ -283,6 +334,12 @@ impl Tokenizer {
     /// Base models have the same tokens as their chat variants, so this does not prove that the
     /// model was trained to chat.
     pub fn implied_chat_config(&self) -> Option<ChatConfig> {
+        ChatConfig::builtin(self.implied_chat_name()?)
+            .ok()
+            .flatten()
+    }
+
+    pub(crate) fn implied_chat_name(&self) -> Option<&'static str> {
         let has = |names: &[&str]| self.added_among(names).count() == names.len();
         let name = if has(&["<|begin_of_text|>", "<|start_header_id|>", "<|eot_id|>"]) {
             "llama3"
@@ -295,7 +352,7 @@ impl Tokenizer {
         } else {
             "chatml"
         };
-        ChatConfig::builtin(name).ok().flatten()
+        Some(name)
     }
 }
 

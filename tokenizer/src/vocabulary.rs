@@ -128,6 +128,19 @@ impl Vocabulary {
             .map(|&(_, id)| id)
     }
 
+    /// Like [`Self::id`], but a user's text never spells a special token.
+    #[inline]
+    pub fn ordinary_id(&self, piece: &[u8]) -> Option<u32> {
+        self.id(piece).filter(|&id| !self.is_special(id))
+    }
+
+    /// The bytes of the longest piece, which bound the search for a word's pieces.
+    pub fn longest_piece(&self) -> Result<usize> {
+        let longest = self.pieces().map(<[u8]>::len).max().unwrap_or(0);
+        limits::check("a piece's size in bytes", longest, limits::PIECE_BYTES)?;
+        Ok(longest)
+    }
+
     pub fn pieces(&self) -> impl Iterator<Item = &[u8]> {
         self.pieces
             .iter()

@@ -269,6 +269,11 @@ impl StoredTensor {
         Error::unsupported(&self.file.path, feature)
     }
 
+    /// The file that holds the values.
+    pub fn path(&self) -> &Path {
+        &self.file.path
+    }
+
     /// Reads the values, in row-major order. One that is not finite is an error.
     pub fn read(&self) -> Result<Vec<f32>, Error> {
         let element_type = self.element_type()?;

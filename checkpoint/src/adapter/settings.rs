@@ -1,9 +1,10 @@
-//! `adapter_config.json`, as `peft` writes it.
+//! `adapter_config.json`, as `peft` and `mlx_lm.lora` write it.
 
 use fancy_regex::Regex;
 use ptero_problem::problem;
 use serde_json::Value;
 
+use super::tokens::{self, TrainableTokens};
 use crate::Error;
 use crate::json::JsonObject;
 
@@ -18,6 +19,7 @@ const KEYS_READ: &[&str] = &[
     "r",
     "rank_pattern",
     "revision",
+    tokens::KEY,
     "use_dora",
     "use_rslora",
 ];
@@ -52,10 +54,16 @@ pub(crate) struct Settings {
     rank_stabilized: bool,
     pub(super) dora: bool,
     pub(super) ensure_weight_tying: bool,
+    pub(super) tokens: TrainableTokens,
+    pub(super) is_mlx: bool,
 }
 
 impl Settings {
     pub(super) fn read(json: &JsonObject) -> Result<Self, Error> {
+        let has = |key| json.value(key).is_some();
+        if !has("peft_type") && (has("lora_parameters") || has("fine_tune_type")) {
+            return Self::read_mlx(json);
+        }
         refuse_other_features(json)?;
         let alpha = |json: &JsonObject, key: &str| match json.require(key)? {
             alpha @ -1e6..=1e6 => Ok(alpha),
@@ -74,6 +82,37 @@ impl Settings {
             rank_stabilized: json.flag("use_rslora")?,
             dora: json.flag("use_dora")?,
             ensure_weight_tying: json.flag("ensure_weight_tying")?,
+            tokens: TrainableTokens::read(json)?,
+            is_mlx: false,
+        })
+    }
+
+    /// The file holds all the options of training, of which only these shape the weights.
+    fn read_mlx(json: &JsonObject) -> Result<Self, Error> {
+        let kind = match json.flag("use_dora")? {
+            true => "dora".into(),
+            false => json.get("fine_tune_type")?.unwrap_or(String::from("lora")),
+        };
+        if kind != "lora" {
+            return Err(json.unsupported(problem!(
+                "MLX's fine-tunes of the type `{kind}`";
+                "merge this one with `mlx_lm.fuse`, and export the result"
+            )));
+        }
+        let parameters = json.object("lora_parameters")?;
+        let rank = parameters.require_size("rank", MAX_RANK)?;
+        let scale = parameters.factor("scale")?;
+        let scale = scale.ok_or_else(|| json.invalid("`lora_parameters` has no `scale`"))?;
+        Ok(Self {
+            rank,
+            alpha: scale * rank as f32,
+            rank_patterns: Vec::new(),
+            alpha_patterns: Vec::new(),
+            rank_stabilized: false,
+            dora: false,
+            ensure_weight_tying: false,
+            tokens: TrainableTokens::default(),
+            is_mlx: true,
         })
     }
 

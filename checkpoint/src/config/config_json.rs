@@ -1,7 +1,5 @@
 //! `config.json`, as `transformers` 4 and 5 write it.
 
-use ptero_problem::problem;
-
 use super::family::{ARCHITECTURES, Architecture};
 use super::{
     Activation, Biases, MAX_DIM, MAX_HEAD_DIM, MAX_HEADS, MAX_HIDDEN_DIM, MAX_LAYERS,
@@ -122,10 +120,10 @@ fn refuse_other_features(json: &JsonObject) -> Result<(), Error> {
             let method = settings["quant_method"]
                 .as_str()
                 .map(|method| format!(": {method}"));
-            return Err(json.unsupported(problem!(
-                "quantized checkpoints (`{key}`", method.unwrap_or_default(), ")";
-                "use the model's float weights"
-            )));
+            return Err(Error::Quantized {
+                path: json.path.clone(),
+                setting: format!("`{key}`{}", method.unwrap_or_default()),
+            });
         }
     }
     for key in EXPERT_COUNTS {

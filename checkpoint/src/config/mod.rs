@@ -15,10 +15,10 @@ use serde_json::{Map, Value};
 pub use self::family::Family;
 pub use self::layer::{Activation, LayerConfig, LayerRope, QueryScaling};
 pub use self::rope::{Rope, RopeScaling};
+use super::Error;
 use super::adapter::Adapter;
 use super::json::JsonObject;
 use super::prequantized::Prequantized;
-use super::{Error, store};
 
 const MAX_DIM: usize = 1 << 16;
 const MAX_LAYERS: usize = 1 << 10;
@@ -280,11 +280,8 @@ impl ConfigFile {
             }
             _ => {}
         }
-        // A fine-tune that adds tokens brings a larger table.
-        if let Some(adapter) = adapter
-            && let Some(rows) = store::embedding_rows(&adapter.tensors)
-        {
-            self.model.vocab_size = rows;
+        if let Some(adapter) = adapter {
+            self.model.vocab_size = adapter.vocab_size(self.model.vocab_size);
             self.model
                 .check()
                 .map_err(|reason| Error::bad_config(&adapter.config, reason))?;

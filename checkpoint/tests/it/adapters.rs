@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use ptero_checkpoint::ModelSource;
 use ptero_tests::{
-    Dtype, Family, Sandbox, Weight, Weights, assert_fails, edit_json, write_safetensors,
+    Dtype, Family, Run, Sandbox, Weight, Weights, assert_fails, edit_json, inputs,
+    write_safetensors,
 };
 use serde_json::json;
 
@@ -94,6 +95,24 @@ fn an_adapter_is_merged_however_it_is_given() {
 }
 
 #[test]
+fn an_adapter_beside_weights_that_include_it_is_not_merged_twice() {
+    let sandbox = Sandbox::new();
+    let (base, adapter) = pair(&sandbox);
+    let tensor = |(module, weight): (&String, &ptero_exir::Constant)| {
+        let shape = weight.ty().shape.to_vec();
+        let values = weight.load_real().unwrap();
+        (format!("{module}.weight"), Weight { shape, values })
+    };
+    let merged = open(&adapter).unwrap().weights.iter().map(tensor).collect();
+    write_safetensors(&base.join("model.safetensors"), &merged, Dtype::F32);
+    write_adapter(&base, "maker/base");
+    assert_fails(open(&base), &["merged twice", "option `adapter`"]);
+    let mut options = offline();
+    options.adapter = Some(base.clone());
+    load(&ModelSource::resolve(&base, &options, &quiet).unwrap()).unwrap();
+}
+
+#[test]
 fn a_fine_tunes_own_tokenizer_and_stop_ids_come_first() {
     let sandbox = Sandbox::new();
     let (base, adapter) = pair(&sandbox);
@@ -110,13 +129,135 @@ fn a_fine_tunes_own_tokenizer_and_stop_ids_come_first() {
             .unwrap()
             .ends_with("tuned/tokenizer.json")
     );
-    assert!(
-        source
-            .tokenizer_config()
-            .unwrap()
-            .ends_with("tuned/tokenizer_config.json")
-    );
     assert_eq!((source.name(), source.stop_ids()[0]), ("tuned", 7));
+}
+
+#[test]
+fn an_adapters_folder_adds_to_its_bases_tokenizer_settings() {
+    let sandbox = Sandbox::new();
+    let (base, adapter) = pair(&sandbox);
+    let chat = |model: &Path| {
+        resolve(model)
+            .unwrap()
+            .load_tokenizer()
+            .unwrap()
+            .chat
+            .unwrap()
+    };
+    let template = json!({"chat_template": "the base's"});
+    edit_json(&base.join("tokenizer_config.json"), &template);
+    let mut expected = chat(&base);
+    assert!(expected.bos_token.is_some() && expected.eos_token.is_some());
+
+    sandbox.write("tuned/chat_template.jinja", "its own");
+    let mut own = expected.clone();
+    own.template = "its own".into();
+    assert_eq!(chat(&adapter), own);
+
+    fs::remove_file(adapter.join("chat_template.jinja")).unwrap();
+    sandbox.write(
+        "tuned/tokenizer_config.json",
+        r#"{"eos_token": "<|eom_id|>"}"#,
+    );
+    expected.eos_token = Some("<|eom_id|>".into());
+    assert_eq!(chat(&adapter), expected);
+
+    // The tokens that the base's config adds belong to the base's tokenizer file.
+    let added = json!({"additional_special_tokens": ["th"]});
+    edit_json(&base.join("tokenizer_config.json"), &added);
+    let is_added = || {
+        let tokenizer = resolve(&adapter)
+            .unwrap()
+            .load_tokenizer()
+            .unwrap()
+            .tokenizer;
+        tokenizer.is_special(tokenizer.token_to_id("th").unwrap())
+    };
+    assert!(is_added());
+    fs::copy(base.join("tokenizer.json"), adapter.join("tokenizer.json")).unwrap();
+    assert!(!is_added());
+    assert_eq!(chat(&adapter), expected);
+}
+
+#[test]
+fn an_adapter_of_mlx_is_merged_like_that_of_peft() {
+    let sandbox = Sandbox::new();
+    let (_, peft) = pair(&sandbox);
+    let counting = |shape: [usize; 2], step: f32| Weight {
+        shape: shape.into(),
+        values: (0..64).map(|it| it as f32 * step).collect(),
+    };
+    let factors = [
+        (format!("{MODULE}.lora_A.weight"), counting([1, 64], 0.5)),
+        (format!("{MODULE}.lora_B.weight"), counting([64, 1], -1.0)),
+    ];
+    write_safetensors(
+        &peft.join("adapter_model.safetensors"),
+        &factors.into(),
+        Dtype::F32,
+    );
+
+    fs::create_dir(sandbox.path("mlx")).unwrap();
+    let config = json!({"model": "../base", "lora_parameters": {"rank": 1, "scale": 2.0}});
+    sandbox.write("mlx/adapter_config.json", config.to_string());
+    for (name, step) in [("adapters", 0.5), ("0000100_adapters", 0.25)] {
+        let factors = [
+            (format!("{OUTPUT}.lora_a"), counting([64, 1], step)),
+            (format!("{OUTPUT}.lora_b"), counting([1, 64], -1.0)),
+        ];
+        let path = sandbox.path(format!("mlx/{name}.safetensors"));
+        write_safetensors(&path, &factors.into(), Dtype::F32);
+    }
+    assert!(values(&sandbox.path("mlx")) == values(&peft));
+    assert!(values(&sandbox.path("mlx/0000100_adapters.safetensors")) != values(&peft));
+    edit_json(
+        &sandbox.path("mlx/adapter_config.json"),
+        &json!({"fine_tune_type": "dora"}),
+    );
+    assert_fails(open(&sandbox.path("mlx")), &["MLX", "mlx_lm.fuse"]);
+}
+
+#[test]
+fn a_quantized_base_is_answered_with_the_command_that_works() {
+    let sandbox = Sandbox::new();
+    let (base, adapter) = pair(&sandbox);
+    let quantized = sandbox.path("base-bnb-4bit");
+    tiny(Family::Llama32).write_hugging_face(&quantized);
+    let method = json!({"quantization_config": {"quant_method": "bitsandbytes"}});
+    edit_json(&quantized.join("config.json"), &method);
+    write_adapter(&adapter, "../base-bnb-4bit");
+    let [base, adapter] = [base, adapter].map(|it| it.canonicalize().unwrap());
+    let command = format!(
+        "`ptero export {} --adapter {}`",
+        base.display(),
+        adapter.display()
+    );
+    assert_fails(resolve(&adapter), &["is quantized", &command]);
+}
+
+#[test]
+#[ignore = "needs PTERO_TEST_PYTHON"]
+fn trainable_tokens_give_the_table_and_the_head_of_peft() {
+    let sandbox = Sandbox::new();
+    let script = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/tests/oracle/trainable_tokens.py"
+    );
+    let mut python = sandbox.command(inputs::python());
+    let lines = python.arg(script).arg(sandbox.path("")).succeeds().stdout;
+    assert_eq!(lines.lines().count(), 16);
+    for line in lines.lines() {
+        let expected: serde_json::Value = serde_json::from_str(line).unwrap();
+        let folder = expected["folder"].as_str().unwrap();
+        let model = open(folder.as_ref()).unwrap();
+        for (module, key) in [("model.embed_tokens", "table"), ("lm_head", "head")] {
+            let theirs: Vec<f32> = serde_json::from_value(expected[key].clone()).unwrap();
+            assert!(
+                model.weights[module].load_real().unwrap() == theirs,
+                "{folder}: {key}"
+            );
+        }
+    }
 }
 
 #[test]
@@ -169,7 +310,7 @@ fn what_cannot_be_merged_is_refused_by_name() {
     options.adapter = Some(base.clone());
     assert_fails(
         ModelSource::resolve(&base, &options, &quiet),
-        &["no PEFT adapter"],
+        &["no adapter"],
     );
 }
 

@@ -120,3 +120,21 @@ fn an_adapter_brings_its_base_and_a_note_says_so() {
         assert!(try_values(&load(&source).unwrap()).unwrap() == expected);
     }
 }
+
+#[test]
+fn damaged_weights_in_the_cache_are_refused_by_id_and_by_path() {
+    let setup = Setup::new();
+    setup.fetch(ID, false).unwrap();
+    let model = setup.options().hub.cache.join("models--maker--base");
+    let commit = std::fs::read_to_string(model.join("refs/main")).unwrap();
+    let snapshot = model.join("snapshots").join(commit);
+    let weights = snapshot.join("model.safetensors");
+    let mut bytes = std::fs::read(&weights).unwrap();
+    let at = bytes.len() - 4;
+    bytes[at] ^= 1;
+    std::fs::write(&weights, bytes).unwrap();
+    for name in [ID, snapshot.to_str().unwrap()] {
+        assert_fails(setup.fetch(name, true), &["model.safetensors", "SHA-256"]);
+    }
+    assert!(setup.fetch(ID, false).unwrap() == values(&setup.sandbox.path("base")));
+}

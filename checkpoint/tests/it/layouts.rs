@@ -159,12 +159,7 @@ fn params_and_tokenizer_may_lie_elsewhere() {
         source.tokenizer().unwrap(),
         others.path().join("tokenizer.json")
     );
-    assert!(
-        source
-            .tokenizer_config()
-            .unwrap()
-            .starts_with(weights.path())
-    );
+    assert!(source.load_tokenizer().unwrap().chat.is_some());
 }
 
 #[test]

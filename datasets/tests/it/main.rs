@@ -188,3 +188,15 @@ fn a_mutated_file_gives_samples_or_an_error_that_names_it() {
     }
     assert!(refused > 750, "{refused}");
 }
+
+#[test]
+fn only_a_file_without_samples_is_joined_as_plain_text() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("a.jsonl");
+    let joined = |content: &str| {
+        fs::write(&path, content).unwrap();
+        ptero_datasets::Source::File(path.clone()).joined_text(100, &|_| {})
+    };
+    assert_eq!(joined(r#"{"id": 1}"#).unwrap(), r#"{"id": 1}"#);
+    assert_fails(joined(&format!("{CHAT}\n{{\"text\": ")), &["line 2"]);
+}

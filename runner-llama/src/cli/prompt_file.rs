@@ -29,7 +29,7 @@ pub(super) fn read_bytes(path: &Path) -> Result<Vec<u8>, Failure> {
 /// The text, with Unix line ends and without the one that editors put last.
 pub(super) fn read_text(path: &Path) -> Result<String, Failure> {
     let bytes = read_bytes(path)?;
-    let text = ptero_tokenizer::decode_text(&bytes).map_err(|error| unreadable(path, error))?;
+    let text = ptero_files::decode_text(&bytes).map_err(|error| unreadable(path, error))?;
     let mut text = text.replace("\r\n", "\n");
     if text.ends_with('\n') {
         text.pop();

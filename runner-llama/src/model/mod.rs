@@ -169,11 +169,7 @@ impl Model {
         };
         let stop_ids = match (&manifest, &tokenizer) {
             (Some(manifest), _) if !manifest.stop_ids.is_empty() => manifest.stop_ids.clone(),
-            (_, Some(tokenizer)) => {
-                let end = config.as_ref().and_then(|it| it.eos_token.as_deref());
-                let end = end.and_then(|text| tokenizer.token_to_id(text));
-                tokenizer.stop_ids().into_iter().chain(end).collect()
-            }
+            (_, Some(tokenizer)) => tokenizer.chat_stop_ids(config.as_ref()),
             _ => Vec::new(),
         };
         let template = config.map(ChatTemplate::new).transpose()?;

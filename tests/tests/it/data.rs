@@ -256,6 +256,51 @@ mod shared_data {
 
     #[test]
     #[ignore = "needs PTERO_TEST_DATA"]
+    fn fine_tunes_of_mlx_unsloth_and_trl_give_their_trainers_tokens() {
+        let sandbox = Sandbox::new();
+        crate::support::write_quick_recipe(&sandbox, "16a8w");
+        let cases = inputs::shared_data().join("cases");
+        for name in ["mlx-adapter", "unsloth-4bit-base", "trl-new-tokens"] {
+            std::os::unix::fs::symlink(cases.join(name), sandbox.path(name)).unwrap();
+        }
+        let export = |model| {
+            let options = "--backend cpu --recipe 16a8w.toml --context 64 -o k.pte";
+            sandbox.ptero(&format!("export {model} {options}"))
+        };
+        let refusal = export("unsloth-4bit-base/lora").exits_with(1);
+        refusal.has_one_error(&["unsloth-4bit-base/base --adapter "]);
+        let hello = "39,68,75,75,78,220,86";
+        for (model, ids, expected) in [
+            (
+                "mlx-adapter/base --adapter mlx-adapter/adapters",
+                hello,
+                [(116, -3.49), (134, -3.81), (241, -3.98)],
+            ),
+            (
+                "unsloth-4bit-base/base --adapter unsloth-4bit-base/lora",
+                hello,
+                [(241, -3.28), (114, -3.32), (159, -4.08)],
+            ),
+            (
+                "trl-new-tokens/lora",
+                &format!("257,{hello},258"),
+                [(118, -2.19), (224, -2.89), (56, -2.98)],
+            ),
+        ] {
+            export(model).succeeds();
+            let run =
+                format!("run k.pte --prompt-ids {ids} --max-new-tokens 1 --logprobs 8 --json");
+            let top = sandbox.ptero_run(&run).succeeds().json()["logprobs"][0]["top"].take();
+            let top: Vec<(u32, f32)> = serde_json::from_value(top).unwrap();
+            for (id, logprob) in expected {
+                let is_close = |it: &(u32, f32)| it.0 == id && (it.1 - logprob).abs() < 0.1;
+                assert!(top.iter().any(is_close), "{model}: {top:?}");
+            }
+        }
+    }
+
+    #[test]
+    #[ignore = "needs PTERO_TEST_DATA"]
     fn prompts_have_the_ids_that_transformers_gives() {
         for (name, ids) in [
             (

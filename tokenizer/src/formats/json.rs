@@ -1,11 +1,13 @@
 //! tokenizer.json: the steps around the model.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::Definition;
-use super::json_model::{Model, Spelling};
+use super::json_model::{Kind, ModelFields, Spelling};
+use super::{Definition, json_layout};
 use crate::added::AddedToken;
+use crate::charsmap::CharsMap;
 use crate::normalize::Normalize;
 use crate::pattern::Pattern;
 use crate::split::{Behavior, Delimiters, Prepend, Split};
@@ -28,7 +30,7 @@ struct File<'a> {
     #[serde(default)]
     decoder: Value,
     #[serde(borrow)]
-    model: Option<Model<'a>>,
+    model: Option<ModelFields<'a>>,
 }
 
 pub(super) fn is_match(bytes: &[u8]) -> bool {
@@ -43,35 +45,45 @@ pub(super) fn parse(text: &str) -> Result<Definition> {
             "it has no `model`, so it may be a config or vocab.json file",
         )
     })?;
-    model.check_supported()?;
+    let kind = model.kind()?;
 
-    let normalizer = steps(&file.normalizer, "normalizers")?;
-    let normalizer: Vec<_> = normalizer
-        .into_iter()
-        .map(normalize_step)
-        .collect::<Result<_>>()?;
+    let mut normalizer = Vec::new();
+    for step in steps(&file.normalizer, "normalizers")? {
+        normalizer.extend(normalize_steps(step)?);
+    }
     let (mut splits, byte_level) = pre_tokenizer(&file.pre_tokenizer)?;
-    let (spelling, strips_leading_space) = decoder(&file.decoder, byte_level)?;
-    let (bos, eos) = post_processor(&file.post_processor)?;
-    let bpe = model.build(spelling, &file.added_tokens, &normalizer)?;
+    let (spelling, strips_leading_space) = match kind {
+        Kind::Unigram | Kind::WordPiece if byte_level => {
+            return Err(Error::unsupported(format!(
+                "`ByteLevel` with the model `{kind:?}`"
+            )));
+        }
+        Kind::WordPiece => (wordpiece_decoder(&file.decoder)?, true),
+        Kind::Bpe | Kind::Unigram => decoder(&file.decoder, byte_level)?,
+    };
+    let layout = json_layout::layout(&file.post_processor)?;
+    let [bos, eos] = layout.ends();
+    let ignore_merges = model.ignore_merges;
+    let model = model.build(kind, spelling, &file.added_tokens, &normalizer)?;
     if let Some(id) = bos
         .into_iter()
         .chain(eos)
-        .find(|&id| id as usize >= bpe.vocabulary.len())
+        .find(|&id| id as usize >= model.vocabulary.len())
     {
         return Err(Error::malformed(
             WHAT,
             format!("the post-processor adds the unknown id {id}"),
         ));
     }
-    if !byte_level && !model.ignore_merges && bpe.merges_stop_at_metaspace() {
+    if !byte_level && !ignore_merges && model.merges_stop_at_metaspace() {
         splits.push(Split::BeforeMetaspaceRun);
     }
     Ok(Definition {
         added: file.added_tokens,
         normalizer,
         splits,
-        bpe,
+        model,
+        layout,
         strips_leading_space,
         bos,
         eos,
@@ -79,7 +91,7 @@ pub(super) fn parse(text: &str) -> Result<Definition> {
 }
 
 /// Flattens a component, which is null, one step, or a `Sequence` with its steps under `key`.
-fn steps<'a>(component: &'a Value, key: &str) -> Result<Vec<&'a Value>> {
+pub(super) fn steps<'a>(component: &'a Value, key: &str) -> Result<Vec<&'a Value>> {
     let mut flat = Vec::new();
     match component[key].as_array() {
         Some(children) if kind(component) == "Sequence" => {
@@ -98,11 +110,11 @@ fn steps<'a>(component: &'a Value, key: &str) -> Result<Vec<&'a Value>> {
     Ok(flat)
 }
 
-fn kind(step: &Value) -> &str {
+pub(super) fn kind(step: &Value) -> &str {
     step["type"].as_str().unwrap_or_default()
 }
 
-fn refuse(role: &str, step: &Value) -> Error {
+pub(super) fn refuse(role: &str, step: &Value) -> Error {
     let settings: String = step.to_string().chars().take(200).collect();
     Error::unsupported(format!("the {role} `{}` ({settings})", kind(step)))
 }
@@ -111,13 +123,62 @@ fn replaces(step: &Value, from: &str, to: &str) -> bool {
     step["pattern"]["String"] == from && step["content"] == to
 }
 
-fn normalize_step(step: &Value) -> Result<Normalize> {
-    match kind(step) {
-        "NFC" => Ok(Normalize::Nfc),
-        "Prepend" if step["prepend"] == METASPACE => Ok(Normalize::PrependMetaspace),
-        "Replace" if replaces(step, " ", METASPACE) => Ok(Normalize::EscapeSpaces),
-        _ => Err(refuse("normalizer", step)),
+fn pattern(role: &str, step: &Value) -> Result<Pattern> {
+    match (
+        step["pattern"]["Regex"].as_str(),
+        step["pattern"]["String"].as_str(),
+    ) {
+        (Some(regex), _) => Pattern::new(regex),
+        (_, Some(literal)) => Pattern::new(&fancy_regex::escape(literal)),
+        _ => Err(refuse(role, step)),
     }
+}
+
+fn normalize_steps(step: &Value) -> Result<Vec<Normalize>> {
+    let is_on = |flag| step[flag] != false;
+    let chosen = |steps: Vec<(bool, Normalize)>| {
+        Ok(steps.into_iter().filter(|it| it.0).map(|it| it.1).collect())
+    };
+    let only = match (kind(step), step["content"].as_str()) {
+        ("NFC", _) => Normalize::Nfc,
+        ("NFD", _) => Normalize::Nfd,
+        ("NFKC", _) => Normalize::Nfkc,
+        ("NFKD", _) => Normalize::Nfkd,
+        ("Lowercase", _) => Normalize::Lowercase,
+        ("StripAccents", _) => Normalize::StripMarks,
+        ("Prepend", _) if step["prepend"] == METASPACE => Normalize::PrependMetaspace,
+        ("Replace", _) if replaces(step, " ", METASPACE) => Normalize::EscapeSpaces,
+        ("Replace", Some(content)) => {
+            Normalize::Replace(pattern("normalizer", step)?, content.into())
+        }
+        ("Precompiled", _) => {
+            let encoded = step["precompiled_charsmap"].as_str().unwrap_or_default();
+            let bytes = BASE64_STANDARD.decode(encoded);
+            Normalize::Precompiled(CharsMap::parse(
+                &bytes.map_err(|it| Error::malformed(WHAT, it))?,
+            )?)
+        }
+        ("Strip", _) => {
+            return chosen(vec![
+                (is_on("strip_left"), Normalize::TrimStart),
+                (is_on("strip_right"), Normalize::TrimEnd),
+            ]);
+        }
+        ("BertNormalizer", _) => {
+            let strips_accents = step["strip_accents"]
+                .as_bool()
+                .unwrap_or(is_on("lowercase"));
+            return chosen(vec![
+                (is_on("clean_text"), Normalize::Clean),
+                (is_on("handle_chinese_chars"), Normalize::SpaceIdeographs),
+                (strips_accents, Normalize::Nfd),
+                (strips_accents, Normalize::StripNonspacingMarks),
+                (is_on("lowercase"), Normalize::Lowercase),
+            ]);
+        }
+        _ => return Err(refuse("normalizer", step)),
+    };
+    Ok(vec![only])
 }
 
 /// Returns the steps, and whether the model works on bytes.
@@ -136,18 +197,19 @@ fn pre_tokenizer(component: &Value) -> Result<(Vec<Split>, bool)> {
                     splits.push(Split::Pattern(Pattern::Gpt2));
                 }
             }
+            "BertPreTokenizer" => splits.extend([Split::Whitespace, Split::Punctuation]),
+            "WhitespaceSplit" => splits.push(Split::Whitespace),
+            "Punctuation" if step["behavior"] == "Isolated" => splits.push(Split::Punctuation),
+            "Whitespace" => splits.push(Split::Delimited(Delimiters {
+                pattern: Pattern::new(r"\w+|[^\w\s]+")?,
+                behavior: Behavior::Removed,
+                invert: true,
+            })),
             "Digits" => splits.push(Split::Digits {
                 individual: step["individual_digits"] == true,
             }),
             "Split" => {
-                let pattern = match (
-                    step["pattern"]["Regex"].as_str(),
-                    step["pattern"]["String"].as_str(),
-                ) {
-                    (Some(regex), _) => Pattern::new(regex)?,
-                    (_, Some(literal)) => Pattern::new(&fancy_regex::escape(literal))?,
-                    _ => return Err(refuse("pre-tokenizer", step)),
-                };
+                let pattern = pattern("pre-tokenizer", step)?;
                 // Inverting swaps matches and gaps, and `Isolated` treats both alike.
                 splits.push(match Behavior::deserialize(&step["behavior"]) {
                     _ if step["behavior"] == "Isolated" => Split::Pattern(pattern),
@@ -176,6 +238,16 @@ fn prepend_scheme(step: &Value) -> Result<Prepend> {
         _ if step["add_prefix_space"] == false => Ok(Prepend::Never),
         Value::Null => Ok(Prepend::Always),
         scheme => Prepend::deserialize(scheme).map_err(|error| Error::malformed(WHAT, error)),
+    }
+}
+
+fn wordpiece_decoder(component: &Value) -> Result<Spelling> {
+    match steps(component, "decoders")?[..] {
+        [] => Ok(Spelling::Words { cleanup: false }),
+        [step] if kind(step) == "WordPiece" => Ok(Spelling::Words {
+            cleanup: step["cleanup"] != false,
+        }),
+        [.., step] => Err(refuse("decoder", step)),
     }
 }
 
@@ -208,30 +280,4 @@ fn decoder(component: &Value, byte_level: bool) -> Result<(Spelling, bool)> {
         Spelling::Metaspace { byte_fallback }
     };
     Ok((spelling, strips))
-}
-
-/// Returns the ids that the file puts before and after a single text.
-fn post_processor(component: &Value) -> Result<(Option<u32>, Option<u32>)> {
-    let (mut bos, mut eos) = (None, None);
-    for step in steps(component, "processors")? {
-        match (kind(step), step["single"].as_array()) {
-            ("ByteLevel", _) => {}
-            ("TemplateProcessing", Some(items)) => {
-                let mut side = &mut bos;
-                let mut after = Some(&mut eos);
-                for item in items {
-                    let Some(name) = item["SpecialToken"]["id"].as_str() else {
-                        side = after.take().ok_or_else(|| refuse("post-processor", step))?;
-                        continue;
-                    };
-                    match <[u32; 1]>::deserialize(&step["special_tokens"][name]["ids"]) {
-                        Ok([id]) if side.is_none() => *side = Some(id),
-                        _ => return Err(refuse("post-processor", step)),
-                    }
-                }
-            }
-            _ => return Err(refuse("post-processor", step)),
-        }
-    }
-    Ok((bos, eos))
 }

@@ -1,18 +1,21 @@
-//! tokenizer.json: the vocabulary and the merges. Their strings borrow from the file.
+//! tokenizer.json: the vocabulary, with its merges or scores. Their strings borrow from the file.
 
 use std::borrow::Cow;
 use std::fmt;
 
 use foldhash::{HashMap, HashMapExt};
 use serde::Deserialize;
-use serde::de::{self, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
 
 use super::json::WHAT;
 use crate::added::AddedToken;
-use crate::bpe::{Alphabet, Bpe, Fallback, Merges, byte_ids};
+use crate::bpe::{Alphabet, Fallback, Merges, byte_ids};
 use crate::merge::{Merge, NONE};
+use crate::model::{Algorithm, Model};
 use crate::normalize::{Normalize, normalize};
+use crate::unigram::Unigram;
 use crate::vocabulary::{METASPACE, Vocabulary, fallback_byte};
+use crate::wordpiece::WordPiece;
 use crate::{Error, Result};
 
 /// How the file writes a token's bytes.
@@ -22,7 +25,20 @@ pub(super) enum Spelling {
     ByteLevel,
     /// As text with metaspaces, and perhaps with pieces such as `<0x0A>` for bytes.
     Metaspace { byte_fallback: bool },
+    /// As words, and as their continuations, which have a prefix. With `cleanup`, no space is
+    /// written before the end of a sentence or a contraction.
+    Words { cleanup: bool },
 }
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Kind {
+    Bpe,
+    WordPiece,
+    Unigram,
+}
+
+/// What joins the word before it under `cleanup`.
+const JOINING: [&str; 9] = [".", "?", "!", ",", "n't", "'m", "'s", "'ve", "'re"];
 
 impl Spelling {
     /// Appends the piece that `token` spells, or fails if no text can contain it.
@@ -33,7 +49,9 @@ impl Spelling {
                     piece.push(byte_of(character)?);
                 }
             }
-            Self::Metaspace { .. } => piece.extend_from_slice(token.as_bytes()),
+            Self::Metaspace { .. } | Self::Words { .. } => {
+                piece.extend_from_slice(token.as_bytes())
+            }
         }
         Some(())
     }
@@ -53,12 +71,14 @@ fn byte_of(character: char) -> Option<u8> {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Model<'a> {
+pub(super) struct ModelFields<'a> {
     r#type: Option<String>,
     dropout: Option<f64>,
     unk_token: Option<String>,
     continuing_subword_prefix: Option<String>,
     end_of_word_suffix: Option<String>,
+    unk_id: Option<u32>,
+    max_input_chars_per_word: Option<usize>,
     fuse_unk: bool,
     byte_fallback: bool,
     pub ignore_merges: bool,
@@ -68,54 +88,126 @@ pub(super) struct Model<'a> {
     merges: Option<Vec<Pair<'a>>>,
 }
 
-impl Model<'_> {
-    pub fn check_supported(&self) -> Result<()> {
+impl ModelFields<'_> {
+    /// Early files name no type, and their fields tell it.
+    pub fn kind(&self) -> Result<Kind> {
         let is_set = |affix: &Option<String>| affix.as_ref().is_some_and(|affix| !affix.is_empty());
+        let has_scores = !self.vocab.scores.is_empty();
         let feature = match self.r#type.as_deref() {
-            Some(kind) if kind != "BPE" => format!("the tokenizer model `{kind}` (only BPE is)"),
+            Some("Unigram") | None if has_scores => return Ok(Kind::Unigram),
+            Some("Unigram") => "a Unigram model without scores".into(),
+            Some("WordPiece") => return Ok(Kind::WordPiece),
+            None if self.max_input_chars_per_word.is_some() => return Ok(Kind::WordPiece),
+            Some(kind) if kind != "BPE" => {
+                format!("the tokenizer model `{kind}` (only BPE, WordPiece and Unigram are)")
+            }
             _ if self.merges.is_none() => "a tokenizer model without `merges`".into(),
             _ if self.dropout.is_some_and(|rate| rate != 0.0) => "BPE with `dropout`".into(),
             _ if is_set(&self.continuing_subword_prefix) => {
                 "BPE with `continuing_subword_prefix`".into()
             }
             _ if is_set(&self.end_of_word_suffix) => "BPE with `end_of_word_suffix`".into(),
-            _ => return Ok(()),
+            _ => return Ok(Kind::Bpe),
         };
         Err(Error::unsupported(feature))
     }
 
     pub fn build(
+        self,
+        kind: Kind,
+        spelling: Spelling,
+        added: &[AddedToken],
+        normalizer: &[Normalize],
+    ) -> Result<Model> {
+        let vocabulary = self.vocabulary(spelling, added, normalizer)?;
+        let algorithm = match kind {
+            Kind::Bpe => {
+                let alphabet = self.alphabet(spelling, &vocabulary)?;
+                let merges = self.merges(spelling, &vocabulary)?;
+                return Ok(Model::bpe(vocabulary, alphabet, merges, self.ignore_merges));
+            }
+            Kind::WordPiece => Algorithm::WordPiece(WordPiece {
+                unknown: self
+                    .unknown(&vocabulary)
+                    .ok_or_else(|| Error::malformed(WHAT, "its `unk_token` is not in `vocab`"))?,
+                prefix: self.prefix().into(),
+                max_word_characters: self.max_input_chars_per_word.unwrap_or(100),
+                longest_piece: vocabulary.longest_piece()?,
+            }),
+            Kind::Unigram => {
+                let fallback = self.fallback(&vocabulary, true)?;
+                Algorithm::Unigram(Unigram::new(&vocabulary, self.vocab.scores, fallback)?)
+            }
+        };
+        Ok(Model {
+            vocabulary,
+            algorithm,
+        })
+    }
+
+    fn prefix(&self) -> &str {
+        self.continuing_subword_prefix.as_deref().unwrap_or("##")
+    }
+
+    /// What a token that is not spelled in bytes decodes to.
+    fn text(&self, spelling: Spelling, token: &str) -> String {
+        match (spelling, token.strip_prefix(self.prefix())) {
+            (Spelling::ByteLevel, _) => token.into(),
+            (Spelling::Metaspace { .. }, _) => token.replace(METASPACE, " "),
+            (Spelling::Words { .. }, Some(continuation)) => continuation.into(),
+            (Spelling::Words { cleanup: true }, _)
+                if JOINING.iter().any(|it| token.starts_with(it)) =>
+            {
+                token.into()
+            }
+            (Spelling::Words { .. }, None) => format!(" {token}"),
+        }
+    }
+
+    fn vocabulary(
         &self,
         spelling: Spelling,
         added: &[AddedToken],
         normalizer: &[Normalize],
-    ) -> Result<Bpe> {
-        let mut vocabulary = Vocabulary::with_capacity(self.vocab.0.len() + added.len())?;
+    ) -> Result<Vocabulary> {
+        let tokens = &self.vocab.tokens;
+        let mut vocabulary = Vocabulary::with_capacity(tokens.len() + added.len())?;
         // Tokens that are not pieces, by their spelling.
         let mut other_ids = HashMap::new();
         let mut piece = Vec::new();
-        for (Text(token), id) in &self.vocab.0 {
+        // A Unigram model may list a piece twice, and its last entry counts.
+        let may_repeat = !self.vocab.scores.is_empty();
+        for (Text(token), id) in tokens.iter().rev() {
             piece.clear();
-            match (spelling.append_piece(token, &mut piece), spelling) {
-                (None, _) => {
+            match (
+                spelling.append_piece(token, &mut piece),
+                spelling,
+                fallback_byte(token),
+            ) {
+                (None, ..) => {
                     vocabulary.set_text(*id, token.as_bytes(), false)?;
                     other_ids.insert(&**token, *id);
                 }
-                (_, Spelling::ByteLevel) => vocabulary.add_piece(*id, &piece, &piece)?,
-                (_, Spelling::Metaspace { byte_fallback }) => match fallback_byte(token) {
-                    Some(byte) if byte_fallback => vocabulary.add_piece(*id, &piece, &[byte])?,
-                    _ => vocabulary.add_piece(
-                        *id,
-                        &piece,
-                        token.replace(METASPACE, " ").as_bytes(),
-                    )?,
-                },
+                _ if may_repeat && vocabulary.id(&piece).is_some() => {
+                    vocabulary.set_text(*id, self.text(spelling, token).as_bytes(), false)?;
+                }
+                (_, Spelling::ByteLevel, _) => vocabulary.add_piece(*id, &piece, &piece)?,
+                (
+                    _,
+                    Spelling::Metaspace {
+                        byte_fallback: true,
+                    },
+                    Some(byte),
+                ) => {
+                    vocabulary.add_piece(*id, &piece, &[byte])?;
+                }
+                _ => vocabulary.add_piece(*id, &piece, self.text(spelling, token).as_bytes())?,
             }
         }
 
         // `tokenizers` ignores the id of an added token and counts for itself. Where the two
         // differ, there is no telling which one the model was trained with.
-        let mut next_id = self.vocab.0.len() as u32;
+        let mut next_id = tokens.len() as u32;
         for token in added.iter().filter(|token| !token.content.is_empty()) {
             piece.clear();
             let known = spelling
@@ -131,20 +223,18 @@ impl Model<'_> {
             }
             next_id = next_id.max(token.id + 1);
             other_ids.insert(&token.content, token.id);
-            let found_as = normalize(
-                if token.normalized { normalizer } else { &[] },
-                &token.content,
-            );
-            let text = match spelling {
-                Spelling::ByteLevel => found_as,
-                Spelling::Metaspace { .. } => found_as.replace(METASPACE, " ").into(),
-            };
+            let steps = if token.normalized { normalizer } else { &[] };
+            let text = self.text(spelling, &normalize(steps, &token.content)?);
             vocabulary.set_text(token.id, text.as_bytes(), token.special)?;
         }
+        Ok(vocabulary)
+    }
 
-        let alphabet = self.alphabet(spelling, &vocabulary)?;
-        let merges = self.merges(spelling, &vocabulary)?;
-        Ok(Bpe::new(vocabulary, alphabet, merges, self.ignore_merges))
+    fn unknown(&self, vocabulary: &Vocabulary) -> Option<u32> {
+        let listed = self
+            .unk_id
+            .filter(|&id| (id as usize) < self.vocab.scores.len());
+        listed.or_else(|| vocabulary.id(self.unk_token.as_ref()?.as_bytes()))
     }
 
     fn alphabet(&self, spelling: Spelling, vocabulary: &Vocabulary) -> Result<Alphabet> {
@@ -157,7 +247,12 @@ impl Model<'_> {
             }
             return Ok(Alphabet::Bytes(ids));
         }
-        let fallback = if self.byte_fallback {
+        self.fallback(vocabulary, self.fuse_unk)
+            .map(Alphabet::Characters)
+    }
+
+    fn fallback(&self, vocabulary: &Vocabulary, fuse: bool) -> Result<Fallback> {
+        Ok(if self.byte_fallback {
             let ids = byte_ids(|byte| {
                 // An ASCII character with a token of its own never falls back: Gemma's tab.
                 let own = || vocabulary.id(&[byte]).filter(|_| byte.is_ascii());
@@ -170,19 +265,13 @@ impl Model<'_> {
             }
             Fallback::Bytes(ids)
         } else {
-            let id = self
-                .unk_token
-                .as_ref()
-                .and_then(|token| vocabulary.id(token.as_bytes()));
-            let id = id.ok_or_else(|| {
-                Error::unsupported("BPE with none of `ByteLevel`, `byte_fallback` and `unk_token`")
+            let id = self.unknown(vocabulary).ok_or_else(|| {
+                Error::unsupported(
+                    "a vocabulary with none of `ByteLevel`, `byte_fallback` and an unknown token",
+                )
             })?;
-            Fallback::Unknown {
-                id,
-                fuse: self.fuse_unk,
-            }
-        };
-        Ok(Alphabet::Characters(fallback))
+            Fallback::Unknown { id, fuse }
+        })
     }
 
     fn merges(&self, spelling: Spelling, vocabulary: &Vocabulary) -> Result<Merges> {
@@ -216,9 +305,13 @@ impl Model<'_> {
 #[derive(Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
-/// The `vocab` object, in file order.
+/// `vocab`, in file order.
 #[derive(Default)]
-struct Entries<'a>(Vec<(Text<'a>, u32)>);
+struct Entries<'a> {
+    tokens: Vec<(Text<'a>, u32)>,
+    /// Only a Unigram model has them.
+    scores: Vec<f64>,
+}
 
 impl<'de: 'a, 'a> Deserialize<'de> for Entries<'a> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -232,18 +325,25 @@ impl<'de> Visitor<'de> for EntriesVisitor {
     type Value = Entries<'de>;
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("a map from tokens to ids")
+        formatter.write_str("a map from tokens to ids, or a list of tokens with scores")
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
         std::iter::from_fn(|| map.next_entry().transpose())
             .collect::<Result<_, _>>()
-            .map(Entries)
+            .map(|tokens| Entries {
+                tokens,
+                scores: Vec::new(),
+            })
     }
 
-    /// Unigram models have a list here. Reading on lets them be refused by name.
-    fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Self::Value, A::Error> {
-        IgnoredAny.visit_seq(list).map(|_| Entries::default())
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Self::Value, A::Error> {
+        let mut entries = Entries::default();
+        while let Some((token, score)) = list.next_element()? {
+            entries.tokens.push((token, entries.scores.len() as u32));
+            entries.scores.push(score);
+        }
+        Ok(entries)
     }
 }
 

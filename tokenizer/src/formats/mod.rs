@@ -1,6 +1,7 @@
 //! Tells the file formats apart, and reads each into one [`Definition`].
 
 mod json;
+mod json_layout;
 mod json_model;
 mod llama2c;
 mod sentencepiece;
@@ -10,7 +11,8 @@ use std::fmt;
 
 use self::json_model::Spelling;
 use crate::added::AddedToken;
-use crate::bpe::Bpe;
+use crate::layout::Layout;
+use crate::model::Model;
 use crate::normalize::Normalize;
 use crate::split::Split;
 use crate::{Error, Result, file};
@@ -45,7 +47,8 @@ pub(crate) struct Definition {
     pub added: Vec<AddedToken>,
     pub normalizer: Vec<Normalize>,
     pub splits: Vec<Split>,
-    pub bpe: Bpe,
+    pub model: Model,
+    pub layout: Layout,
     pub strips_leading_space: bool,
     pub bos: Option<u32>,
     pub eos: Option<u32>,
@@ -55,16 +58,11 @@ impl Definition {
     /// The id of the vocabulary's token that a model's files would write as `token`.
     pub fn id_of(&self, token: &str) -> Option<u32> {
         let mut piece = Vec::new();
-        match self.bpe.is_byte_level() {
+        match self.model.is_byte_level() {
             true => Spelling::ByteLevel.append_piece(token, &mut piece)?,
             false => piece.extend(token.as_bytes()),
         }
-        self.bpe.vocabulary.id(&piece)
-    }
-
-    /// Whether a step is one that the first release of this crate refuses.
-    pub fn has_later_steps(&self) -> bool {
-        (self.splits.iter()).any(|step| matches!(step, Split::Delimited(..)))
+        self.model.vocabulary.id(&piece)
     }
 }
 

@@ -4,7 +4,8 @@ use prost::Message;
 
 use super::Definition;
 use crate::added::AddedToken;
-use crate::bpe::{Alphabet, Bpe, Fallback, Merges, byte_ids};
+use crate::bpe::{Alphabet, Fallback, Merges, byte_ids};
+use crate::layout::Layout;
 use crate::merge::NONE;
 use crate::normalize::Normalize;
 use crate::split::Split;
@@ -107,7 +108,7 @@ pub(super) fn define(model: Model) -> Result<Definition> {
             ));
         }
     };
-    let bpe = Bpe::new(
+    let bpe = crate::model::Model::bpe(
         vocabulary,
         Alphabet::Characters(fallback),
         Merges::ByRank(ranks(&model)),
@@ -133,6 +134,7 @@ pub(super) fn define(model: Model) -> Result<Definition> {
     ];
     Ok(Definition {
         bos: control(training.bos_piece()),
+        layout: Layout::after(control(training.bos_piece())),
         eos: control(training.eos_piece()),
         added,
         normalizer: steps
@@ -143,7 +145,7 @@ pub(super) fn define(model: Model) -> Result<Definition> {
             bpe.merges_stop_at_metaspace()
                 .then_some(Split::BeforeMetaspaceRun),
         ),
-        bpe,
+        model: bpe,
         strips_leading_space: normalizer.add_dummy_prefix(),
     })
 }

@@ -5,8 +5,10 @@ use base64::engine::general_purpose::STANDARD;
 
 use super::Definition;
 use crate::added::AddedToken;
-use crate::bpe::{Alphabet, Bpe, Merges, byte_ids};
+use crate::bpe::{Alphabet, Merges, byte_ids};
+use crate::layout::Layout;
 use crate::merge::NONE;
+use crate::model::Model;
 use crate::pattern::Pattern;
 use crate::split::Split;
 use crate::vocabulary::Vocabulary;
@@ -106,7 +108,8 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Definition> {
         added,
         normalizer: Vec::new(),
         splits: vec![Split::Pattern(Pattern::Llama3)],
-        bpe: Bpe::new(vocabulary, Alphabet::Bytes(alphabet), Merges::ById, true),
+        layout: Layout::after(Some(bos)),
+        model: Model::bpe(vocabulary, Alphabet::Bytes(alphabet), Merges::ById, true),
         strips_leading_space: false,
         bos: Some(bos),
         eos: Some(bos + 1),

@@ -11,9 +11,13 @@ use crate::{ChatConfig, Error, Result, file};
 
 pub(super) const CONFIG: &str = "tokenizer_config.json";
 pub(super) const TEMPLATE: &str = "chat_template.jinja";
+pub(super) const PROCESSOR_TEMPLATE: &str = "chat_template.json";
 pub(super) const TOOL_TEMPLATE: &str = "additional_chat_templates/tool_use.jinja";
 pub(super) const SPECIAL_TOKENS: &str = "special_tokens_map.json";
 pub(super) const ADDED_TOKENS: &str = "added_tokens.json";
+
+pub(super) const TOKENIZER_NAMES: [&str; 2] = ["tokenizer.json", "tokenizer.model"];
+const TEMPLATE_KEY: &str = "chat_template";
 
 /// The standard special tokens, in the order in which new ones get their ids.
 const NAMED_TOKENS: [&str; 7] = [
@@ -54,8 +58,11 @@ pub(super) enum Class {
 
 #[derive(Default)]
 pub(crate) struct Folder {
+    /// The folder that errors name: the first with a config.
     path: PathBuf,
     has_config: bool,
+    /// Whether the folder has a tokenizer file, all of whose settings its config holds.
+    is_whole: bool,
     config: Map<String, Value>,
     /// The special tokens of the class, for those that `config` leaves open.
     default_tokens: &'static [(&'static str, &'static str)],
@@ -64,10 +71,63 @@ pub(crate) struct Folder {
     /// The content of `added_tokens.json`.
     listed_tokens: BTreeMap<String, u32>,
     pub(super) class: Class,
+    pub(super) notes: Vec<String>,
 }
 
 impl Folder {
     pub fn read(path: &Path) -> Result<Self> {
+        Self::read_layers(&[path])
+    }
+
+    /// Reads a fine-tune's folder and those behind it, each of which adds what the earlier lack.
+    pub(super) fn read_layers(paths: &[impl AsRef<Path>]) -> Result<Self> {
+        let mut folder = Self::default();
+        let mut model = None;
+        for path in paths.iter().map(AsRef::as_ref) {
+            folder.inherit(Self::read_one(path)?);
+            // The model's config is for the checkpoint's reader to complain about.
+            model = model.or_else(|| optional_json(path, "config.json").unwrap_or_default());
+        }
+        folder.choose_class(&model.unwrap_or(Value::Null));
+        Ok(folder)
+    }
+
+    fn inherit(&mut self, mut base: Self) {
+        let listed = base.config.remove(TEMPLATE_KEY).filter(|it| !it.is_null());
+        if !self.has_template() {
+            self.template = base.template;
+            self.tool_template = self.tool_template.take().or(base.tool_template);
+            self.config
+                .extend(listed.map(|it| (TEMPLATE_KEY.into(), it)));
+            self.notes.extend(base.notes);
+        }
+        if self.is_whole {
+            // The other settings describe the base's tokenizer file, which is not used.
+            base.config
+                .retain(|name, _| NAMED_TOKENS.contains(&name.as_str()));
+        } else {
+            base.listed_tokens.append(&mut self.listed_tokens);
+            self.listed_tokens = base.listed_tokens;
+        }
+        for (name, value) in base.config {
+            self.config.entry(name).or_insert(value);
+        }
+        if !self.has_config {
+            self.path = base.path;
+            self.has_config = base.has_config;
+        }
+        self.is_whole |= base.is_whole;
+    }
+
+    fn has_template(&self) -> bool {
+        self.template.is_some()
+            || self
+                .config
+                .get(TEMPLATE_KEY)
+                .is_some_and(|it| !it.is_null())
+    }
+
+    fn read_one(path: &Path) -> Result<Self> {
         path.read_dir().map_err(|cause| Error::Io {
             path: path.to_owned(),
             cause,
@@ -76,6 +136,7 @@ impl Folder {
         let mut folder = Self {
             path: path.to_owned(),
             has_config: config.is_some(),
+            is_whole: config.is_some() && TOKENIZER_NAMES.iter().any(|it| path.join(it).exists()),
             config: config.unwrap_or_default(),
             template: optional(&path.join(TEMPLATE), ChatConfig::parse_template)?,
             tool_template: optional(&path.join(TOOL_TEMPLATE), ChatConfig::parse_template)?,
@@ -90,10 +151,32 @@ impl Folder {
         if let Some(Value::Object(named)) = folder.config.get("extra_special_tokens") {
             folder.config.extend(named.clone());
         }
-        // The model's config is for the checkpoint's reader to complain about.
-        let model = optional_json(path, "config.json").unwrap_or_default();
-        folder.choose_class(&model.unwrap_or(Value::Null));
+        if folder.template.is_none() {
+            folder.read_processor_template()?;
+        }
         Ok(folder)
+    }
+
+    /// Models that see images keep their template in a file of its own, which `AutoTokenizer` does
+    /// not read. So it serves only where the config has none.
+    fn read_processor_template(&mut self) -> Result<()> {
+        let Some(fields) = optional_json(&self.path, PROCESSOR_TEMPLATE)? else {
+            return Ok(());
+        };
+        let path = self.path.join(PROCESSOR_TEMPLATE);
+        let chat = ChatConfig::combine(&fields, None, None).map_err(|it| it.in_file(&path))?;
+        let missing =
+            || Error::malformed(PROCESSOR_TEMPLATE, "it has no `chat_template`").in_file(&path);
+        let chat = chat.ok_or_else(missing)?;
+        if !self.has_template() {
+            self.template = Some(chat.template);
+            self.tool_template = self.tool_template.take().or(chat.tool_template);
+        } else if self.config.get(TEMPLATE_KEY) != fields.get(TEMPLATE_KEY) {
+            self.notes.push(format!(
+                "the chat template of {CONFIG} is used, and the other one, in {PROCESSOR_TEMPLATE}, is not"
+            ));
+        }
+        Ok(())
     }
 
     fn choose_class(&mut self, model: &Value) {
@@ -141,6 +224,11 @@ impl Folder {
         let default = self.default_tokens.iter().find(|it| it.0 == "bos_token");
         let text = (self.config.get("bos_token")).map_or(default.map(|it| it.1), text_of);
         text.filter(|_| self.flag("add_bos_token") == Some(true))
+    }
+
+    /// The end of a text, if the config names one.
+    pub(super) fn eos(&self) -> Option<&str> {
+        text_of(self.config.get("eos_token")?)
     }
 
     pub fn chat_config(&self) -> Result<Option<ChatConfig>> {

@@ -60,11 +60,11 @@ impl TokenizerSettings {
     ) -> Result<Self> {
         let is_json = format == Format::TokenizerJson;
         // Without a class of its own, `transformers` lets a folder rename a model's spare tokens.
-        let renames = !is_json && (folder.class == Class::Generic || file.bpe.is_byte_level());
+        let renames = !is_json && (folder.class == Class::Generic || file.model.is_byte_level());
         let mut known: HashMap<String, AddedToken> = (file.added.iter())
             .map(|token| (token.content.clone(), token.clone()))
             .collect();
-        let size = file.bpe.vocabulary.len() as u32;
+        let size = file.model.vocabulary.len() as u32;
         let (mut changed, mut next_id, mut moved) = (BTreeMap::new(), size, None);
 
         let numbered = folder.numbered_tokens()?.into_iter().map(|it| (it, true));
@@ -110,7 +110,7 @@ impl TokenizerSettings {
         let all = file.added.iter().chain(&self.added_tokens);
         let beyond = all.filter(|token| !has_row(token));
         let beyond: BTreeMap<_, _> = beyond.map(|it| (it.id as usize, it.clone())).collect();
-        let size = file.bpe.vocabulary.len();
+        let size = file.model.vocabulary.len();
         let is_needed = |id: &u32| *id as usize >= rows;
         if !(rows..size).all(|id| beyond.contains_key(&id)) || file.bos.iter().any(is_needed) {
             return Vec::new();
@@ -123,7 +123,7 @@ impl TokenizerSettings {
     pub(super) fn apply(&self, format: Format, file: &mut Definition) -> Result<()> {
         let mut tokens: BTreeMap<u32, &AddedToken> = BTreeMap::new();
         let before = file.added.clone();
-        if let Some(steps) = self.steps.filter(|_| !file.bpe.is_byte_level()) {
+        if let Some(steps) = self.steps.filter(|_| !file.model.is_byte_level()) {
             steps.apply(format, file)?;
             // What a normalized token decodes to has changed with the normalizer.
             let is_stale = |it: &&AddedToken| it.normalized && format == Format::TokenizerJson;
@@ -137,17 +137,14 @@ impl TokenizerSettings {
             } else {
                 &[]
             };
-            let mut text = normalize(steps, &token.content).into_owned();
-            if !file.bpe.is_byte_level() {
-                text = text.replace(METASPACE, " ");
-            }
-            (file.bpe.vocabulary).set_text(token.id, text.as_bytes(), token.special)?;
+            let text = file.model.text_of(&normalize(steps, &token.content)?);
+            (file.model.vocabulary).set_text(token.id, text.as_bytes(), token.special)?;
             file.added.push(token.clone());
         }
         if let Some(size) = self.vocab_size {
             file.added.retain(|token| token.id < size);
             file.eos = file.eos.filter(|&id| id < size);
-            file.bpe.truncate(size)?;
+            file.model.truncate(size)?;
         }
         Ok(())
     }
@@ -158,13 +155,16 @@ impl Steps {
     fn of(folder: &Folder, format: Format, file: &Definition) -> Option<Self> {
         let legacy = folder.flag("legacy");
         let prepend = match (folder.class, format) {
-            _ if file.bpe.is_byte_level() => return None,
+            _ if file.model.is_byte_level() => return None,
             (Class::Llama, _) if folder.flag("add_prefix_space") == Some(false) => Prepend::Never,
             (Class::Llama, _) if legacy == Some(true) => Prepend::Always,
             (Class::Llama, _) => Prepend::First,
             (Class::Gemma, Format::SentencePiece) => Prepend::Never,
             (Class::Generic, Format::SentencePiece) => {
-                let prepends = file.normalizer.contains(&Normalize::PrependMetaspace);
+                let prepends = file
+                    .normalizer
+                    .iter()
+                    .any(|it| matches!(it, Normalize::PrependMetaspace));
                 return (prepends && legacy == Some(false)).then_some(Self::PrependFirst);
             }
             (Class::Gemma | Class::Generic, _) => return None,
@@ -180,7 +180,7 @@ impl Steps {
 
     fn apply(self, format: Format, file: &mut Definition) -> Result<()> {
         let Self::Metaspace(prepend) = self else {
-            (file.normalizer).retain(|step| *step != Normalize::PrependMetaspace);
+            (file.normalizer).retain(|step| !matches!(step, Normalize::PrependMetaspace));
             file.splits.insert(0, Split::Metaspace(Prepend::First));
             return Ok(());
         };
@@ -189,14 +189,14 @@ impl Steps {
             for token in file.added.iter_mut().filter(|token| token.normalized) {
                 token.normalized = false;
                 let text = token.content.replace(METASPACE, " ");
-                let vocabulary = &mut file.bpe.vocabulary;
+                let vocabulary = &mut file.model.vocabulary;
                 vocabulary.set_text(token.id, b"", false)?;
                 vocabulary.add_piece(token.id, token.content.as_bytes(), text.as_bytes())?;
             }
-            file.bpe.rank_merges_by_id();
+            file.model.rank_merges_by_id();
         }
         let may_cut = matches!(file.splits.last(), Some(Split::BeforeMetaspaceRun))
-            && file.bpe.merges_stop_at_metaspace();
+            && file.model.merges_stop_at_metaspace();
         file.normalizer.clear();
         file.splits = vec![Split::Metaspace(prepend)];
         (file.splits).extend(may_cut.then_some(Split::BeforeMetaspaceRun));

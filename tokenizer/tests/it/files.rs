@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use ptero_tokenizer::{ChatConfig, SpecialTokens, Tokenizer, decode_text, limits};
+use ptero_tokenizer::{ChatConfig, SpecialTokens, Tokenizer, limits};
 use serde_json::json;
 
 use crate::fixtures;
@@ -23,23 +23,6 @@ fn text_formats_may_have_a_bom_blank_lines_and_crlf() {
             );
         }
     }
-}
-
-#[test]
-fn text_is_utf_8_or_has_a_byte_order_mark() {
-    let utf16 = |text: &str, unit: fn(u16) -> [u8; 2]| -> Vec<u8> {
-        text.encode_utf16().flat_map(unit).collect()
-    };
-    for text in ["café 😀", "Привет", "你好\n", "a\u{FFFD}"] {
-        let marked = format!("\u{FEFF}{text}");
-        assert_eq!(decode_text(text.as_bytes()).unwrap(), text);
-        assert_eq!(decode_text(marked.as_bytes()).unwrap(), text);
-        for unit in [u16::to_le_bytes, u16::to_be_bytes] {
-            assert_eq!(decode_text(&utf16(&marked, unit)).unwrap(), text);
-            assert_fails(decode_text(&utf16(text, unit)), "save it as UTF-8");
-        }
-    }
-    assert_fails(decode_text(b"one\ncaf\xE9"), "line 2");
 }
 
 #[test]
@@ -79,7 +62,7 @@ fn other_files_are_named() {
 fn what_cannot_be_reproduced_is_refused_by_name() {
     let split = |behavior, regex: &str| json!({"type": "Split", "behavior": behavior, "pattern": {"Regex": regex}});
     let changes = [
-        ("/normalizer", json!({"type": "NFKC"}), "normalizer `NFKC`"),
+        ("/normalizer", json!({"type": "Nmt"}), "normalizer `Nmt`"),
         (
             "/normalizer",
             json!({"type": "Sequence", "normalizers": vec![json!({"type": "NFC"}); 17]}),
@@ -87,8 +70,8 @@ fn what_cannot_be_reproduced_is_refused_by_name() {
         ),
         (
             "/pre_tokenizer",
-            json!({"type": "Whitespace"}),
-            "pre-tokenizer `Whitespace`",
+            json!({"type": "UnicodeScripts"}),
+            "pre-tokenizer `UnicodeScripts`",
         ),
         ("/pre_tokenizer", split("Dropped", " "), "Dropped"),
         (
@@ -109,7 +92,17 @@ fn what_cannot_be_reproduced_is_refused_by_name() {
         (
             "/model",
             json!({"type": "Unigram", "vocab": [["a", -1.0]]}),
-            "`Unigram`",
+            "`ByteLevel` with the model `Unigram`",
+        ),
+        (
+            "/model",
+            json!({"type": "WordLevel", "vocab": {}}),
+            "`WordLevel`",
+        ),
+        (
+            "/normalizer",
+            json!({"type": "Precompiled", "precompiled_charsmap": "/////w=="}),
+            "cut short",
         ),
         (
             "/model",

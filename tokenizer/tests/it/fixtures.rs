@@ -1,4 +1,4 @@
-//! A tiny tokenizer in each format. All have a token for each byte, then `ab`, `aa` and `aaaa`.
+//! Tiny tokenizers. Those of [`all`] have a token for each byte, then `ab`, `aa` and `aaaa`.
 
 use base64::Engine;
 use ptero_tokenizer::{Format, Tokenizer};
@@ -39,6 +39,38 @@ pub fn byte_level_json() -> Value {
         "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true},
         "decoder": {"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true},
         "model": {"type": "BPE", "vocab": vocab, "merges": ["a b", "a a", "aa aa", "Ċ Ċ"]},
+    })
+}
+
+pub fn wordpiece_json() -> Value {
+    json!({
+        "added_tokens": [added(0, "[UNK]", true), added(1, "[CLS]", true), added(2, "[SEP]", true)],
+        "normalizer": {"type": "BertNormalizer"},
+        "pre_tokenizer": {"type": "BertPreTokenizer"},
+        "post_processor": {"type": "BertProcessing", "cls": ["[CLS]", 1], "sep": ["[SEP]", 2]},
+        "model": {
+            "type": "WordPiece", "unk_token": "[UNK]",
+            "vocab": {"[UNK]": 0, "[CLS]": 1, "[SEP]": 2, "a": 3, "ab": 4, "##b": 5, ",": 6},
+        },
+    })
+}
+
+/// Its normalizer has one rule, which makes `a` of `A`.
+pub fn unigram_json() -> Value {
+    let mut units = [0_u32; 66];
+    units[usize::from(b'A')] = u32::from(b'A') | 1 << 8 | 1 << 10;
+    units[usize::from(b'A') ^ 1] = 1 << 31;
+    let trie = units.map(u32::to_le_bytes).concat();
+    let rules = [&(trie.len() as u32).to_le_bytes(), &trie[..], b"a\0"].concat();
+    let rules = base64::prelude::BASE64_STANDARD.encode(rules);
+    json!({
+        "added_tokens": [added(0, "<unk>", true), added(1, "<s>", true)],
+        "normalizer": {"type": "Precompiled", "precompiled_charsmap": rules},
+        "pre_tokenizer": {"type": "Metaspace", "replacement": "▁"},
+        "model": {
+            "type": "Unigram", "unk_id": 0,
+            "vocab": [["<unk>", 0], ["<s>", 0], ["▁", -1], ["a", -2], ["aa", -3]],
+        },
     })
 }
 

@@ -5,6 +5,7 @@ mod chat_limits;
 mod chat_oracle;
 mod encode;
 mod encode_oracle;
+mod encoders;
 mod files;
 mod fixtures;
 mod mutation;

@@ -47,7 +47,9 @@ fn check_mutants(original: &[u8], mut works: impl FnMut(&[u8]) -> bool) {
 #[test]
 fn tokenizer_files() {
     let mut rng = rng(7);
-    for (_, bytes) in fixtures::all() {
+    let encoders = [fixtures::wordpiece_json(), fixtures::unigram_json()];
+    let encoders = encoders.map(|it| it.to_string().into_bytes());
+    for bytes in fixtures::all().map(|it| it.1).into_iter().chain(encoders) {
         check_mutants(&bytes, |mutant| {
             let Ok(tokenizer) = Tokenizer::from_bytes(mutant) else {
                 return false;

@@ -166,6 +166,51 @@ fn an_id_that_does_not_follow_from_the_file_draws_a_note() {
 }
 
 #[test]
+fn an_ordinary_token_ends_no_answer_unless_the_model_says_so() {
+    let tokens = json!({
+        "261": {"content": "<|im_end|>", "special": true},
+        "263": {"content": "</s>", "special": false},
+        "264": {"content": "<end_of_turn>", "special": false},
+    });
+    for (eos, template, expected) in [
+        ("<|im_end|>", "x", &[261][..]),
+        ("<|im_end|>", "<end_of_turn>", &[261, 264]),
+        ("</s>", "x", &[261, 263]),
+    ] {
+        let config =
+            json!({"added_tokens_decoder": tokens, "eos_token": eos, "chat_template": template});
+        let found = open(&[(CONFIG, &config.to_string())], 265).unwrap();
+        assert_eq!(found.stop_ids, expected);
+        assert_eq!(found.tokenizer.stop_ids(), [261]);
+    }
+}
+
+#[test]
+fn chat_template_json_serves_where_there_is_no_other() {
+    let processor = ("chat_template.json", r#"{"chat_template": "processor"}"#);
+    for (other, expected, notes) in [
+        ((CONFIG, "{}"), "processor", 0),
+        ((CONFIG, processor.1), "processor", 0),
+        ((CONFIG, r#"{"chat_template": "config"}"#), "config", 1),
+        (("chat_template.jinja", "jinja"), "jinja", 0),
+    ] {
+        let found = open(&[processor, other], 263).unwrap();
+        assert_eq!(found.chat.unwrap().template, expected);
+        assert_eq!(found.notes.len(), notes);
+    }
+}
+
+#[test]
+fn a_chat_format_that_is_guessed_draws_a_note() {
+    let found = open(&[], 263).unwrap();
+    assert!(found.chat.unwrap().template.contains("<|im_start|>"));
+    assert!(
+        found.notes[0].contains("no tokenizer_config.json") && found.notes[0].contains("ChatML")
+    );
+    assert_eq!(open(&[(CONFIG, "{}")], 263).unwrap().chat, None);
+}
+
+#[test]
 fn a_bad_companion_is_named() {
     for (name, content, expected) in [
         ("chat_template.jinja", " \n", "the chat template is empty"),
@@ -176,6 +221,7 @@ fn a_bad_companion_is_named() {
         ),
         (CONFIG, r#"{"added_tokens_decoder": {"x": 1}}"#, "invalid"),
         ("added_tokens.json", "[]", "invalid"),
+        ("chat_template.json", "{}", "invalid"),
         ("special_tokens_map.json", "<html>", "this is an HTML page"),
     ] {
         assert_fails(
