@@ -24,7 +24,7 @@ pub(crate) struct Language {
     pub stop_ids: Vec<u32>,
     /// What the user should know about the tokenizer.
     pub notes: Vec<String>,
-    pub sampling: Option<ptero_runner_llama::Sampling>,
+    pub sampling: Option<ptero_runner_llama::GenerationConfig>,
 }
 
 impl Language {

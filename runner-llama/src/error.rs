@@ -99,6 +99,52 @@ pub enum Error {
     },
 }
 
+/// Whose fault an [`Error`] is. Each interface has a status or an exception for each kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ErrorKind {
+    /// The model's file is missing or damaged, or lacks what the call needs.
+    File,
+    /// The file cannot run here, or the backend failed.
+    Device,
+    /// The prompt does not fit the context.
+    Context,
+    /// A setting, an option or a message cannot be used.
+    Option,
+    /// A schema or a regular expression is wrong, or cannot be enforced.
+    Schema,
+    /// A saved state cannot be written or restored.
+    State,
+    /// Anything else.
+    Other,
+}
+
+impl Error {
+    /// Whose fault it is.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Program { .. }
+            | Self::Manifest(_)
+            | Self::NoLanguageModel { .. }
+            | Self::Contract { .. }
+            | Self::NoTokenizer
+            | Self::NoChatTemplate => ErrorKind::File,
+            Self::CannotRun { .. } | Self::Runtime(_) | Self::Allocation { .. } => {
+                ErrorKind::Device
+            }
+            Self::TryTwin { cause, .. } => cause.kind(),
+            Self::ContextExceeded { .. } => ErrorKind::Context,
+            Self::EmptyPrompt
+            | Self::UnknownToken { .. }
+            | Self::Setting(_)
+            | Self::Field { .. } => ErrorKind::Option,
+            Self::Constraint(_) => ErrorKind::Schema,
+            Self::State { .. } => ErrorKind::State,
+            Self::Tokenizer(_) => ErrorKind::Other,
+        }
+    }
+}
+
 impl Explain for Error {
     fn problem(&self) -> Problem {
         match self {

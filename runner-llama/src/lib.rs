@@ -48,18 +48,19 @@ mod selftest;
 pub use cancel::Cancel;
 pub use decoder::Decoder;
 pub use doctor::{Diagnosis, DoctorOptions, Finding, Severity, doctor};
-pub use error::Error;
+pub use error::{Error, ErrorKind};
 pub use inspect::{DelegateInfo, Inspection, LanguageModelInfo, MethodInfo, QnnInfo, inspect};
 pub use logits::Logits;
 pub use manifest::{Manifest, ManifestError, Quality};
 pub use model::{
-    Answer, BackendKind, Chat, Constraint, Generation, LoadOptions, Model, Prompt, Speculation,
-    StateError, Stats, Stop, Token, ToolCall, ToolChoice, messages_from_json,
+    Answer, BackendKind, Chat, Constraint, Generation, GenerationConfig, LoadOptions, Model,
+    Prompt, Request, Speculation, StateError, Stats, Stop, Token, ToolCall, ToolChoice,
+    messages_from_json,
 };
 pub use ptero_backend_qnn::{Performance, Soc};
 pub use ptero_problem::{Explain, Problem, Text};
 pub use ptero_runtime::Profiler;
 pub use ptero_tokenizer::{ChatConfig, ChatOptions, Message};
 pub use role::{MethodRoles, Role, ShortRope, StateKind};
-pub use sampler::{Logprobs, Sampler, Sampling};
+pub use sampler::{Logprobs, Sampler, Sampling, TokenRules};
 pub use selftest::{MethodResult, Probe, Selftest, selftest};

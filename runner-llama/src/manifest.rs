@@ -38,9 +38,9 @@ pub struct Manifest {
     /// The tokens that end an answer.
     #[serde(default)]
     pub stop_ids: Vec<u32>,
-    /// The sampling that the checkpoint's `generation_config.json` states, if it states any.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub sampling: Option<crate::Sampling>,
+    /// The defaults of an answer that the checkpoint states, if it states any.
+    #[serde(default, rename = "sampling", skip_serializing_if = "Option::is_none")]
+    pub generation_config: Option<crate::GenerationConfig>,
     /// The chip that the model was quantized for, such as `SM8650`.
     pub soc: Option<String>,
     /// The version of Qualcomm's SDK that compiled the file.
@@ -135,7 +135,7 @@ impl Manifest {
             tokenizer_settings: None,
             bos_id: None,
             stop_ids: Vec::new(),
-            sampling: None,
+            generation_config: None,
             soc: None,
             sdk_version: None,
             recipe: None,

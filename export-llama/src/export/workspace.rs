@@ -194,7 +194,7 @@ fn manifest(model: &Model, report: &Report) -> Manifest {
     let chat = language.template.as_ref().map(|it| it.config().clone());
     manifest.set_language(chat, language.tokenizer_settings.clone());
     (manifest.bos_id, manifest.stop_ids) = (language.bos_id, language.stop_ids.clone());
-    manifest.sampling = language.sampling;
+    manifest.generation_config = language.sampling.clone();
     (manifest.soc, manifest.recipe) = (report.soc.clone(), Some(report.recipe.clone()));
     manifest.bits_per_weight = Some(report.bits_per_weight);
     let quality = &mut manifest.quality;

@@ -12,6 +12,9 @@ use super::output::{self, Kind};
 use super::{Failure, console, profile, supervisor};
 use crate::{LoadOptions, Model, Severity, Speculation};
 
+/// Set, it makes a CPU file draft as the NPU would, for the benchmark that counts the NPU's calls.
+const AS_NPU_VARIABLE: &str = "PTERO_DRAFT_AS_NPU";
+
 /// Where and how a model runs.
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Backend")]
@@ -26,10 +29,10 @@ pub(super) struct BackendArgs {
     /// The NPU's clocks while the model is loaded [default: burst]
     #[arg(long, value_name = "MODE", value_parser = performance_parser())]
     pub performance: Option<Performance>,
-    /// Guess tokens from the text so far, to save calls; the answer stays the same [default: off]
+    /// Draft tokens from the text so far, to save calls; the answer stays the same [default: off]
     #[arg(long, value_name = "HOW", value_parser = ["off", "lookup"])]
     pub speculate: Option<String>,
-    /// Guess them with this small model, which has the same tokenizer
+    /// Draft them with this small model, which has the same tokenizer
     #[arg(long, value_name = "FILE", conflicts_with = "speculate")]
     pub draft: Option<PathBuf>,
     /// The most memory for the caches of earlier prompts [default for serve: 256, or a full
@@ -62,26 +65,35 @@ impl BackendArgs {
         self.profile.as_deref().map_or(Ok(()), check)
     }
 
+    /// `options`, with what these flags set.
+    pub fn over(&self, options: LoadOptions) -> LoadOptions {
+        let cache_bytes = self.cache_mb.map(|mib| mib.saturating_mul(1 << 20));
+        LoadOptions {
+            threads: self.threads,
+            qnn_sdk: self.qnn_sdk.clone(),
+            performance: self.performance,
+            speculation: match (&self.draft, self.speculate.as_deref()) {
+                (Some(path), _) => Speculation::Draft(path.clone()),
+                (None, Some("lookup")) => Speculation::Lookup,
+                (None, _) => Speculation::Off,
+            },
+            draft_as_npu: std::env::var_os(AS_NPU_VARIABLE).is_some_and(|it| !it.is_empty()),
+            cache_bytes: cache_bytes.or(options.cache_bytes),
+            profiler: self.profile.is_some().then(Profiler::new),
+            ..options
+        }
+    }
+
     /// Loads a model, runs `work` on it, and then reports the profile if one was asked for.
     pub fn with_model(
         &self,
         file: &Path,
-        mut options: LoadOptions,
+        options: LoadOptions,
         work: impl FnOnce(&mut Model) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
         self.check_trace([Some(file)])?;
         ptero_backend_qnn::diagnostics::set_verbose(self.verbose);
-        options.threads = self.threads;
-        options.qnn_sdk.clone_from(&self.qnn_sdk);
-        options.performance = self.performance;
-        options.speculation = match (&self.draft, self.speculate.as_deref()) {
-            (Some(path), _) => Speculation::Draft(path.clone()),
-            (None, Some("lookup")) => Speculation::Lookup,
-            (None, _) => Speculation::Off,
-        };
-        let cache_bytes = self.cache_mb.map(|mib| mib.saturating_mul(1 << 20));
-        options.cache_bytes = cache_bytes.or(options.cache_bytes);
-        options.profiler = self.profile.is_some().then(Profiler::new);
+        let options = self.over(options);
         supervisor::step(format!("loading {}", file.display()));
         let mut model = Model::load(file, &options)?;
         for finding in model.findings() {

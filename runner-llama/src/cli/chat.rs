@@ -43,7 +43,7 @@ pub struct Chat {
 
 impl Chat {
     pub(super) fn run(self) -> Result<(), Failure> {
-        let mut generation = self.generation.generation()?;
+        let mut settings = self.generation.settings(None)?;
         let history = run::read_history(self.system.as_deref(), self.messages.as_deref())?;
         let state = self.state.as_deref();
         state.map(output::check_folder).transpose()?;
@@ -57,8 +57,10 @@ impl Chat {
             model.tokenizer().ok_or(Error::NoTokenizer)?;
             model.chat_template().ok_or(Error::NoChatTemplate)?;
             let is_interactive = io::stdin().is_terminal();
-            self.generation.fit(&mut generation, model, is_interactive);
-            self.generation.check_thinking(model, true);
+            if is_interactive {
+                settings.use_model_sampling();
+            }
+            let generation = settings.generation(model, true)?;
             let mut session = Session {
                 chat: self.open(model, history.unwrap_or_default(), &generation)?,
                 model,

@@ -71,9 +71,8 @@ fn token_id(text: &str) -> Result<u32, &'static str> {
 
 impl Run {
     pub(super) fn run(self) -> Result<(), Failure> {
-        let mut generation = self.generation.generation()?;
+        let settings = self.generation.settings(self.logprobs)?;
         let is_templated = !self.raw && self.prompt_ids.is_none();
-        (generation.logprobs, generation.separate_reasoning) = (self.logprobs, is_templated);
         prompt_file::note_typed_line_breaks("--prompt", &self.prompt);
         prompt_file::note_typed_line_breaks("--system", &self.system);
         let text = match &self.prompt_file {
@@ -90,8 +89,7 @@ impl Run {
             ..LoadOptions::default()
         };
         self.backend.with_model(&self.file, options, |model| {
-            self.generation.fit(&mut generation, model, false);
-            self.generation.check_thinking(model, is_templated);
+            let generation = settings.generation(model, is_templated)?;
             let mut stream = Stream::new(model.tokenizer().is_none());
             let mut on_token = |token: Token<'_>| match self.json {
                 true => ControlFlow::Continue(()),
@@ -202,6 +200,10 @@ pub(super) fn conclude_answer(model: &Model, answer: &Answer) -> Result<(), Fail
             model.context_len()
         ));
     }
+    if answer.stop == Stop::Repetition {
+        note("the answer was cut here, because the model was stuck repeating itself");
+    }
+    answer.notes.iter().for_each(note);
     let (stats, dim) = (answer.stats, anstyle::Style::new().dimmed());
     let speed = |rate: f64| match rate > 0.0 {
         true => format!(" at {rate:.1} tokens/s"),

@@ -6,7 +6,7 @@ use clap::Args;
 
 use super::args::BackendArgs;
 use super::{Failure, console, supervisor};
-use crate::{BackendKind, LoadOptions};
+use crate::{BackendKind, LoadOptions, Speculation};
 
 const QUALITY_NOT_MET: u8 = 3;
 
@@ -29,11 +29,13 @@ impl Selftest {
             console::warn("--profile has no effect on selftest; give it to `bench`");
         }
         ptero_backend_qnn::diagnostics::set_verbose(backend.verbose);
+        if backend.speculate.is_some() || backend.draft.is_some() {
+            console::warn("--speculate and --draft have no effect on selftest");
+        }
         let options = LoadOptions {
-            threads: backend.threads,
-            qnn_sdk: backend.qnn_sdk,
-            performance: backend.performance,
-            ..LoadOptions::default()
+            speculation: Speculation::Off,
+            profiler: None,
+            ..backend.over(LoadOptions::default())
         };
         supervisor::step(format!("testing {}", self.file.display()));
         let result = crate::selftest(&self.file, &options)?;

@@ -44,6 +44,8 @@ pub struct Answer {
     pub stop: Stop,
     /// How many of a [`Chat`](crate::Chat)'s oldest turns were dropped from the prompt to make room for it.
     pub dropped_turns: usize,
+    /// What the caller should know, such as that a setting had no effect.
+    pub notes: Vec<String>,
     /// What it took.
     pub stats: Stats,
 }
@@ -70,6 +72,7 @@ impl Answer {
             "logprobs": self.logprobs,
             "stop": self.stop,
             "dropped_turns": self.dropped_turns,
+            "notes": self.notes,
             "prompt_tokens": self.stats.prompt_tokens,
             "reused_tokens": self.stats.reused_tokens,
             "decode_calls": self.stats.decode_steps,
@@ -97,6 +100,15 @@ pub enum Stop {
     Cancelled,
     /// The model wrote one of the stop strings.
     StopString,
+    /// The model was stuck: it had written the same tokens in a cycle for hundreds of tokens.
+    Repetition,
+}
+
+impl Stop {
+    /// Whether the answer was cut before the model ended it.
+    pub fn is_cut(self) -> bool {
+        !matches!(self, Self::StopToken | Self::StopString)
+    }
 }
 
 /// Counts and times of one answer.
@@ -109,9 +121,9 @@ pub struct Stats {
     pub reused_tokens: usize,
     /// The calls of the model after the prompt's.
     pub decode_steps: usize,
-    /// With [`Speculation`](crate::Speculation), the guesses that those calls checked.
+    /// With [`Speculation`](crate::Speculation), the draft tokens that those calls checked.
     pub drafted_tokens: usize,
-    /// The guesses that were right. Each saved a call.
+    /// The draft tokens that were right. Each saved a call.
     pub accepted_tokens: usize,
     /// The calls of the draft model, its prompt's counted as one.
     pub draft_calls: usize,

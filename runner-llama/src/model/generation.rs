@@ -1,22 +1,25 @@
 //! The settings of one answer.
 
+use ptero_problem::Text;
 use ptero_tokenizer::ChatOptions;
 
 use super::{Constraint, ToolChoice};
-use crate::{Cancel, Error, Logprobs, Sampling};
+use crate::{Cancel, Error, Logprobs, Sampling, TokenRules};
 
 /// How to produce one answer. The default is greedy, and runs to a stop token or a full context.
 ///
-/// [`Model::default_generation`](crate::Model::default_generation) is the better start for an
-/// assistant, as greedy answers tend to loop.
+/// [`Model::default_generation`](crate::Model::default_generation) has what the model's makers
+/// state instead.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Generation {
     /// The most tokens to produce.
     pub max_new_tokens: Option<usize>,
+    /// The stop tokens are banned until the answer has this many tokens, unless it has a constraint.
+    pub min_new_tokens: usize,
     /// How to pick each token.
     pub sampling: Sampling,
-    /// Goes on past stop tokens, as a benchmark must.
+    /// Goes on past the model's stop tokens and through exact cycles, as a benchmark must.
     pub ignore_stop: bool,
     /// What the chat template is given besides the messages, such as whether to think.
     pub template: ChatOptions,
@@ -24,8 +27,12 @@ pub struct Generation {
     pub cancel: Cancel,
     /// Values to add to the logits of these ids. Minus infinity bans a token.
     pub logit_bias: Vec<(u32, f32)>,
+    /// The tokens that the model's makers ban or bias.
+    pub rules: TokenRules,
+    /// Tokens that end the answer besides the model's own. They never cut a constrained text.
+    pub stop_token_ids: Vec<u32>,
     /// The answer ends before the first of these texts, and no part of that one is streamed.
-    /// Reasoning and tool calls are not searched.
+    /// Reasoning, tool calls and constrained JSON are not searched.
     pub stop_strings: Vec<String>,
     /// Reports each token's log-probability, with those of this many of the likeliest tokens.
     pub logprobs: Option<usize>,
@@ -37,9 +44,16 @@ pub struct Generation {
     pub single_tool_call: bool,
     /// Gives what a model writes between `<think>` and `</think>` as reasoning, and not as text.
     pub separate_reasoning: bool,
+    /// The template's `reasoning_effort`. Unless the template's `enable_thinking` is set, `none`
+    /// and `minimal` also turn reasoning off, and the other levels turn it on.
+    pub reasoning_effort: Option<String>,
+    /// Writes special tokens into the text.
+    pub keep_special_tokens: bool,
     /// Whose request this is. Cached tokens are shared only between requests of the same owner, as
     /// their count and the time that they save would tell one caller of another's prompt.
     pub cache_owner: String,
+    /// What the caller should know of these settings. They begin [`Answer::notes`](crate::Answer).
+    pub notes: Vec<Text>,
 }
 
 impl Generation {
@@ -50,6 +64,8 @@ impl Generation {
     pub(crate) fn check(&self) -> Result<(), Error> {
         self.sampling.check()?;
         let is_usable = |stop: &String| (1..=Self::MAX_STOP_STRING_BYTES).contains(&stop.len());
+        let sequence_biases = self.rules.sequence_bias.iter().map(|it| it.1);
+        let mut biases = self.logit_bias.iter().map(|it| it.1).chain(sequence_biases);
         let problem = if self.stop_strings.len() > Self::MAX_STOP_STRINGS {
             format!(
                 "there can be at most {} stop strings",
@@ -65,8 +81,7 @@ impl Generation {
                 "log-probabilities are given for at most {} tokens",
                 Logprobs::MAX_TOP
             )
-        } else if (self.logit_bias.iter()).any(|&(_, bias)| bias.is_nan() || bias == f32::INFINITY)
-        {
+        } else if biases.any(|bias| bias.is_nan() || bias == f32::INFINITY) {
             "a logit bias must be a number or minus infinity".into()
         } else {
             return Ok(());
@@ -79,6 +94,12 @@ impl Generation {
         let mut options = self.template.clone();
         if self.tool_choice == ToolChoice::None {
             options.tools.clear();
+        }
+        if let Some(effort) = &self.reasoning_effort {
+            let thinks = !matches!(effort.as_str(), "none" | "minimal");
+            options.enable_thinking.get_or_insert(thinks);
+            let variable = options.variables.entry("reasoning_effort");
+            variable.or_insert(effort.as_str().into());
         }
         options
     }

@@ -39,6 +39,12 @@ impl Generation {
             let checked = set.and_then(|()| updated.check().map_err(|it| it.to_string()));
             checked.map_err(|problem| field(name, problem))?;
         }
+        if settings.get("logprobs").is_some_and(|it| it == false) {
+            if settings.get("top_logprobs").and_then(Value::as_u64) > Some(0) {
+                return Err(field("top_logprobs", "it needs `logprobs` to be true"));
+            }
+            updated.logprobs = None;
+        }
         *self = updated;
         Ok(())
     }
@@ -49,6 +55,7 @@ impl Generation {
             "max_tokens" | "max_completion_tokens" | "max_new_tokens" => {
                 self.max_new_tokens = Some(read(value)?);
             }
+            "min_tokens" | "min_new_tokens" => self.min_new_tokens = read(value)?,
             "temperature" => sampling.temperature = read(value)?,
             // Other servers take -1 for all tokens, and a top-p of 0 for the best alone.
             "top_k" if value == -1 => sampling.top_k = 0,
@@ -65,9 +72,12 @@ impl Generation {
             "logit_bias" => self.logit_bias = logit_bias(value)?,
             "logprobs" if value == false => {}
             "logprobs" if value == true => self.logprobs = self.logprobs.or(Some(0)),
+            "top_logprobs" if value == 0 => {}
             "logprobs" | "top_logprobs" => self.logprobs = Some(read(value)?),
             "stop" if value.is_string() => self.stop_strings = vec![read(value)?],
             "stop" => self.stop_strings = read(value)?,
+            "stop_token_ids" => self.stop_token_ids = read(value)?,
+            "skip_special_tokens" => self.keep_special_tokens = !read::<bool>(value)?,
             "ignore_eos" => self.ignore_stop = read(value)?,
             "response_format" => self.constraint = response_format(value)?,
             "json_schema" => self.constraint = Some(Constraint::JsonSchema(value.clone())),
@@ -76,6 +86,8 @@ impl Generation {
             "tool_choice" => self.tool_choice = tool_choice(value)?,
             "parallel_tool_calls" => self.single_tool_call = !read::<bool>(value)?,
             "thinking" => self.template.enable_thinking = Some(read(value)?),
+            "reasoning_effort" => self.reasoning_effort = Some(reasoning_effort(value)?),
+            "cache_owner" => self.cache_owner = read(value)?,
             "chat_template_kwargs" => self.template.variables = read(value)?,
             _ => return Err("ptero has no such setting; leave it out".into()),
         }
@@ -83,26 +95,37 @@ impl Generation {
     }
 }
 
-fn field(name: impl Into<String>, problem: impl Into<String>) -> Error {
+pub(super) fn field(name: impl Into<String>, problem: impl Into<String>) -> Error {
     Error::Field {
         name: name.into(),
         problem: problem.into(),
     }
 }
 
-fn read<'v, T: Deserialize<'v>>(value: &'v Value) -> Result<T, String> {
+pub(super) fn read<'v, T: Deserialize<'v>>(value: &'v Value) -> Result<T, String> {
     T::deserialize(value).map_err(|error| error.to_string())
 }
 
 fn logit_bias(value: &Value) -> Result<Vec<(u32, f32)>, String> {
     let entry = |(id, bias): (&String, &Value)| {
         let id = id.parse().map_err(|_| format!("`{id}` is no token id"))?;
-        Ok((id, read(bias)?))
+        // JSON has no infinite numbers.
+        match bias.as_str() {
+            Some("-inf") => Ok((id, f32::NEG_INFINITY)),
+            _ => Ok((id, read(bias)?)),
+        }
     };
     let entries = value
         .as_object()
         .ok_or("expected token ids with a number each")?;
     entries.iter().map(entry).collect()
+}
+
+fn reasoning_effort(value: &Value) -> Result<String, String> {
+    const LEVELS: [&str; 7] = ["none", "minimal", "low", "medium", "high", "xhigh", "max"];
+    let level = value.as_str().filter(|it| LEVELS.contains(it));
+    let level = level.ok_or_else(|| format!("expected one of {}", LEVELS.join(", ")))?;
+    Ok(level.into())
 }
 
 fn response_format(format: &Value) -> Result<Option<Constraint>, String> {

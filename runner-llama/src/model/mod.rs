@@ -4,33 +4,38 @@ mod answer;
 mod backend;
 mod chat;
 mod constraint;
+mod cycle;
 mod generate;
 mod generation;
+mod generation_config;
 mod json;
+mod load_options;
 mod reply;
+mod request;
 mod speculation;
 mod state;
 mod tools;
 mod writer;
 
-use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use ptero_backend_qnn::Performance;
-use ptero_runtime::{Profiler, Program};
+use ptero_runtime::Program;
 use ptero_tokenizer::{ChatConfig, ChatOptions, ChatTemplate, Message, SpecialTokens, Tokenizer};
 
 use crate::decoder::Contract;
 use crate::doctor::{self, Diagnosis, Finding, Severity};
-use crate::{Decoder, Error, Manifest, Sampling, inspect};
+use crate::{Decoder, Error, Manifest, inspect};
 pub use answer::{Answer, Stats, Stop, Token};
 pub(crate) use backend::BACKEND_IDS;
 pub use backend::BackendKind;
 pub use chat::Chat;
 pub use constraint::Constraint;
 pub use generation::Generation;
+pub use generation_config::GenerationConfig;
 pub use json::messages_from_json;
+pub use load_options::LoadOptions;
+pub use request::Request;
 pub use speculation::Speculation;
 pub use state::StateError;
 pub use tools::{ToolCall, ToolChoice};
@@ -39,48 +44,6 @@ pub(crate) use {
     chat::OtherConversation,
     state::{Conversation, Restored, is_vacant},
 };
-
-/// Choices for [`Model::load`]. A file that ptero exported needs none of them.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct LoadOptions {
-    /// A tokenizer file, in place of the one in the model's file.
-    pub tokenizer: Option<PathBuf>,
-    /// The chat template for a file that holds none. Without it, a file with no manifest gets the
-    /// template beside its tokenizer, or else the one that its special tokens imply.
-    pub chat_template: Option<ChatConfig>,
-    /// The threads of the CPU backend. The default is all cores.
-    pub threads: Option<NonZeroUsize>,
-    /// Where Qualcomm's libraries are, if not in the usual places.
-    pub qnn_sdk: Option<PathBuf>,
-    /// The NPU's clocks. The default is burst.
-    pub performance: Option<Performance>,
-    /// Whether the cache, inputs and outputs are in memory that the NPU shares. On by default.
-    pub shared_buffers: bool,
-    /// Records the time of every call.
-    pub profiler: Option<Profiler>,
-    /// Where guesses of the next tokens come from. They save calls, and change no answer.
-    pub speculation: Speculation,
-    /// The most memory for the caches of earlier prompts, which let conversations take turns on
-    /// one model. The default is 256 MiB, or a full context's cache if that is more.
-    pub cache_bytes: Option<usize>,
-}
-
-impl Default for LoadOptions {
-    fn default() -> Self {
-        Self {
-            tokenizer: None,
-            chat_template: None,
-            threads: None,
-            qnn_sdk: None,
-            performance: None,
-            shared_buffers: true,
-            profiler: None,
-            speculation: Speculation::Off,
-            cache_bytes: None,
-        }
-    }
-}
 
 /// What a model is to answer or continue.
 #[derive(Clone, Copy, Debug)]
@@ -206,17 +169,6 @@ impl Model {
         let program = inspect::open_verified(path.as_ref())?;
         let vocab = Contract::detect(&program)?.vocab;
         load_tokenizer(&program, None, vocab)?.ok_or(Error::NoTokenizer)
-    }
-
-    /// The settings that an assistant should start from: the sampling that the model's makers
-    /// state, or else settings under which small models rarely loop, and reasoning kept apart.
-    pub fn default_generation(&self) -> Generation {
-        let stated = self.manifest.as_ref().and_then(|it| it.sampling);
-        Generation {
-            sampling: stated.unwrap_or(Sampling::FALLBACK),
-            separate_reasoning: true,
-            ..Generation::default()
-        }
     }
 
     /// The most tokens that a prompt and its answer can have together.

@@ -36,8 +36,6 @@ const TOLERATED_FAILURES: usize = 3;
 const MAX_PAUSE: usize = 32;
 /// The calls without a draft after which the CPU goes back to its method for single tokens.
 const LINGER_CALLS: usize = 4;
-/// Set, it makes the twin guess as boldly as the NPU, so that it counts the NPU's calls.
-const AS_NPU_VARIABLE: &str = "PTERO_DRAFT_AS_NPU";
 
 #[derive(Debug)]
 pub(super) struct Drafter {
@@ -76,7 +74,7 @@ impl Model {
         Ok(Some(Drafter {
             model,
             is_on_cpu: self.backend == BackendKind::Cpu,
-            counts_npu_calls: std::env::var_os(AS_NPU_VARIABLE).is_some_and(|it| !it.is_empty()),
+            counts_npu_calls: options.draft_as_npu,
             failures: 0,
             calls_since_draft: LINGER_CALLS,
             sequence: Vec::with_capacity(self.context_len()),

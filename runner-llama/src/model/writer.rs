@@ -7,9 +7,10 @@ use ptero_tokenizer::{StreamDecoder, Tokenizer};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::constraint::Guide;
+use super::cycle::Cycles;
 use super::reply::{Phase, Reply, THINK, THINK_END};
 use super::tools::Toolbox;
-use super::{Answer, Generation, Model, Stats, Stop, Token};
+use super::{Answer, Constraint, Generation, Model, Stats, Stop, Token};
 use crate::{Error, Logits, Logprobs, Sampler};
 
 /// More than most tokens have, so that the text rarely grows its buffer.
@@ -22,10 +23,13 @@ type OnToken<'a> = &'a mut dyn FnMut(Token<'_>) -> ControlFlow<()>;
 /// An answer that is being written. It knows nothing of how its logits are computed.
 pub(super) struct Writer<'a> {
     pub token_ids: Vec<u32>,
+    prompt: &'a [u32],
     generation: &'a Generation,
     stop_ids: Vec<u32>,
     sampler: Sampler,
     guide: Option<Guide>,
+    /// `None` if the answer may repeat itself without end.
+    cycles: Option<Cycles>,
     text_decoder: Option<(Tokenizer, StreamDecoder)>,
     reply: Reply<'a>,
     logprobs: Vec<Logprobs>,
@@ -39,17 +43,15 @@ pub(super) struct Writer<'a> {
 impl Model {
     pub(super) fn writer<'a>(
         &mut self,
-        prompt: &[u32],
+        prompt: &'a [u32],
         generation: &'a Generation,
         toolbox: Option<&'a Toolbox>,
         on_token: OnToken<'a>,
     ) -> Result<Writer<'a>, Error> {
         let vocab = self.decoder.vocab_size();
-        if let Some(&(id, _)) = generation
-            .logit_bias
-            .iter()
-            .find(|it| it.0 as usize >= vocab)
-        {
+        let biased = generation.logit_bias.iter().map(|it| &it.0);
+        let mut named = biased.chain(&generation.stop_token_ids);
+        if let Some(&id) = named.find(|&&id| id as usize >= vocab) {
             return Err(Error::UnknownToken { id, vocab });
         }
         if self.tokenizer.is_none() && !generation.stop_strings.is_empty() {
@@ -60,17 +62,22 @@ impl Model {
             false => Phase::Text,
         };
         let most_tokens = (generation.max_new_tokens.unwrap_or(usize::MAX)).min(self.context_len());
-        let mut reply = Reply::new(phase, &generation.stop_strings, toolbox);
+        let constraint = generation.constraint.as_ref();
+        let stop_strings = match constraint.is_some_and(Constraint::is_json) {
+            true => &[][..],
+            false => &generation.stop_strings,
+        };
+        let mut reply = Reply::new(phase, stop_strings, toolbox);
         reply.text.reserve(BYTES_PER_TOKEN * most_tokens);
         let sampler = Sampler::new(generation.sampling)?.with_stop_ids(&self.stop_ids);
         Ok(Writer {
             token_ids: Vec::with_capacity(most_tokens),
+            prompt,
             generation,
             stop_ids: self.stop_ids.clone(),
-            sampler: sampler
-                .with_prompt(prompt)
-                .with_bias(&generation.logit_bias),
-            guide: self.guide(generation.constraint.as_ref(), toolbox, phase)?,
+            sampler: sampler.with_prompt(prompt),
+            guide: self.guide(constraint, toolbox, phase)?,
+            cycles: (!generation.ignore_stop).then(Cycles::new),
             text_decoder: self.tokenizer.as_ref().map(|it| (it.clone(), it.decoder())),
             reply,
             logprobs: Vec::new(),
@@ -100,11 +107,12 @@ impl Model {
 impl Writer<'_> {
     /// Picks the next token and streams it. Gives the token if the answer goes on.
     pub fn write(&mut self, logits: Logits<'_>) -> Result<ControlFlow<Stop, u32>, Error> {
-        let (started, phase) = (Instant::now(), self.reply.phase);
+        let started = Instant::now();
+        let phase = self.reply.phase;
+        self.update_bias();
         let allowed = self.guide.as_mut().map(|guide| guide.allowed(phase));
         let id = self.sampler.sample_among(logits, allowed.transpose()?);
-        let may_stop = !self.generation.ignore_stop || self.guide.is_some();
-        let is_stop_token = may_stop && self.stop_ids.contains(&id);
+        let is_stop_token = self.is_stop_token(id);
         let is_complete = match &mut self.guide {
             Some(guide) if !is_stop_token => guide.accept(id, phase)?,
             _ => false,
@@ -125,7 +133,12 @@ impl Writer<'_> {
                 .token_bytes(id)
                 .filter(|_| tokenizer.is_special(id));
             let marker = special.and_then(|bytes| str::from_utf8(bytes).ok());
-            match marker.filter(|marker| self.reply.awaits(marker)) {
+            let generation = self.generation;
+            let is_stop = |text: &str| generation.stop_strings.iter().any(|stop| stop == text);
+            let counts = |text: &&str| {
+                generation.keep_special_tokens || self.reply.awaits(text) || is_stop(text)
+            };
+            match marker.filter(counts) {
                 Some(marker) => self.reply.push(marker),
                 None => self.reply.push(decoder.push(id)),
             }
@@ -137,11 +150,37 @@ impl Writer<'_> {
             Stop::StopString
         } else if is_complete {
             Stop::StopToken
+        } else if self.is_stuck() {
+            Stop::Repetition
         } else if Some(self.token_ids.len()) == self.generation.max_new_tokens {
             Stop::MaxNewTokens
         } else {
             return Ok(ControlFlow::Continue(id));
         }))
+    }
+
+    fn update_bias(&mut self) {
+        let generation = self.generation;
+        let rules = (generation.rules).biases(self.prompt, &self.token_ids, &self.stop_ids);
+        let is_too_short = self.token_ids.len() < generation.min_new_tokens && self.guide.is_none();
+        let stop_ids = self.stop_ids.iter().chain(&generation.stop_token_ids);
+        let banned = stop_ids.take_while(|_| is_too_short);
+        let bias = generation.logit_bias.iter().copied().chain(rules);
+        (self.sampler).set_bias(bias.chain(banned.map(|&id| (id, f32::NEG_INFINITY))));
+    }
+
+    fn is_stop_token(&mut self, id: u32) -> bool {
+        let is_models = self.stop_ids.contains(&id);
+        let is_callers = self.generation.stop_token_ids.contains(&id);
+        match &mut self.guide {
+            Some(guide) => is_models || is_callers && guide.may_end(),
+            None => is_callers || is_models && !self.generation.ignore_stop,
+        }
+    }
+
+    fn is_stuck(&mut self) -> bool {
+        let cycles = self.cycles.as_mut();
+        cycles.is_some_and(|it| it.is_stuck(self.prompt, &self.token_ids))
     }
 
     pub fn finish(mut self, prompt: &[u32], stop: Stop, mut stats: Stats) -> Answer {
@@ -164,6 +203,12 @@ impl Writer<'_> {
             token_ids: self.token_ids,
             stop,
             dropped_turns: 0,
+            notes: self
+                .generation
+                .notes
+                .iter()
+                .map(ToString::to_string)
+                .collect(),
             stats,
         }
     }

@@ -3,6 +3,7 @@
 mod logprobs;
 mod loops;
 mod penalties;
+mod rules;
 mod scan;
 mod settings;
 
@@ -14,6 +15,7 @@ use rand_chacha::ChaCha8Rng;
 use crate::{Error, Logits};
 pub use logprobs::Logprobs;
 use penalties::Penalties;
+pub use rules::TokenRules;
 use scan::{BLOCK, Weigher};
 pub use settings::Sampling;
 
@@ -71,6 +73,12 @@ impl Sampler {
     pub fn with_bias(mut self, bias: &[(u32, f32)]) -> Self {
         self.penalties.bias = bias.to_vec();
         self
+    }
+
+    /// Replaces the bias, for the next token and those after it.
+    pub(crate) fn set_bias(&mut self, bias: impl Iterator<Item = (u32, f32)>) {
+        self.penalties.bias.clear();
+        self.penalties.bias.extend(bias);
     }
 
     /// Names the tokens that end an answer, which the loop penalty favours.

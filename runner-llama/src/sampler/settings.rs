@@ -1,7 +1,6 @@
-//! The sampler's settings, and where their defaults come from.
+//! The sampler's settings.
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
 
 use crate::Error;
 
@@ -27,8 +26,9 @@ pub struct Sampling {
     pub presence_penalty: f32,
     /// Is taken from a token's logit for each time that it is in the answer.
     pub frequency_penalty: f32,
-    /// Ends an answer that keeps repeating itself. This much is added to the stop tokens' logits
-    /// for each token that repeats a run of four, and twice as much is taken back for each other.
+    /// Makes an answer that repeats itself more likely to end. The stop tokens' logits rise by this
+    /// much for each token that repeats an earlier run of four, and fall by twice as much, down to
+    /// their own value, for each token that does not. It also cuts tables and lists short.
     pub loop_penalty: f32,
     /// Makes the draws repeatable. Without it, each sampler draws differently.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -53,55 +53,6 @@ impl Sampling {
         loop_penalty: 0.0,
         seed: None,
     };
-
-    /// For a model that states no settings. docs/generation.md has the measurements behind them.
-    pub(crate) const FALLBACK: Self = Self {
-        temperature: 0.3,
-        min_p: 0.1,
-        presence_penalty: 1.0,
-        loop_penalty: 0.15,
-        ..Self::GREEDY
-    };
-
-    /// The settings in a checkpoint's `generation_config.json`, or `None` if it states none.
-    ///
-    /// What it leaves out has the default of `transformers`, so top-k is 50. A file that has a
-    /// temperature, top-k, top-p or min-p is taken to sample unless `do_sample` is false.
-    pub fn from_generation_config(config: &Map<String, Value>) -> Result<Option<Self>, Error> {
-        #[derive(Default, PartialEq, Deserialize)]
-        struct Stated {
-            do_sample: Option<bool>,
-            temperature: Option<f32>,
-            top_k: Option<i64>,
-            top_p: Option<f32>,
-            min_p: Option<f32>,
-            repetition_penalty: Option<f32>,
-            presence_penalty: Option<f32>,
-            frequency_penalty: Option<f32>,
-        }
-        const TRANSFORMERS_TOP_K: i64 = 50;
-        let stated = Stated::deserialize(config).map_err(|it| Error::Setting(it.to_string()))?;
-        if stated == Stated::default() {
-            return Ok(None);
-        }
-        let mut sampling = Self {
-            repetition_penalty: stated.repetition_penalty.unwrap_or(1.0),
-            presence_penalty: stated.presence_penalty.unwrap_or(0.0),
-            frequency_penalty: stated.frequency_penalty.unwrap_or(0.0),
-            ..Self::GREEDY
-        };
-        let shapes_draws = stated.temperature.or(stated.top_p).or(stated.min_p);
-        let shapes_draws = shapes_draws.is_some() || stated.top_k.is_some();
-        if stated.do_sample.unwrap_or(shapes_draws) {
-            sampling.temperature = stated.temperature.unwrap_or(1.0);
-            sampling.top_k =
-                usize::try_from(stated.top_k.unwrap_or(TRANSFORMERS_TOP_K)).unwrap_or(0);
-            sampling.top_p = stated.top_p.unwrap_or(1.0);
-            sampling.min_p = stated.min_p.unwrap_or(0.0);
-        }
-        sampling.check()?;
-        Ok(Some(sampling))
-    }
 
     pub(crate) fn check(&self) -> Result<(), Error> {
         let require = |name: &str, value: f32, holds: bool, range: &str| {

@@ -43,7 +43,7 @@ fn dropping_turns_is_announced() {
 #[test]
 fn sigint_stops_the_answer_and_not_the_chat() {
     let sandbox = Sandbox::with_endless_toy();
-    let mut child = sandbox.spawn("chat toy.pte");
+    let mut child = sandbox.spawn("chat toy.pte --ignore-eos");
     child
         .stdin
         .take()
@@ -135,7 +135,7 @@ fn a_models_escape_sequences_reach_a_pipe_and_no_terminal() {
 #[test]
 fn a_terminal_has_line_editing_history_and_ctrl_c() {
     let sandbox = Sandbox::with_endless_toy();
-    let (mut terminal, mut child) = Terminal::start(&sandbox, "chat toy.pte --loop-penalty 0");
+    let (mut terminal, mut child) = Terminal::start(&sandbox, "chat toy.pte --ignore-eos");
     terminal.exchange("", "> ");
     // Left arrow, then Ctrl-A.
     terminal.exchange("rest\x1B[De\x01/\r", "starts over");

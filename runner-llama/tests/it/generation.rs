@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use ptero_runner_llama::{
-    Answer, Chat, Error, Generation, Message, Model, Prompt, Sampling, Stop, messages_from_json,
+    Answer, Chat, Error, Generation, Message, Model, Prompt, Stop, messages_from_json,
 };
 use serde_json::{Value, json};
 
@@ -236,23 +236,6 @@ fn reasoning_is_apart_on_request_and_free_of_the_constraint() {
 }
 
 #[test]
-fn the_default_sampling_ends_a_loop_and_nothing_else() {
-    let mut model = open("", &[]);
-    let mut generation = model.default_generation();
-    generation.sampling.seed = Some(1);
-    let mut continued = |prompt| {
-        let answer = model.generate(Prompt::Raw(prompt), &generation, |_| {
-            ControlFlow::Continue(())
-        });
-        answer.unwrap()
-    };
-    let counted = continued("0");
-    assert_eq!(counted.stop, Stop::StopToken);
-    assert!((40..80).contains(&counted.token_ids.len()), "{counted:?}");
-    assert_eq!(continued("\n").text, "Ok, café");
-}
-
-#[test]
 fn a_runaway_answer_leaves_the_earlier_turns() {
     let toy = Toy {
         endless: true,
@@ -289,26 +272,4 @@ fn messages_are_read_as_clients_send_them() {
         let error = messages_from_json(&json!([wrong])).unwrap_err();
         assert_contains(&error.to_string(), &["messages[0]"]);
     }
-}
-
-#[test]
-fn a_checkpoints_settings_are_read_as_transformers_reads_them() {
-    let read = |config: Value| Sampling::from_generation_config(config.as_object().unwrap());
-    let brief = |config| {
-        read(config)
-            .unwrap()
-            .map(|it| (it.temperature, it.top_k, it.repetition_penalty))
-    };
-    assert_eq!(brief(json!({"eos_token_id": 2})), None);
-    assert_eq!(
-        brief(json!({"do_sample": true, "temperature": 0.6, "top_k": 20})),
-        Some((0.6, 20, 1.0))
-    );
-    assert_eq!(
-        brief(json!({"top_p": 0.9, "top_k": null})),
-        Some((1.0, 50, 1.0))
-    );
-    let greedy = json!({"do_sample": false, "temperature": 0.6, "repetition_penalty": 1.1});
-    assert_eq!(brief(greedy), Some((0.0, 0, 1.1)));
-    assert!(read(json!({"temperature": "hot"})).is_err() && read(json!({"top_p": 7})).is_err());
 }

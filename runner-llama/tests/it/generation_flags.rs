@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use ptero_runner_llama::{Manifest, Sampling};
+use ptero_runner_llama::{GenerationConfig, Manifest};
 use serde_json::json;
 
 use crate::support::assert_contains;
@@ -13,10 +13,11 @@ const CALL: &str = r#"<tool_call>{"name": "now", "arguments": {}}</tool_call>"#;
 
 #[test]
 fn the_models_own_sampling_applies_only_on_request_and_under_the_flags() {
-    let (sandbox, mut manifest, mut sampling) =
-        (Sandbox::new(), Toy::manifest(), Sampling::default());
-    sampling.temperature = 100.0;
-    manifest.sampling = Some(sampling);
+    let sandbox = Sandbox::new();
+    let mut manifest = Toy::manifest();
+    let mut stated = GenerationConfig::default();
+    stated.sampling.temperature = 100.0;
+    manifest.generation_config = Some(stated);
     let mut program = Toy::default().builder();
     sandbox.write_program(
         "m.pte",

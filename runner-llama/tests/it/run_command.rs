@@ -124,7 +124,7 @@ fn an_option_that_changes_nothing_is_reported() {
         toy().run("run toy.pte -p Hi --raw --thinking on --seed 1 --performance burst --qnn-sdk x");
     let notes = [
         "--thinking has no",
-        "--seed have no",
+        "--seed has no",
         "performance mode has no",
         "SDK has no",
     ];
@@ -199,7 +199,7 @@ fn bench_goes_on_past_stop_tokens() {
 #[test]
 fn a_closed_pipe_ends_the_run_quietly() {
     let sandbox = Sandbox::with_endless_toy();
-    let mut child = sandbox.spawn("run toy.pte -p Hi");
+    let mut child = sandbox.spawn("run toy.pte -p Hi --ignore-eos");
     child
         .stdout
         .take()
@@ -235,7 +235,7 @@ fn a_full_disk_is_an_error() {
 fn a_signal_gives_one_message() {
     let sandbox = Sandbox::with_endless_toy();
     for number in [libc::SIGINT, libc::SIGTERM] {
-        let mut child = sandbox.spawn("run toy.pte -p Hi");
+        let mut child = sandbox.spawn("run toy.pte -p Hi --ignore-eos");
         child
             .stdout
             .as_mut()

@@ -15,7 +15,7 @@ use super::protocol::{
 };
 use crate::cli::supervisor;
 use crate::{
-    Answer, Cancel, Error, Generation, LoadOptions, Logprobs, Model, Prompt, Stop, Token, ToolCall,
+    Answer, Cancel, Error, Generation, LoadOptions, Logprobs, Model, Prompt, Token, ToolCall,
     ToolChoice,
 };
 
@@ -88,19 +88,20 @@ fn work_on(
     cancel: Cancel,
     report: impl Fn(Progress),
 ) -> Result<Progress, ApiError> {
-    let mut generation = model.default_generation();
-    generation.update(&job.settings)?;
+    let mut generation = match &job.task {
+        Task::Answer(Input::Messages(_)) | Task::Encode(Input::Messages(_)) => {
+            model.generation(&job.settings)?
+        }
+        _ => model.raw_generation(&job.settings)?,
+    };
+    generation.cache_owner = json!([job.owner, generation.cache_owner]).to_string();
     generation.cancel = cancel;
-    generation.cache_owner = json!(job.owner).to_string();
     let with_bytes = |ids: Vec<u32>| {
         let bytes = |id| tokenizer.token_bytes(id).unwrap_or_default().to_vec();
         Progress::Tokens(ids.into_iter().map(|id| (id, bytes(id))).collect())
     };
     match &job.task {
-        Task::Answer(input) => {
-            generation.separate_reasoning = matches!(input, Input::Messages(_));
-            answer(model, prompt(input), generation, tokenizer, report)
-        }
+        Task::Answer(input) => answer(model, prompt(input), generation, tokenizer, report),
         Task::Encode(input) => {
             let ids = model.encode(prompt(input), &generation.chat_options())?;
             Ok(with_bytes(ids))
@@ -196,12 +197,9 @@ fn ending(answer: &Answer, reasoning_tokens: usize) -> Ending {
         arguments: call.arguments.to_string(),
     };
     Ending {
-        is_cut: match answer.stop {
-            Stop::StopToken | Stop::StopString => false,
-            Stop::MaxNewTokens | Stop::ContextFull | Stop::Cancelled => true,
-        },
+        is_cut: answer.stop.is_cut(),
         calls: answer.tool_calls.iter().map(call).collect(),
-        notes: Vec::new(),
+        notes: answer.notes.clone(),
         usage: Usage {
             prompt: answer.stats.prompt_tokens,
             cached: answer.stats.reused_tokens,

@@ -33,6 +33,12 @@ pub enum Constraint {
     Regex(String),
 }
 
+impl Constraint {
+    pub(super) fn is_json(&self) -> bool {
+        !matches!(self, Self::Regex(_))
+    }
+}
+
 /// A model's tokens as a trie. It takes a moment to build, so the first constraint does that.
 pub(super) struct Vocabulary {
     factory: ParserFactory,
@@ -147,6 +153,11 @@ impl Guide {
             self.allowed.allow_token(think);
         }
         Ok(self.allowed.as_slice())
+    }
+
+    /// Whether the text so far is a whole answer.
+    pub fn may_end(&mut self) -> bool {
+        self.matcher.is_accepting().unwrap_or(false)
     }
 
     /// Takes the token that was picked in `phase`, and says whether nothing can follow it.

@@ -8,11 +8,13 @@ pub mod sandbox;
 pub mod server;
 pub mod toy;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
 use layout::Layout;
 use ptero_backend_qnn::{BACKEND_ID, SPEC_KEY, Spec};
 use ptero_runtime::schema::{CompileSpec, ProgramBuilder};
+use serde_json::Value;
 
 pub const SMALL: Layout = Layout {
     layers: 2,
@@ -27,6 +29,17 @@ pub const SMALL: Layout = Layout {
 pub fn required_path(variable: &str) -> PathBuf {
     let path = std::env::var_os(variable);
     path.unwrap_or_else(|| panic!("set {variable}")).into()
+}
+
+/// What a script in `tests/oracle` prints for `job`.
+pub fn oracle(script: &str, job: &Value) -> Value {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/oracle");
+    let mut python = Command::new(required_path("PTERO_TEST_PYTHON"));
+    python.arg(folder.join(script));
+    python.stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut python = python.spawn().unwrap();
+    serde_json::to_writer(python.stdin.take().unwrap(), job).unwrap();
+    serde_json::from_slice(&python.wait_with_output().unwrap().stdout).unwrap()
 }
 
 /// A QNN program whose context binary has a header and the compiler's build id, and no graph.

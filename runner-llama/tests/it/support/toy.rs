@@ -35,18 +35,20 @@ pub struct Toy {
 
 impl Default for Toy {
     fn default() -> Self {
-        Self {
-            context: 256,
-            endless: false,
-            described: true,
-            script: &[],
-            family: "",
-        }
+        Self::DEFAULT
     }
 }
 
 impl Toy {
-    fn successors(&self) -> Vec<usize> {
+    pub const DEFAULT: Self = Self {
+        context: 256,
+        endless: false,
+        described: true,
+        script: &[],
+        family: "",
+    };
+
+    pub fn successors(&self) -> Vec<usize> {
         let mut next = vec![END as usize; VOCAB + self.script.len()];
         let answer = format!("\n{}", if self.endless { "0" } else { ANSWER });
         for chain in [answer.as_str(), "01234567890"] {

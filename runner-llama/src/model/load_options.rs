@@ -1,0 +1,103 @@
+//! The choices for loading a model, which every interface shares.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use ptero_backend_qnn::Performance;
+use ptero_runtime::Profiler;
+use ptero_tokenizer::ChatConfig;
+use serde_json::{Map, Value};
+
+use super::Speculation;
+use super::json::{field, read};
+use crate::Error;
+
+/// Choices for [`Model::load`](crate::Model::load). A file that ptero exported needs none of them.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LoadOptions {
+    /// A tokenizer file, in place of the one in the model's file.
+    pub tokenizer: Option<PathBuf>,
+    /// The chat template for a file that holds none. Without it, a file with no manifest gets the
+    /// template beside its tokenizer, or else the one that its special tokens imply.
+    pub chat_template: Option<ChatConfig>,
+    /// The threads of the CPU backend. The default is all cores.
+    pub threads: Option<NonZeroUsize>,
+    /// Where Qualcomm's libraries are, if not in the usual places.
+    pub qnn_sdk: Option<PathBuf>,
+    /// The NPU's clocks. The default is burst.
+    pub performance: Option<Performance>,
+    /// Whether the cache, inputs and outputs are in memory that the NPU shares. On by default.
+    pub shared_buffers: bool,
+    /// Records the time of every call.
+    pub profiler: Option<Profiler>,
+    /// Where draft tokens come from. They save calls, and change no answer.
+    pub speculation: Speculation,
+    /// Makes a CPU file draft as many tokens as the NPU would, so that it counts the NPU's calls.
+    pub draft_as_npu: bool,
+    /// The most memory for the caches of earlier prompts, which let conversations take turns on
+    /// one model. The default is 256 MiB, or a full context's cache if that is more.
+    pub cache_bytes: Option<usize>,
+}
+
+impl Default for LoadOptions {
+    fn default() -> Self {
+        Self {
+            tokenizer: None,
+            chat_template: None,
+            threads: None,
+            qnn_sdk: None,
+            performance: None,
+            shared_buffers: true,
+            profiler: None,
+            speculation: Speculation::Off,
+            draft_as_npu: false,
+            cache_bytes: None,
+        }
+    }
+}
+
+impl LoadOptions {
+    /// Sets the options that `options` names, as the command line's flags are named. A null leaves
+    /// its option as it is.
+    ///
+    /// An unknown name or a wrong value gives [`Error::Field`], and changes nothing.
+    ///
+    /// ```
+    /// use ptero_runner_llama::{LoadOptions, Speculation};
+    ///
+    /// let given = serde_json::json!({"threads": 2, "speculate": "lookup"});
+    /// let mut options = LoadOptions::default();
+    /// options.update(given.as_object().unwrap())?;
+    /// assert_eq!(options.speculation, Speculation::Lookup);
+    /// # Ok::<(), ptero_runner_llama::Error>(())
+    /// ```
+    pub fn update(&mut self, options: &Map<String, Value>) -> Result<(), Error> {
+        let is_given = |name| options.get(name).is_some_and(|it| !it.is_null());
+        if is_given("speculate") && is_given("draft") {
+            return Err(field("draft", "it cannot be combined with `speculate`"));
+        }
+        let mut updated = self.clone();
+        for (name, value) in options.iter().filter(|(_, value)| !value.is_null()) {
+            updated.set(name, value).map_err(|why| field(name, why))?;
+        }
+        *self = updated;
+        Ok(())
+    }
+
+    fn set(&mut self, name: &str, value: &Value) -> Result<(), String> {
+        match name {
+            "tokenizer" => self.tokenizer = Some(read(value)?),
+            "threads" => self.threads = Some(read(value)?),
+            "qnn_sdk" => self.qnn_sdk = Some(read(value)?),
+            "performance" => self.performance = Some(read::<&str>(value)?.parse()?),
+            "speculate" if value == "off" => self.speculation = Speculation::Off,
+            "speculate" if value == "lookup" => self.speculation = Speculation::Lookup,
+            "speculate" => return Err("expected `off` or `lookup`".into()),
+            "draft" => self.speculation = Speculation::Draft(read(value)?),
+            "cache_bytes" => self.cache_bytes = Some(read(value)?),
+            _ => return Err("ptero has no such option; leave it out".into()),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,252 @@
+//! A request in JSON, as every interface takes it.
+
+use std::ops::ControlFlow;
+
+use ptero_problem::{Text, option, text};
+use ptero_tokenizer::{ChatTemplate, Message};
+use serde_json::{Map, Value};
+
+use super::json::{field, read};
+use super::{Answer, Chat, Constraint, Generation, Model, Prompt, Token, messages_from_json};
+use crate::{Error, Sampling};
+
+/// What to answer, and how.
+///
+/// ```no_run
+/// use std::ops::ControlFlow;
+/// use ptero_runner_llama::{Model, Request};
+///
+/// let mut model = Model::open("model.cpu.pte")?;
+/// let request = Request::parse(&model, r#"{"prompt": "Name a planet.", "max_tokens": 20}"#)?;
+/// let answer = request.answer(&mut model, |_| ControlFlow::Continue(()))?;
+/// # Ok::<(), ptero_runner_llama::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Request {
+    input: Input,
+    /// The model's defaults, with the request's settings over them.
+    pub generation: Generation,
+}
+
+#[derive(Clone, Debug)]
+enum Input {
+    User(String),
+    Messages(Vec<Message>),
+    Raw(String),
+    Ids(Vec<u32>),
+}
+
+impl Request {
+    /// Like [`Self::from_json`], for the text of a JSON object.
+    pub fn parse(model: &Model, json: &str) -> Result<Self, Error> {
+        let not_json = |error| field("request", format!("it is no JSON object: {error}"));
+        Self::from_json(model, serde_json::from_str(json).map_err(not_json)?)
+    }
+
+    /// Reads the input and the settings. The input is `messages` in OpenAI's form, a user's
+    /// `prompt`, or both; or else a `raw_prompt` or `prompt_ids`, which get no chat template.
+    pub fn from_json(model: &Model, mut fields: Map<String, Value>) -> Result<Self, Error> {
+        let prompt = take(&mut fields, "prompt")?;
+        let messages: Option<Value> = take(&mut fields, "messages")?;
+        let raw = take(&mut fields, "raw_prompt")?;
+        let ids = take(&mut fields, "prompt_ids")?;
+        let input = match (prompt, messages, raw, ids) {
+            (Some(text), None, None, None) => Input::User(text),
+            (text, messages, None, None) => {
+                let messages = messages.as_ref().map(messages_from_json).transpose()?;
+                let mut messages = messages.unwrap_or_default();
+                messages.extend(text.map(Message::user));
+                Input::Messages(messages)
+            }
+            (None, None, Some(text), None) => Input::Raw(text),
+            (None, None, None, Some(ids)) => Input::Ids(ids),
+            (.., None) => return Err(field("raw_prompt", ALONE)),
+            (.., Some(_)) => return Err(field("prompt_ids", ALONE)),
+        };
+        let generation = match input {
+            Input::User(_) | Input::Messages(_) => model.generation(&fields)?,
+            Input::Raw(_) | Input::Ids(_) => model.raw_generation(&fields)?,
+        };
+        Ok(Self { input, generation })
+    }
+
+    /// Whether it has a prompt or a message, and not only settings.
+    pub fn has_input(&self) -> bool {
+        !matches!(&self.input, Input::Messages(messages) if messages.is_empty())
+    }
+
+    /// Answers it, apart from any conversation.
+    pub fn answer(
+        &self,
+        model: &mut Model,
+        on_token: impl FnMut(Token<'_>) -> ControlFlow<()>,
+    ) -> Result<Answer, Error> {
+        model.generate(self.prompt(), &self.generation, on_token)
+    }
+
+    /// Adds its messages to `chat`, and answers. After an error, and for a raw prompt, the
+    /// conversation is as it was.
+    pub fn reply(
+        &self,
+        model: &mut Model,
+        chat: &mut Chat,
+        on_token: impl FnMut(Token<'_>) -> ControlFlow<()>,
+    ) -> Result<Answer, Error> {
+        let Some(mut longer) = self.added_to(chat) else {
+            return self.answer(model, on_token);
+        };
+        let answer = longer.reply(model, &self.generation, on_token)?;
+        *chat = longer;
+        Ok(answer)
+    }
+
+    /// How many tokens of the context its prompt takes, as part of `chat` if one is given.
+    pub fn count_tokens(&self, model: &Model, chat: Option<&Chat>) -> Result<usize, Error> {
+        match chat.and_then(|chat| self.added_to(chat)) {
+            Some(longer) => longer.count_tokens(model, &self.generation),
+            None => model.count_tokens(self.prompt(), &self.generation),
+        }
+    }
+
+    fn prompt(&self) -> Prompt<'_> {
+        match &self.input {
+            Input::User(text) => Prompt::User(text),
+            Input::Messages(messages) => Prompt::Messages(messages),
+            Input::Raw(text) => Prompt::Raw(text),
+            Input::Ids(ids) => Prompt::Ids(ids),
+        }
+    }
+
+    fn added_to(&self, chat: &Chat) -> Option<Chat> {
+        let messages = match &self.input {
+            Input::User(text) => vec![Message::user(text)],
+            Input::Messages(messages) => messages.clone(),
+            Input::Raw(_) | Input::Ids(_) => return None,
+        };
+        let mut longer = chat.clone();
+        for message in messages {
+            longer.push(message);
+        }
+        Some(longer)
+    }
+}
+
+const ALONE: &str = "it cannot be combined with messages or another prompt";
+
+fn take<T: serde::de::DeserializeOwned>(
+    fields: &mut Map<String, Value>,
+    name: &str,
+) -> Result<Option<T>, Error> {
+    let value = fields.shift_remove(name).unwrap_or_default();
+    read(&value).map_err(|why| field(name, why))
+}
+
+impl Model {
+    /// The settings that the model's makers state, with reasoning kept apart from the text. As in
+    /// `transformers`, a model that states no sampling is greedy.
+    pub fn default_generation(&self) -> Generation {
+        let manifest = self.manifest.as_ref();
+        let stated = manifest.and_then(|it| it.generation_config.as_ref());
+        Generation {
+            separate_reasoning: true,
+            ..stated.map(|it| it.generation()).unwrap_or_default()
+        }
+    }
+
+    /// [`Self::default_generation`] with `settings` over it, for a conversation. It has a note for
+    /// each setting that can have no effect.
+    ///
+    /// The names are those of [`Generation::update`], and `model_sampling`: if that is false, the
+    /// sampling starts from greedy and not from the model's own.
+    pub fn generation(&self, settings: &Map<String, Value>) -> Result<Generation, Error> {
+        self.generation_for(self.template.as_ref(), settings)
+    }
+
+    /// The same for a prompt that gets no chat template. Reasoning stays in the text.
+    pub fn raw_generation(&self, settings: &Map<String, Value>) -> Result<Generation, Error> {
+        let mut generation = self.generation_for(None, settings)?;
+        generation.separate_reasoning = false;
+        Ok(generation)
+    }
+
+    fn generation_for(
+        &self,
+        template: Option<&ChatTemplate>,
+        settings: &Map<String, Value>,
+    ) -> Result<Generation, Error> {
+        let mut settings = settings.clone();
+        let mut generation = self.default_generation();
+        if take(&mut settings, "model_sampling")? == Some(false) {
+            generation.sampling = Sampling::default();
+        }
+        generation.update(&settings)?;
+        generation.notes = unused(&generation, template, &settings);
+        Ok(generation)
+    }
+}
+
+/// A note for each of the caller's `settings` that cannot change the answer.
+fn unused(
+    generation: &Generation,
+    template: Option<&ChatTemplate>,
+    settings: &Map<String, Value>,
+) -> Vec<Text> {
+    let is_given = |name: &str| settings.get(name).is_some_and(|it| !it.is_null());
+    let reads = |variable: &str| {
+        let config = template.map(ChatTemplate::config);
+        let tool_template = config.and_then(|it| it.tool_template.as_ref());
+        let mut texts = config
+            .map(|it| &it.template)
+            .into_iter()
+            .chain(tool_template);
+        texts.any(|text| text.contains(variable))
+    };
+    let mut notes = Vec::new();
+    let mut note = |name: &str, why: Text| {
+        if is_given(name) {
+            notes.push(text![option(name), " has no effect", why]);
+        }
+    };
+    if generation.sampling.temperature == 0.0 {
+        for name in ["top_k", "top_p", "min_p", "seed"] {
+            note(
+                name,
+                text![" unless ", option("temperature"), " is above 0"],
+            );
+        }
+    }
+    if generation
+        .constraint
+        .as_ref()
+        .is_some_and(Constraint::is_json)
+    {
+        note("stop", text![", as JSON is never cut at a stop string"]);
+    }
+    if generation.constraint.is_some() {
+        for name in ["ignore_eos", "min_tokens", "min_new_tokens"] {
+            note(name, text![" with a schema or a regular expression"]);
+        }
+    }
+    if template.is_none() {
+        note("continue_final_message", text![" without a chat template"]);
+    }
+    let unread = || text![", as no chat template with that switch is in use"];
+    if !reads("enable_thinking") {
+        note("thinking", unread());
+    }
+    if !reads("reasoning_effort") {
+        match reads("enable_thinking") && !is_given("thinking") {
+            true if generation.chat_options().enable_thinking == Some(false) => {}
+            true => note(
+                "reasoning_effort",
+                text![" but to turn reasoning on, as this model has no levels of it"],
+            ),
+            false => note("reasoning_effort", unread()),
+        }
+    }
+    if let Some(name) = generation.template.variables.keys().find(|it| !reads(it)) {
+        let why = text![" on `{name:.60}`, which no chat template in use reads"];
+        note("chat_template_kwargs", why);
+    }
+    notes
+}
