@@ -5,20 +5,25 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib import metadata
 from typing import Any
 
 from ._types import Error, ExportError, Path
 
-Option = Path | bool | int | float | list[str] | list[int] | None
+Option = Path | bool | int | float | Sequence[Path] | Sequence[int] | None
+
+# The flags that take no value. Any other is told `true` or `false`, so a wrong name is refused.
+_SWITCHES = {"accept_qnn_license", "emulator", "no_cache", "verbose"}
+# The flags that take a list with commas. Any other is repeated for each item.
+_WITH_COMMAS = {"context", "soc", "stop_ids"}
 
 
 def export(model: Path, output: Path, *, quiet: bool = False, **options: Option) -> dict[str, Any]:
     """Exports a checkpoint's folder or a hub name to `output`, and returns the report.
 
     Each option is a flag of `ptero export`: `soc="SM8650"` is `--soc SM8650`, `emulator=True` is
-    `--emulator`, and a list is joined with commas. Progress goes to stderr unless `quiet`.
+    `--emulator`, and a list gives a flag several values. Progress goes to stderr unless `quiet`.
     """
     command = [_command(), "export", "--json", f"--output={os.fspath(output)}"]
     command += [*_flags(options), "--", os.fspath(model)]
@@ -48,12 +53,22 @@ def export(model: Path, output: Path, *, quiet: bool = False, **options: Option)
 def _flags(options: dict[str, Option]) -> Iterator[str]:
     for name, value in options.items():
         flag = "--" + name.replace("_", "-")
-        if value is True:
-            yield flag
-        elif isinstance(value, list | tuple):
-            yield f"{flag}={','.join(map(str, value))}"
-        elif value is not None and value is not False:
-            yield f"{flag}={value}"
+        if name in _SWITCHES and isinstance(value, bool):
+            if value:
+                yield flag
+        elif not isinstance(value, list | tuple):
+            if value is not None:
+                yield f"{flag}={_text(value)}"
+        elif name in _WITH_COMMAS:
+            yield f"{flag}={','.join(map(_text, value))}"
+        else:
+            yield from (f"{flag}={_text(item)}" for item in value)
+
+
+def _text(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return os.fsdecode(value) if isinstance(value, os.PathLike) else str(value)
 
 
 def _command() -> str:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
+import os
 import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from . import _native
 from ._stream import Stream
-from ._types import Answer, Message, Path, SettingError, Settings, read_answer
+from ._types import Answer, LoadOptions, Message, Path, SettingError, Settings, read_answer
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -17,19 +18,10 @@ if TYPE_CHECKING:
 Prompt = str | Sequence[Message]
 
 
-def load(
-    path: Path,
-    *,
-    threads: int | None = None,
-    tokenizer: Path | None = None,
-    qnn_sdk: Path | None = None,
-) -> Model:
-    """Checks a `.pte` file against this machine, and loads it on the backend it was made for.
-
-    `threads` is for a CPU file, `tokenizer` for a file that holds none, and `qnn_sdk` names the
-    folder with Qualcomm's libraries if they are not in the usual places.
-    """
-    return Model(_native.Model(path, threads, tokenizer, qnn_sdk))
+def load(path: Path, **options: Unpack[LoadOptions]) -> Model:
+    """Checks a `.pte` file against this machine, and loads it on the backend it was made for."""
+    plain = {key: os.fspath(it) if isinstance(it, os.PathLike) else it for key, it in options.items()}
+    return Model(_native.Model(path, _json(plain)))
 
 
 class Model:
@@ -49,19 +41,19 @@ class Model:
         self, prompt: Prompt, *, raw: bool = False, **settings: Unpack[Settings]
     ) -> Answer:
         """Answers a user's message or a list of messages. `raw` continues a text as it is."""
-        request = _json(prompt), raw, _json(settings)
-        return read_answer(self._native.generate(*request, None, _native.Cancel()))
+        request = _request(prompt, raw, settings)
+        return read_answer(self._native.answer(None, request, None, _native.Cancel()))
 
     def stream(self, prompt: Prompt, *, raw: bool = False, **settings: Unpack[Settings]) -> Stream:
         """Like `generate`, but gives the tokens as they come."""
-        request = _json(prompt), raw, _json(settings)
-        return Stream(lambda sink, cancel: self._native.generate(*request, sink, cancel))
+        request = _request(prompt, raw, settings)
+        return Stream(lambda sink, cancel: self._native.answer(None, request, sink, cancel))
 
     def count_tokens(
         self, prompt: Prompt, *, raw: bool = False, **settings: Unpack[Settings]
     ) -> int:
         """How much of the context `prompt` takes, with its template and any tools."""
-        return self._native.count_tokens(_json(prompt), raw, _json(settings))
+        return self._native.count_tokens(None, _request(prompt, raw, settings))
 
     def chat(
         self,
@@ -75,7 +67,7 @@ class Model:
         return Chat(self._native, _native.Chat(_json([*first, *messages])), settings)
 
     def restore(self, path: Path, **settings: Unpack[Settings]) -> Chat:
-        """Goes on with the conversation that `Chat.save` wrote for the same model file."""
+        """Goes on with the conversation that `Chat.save` wrote."""
         return Chat(self._native, _native.Chat.restore(self._native, path), settings)
 
     def close(self) -> None:
@@ -93,7 +85,9 @@ class Chat:
     """A conversation, from `Model.chat`. When the context fills, its oldest turns are dropped."""
 
     def __init__(self, model: _native.Model, native: _native.Chat, settings: Settings) -> None:
-        self._model, self._native, self._settings = model, native, settings
+        self._model = model
+        self._native = native
+        self._settings = settings
 
     @property
     def messages(self) -> list[dict[str, Any]]:
@@ -106,28 +100,37 @@ class Chat:
         After an error or Ctrl-C, the conversation is as it was.
         """
         request = self._request(message, settings)
-        return read_answer(self._native.reply(*request, None, _native.Cancel()))
+        return read_answer(self._model.answer(self._native, request, None, _native.Cancel()))
 
     def stream(self, message: Prompt, **settings: Unpack[Settings]) -> Stream:
         """Like `send`. An answer that is stopped is remembered as far as it got."""
         request = self._request(message, settings)
-        return Stream(lambda sink, cancel: self._native.reply(*request, sink, cancel))
+        return Stream(lambda sink, cancel: self._model.answer(self._native, request, sink, cancel))
 
     def count_tokens(self) -> int:
         """How much of the context the conversation takes."""
-        return self._native.count_tokens(self._model, _json(self._settings))
+        return self._model.count_tokens(self._native, _json(self._settings))
 
     def reset(self) -> None:
         """Forgets every turn, and keeps the system prompt."""
         self._native.reset()
 
     def save(self, path: Path) -> None:
-        """Writes the conversation with its cache, computing what the cache lacks of it."""
+        """Writes the conversation with its cache, computing what the cache lacks of it.
+
+        It replaces an earlier state, and no other kind of file.
+        """
         self._native.save(self._model, _json(self._settings), path)
 
-    def _request(self, message: Prompt, settings: Settings) -> tuple[_native.Model, str, str]:
-        messages = [{"role": "user", "content": message}] if isinstance(message, str) else message
-        return self._model, _json(messages), _json({**self._settings, **settings})
+    def _request(self, message: Prompt, settings: Settings) -> str:
+        return _request(message, False, {**self._settings, **settings})
+
+
+def _request(prompt: Prompt, raw: bool, settings: Settings) -> str:
+    key = "raw_prompt" if raw else "prompt" if isinstance(prompt, str) else "messages"
+    if prompt is None or key in settings:
+        raise SettingError("give one prompt: a text or a list of messages")
+    return _json({**settings, key: prompt})
 
 
 def _json(value: object) -> str:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from os import PathLike
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 Path = str | PathLike[str]
 Message = Mapping[str, Any]
@@ -13,6 +13,11 @@ Message = Mapping[str, Any]
 
 class Error(Exception):
     """A failure of ptero. The message names its cause and its fix."""
+
+    def __init__(self, message: str, fix: str | None = None) -> None:
+        super().__init__(message)
+        self.fix = fix
+        """What to do about it, if anything is known to help. The message ends with it."""
 
 
 class SettingError(Error, ValueError):
@@ -24,7 +29,7 @@ class ContextError(Error):
 
 
 class StateError(Error):
-    """A saved state cannot be read or written, is damaged, or is from another model file."""
+    """A saved state cannot be read or written, or is damaged."""
 
 
 class ExportError(Error):
@@ -35,10 +40,24 @@ class ExportError(Error):
         self.status = status
 
 
+class LoadOptions(TypedDict, total=False):
+    """How to load a model. A file that ptero exported needs none of these."""
+
+    threads: int | None
+    tokenizer: Path | None
+    qnn_sdk: Path | None
+    performance: str | None
+    speculate: Literal["off", "lookup"] | None
+    draft: Path | None
+    cache_bytes: int | None
+
+
 class Settings(TypedDict, total=False):
-    """How to answer. Sampling that is left out is the model's own."""
+    """How to answer. What is left out is as the model's makers state it."""
 
     max_tokens: int
+    min_tokens: int
+    model_sampling: bool
     temperature: float
     top_k: int
     top_p: float
@@ -50,7 +69,10 @@ class Settings(TypedDict, total=False):
     logit_bias: Mapping[int, float]
     seed: int
     stop: str | Sequence[str]
+    stop_token_ids: Sequence[int]
+    skip_special_tokens: bool
     logprobs: bool | int
+    top_logprobs: int
     json_schema: Mapping[str, Any]
     regex: str
     response_format: Mapping[str, Any]
@@ -58,8 +80,11 @@ class Settings(TypedDict, total=False):
     tool_choice: str | Mapping[str, Any]
     parallel_tool_calls: bool
     thinking: bool
+    reasoning_effort: str
+    continue_final_message: bool
     chat_template_kwargs: Mapping[str, Any]
     ignore_eos: bool
+    cache_owner: str
 
 
 @dataclass(frozen=True)
@@ -106,10 +131,14 @@ class Answer:
     token_ids: list[int]
     logprobs: list[Logprobs]
     stop: str
-    """`stop_token`, `stop_string`, `max_new_tokens`, `context_full` or `cancelled`."""
+    """`stop_token`, `stop_string`, `max_new_tokens`, `context_full`, `repetition` or `cancelled`."""
+    notes: list[str]
+    """What the caller should know, such as that a setting had no effect."""
     dropped_turns: int
     prompt_tokens: int
     reused_tokens: int
+    accepted_tokens: int
+    """With speculation, the draft tokens that were right. Each saved a call of the model."""
     prefill_tokens_per_s: float
     decode_tokens_per_s: float
 

@@ -1,16 +1,15 @@
-//! `ptero._native`: the runner for Python. Settings, messages and answers cross as JSON, and the
+//! `ptero._native`: the runner for Python. Options, requests and answers cross as JSON, and the
 //! package in `ptero/` gives them their types.
 
-use std::num::NonZeroUsize;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use ptero_runner_llama as runner;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use runner::{Answer, Generation, LoadOptions, Prompt, Severity, Token, messages_from_json};
-use serde_json::{Map, Value, json};
+use runner::{ErrorKind, Explain, LoadOptions, Request, Severity, Token, messages_from_json};
+use serde_json::{Value, json};
 
 pyo3::import_exception!(ptero._types, Error);
 pyo3::import_exception!(ptero._types, SettingError);
@@ -18,15 +17,13 @@ pyo3::import_exception!(ptero._types, ContextError);
 pyo3::import_exception!(ptero._types, StateError);
 
 fn raise(error: runner::Error) -> PyErr {
-    use runner::Error::*;
-    let message = error.to_string();
-    match error {
-        Setting(_) | Field { .. } | Constraint(_) | EmptyPrompt | UnknownToken { .. } => {
-            SettingError::new_err(message)
-        }
-        ContextExceeded { .. } => ContextError::new_err(message),
-        State { .. } => StateError::new_err(message),
-        _ => Error::new_err(message),
+    let fix = error.problem().fix.map(|fix| fix.to_string());
+    let arguments = (error.to_string(), fix);
+    match error.kind() {
+        ErrorKind::Option | ErrorKind::Schema => SettingError::new_err(arguments),
+        ErrorKind::Context => ContextError::new_err(arguments),
+        ErrorKind::State => StateError::new_err(arguments),
+        ErrorKind::File | ErrorKind::Device | ErrorKind::Other => Error::new_err(arguments),
     }
 }
 
@@ -34,57 +31,14 @@ fn not_json(error: serde_json::Error) -> PyErr {
     PyValueError::new_err(error.to_string())
 }
 
-fn read_messages(json: &str) -> PyResult<Vec<runner::Message>> {
-    messages_from_json(&serde_json::from_str(json).map_err(not_json)?).map_err(raise)
-}
-
-fn generation(model: &runner::Model, settings: &str) -> PyResult<Generation> {
-    let settings: Map<String, Value> = serde_json::from_str(settings).map_err(not_json)?;
-    let mut generation = model.default_generation();
-    generation.update(&settings).map_err(raise)?;
-    Ok(generation)
-}
-
-/// Calls `work` with the prompt that `json` holds: a text, or a list of messages.
-fn with_prompt<T>(
-    json: &str,
-    raw: bool,
-    work: impl FnOnce(Prompt<'_>) -> PyResult<T>,
-) -> PyResult<T> {
-    match serde_json::from_str(json).map_err(not_json)? {
-        Value::String(text) if raw => work(Prompt::Raw(&text)),
-        Value::String(text) => work(Prompt::User(&text)),
-        _ if raw => Err(SettingError::new_err("a raw prompt must be a text")),
-        messages => work(Prompt::Messages(
-            &messages_from_json(&messages).map_err(raise)?,
-        )),
-    }
-}
-
-type OnToken<'a> = &'a mut dyn FnMut(Token<'_>) -> ControlFlow<()>;
-
-/// Runs `generate`, and hands each token to `sink` as `(id, text, reasoning)`. The answer ends if
-/// `sink` or a signal's handler raises, and so does this.
-fn stream(
-    sink: Option<&Py<PyAny>>,
-    generate: impl FnOnce(OnToken<'_>) -> Result<Answer, runner::Error>,
-) -> PyResult<String> {
-    let mut raised = Ok(());
-    let answer = generate(&mut |token| {
-        // An interpreter that is shutting down has no use for the rest.
-        let delivered = Python::try_attach(|py| {
-            py.check_signals()?;
-            let call = |sink: &Py<PyAny>| sink.call1(py, (token.id, token.text, token.reasoning));
-            sink.map(call).transpose().map(drop)
-        });
-        raised = delivered.unwrap_or_else(|| Err(Error::new_err("Python is shutting down")));
-        match raised {
-            Ok(()) => ControlFlow::Continue(()),
-            Err(_) => ControlFlow::Break(()),
-        }
+/// Hands a token to `sink` as `(id, text, reasoning)`, and runs the handlers of pending signals.
+fn deliver(sink: Option<&Py<PyAny>>, token: Token<'_>) -> PyResult<()> {
+    let delivered = Python::try_attach(|py| {
+        py.check_signals()?;
+        let call = |sink: &Py<PyAny>| sink.call1(py, (token.id, token.text, token.reasoning));
+        sink.map(call).transpose().map(drop)
     });
-    raised?;
-    Ok(answer.map_err(raise)?.to_json().to_string())
+    delivered.unwrap_or_else(|| Err(Error::new_err("Python is shutting down")))
 }
 
 /// Stops an answer from another thread.
@@ -128,25 +82,18 @@ impl Model {
 #[pymethods]
 impl Model {
     #[new]
-    fn new(
-        py: Python<'_>,
-        path: PathBuf,
-        threads: Option<NonZeroUsize>,
-        tokenizer: Option<PathBuf>,
-        qnn_sdk: Option<PathBuf>,
-    ) -> PyResult<Self> {
+    fn new(py: Python<'_>, path: PathBuf, options: &str) -> PyResult<Self> {
+        let given = serde_json::from_str(options).map_err(not_json)?;
         let mut options = LoadOptions::default();
-        (options.threads, options.tokenizer, options.qnn_sdk) = (threads, tokenizer, qnn_sdk);
+        options.update(&given).map_err(raise)?;
         let model = py.detach(|| runner::Model::load(path, &options).map_err(raise))?;
         Ok(Self(Mutex::new(Some(model))))
     }
 
     fn describe(&self, py: Python<'_>) -> PyResult<String> {
         self.with(py, |model| {
-            let warnings = model
-                .findings()
-                .iter()
-                .filter(|it| it.severity > Severity::Note);
+            let findings = model.findings().iter();
+            let warnings = findings.filter(|it| it.severity > Severity::Note);
             let description = json!({
                 "backend": model.backend(),
                 "context_length": model.context_len(),
@@ -156,38 +103,45 @@ impl Model {
         })
     }
 
-    fn generate(
+    /// If `sink` or a signal's handler raises, so does this, and `chat` is as it was.
+    fn answer(
         &self,
         py: Python<'_>,
-        prompt: &str,
-        raw: bool,
-        settings: &str,
+        chat: Option<&Chat>,
+        request: &str,
         sink: Option<Py<PyAny>>,
         cancel: &Cancel,
     ) -> PyResult<String> {
         self.with(py, |model| {
-            let mut generation = generation(model, settings)?;
-            (generation.cancel, generation.separate_reasoning) = (cancel.0.clone(), !raw);
-            with_prompt(prompt, raw, |prompt| {
-                stream(sink.as_ref(), |on_token| {
-                    model.generate(prompt, &generation, on_token)
-                })
-            })
+            let mut request = Request::parse(model, request).map_err(raise)?;
+            request.generation.cancel = cancel.0.clone();
+            let mut raised = Ok(());
+            let on_token = |token: Token<'_>| {
+                raised = deliver(sink.as_ref(), token);
+                match raised {
+                    Ok(()) => ControlFlow::Continue(()),
+                    Err(_) => ControlFlow::Break(()),
+                }
+            };
+            let mut longer = chat.map(Chat::get);
+            let answer = match &mut longer {
+                Some(longer) => request.reply(model, longer, on_token),
+                None => request.answer(model, on_token),
+            };
+            raised?;
+            let answer = answer.map_err(raise)?;
+            if let Some((chat, longer)) = chat.zip(longer) {
+                *chat.lock() = longer;
+            }
+            Ok(answer.to_json().to_string())
         })
     }
 
-    fn count_tokens(
-        &self,
-        py: Python<'_>,
-        prompt: &str,
-        raw: bool,
-        settings: &str,
-    ) -> PyResult<usize> {
+    fn count_tokens(&self, py: Python<'_>, chat: Option<&Chat>, request: &str) -> PyResult<usize> {
         self.with(py, |model| {
-            let generation = generation(model, settings)?;
-            with_prompt(prompt, raw, |prompt| {
-                model.count_tokens(prompt, &generation).map_err(raise)
-            })
+            let request = Request::parse(model, request).map_err(raise)?;
+            let chat = chat.map(Chat::get);
+            request.count_tokens(model, chat.as_ref()).map_err(raise)
         })
     }
 
@@ -201,15 +155,12 @@ impl Model {
 struct Chat(Mutex<runner::Chat>);
 
 impl Chat {
-    fn get(&self) -> runner::Chat {
-        self.0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .clone()
+    fn lock(&self) -> MutexGuard<'_, runner::Chat> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn set(&self, chat: runner::Chat) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = chat;
+    fn get(&self) -> runner::Chat {
+        self.lock().clone()
     }
 }
 
@@ -217,9 +168,9 @@ impl Chat {
 impl Chat {
     #[new]
     fn new(messages: &str) -> PyResult<Self> {
-        Ok(Self(
-            runner::Chat::from_messages(read_messages(messages)?).into(),
-        ))
+        let messages = serde_json::from_str(messages).map_err(not_json)?;
+        let messages = messages_from_json(&messages).map_err(raise)?;
+        Ok(Self(runner::Chat::from_messages(messages).into()))
     }
 
     #[staticmethod]
@@ -231,52 +182,19 @@ impl Chat {
     }
 
     fn save(&self, py: Python<'_>, model: &Model, settings: &str, path: PathBuf) -> PyResult<()> {
+        let settings = serde_json::from_str(settings).map_err(not_json)?;
         model.with(py, |model| {
-            let generation = generation(model, settings)?;
+            let generation = model.generation(&settings).map_err(raise)?;
             self.get().save(model, &generation, path).map_err(raise)
         })
     }
 
     fn messages(&self) -> String {
-        json!(self.get().messages()).to_string()
+        json!(self.lock().messages()).to_string()
     }
 
     fn reset(&self) {
-        self.0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .reset();
-    }
-
-    fn count_tokens(&self, py: Python<'_>, model: &Model, settings: &str) -> PyResult<usize> {
-        model.with(py, |model| {
-            self.get()
-                .count_tokens(model, &generation(model, settings)?)
-                .map_err(raise)
-        })
-    }
-
-    fn reply(
-        &self,
-        py: Python<'_>,
-        model: &Model,
-        messages: &str,
-        settings: &str,
-        sink: Option<Py<PyAny>>,
-        cancel: &Cancel,
-    ) -> PyResult<String> {
-        model.with(py, |model| {
-            let (mut chat, mut generation) = (self.get(), generation(model, settings)?);
-            generation.cancel = cancel.0.clone();
-            read_messages(messages)?
-                .into_iter()
-                .for_each(|message| chat.push(message));
-            let answer = stream(sink.as_ref(), |on_token| {
-                chat.reply(model, &generation, on_token)
-            })?;
-            self.set(chat);
-            Ok(answer)
-        })
+        self.lock().reset();
     }
 }
 

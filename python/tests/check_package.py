@@ -4,8 +4,10 @@ import json
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from importlib import resources
+from pathlib import Path
 
 import ptero
+from ptero._export import _flags
 
 PROMPT = "the cat"
 
@@ -23,7 +25,27 @@ def check_export() -> None:
     report = ptero.export("m", "m.cpu.pte", backend="cpu", recipe="16a4w.toml", context=256)
     assert report["kl"] < 0.5, report
     raises(ptero.ExportError, "--colour", lambda: ptero.export("m", "x.pte", colour=1, quiet=True))
+    raises(ptero.ExportError, "--colour", lambda: ptero.export("m", "x.pte", colour=False))
     raises(ptero.Error, "absent.pte", lambda: ptero.load("absent.pte"))
+
+
+def check_export_options() -> None:
+    def export(**options: bool | list[Path]) -> object:
+        return ptero.export("m", "x.pte", quiet=True, backend="cpu", emulator=False, **options)
+
+    raises(ptero.ExportError, "no SpinQuant checkpoint", lambda: export(spinquant=True))
+    flags = _flags({"spinquant": False, "no_cache": False, "context": [8, 9], "seed": None})
+    assert list(flags) == ["--spinquant=false", "--context=8,9"]
+    Path("a,b.txt").write_text(PROMPT)
+    missing = [Path("a,b.txt"), Path("absent.txt")]
+    raises(ptero.ExportError, "absent.txt", lambda: export(calibration=missing))
+    assert next(_flags({"calibration": missing})) == "--calibration=a,b.txt"
+
+
+def check_speculation(expected: list[int]) -> None:
+    with ptero.load("m.cpu.pte", draft=Path("m.cpu.pte"), threads=None) as model:
+        answer = model.generate(PROMPT, raw=True, temperature=0, max_tokens=8)
+    assert answer.token_ids == expected and answer.accepted_tokens > 0, answer
 
 
 def check_answers(model: ptero.Model) -> ptero.Answer:
@@ -46,6 +68,13 @@ def check_answers(model: ptero.Model) -> ptero.Answer:
     assert stream.answer.stop in ("cancelled", "context_full")
     raises(ptero.SettingError, "min_p", lambda: model.generate("Hi", min_p=2))
     raises(ptero.ContextError, "256", lambda: list(model.stream("a b " * 300)))
+    try:
+        model.generate("a b " * 300)
+    except ptero.Error as error:
+        assert error.fix and str(error).endswith(error.fix)
+    first = answer.token_ids[:1]
+    ended = model.generate(PROMPT, raw=True, stop_token_ids=first, reasoning_effort="low")
+    assert not ended.token_ids and "reasoning_effort" in ended.notes[0], ended
     return answer
 
 
@@ -59,12 +88,19 @@ def check_chat(model: ptero.Model) -> None:
     restored = model.restore("state", max_tokens=4, seed=1).send("And?")
     assert restored.token_ids == expected.token_ids and restored.reused_tokens > first.prompt_tokens
     raises(ptero.StateError, "no state", lambda: model.restore("m.cpu.pte"))
+    chat.save("state")
+    Path("notes.txt").write_text("mine")
+    raises(ptero.StateError, "notes.txt", lambda: chat.save("notes.txt"))
+    assert Path("notes.txt").read_text() == "mine"
 
 
 assert resources.files("ptero").joinpath("py.typed").is_file()
 check_export()
+check_export_options()
 with ptero.load("m.cpu.pte", threads=1) as loaded:
     assert (loaded.backend, loaded.context_length) == ("cpu", 256)
-    print(json.dumps({"prompt": PROMPT, "token_ids": check_answers(loaded).token_ids}))
+    token_ids = check_answers(loaded).token_ids
+    print(json.dumps({"prompt": PROMPT, "token_ids": token_ids}))
     check_chat(loaded)
+check_speculation(token_ids)
 raises(ptero.Error, "closed", lambda: loaded.generate("Hi"))

@@ -23,7 +23,7 @@ typedef enum PteroStatus {
   PTERO_STATUS_BUSY = 4,
   // ptero has a bug. The model can only be freed.
   PTERO_STATUS_INTERNAL = 5,
-  // A saved state cannot be read or written, is damaged, or is from another model file.
+  // A saved state cannot be read or written, or is damaged.
   PTERO_STATUS_BAD_STATE = 6,
 } PteroStatus;
 
@@ -37,6 +37,8 @@ typedef enum PteroStop {
   PTERO_STOP_CONTEXT_FULL = 2,
   // The callback or `ptero_cancel` stopped it.
   PTERO_STOP_CANCELLED = 3,
+  // The model was stuck, writing the same tokens in a cycle.
+  PTERO_STOP_REPETITION = 4,
 } PteroStop;
 
 // A loaded model and its conversation. Any thread may use it, one call at a time.
@@ -62,13 +64,16 @@ typedef struct PteroLoadOptions {
   const char *performance;
   // The threads for a CPU file. The default is all cores.
   size_t threads;
+  // A JSON object with any of the load options that docs/generation.md lists, such as
+  // `{"speculate": "lookup"}` or `{"draft": "small.pte"}`. They override the fields above.
+  const char *json;
 } PteroLoadOptions;
 
 // Choices for `ptero_generate`. Zero is each field's default.
 typedef struct PteroGenerateOptions {
   // Set this to the struct's `sizeof`.
   size_t size;
-  // The longest answer. By default it runs to a stop token or a full context.
+  // The longest answer. The default is the model's own limit, or a full context.
   size_t max_new_tokens;
   // Makes the draws repeatable.
   uint64_t seed;
@@ -132,8 +137,8 @@ extern "C" {
 // request has settings for it, or `"model_sampling": true`.
 //
 // `on_text` gets each token, and `on_reasoning` those that add to the reasoning. `*answer` becomes
-// a JSON object with `text`, `reasoning`, `tool_calls`, `logprobs`, `stop` and the counts, for
-// `ptero_free_json`; or null on failure.
+// a JSON object with `text`, `reasoning`, `tool_calls`, `logprobs`, `stop`, `notes` and the
+// counts, for `ptero_free_json`; or null on failure.
 //
 // # Safety
 //
@@ -192,8 +197,8 @@ enum PteroStatus ptero_count_tokens(struct PteroModel *model, const char *reques
 // `model` is from `ptero_load`, `path` is a C string, and `settings` is null or a C string.
 enum PteroStatus ptero_save_state(struct PteroModel *model, const char *path, const char *settings);
 
-// Replaces the conversation and the cache with those that `ptero_save_state` wrote for the same
-// model file. After a failure the conversation is as it was.
+// Replaces the conversation and the cache with those that `ptero_save_state` wrote.
+// After a failure the conversation is as it was.
 //
 // # Safety
 //
@@ -247,6 +252,14 @@ enum PteroStatus ptero_reset(struct PteroModel *model);
 // `model` is from `ptero_load`, or null, which gives an empty text.
 const char *ptero_backend(const struct PteroModel *model);
 
+// The warnings of `ptero_load`, one to a line, such as that an option has no effect. Valid until
+// the model is freed.
+//
+// # Safety
+//
+// `model` is from `ptero_load`, or null, which gives an empty text.
+const char *ptero_warnings(const struct PteroModel *model);
+
 // Releases the model, and with it the NPU and its clocks.
 //
 // # Safety
@@ -271,6 +284,9 @@ enum PteroStatus ptero_selftest(const char *path,
 //
 // The text is valid until another call fails on this thread, or the thread ends.
 const char *ptero_last_error(void);
+
+// The fix alone, with which `ptero_last_error` ends, and valid as long. Empty if none is known.
+const char *ptero_last_fix(void);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -3,67 +3,21 @@
 use std::ffi::{CString, c_char, c_void};
 use std::ptr::NonNull;
 
-use ptero_runner_llama::{Chat, Generation, Message, Model, Prompt, Token, messages_from_json};
-use serde_json::{Map, Value};
+use ptero_runner_llama::{Chat, Model, Request, Token, messages_from_json};
+use serde_json::Value;
 
 use crate::model::{PteroModel, PteroTokenCallback, Session, deliver, required};
 use crate::options;
 use crate::status::{Failure, PteroStatus, guard};
 
-/// New messages, and how to answer them.
-struct Request {
-    messages: Vec<Message>,
-    raw_prompt: Option<String>,
-    generation: Generation,
-}
-
-impl Request {
-    /// # Safety
-    ///
-    /// `json` is null or a C string.
-    unsafe fn read(json: *const c_char, model: &Model) -> Result<Self, Failure> {
-        // SAFETY: the caller's promise.
-        let json = unsafe { options::text(json, "request") }?.unwrap_or("{}");
-        let mut fields: Map<String, Value> = serde_json::from_str(json)
-            .map_err(|error| Failure::invalid(format!("request is no JSON object: {error}")))?;
-        let mut generation = model.default_generation();
-        match fields.shift_remove("model_sampling") {
-            Some(Value::Bool(true)) => {}
-            Some(Value::Bool(false)) | None => generation.sampling = Default::default(),
-            Some(_) => return Err(Failure::invalid("`model_sampling` must be true or false")),
-        }
-        let mut text = |name| match fields.shift_remove(name) {
-            Some(Value::String(text)) => Ok(Some(text)),
-            Some(_) => Err(Failure::invalid(format!("`{name}` must be a string"))),
-            None => Ok(None),
-        };
-        let (prompt, raw_prompt) = (text("prompt")?, text("raw_prompt")?);
-        let messages = fields
-            .shift_remove("messages")
-            .map(|it| messages_from_json(&it));
-        let mut messages = messages.transpose()?.unwrap_or_default();
-        messages.extend(prompt.map(Message::user));
-        if raw_prompt.is_some() && !messages.is_empty() {
-            return Err(Failure::invalid(
-                "`raw_prompt` cannot be combined with messages",
-            ));
-        }
-        generation.separate_reasoning = raw_prompt.is_none();
-        generation.update(&fields)?;
-        Ok(Self {
-            messages,
-            raw_prompt,
-            generation,
-        })
-    }
-
-    fn added_to(&self, chat: &Chat) -> Chat {
-        let mut chat = chat.clone();
-        self.messages
-            .iter()
-            .for_each(|message| chat.push(message.clone()));
-        chat
-    }
+/// # Safety
+///
+/// `json` is null or a C string.
+unsafe fn read_request(json: *const c_char, model: &Model) -> Result<Request, Failure> {
+    // SAFETY: the caller's promise.
+    let mut fields = unsafe { options::object(json, "request") }?;
+    fields.entry("model_sampling").or_insert(false.into());
+    Ok(Request::from_json(model, fields)?)
 }
 
 /// JSON spells a zero byte as an escape, so it is always a C string.
@@ -82,8 +36,8 @@ fn to_c(json: &Value) -> *mut c_char {
 /// request has settings for it, or `"model_sampling": true`.
 ///
 /// `on_text` gets each token, and `on_reasoning` those that add to the reasoning. `*answer` becomes
-/// a JSON object with `text`, `reasoning`, `tool_calls`, `logprobs`, `stop` and the counts, for
-/// `ptero_free_json`; or null on failure.
+/// a JSON object with `text`, `reasoning`, `tool_calls`, `logprobs`, `stop`, `notes` and the
+/// counts, for `ptero_free_json`; or null on failure.
 ///
 /// # Safety
 ///
@@ -107,7 +61,7 @@ pub unsafe extern "C" fn ptero_reply(
         let Session { model, chat } = &mut *handle.lock()?;
         required(NonNull::new(request.cast_mut()), "request")?;
         // SAFETY: the caller's promise.
-        let mut request = unsafe { Request::read(request, model) }?;
+        let mut request = unsafe { read_request(request, model) }?;
         request.generation.cancel = handle.cancel.clone();
         request.generation.cancel.clear();
 
@@ -123,14 +77,7 @@ pub unsafe extern "C" fn ptero_reply(
             )?;
             deliver(on_text, (token.text, token.id), &mut buffer, user_data)
         };
-        let finished = if let Some(text) = &request.raw_prompt {
-            model.generate(Prompt::Raw(text), &request.generation, on_token)?
-        } else {
-            let mut longer = request.added_to(chat);
-            let finished = longer.reply(model, &request.generation, on_token)?;
-            *chat = longer;
-            finished
-        };
+        let finished = request.reply(model, chat, on_token)?;
         if let Some(answer) = answer {
             *answer = to_c(&finished.to_json());
         }
@@ -222,13 +169,8 @@ pub unsafe extern "C" fn ptero_count_tokens(
         let (handle, count) = unsafe { (model.as_ref(), count.as_mut()) };
         let Session { model, chat } = &*required(handle, "model")?.lock()?;
         // SAFETY: the caller's promise.
-        let request = unsafe { Request::read(request, model) }?;
-        *required(count, "count")? = match &request.raw_prompt {
-            Some(text) => model.count_tokens(Prompt::Raw(text), &request.generation)?,
-            None => request
-                .added_to(chat)
-                .count_tokens(model, &request.generation)?,
-        };
+        let request = unsafe { read_request(request, model) }?;
+        *required(count, "count")? = request.count_tokens(model, Some(chat))?;
         Ok(())
     })
 }
@@ -252,8 +194,8 @@ pub unsafe extern "C" fn ptero_save_state(
         let (handle, path) = unsafe { (model.as_ref(), options::path(path)) };
         let Session { model, chat } = &mut *required(handle, "model")?.lock()?;
         // SAFETY: the caller's promise.
-        let request = unsafe { Request::read(settings, model) }?;
-        if request.raw_prompt.is_some() || !request.messages.is_empty() {
+        let request = unsafe { read_request(settings, model) }?;
+        if request.has_input() {
             return Err(Failure::invalid(
                 "settings must hold no prompt and no messages",
             ));
@@ -262,8 +204,8 @@ pub unsafe extern "C" fn ptero_save_state(
     })
 }
 
-/// Replaces the conversation and the cache with those that `ptero_save_state` wrote for the same
-/// model file. After a failure the conversation is as it was.
+/// Replaces the conversation and the cache with those that `ptero_save_state` wrote.
+/// After a failure the conversation is as it was.
 ///
 /// # Safety
 ///

@@ -33,8 +33,8 @@ pub use conversation::{
 };
 pub use model::{
     PteroAnswer, PteroModel, PteroStop, PteroTokenCallback, ptero_backend, ptero_cancel,
-    ptero_free, ptero_generate, ptero_load, ptero_reset,
+    ptero_free, ptero_generate, ptero_load, ptero_reset, ptero_warnings,
 };
 pub use options::{PteroGenerateOptions, PteroLoadOptions};
 pub use selftest::{PteroSelftest, ptero_selftest};
-pub use status::{PteroStatus, ptero_last_error};
+pub use status::{PteroStatus, ptero_last_error, ptero_last_fix};

@@ -4,10 +4,10 @@ use std::ffi::{CString, c_char, c_void};
 use std::ops::ControlFlow;
 use std::sync::{Mutex, MutexGuard, TryLockError};
 
-use ptero_runner_llama::{Answer, Cancel, Chat, Error, Model, Prompt, Stop, Token};
+use ptero_runner_llama::{Answer, Cancel, Chat, Error, Model, Prompt, Severity, Stop, Token};
 
-use crate::options::{self, PteroGenerateOptions, PteroLoadOptions};
-use crate::status::{Failure, PteroStatus, guard};
+use crate::options::{self, PteroGenerateOptions, PteroLoadOptions, Versioned};
+use crate::status::{Failure, PteroStatus, c_string, guard};
 
 /// A loaded model and its conversation. Any thread may use it, one call at a time.
 #[derive(Debug)]
@@ -16,6 +16,7 @@ pub struct PteroModel {
     pub(crate) cancel: Cancel,
     pub(crate) context_len: usize,
     backend: CString,
+    warnings: CString,
 }
 
 // C passes the handle between threads where the compiler cannot see it.
@@ -57,6 +58,8 @@ pub enum PteroStop {
     ContextFull = 2,
     /// The callback or `ptero_cancel` stopped it.
     Cancelled = 3,
+    /// The model was stuck, writing the same tokens in a cycle.
+    Repetition = 4,
 }
 
 /// What `ptero_generate` reports about an answer.
@@ -79,6 +82,8 @@ pub struct PteroAnswer {
     pub stop: PteroStop,
 }
 
+impl Versioned for PteroAnswer {}
+
 impl From<Answer> for PteroAnswer {
     fn from(answer: Answer) -> Self {
         Self {
@@ -92,6 +97,7 @@ impl From<Answer> for PteroAnswer {
                 Stop::MaxNewTokens => PteroStop::MaxNewTokens,
                 Stop::ContextFull => PteroStop::ContextFull,
                 Stop::Cancelled => PteroStop::Cancelled,
+                Stop::Repetition => PteroStop::Repetition,
                 _ => PteroStop::Token,
             },
         }
@@ -167,8 +173,12 @@ pub unsafe extern "C" fn ptero_load(
         if system.is_some() && model.chat_template().is_none() {
             return Err(Error::NoChatTemplate.into());
         }
+        let findings = model.findings().iter();
+        let warnings = findings.filter(|it| it.severity > Severity::Note);
+        let warnings: Vec<_> = warnings.map(ToString::to_string).collect();
         let loaded = Box::new(PteroModel {
-            backend: CString::new(model.backend().to_string()).unwrap_or_default(),
+            backend: c_string(&model.backend().to_string()),
+            warnings: c_string(&warnings.join("\n")),
             context_len: model.context_len(),
             session: Mutex::new(Session {
                 model,
@@ -201,8 +211,9 @@ pub unsafe extern "C" fn ptero_generate(
 ) -> PteroStatus {
     guard(|| {
         // SAFETY: the caller's promises.
+        let answer_size = unsafe { options::check_size(answer, "answer") }?;
+        // SAFETY: the caller's promises.
         let (handle, prompt, options) = unsafe {
-            options::check_size(answer, "answer")?;
             (
                 model.as_ref(),
                 options::text(prompt, "prompt")?,
@@ -211,7 +222,7 @@ pub unsafe extern "C" fn ptero_generate(
         };
         let (handle, prompt) = (required(handle, "model")?, required(prompt, "prompt")?);
         let Session { model, chat } = &mut *handle.lock()?;
-        let mut generation = options.convert();
+        let mut generation = options.convert(model);
         generation.cancel = handle.cancel.clone();
         generation.cancel.clear();
 
@@ -227,10 +238,8 @@ pub unsafe extern "C" fn ptero_generate(
         } else {
             model.generate(Prompt::User(prompt), &generation, on_token)?
         };
-        if !answer.is_null() {
-            // SAFETY: the caller's promise, and its size was checked.
-            unsafe { answer.write(finished.into()) };
-        }
+        // SAFETY: the caller's promise, and its size was checked.
+        unsafe { options::write(answer, answer_size, finished.into()) };
         Ok(())
     })
 }
@@ -276,6 +285,19 @@ pub unsafe extern "C" fn ptero_backend(model: *const PteroModel) -> *const c_cha
     // SAFETY: the caller's promise.
     let handle = unsafe { model.as_ref() };
     handle.map_or(c"", |handle| &handle.backend).as_ptr()
+}
+
+/// The warnings of `ptero_load`, one to a line, such as that an option has no effect. Valid until
+/// the model is freed.
+///
+/// # Safety
+///
+/// `model` is from `ptero_load`, or null, which gives an empty text.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ptero_warnings(model: *const PteroModel) -> *const c_char {
+    // SAFETY: the caller's promise.
+    let handle = unsafe { model.as_ref() };
+    handle.map_or(c"", |handle| &handle.warnings).as_ptr()
 }
 
 /// Releases the model, and with it the NPU and its clocks.

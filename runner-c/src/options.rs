@@ -1,11 +1,14 @@
 //! The caller's options. Each struct starts with its size, so that later versions can add fields.
 
 use std::ffi::{CStr, OsStr, c_char};
+use std::mem::offset_of;
 use std::num::NonZeroUsize;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+use std::ptr;
 
-use ptero_runner_llama::{Generation, LoadOptions, Performance};
+use ptero_runner_llama::{Generation, LoadOptions, Model, Sampling};
+use serde_json::{Map, Value};
 
 use crate::status::Failure;
 
@@ -25,6 +28,9 @@ pub struct PteroLoadOptions {
     pub performance: *const c_char,
     /// The threads for a CPU file. The default is all cores.
     pub threads: usize,
+    /// A JSON object with any of the load options that docs/generation.md lists, such as
+    /// `{"speculate": "lookup"}` or `{"draft": "small.pte"}`. They override the fields above.
+    pub json: *const c_char,
 }
 
 /// Choices for `ptero_generate`. Zero is each field's default.
@@ -33,7 +39,7 @@ pub struct PteroLoadOptions {
 pub struct PteroGenerateOptions {
     /// Set this to the struct's `sizeof`.
     pub size: usize,
-    /// The longest answer. By default it runs to a stop token or a full context.
+    /// The longest answer. The default is the model's own limit, or a full context.
     pub max_new_tokens: usize,
     /// Makes the draws repeatable.
     pub seed: u64,
@@ -50,32 +56,81 @@ pub struct PteroGenerateOptions {
     pub raw: i32,
 }
 
-/// Checks the size with which a caller's struct starts. No version had a smaller struct so far.
+/// A struct of the interface. It starts with its size, and later versions only append to it.
+pub(crate) trait Versioned: Copy + Default {
+    /// Its sizes in earlier releases.
+    const EARLIER_SIZES: &[usize] = &[];
+}
+
+impl Versioned for PteroLoadOptions {
+    const EARLIER_SIZES: &[usize] = &[offset_of!(Self, json)];
+}
+
+impl Versioned for PteroGenerateOptions {}
+
+/// The size with which a caller's struct starts, if some release had it. Null gives 0.
 ///
 /// # Safety
 ///
 /// `pointer` is null or points to a struct that starts with its own size.
-pub(crate) unsafe fn check_size<T>(pointer: *const T, name: &str) -> Result<(), Failure> {
+pub(crate) unsafe fn check_size<T: Versioned>(
+    pointer: *const T,
+    name: &str,
+) -> Result<usize, Failure> {
     // SAFETY: the caller's promise.
     match unsafe { pointer.cast::<usize>().as_ref() } {
-        Some(&size) if size != size_of::<T>() => Err(Failure::invalid(format!(
+        None => Ok(0),
+        Some(&size) if size == size_of::<T>() || T::EARLIER_SIZES.contains(&size) => Ok(size),
+        Some(size) => Err(Failure::invalid(format!(
             "{name}->size is {size} and must be {}; set it to the struct's sizeof, and use the \
-             ptero.h of this library",
+             ptero.h of this library or of an earlier one",
             size_of::<T>()
         ))),
-        _ => Ok(()),
+    }
+}
+
+/// Copies a caller's struct. The fields that its version lacks have their defaults.
+///
+/// # Safety
+///
+/// As for [`check_size`].
+pub(crate) unsafe fn read<T: Versioned>(options: *const T) -> Result<T, Failure> {
+    let mut copy = T::default();
+    // SAFETY: the caller's struct has `size` bytes, and they are whole fields of a `T`. For a null
+    // pointer no byte is copied.
+    unsafe {
+        let size = check_size(options, "options")?;
+        ptr::copy_nonoverlapping(options.cast::<u8>(), (&raw mut copy).cast(), size);
+    }
+    Ok(copy)
+}
+
+/// Fills in the fields that a caller's struct has, and leaves its size.
+///
+/// # Safety
+///
+/// `result` can be written, and [`check_size`] gave `size` for it.
+pub(crate) unsafe fn write<T: Versioned>(result: *mut T, size: usize, value: T) {
+    if size > 0 {
+        // SAFETY: both structs have `size` bytes, and start with a `usize`.
+        unsafe {
+            ptr::copy_nonoverlapping((&raw const value).cast::<u8>(), result.cast(), size);
+            result.cast::<usize>().write(size);
+        }
     }
 }
 
 /// # Safety
 ///
-/// As for [`check_size`].
-pub(crate) unsafe fn read<T: Copy + Default>(options: *const T) -> Result<T, Failure> {
-    // SAFETY: the caller's promise, and then the size shows that all of a `T` is there.
-    unsafe {
-        check_size(options, "options")?;
-        Ok(options.as_ref().copied().unwrap_or_default())
-    }
+/// `json` is null or a C string.
+pub(crate) unsafe fn object(
+    json: *const c_char,
+    name: &str,
+) -> Result<Map<String, Value>, Failure> {
+    // SAFETY: the caller's promise.
+    let json = unsafe { text(json, name) }?.unwrap_or("{}");
+    serde_json::from_str(json)
+        .map_err(|error| Failure::invalid(format!("{name} is no JSON object: {error}")))
 }
 
 /// # Safety
@@ -108,29 +163,28 @@ impl PteroLoadOptions {
         unsafe {
             options.tokenizer = path(self.tokenizer_path);
             options.qnn_sdk = path(self.qnn_library_dir);
-            options.performance = text(self.performance, "performance")?
-                .map(performance)
-                .transpose()?;
+            let mut by_name = object(self.json, "json")?;
+            if let Some(mode) = text(self.performance, "performance")? {
+                by_name.entry("performance").or_insert(mode.into());
+            }
+            options.update(&by_name)?;
         }
         Ok(options)
     }
 }
 
-fn performance(name: &str) -> Result<Performance, Failure> {
-    let known = Performance::ALL.iter().find(|(_, known)| *known == name);
-    known.map(|&(mode, _)| mode).ok_or_else(|| {
-        let names = Performance::ALL.map(|(_, name)| name).join(", ");
-        Failure::invalid(format!("the performance mode `{name}` is none of {names}"))
-    })
-}
-
 impl PteroGenerateOptions {
-    pub(crate) fn convert(&self) -> Generation {
-        let mut generation = Generation::default();
-        generation.max_new_tokens = Some(self.max_new_tokens).filter(|&most| most > 0);
+    pub(crate) fn convert(&self, model: &Model) -> Generation {
+        let mut generation = model.default_generation();
+        generation.separate_reasoning = false;
+        if self.max_new_tokens > 0 {
+            generation.max_new_tokens = Some(self.max_new_tokens);
+        }
         generation.template.enable_thinking = (self.thinking != 0).then_some(self.thinking > 0);
         let sampling = &mut generation.sampling;
-        (sampling.temperature, sampling.top_k) = (self.temperature, self.top_k);
+        *sampling = Sampling::default();
+        sampling.temperature = self.temperature;
+        sampling.top_k = self.top_k;
         sampling.top_p = if self.top_p == 0.0 { 1.0 } else { self.top_p };
         sampling.seed = Some(self.seed).filter(|&seed| seed != 0);
         generation

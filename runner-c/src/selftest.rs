@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::ffi::{CString, c_char};
 
-use crate::options::{self, PteroLoadOptions};
+use crate::options::{self, PteroLoadOptions, Versioned};
 use crate::status::{Failure, PteroStatus, guard};
 
 /// What `ptero_selftest` found.
@@ -23,6 +23,8 @@ pub struct PteroSelftest {
     /// valid until this thread calls `ptero_selftest` again, or ends.
     pub json: *const c_char,
 }
+
+impl Versioned for PteroSelftest {}
 
 thread_local! {
     static RECORD: RefCell<CString> = RefCell::default();
@@ -45,22 +47,28 @@ pub unsafe extern "C" fn ptero_selftest(
 ) -> PteroStatus {
     guard(|| {
         // SAFETY: the caller's promises.
-        let (path, options, result) = unsafe {
-            options::check_size(result, "result")?;
+        let (path, options, size) = unsafe {
             (
                 options::path(path),
                 options::read(options)?.convert()?,
-                result.as_mut(),
+                options::check_size(result, "result")?,
             )
         };
-        let (Some(path), Some(result)) = (path, result) else {
+        let Some(path) = path.filter(|_| !result.is_null()) else {
             return Err(Failure::invalid("path and result must not be null"));
         };
-        result.ok = false;
+        // SAFETY: the caller's promise, and its size was checked.
+        let report = |outcome| unsafe { options::write(result, size, outcome) };
+        report(PteroSelftest::default());
         let found = ptero_runner_llama::selftest(path, &options)?;
         RECORD.set(CString::new(found.to_json()).unwrap_or_default());
-        (result.ok, result.json) = (found.ok, RECORD.with_borrow(|record| record.as_ptr()));
-        [result.kl, result.top1] = [found.kl, found.top1].map(|it| it.unwrap_or(f64::NAN));
+        report(PteroSelftest {
+            size,
+            ok: found.ok,
+            kl: found.kl.unwrap_or(f64::NAN),
+            top1: found.top1.unwrap_or(f64::NAN),
+            json: RECORD.with_borrow(|record| record.as_ptr()),
+        });
         Ok(())
     })
 }

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::ffi::{CString, c_char};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use ptero_runner_llama::Error;
+use ptero_runner_llama::{Error, ErrorKind, Explain, Problem};
 
 /// The outcome of a call. Later versions may add failures, so treat all but `OK` as one.
 #[repr(C)]
@@ -23,34 +23,33 @@ pub enum PteroStatus {
     Busy = 4,
     /// ptero has a bug. The model can only be freed.
     Internal = 5,
-    /// A saved state cannot be read or written, is damaged, or is from another model file.
+    /// A saved state cannot be read or written, or is damaged.
     BadState = 6,
 }
 
-pub(crate) struct Failure(pub PteroStatus, pub String);
+pub(crate) struct Failure(pub PteroStatus, pub Problem);
 
 impl Failure {
-    pub fn invalid(message: impl Into<String>) -> Self {
+    pub fn invalid(message: impl Into<Problem>) -> Self {
         Self(PteroStatus::InvalidArgument, message.into())
     }
 }
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        let status = match error {
-            Error::Setting(_) | Error::EmptyPrompt | Error::Field { .. } | Error::Constraint(_) => {
-                PteroStatus::InvalidArgument
-            }
-            Error::ContextExceeded { .. } => PteroStatus::PromptTooLong,
-            Error::State { .. } => PteroStatus::BadState,
-            _ => PteroStatus::Failed,
+        let status = match error.kind() {
+            ErrorKind::Option | ErrorKind::Schema => PteroStatus::InvalidArgument,
+            ErrorKind::Context => PteroStatus::PromptTooLong,
+            ErrorKind::State => PteroStatus::BadState,
+            ErrorKind::File | ErrorKind::Device | ErrorKind::Other => PteroStatus::Failed,
         };
-        Self(status, error.to_string())
+        Self(status, error.problem())
     }
 }
 
 thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();
+    static LAST_FIX: RefCell<CString> = RefCell::default();
 }
 
 /// Runs the body of an exported function.
@@ -59,15 +58,20 @@ pub(crate) fn guard(body: impl FnOnce() -> Result<(), Failure>) -> PteroStatus {
         let owned = panic.downcast_ref::<String>().map(String::as_str);
         let cause = owned.or(panic.downcast_ref().copied()).unwrap_or("a panic");
         let message = format!("this is a bug in ptero, so please report it: {cause}");
-        Err(Failure(PteroStatus::Internal, message))
+        Err(Failure(PteroStatus::Internal, message.into()))
     });
-    let Err(Failure(status, message)) = outcome else {
+    let Err(Failure(status, problem)) = outcome else {
         return PteroStatus::Ok;
     };
-    let message = CString::new(message.replace('\0', "\u{FFFD}")).unwrap_or_default();
+    let fix = problem.fix.as_deref().unwrap_or_default();
     // A thread that is ending may have dropped its storage.
-    let _ = LAST_ERROR.try_with(|last| last.replace(message));
+    let _ = LAST_ERROR.try_with(|last| last.replace(c_string(&problem.message())));
+    let _ = LAST_FIX.try_with(|last| last.replace(c_string(fix)));
     status
+}
+
+pub(crate) fn c_string(text: &str) -> CString {
+    CString::new(text.replace('\0', "\u{FFFD}")).unwrap_or_default()
 }
 
 /// The cause and the fix of this thread's last failure, in UTF-8. Never null.
@@ -76,6 +80,12 @@ pub(crate) fn guard(body: impl FnOnce() -> Result<(), Failure>) -> PteroStatus {
 #[unsafe(no_mangle)]
 pub extern "C" fn ptero_last_error() -> *const c_char {
     (LAST_ERROR.try_with(|last| last.borrow().as_ptr())).unwrap_or(c"".as_ptr())
+}
+
+/// The fix alone, with which `ptero_last_error` ends, and valid as long. Empty if none is known.
+#[unsafe(no_mangle)]
+pub extern "C" fn ptero_last_fix() -> *const c_char {
+    (LAST_FIX.try_with(|last| last.borrow().as_ptr())).unwrap_or(c"".as_ptr())
 }
 
 #[cfg(test)]

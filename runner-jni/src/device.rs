@@ -7,9 +7,10 @@ use std::ffi::{CStr, OsString};
 use std::path::Path;
 
 use ptero_backend_qnn::{Arch, Sdk, SdkVersion, Soc};
+use ptero_runner_llama::ErrorKind;
 use serde_json::{Value, json};
 
-use crate::failure::{Failure, Kind};
+use crate::failure::Failure;
 
 /// FastRPC goes by the second where it is set, and older versions know only the first.
 const DSP_VARIABLES: [&str; 2] = ["ADSP_LIBRARY_PATH", "DSP_LIBRARY_PATH"];
@@ -17,7 +18,7 @@ const SYSTEM_DSP_FOLDERS: &str =
     "/vendor/lib/rfsa/adsp;/vendor/dsp/cdsp;/system/lib/rfsa/adsp;/dsp";
 
 fn named(name: &str) -> Result<Soc, Failure> {
-    Soc::named(name).map_err(|error| Failure::new(Kind::Option, error))
+    Soc::named(name).map_err(|error| Failure::new(ErrorKind::Option, error))
 }
 
 /// The chip of this name, or else this machine's, which may be null.
@@ -39,7 +40,7 @@ pub fn fit(device: &str, soc: &str, sdk_version: Option<&str>) -> Result<Value, 
     let compiler = sdk_version.map(|text| {
         SdkVersion::parse(text).ok_or_else(|| {
             Failure::new(
-                Kind::Option,
+                ErrorKind::Option,
                 format!("`{text}` is no release such as 2.51.0"),
             )
         })

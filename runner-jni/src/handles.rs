@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::failure::{Failure, Kind};
+use ptero_runner_llama::ErrorKind;
+
+use crate::failure::Failure;
 
 /// Never used twice, so one that was freed stays unknown.
 pub type Handle = u64;
@@ -37,10 +39,10 @@ pub fn with<T: Send + 'static, R>(
 ) -> Result<R, Failure> {
     let object = objects().get(&handle).cloned();
     let object = object.and_then(|it| it.downcast::<Mutex<T>>().ok());
-    let object = object.ok_or_else(|| Failure::new(Kind::Closed, "it has been closed"))?;
+    let object = object.ok_or(Failure::Closed)?;
     let broken = |_| {
         Failure::new(
-            Kind::Other,
+            ErrorKind::Other,
             "an earlier call hit a bug; load the model again",
         )
     };

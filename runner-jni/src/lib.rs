@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 use crate::failure::Failure;
 use crate::request::Request;
 
-/// Answers with a map that has either `value`, or `error` and `message`. `listener` is a
+/// Answers with a map that has either `value`, or `error`, `message` and `fix`. `listener` is a
 /// `Predicate` of tokens, or null. If it throws, the answer stops and the exception goes on.
 #[allow(unsafe_code)]
 #[unsafe(no_mangle)]

@@ -1,20 +1,17 @@
 //! What Kotlin can ask for.
 
-use std::num::NonZeroUsize;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use ptero_runner_llama::{
-    Cancel, Chat, Error, Generation, LoadOptions, Model, Prompt, Token, messages_from_json,
-    selftest,
+    self as runner, Cancel, Chat, Error, ErrorKind, Generation, LoadOptions, Model, Prompt, Token,
+    messages_from_json, selftest,
 };
-use ptero_runtime::Program;
-use ptero_runtime::schema::Checksums;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::device;
-use crate::failure::{Failure, Kind};
+use crate::failure::Failure;
 use crate::handles::{self, Handle, with};
 
 #[derive(Deserialize)]
@@ -40,11 +37,11 @@ pub enum Request {
     },
     Load {
         path: PathBuf,
-        options: Loading,
+        options: Map<String, Value>,
     },
     Selftest {
         path: PathBuf,
-        options: Loading,
+        options: Map<String, Value>,
     },
     CountText {
         model: Handle,
@@ -52,7 +49,6 @@ pub enum Request {
     },
     Complete {
         call: Call,
-        text: String,
     },
     NewChat {
         messages: Value,
@@ -74,7 +70,6 @@ pub enum Request {
     Reply {
         call: Call,
         chat: Handle,
-        text: Option<String>,
     },
     CountChat {
         call: Call,
@@ -94,44 +89,33 @@ pub enum Request {
     },
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Loading {
-    tokenizer: Option<PathBuf>,
-    threads: Option<NonZeroUsize>,
-    qnn_sdk: Option<PathBuf>,
-    performance: Option<String>,
-    verify: Option<bool>,
-}
-
-/// A use of a model, with the settings for it.
+/// A use of a model, with the request for it.
 #[derive(Deserialize)]
 pub struct Call {
     model: Handle,
-    settings: Map<String, Value>,
+    request: Map<String, Value>,
     cancel: Handle,
 }
 
 impl Call {
     fn run<R>(
-        &self,
-        work: impl FnOnce(&mut Model, &Generation) -> Result<R, Failure>,
+        self,
+        work: impl FnOnce(&runner::Request, &mut Model) -> Result<R, Failure>,
     ) -> Result<R, Failure> {
         let cancel = with(self.cancel, |cancel: &mut Cancel| Ok(cancel.clone()))?;
         with(self.model, |model: &mut Model| {
-            let mut generation = model.default_generation();
-            generation.update(&self.settings)?;
-            generation.cancel = cancel;
-            work(model, &generation)
+            let mut request = runner::Request::from_json(model, self.request)?;
+            request.generation.cancel = cancel;
+            work(&request, model)
         })
     }
 
     fn run_on_chat<R>(
-        &self,
+        self,
         chat: Handle,
-        work: impl FnOnce(&mut Chat, &mut Model, &Generation) -> Result<R, Error>,
+        work: impl FnOnce(&runner::Request, &mut Model, &mut Chat) -> Result<R, Error>,
     ) -> Result<R, Failure> {
-        self.run(|model, generation| with(chat, |chat| Ok(work(chat, model, generation)?)))
+        self.run(|request, model| with(chat, |chat| Ok(work(request, model, chat)?)))
     }
 }
 
@@ -142,7 +126,7 @@ impl Request {
     ) -> Result<Value, Failure> {
         Ok(match self {
             Self::ParseJson { text } => serde_json::from_str(&text).map_err(|error| {
-                Failure::new(Kind::Schema, format!("this is not JSON: {error}"))
+                Failure::new(ErrorKind::Schema, format!("this is not JSON: {error}"))
             })?,
             Self::PrintJson { value } => value.to_string().into(),
             Self::Chip { name } => device::chip(name.as_deref())?,
@@ -153,21 +137,16 @@ impl Request {
             } => device::fit(&device, &soc, sdk_version.as_deref())?,
             Self::LibraryPath => json!(device::library_path()),
             Self::UseDspFolder { folder } => json!(device::use_dsp_folder(&folder)),
-            Self::Load { path, options } => load(&path, options)?,
-            Self::Selftest { path, options } => {
-                let outcome = selftest(&path, &options.checked(&path)?);
-                json!(outcome.map_err(Failure::of_loading)?)
-            }
+            Self::Load { path, options } => load(&path, &load_options(&options)?)?,
+            Self::Selftest { path, options } => json!(selftest(&path, &load_options(&options)?)?),
             Self::CountText { model, text } => with(model, |model: &mut Model| {
                 Ok(model
                     .count_tokens(Prompt::Raw(&text), &Generation::default())?
                     .into())
             })?,
-            Self::Complete { call, text } => call.run(|model, generation| {
-                Ok(model
-                    .generate(Prompt::Raw(&text), generation, on_token)?
-                    .to_json())
-            })?,
+            Self::Complete { call } => {
+                call.run(|request, model| Ok(request.answer(model, on_token)?.to_json()))?
+            }
             Self::NewChat { messages } => {
                 handles::insert(Chat::from_messages(messages_from_json(&messages)?)).into()
             }
@@ -185,18 +164,17 @@ impl Request {
                 }
                 Ok(Value::Null)
             })?,
-            Self::Reply { call, chat, text } => {
-                let answer = call.run_on_chat(chat, |chat, model, generation| match text {
-                    Some(text) => chat.send(model, &text, generation, on_token),
-                    None => chat.reply(model, generation, on_token),
-                });
-                answer?.to_json()
-            }
-            Self::CountChat { call, chat } => {
-                json!(call.run_on_chat(chat, |chat, model, it| chat.count_tokens(model, it))?)
-            }
+            Self::Reply { call, chat } => call.run_on_chat(chat, |request, model, chat| {
+                Ok(request.reply(model, chat, on_token)?.to_json())
+            })?,
+            Self::CountChat { call, chat } => call.run_on_chat(chat, |request, model, chat| {
+                Ok(request.count_tokens(model, Some(chat))?.into())
+            })?,
             Self::SaveChat { call, chat, path } => {
-                json!(call.run_on_chat(chat, |chat, model, it| chat.save(model, it, path))?)
+                call.run_on_chat(chat, |request, model, chat| {
+                    chat.save(model, &request.generation, path)?;
+                    Ok(Value::Null)
+                })?
             }
             Self::NewCancel => handles::insert(Cancel::default()).into(),
             Self::Cancel { cancel } => with(cancel, |cancel: &mut Cancel| {
@@ -211,28 +189,14 @@ impl Request {
     }
 }
 
-impl Loading {
-    fn checked(self, path: &Path) -> Result<LoadOptions, Failure> {
-        let mut options = LoadOptions::default();
-        let performance = self.performance.map(|name| name.parse()).transpose();
-        options.performance =
-            performance.map_err(|problem: String| Failure::new(Kind::Option, problem))?;
-        (options.tokenizer, options.threads) = (self.tokenizer, self.threads);
-        options.qnn_sdk = self.qnn_sdk;
-        // An app has no child process, and damaged bytes can crash Qualcomm's library.
-        if self.verify != Some(false)
-            && let Ok(program) = Program::open(path)
-            && let Checksums::Damaged(_) = program.verify_checksums()
-        {
-            let message = format!("{} is damaged; download it again", path.display());
-            return Err(Failure::new(Kind::File, message));
-        }
-        Ok(options)
-    }
+fn load_options(given: &Map<String, Value>) -> Result<LoadOptions, Error> {
+    let mut options = LoadOptions::default();
+    options.update(given)?;
+    Ok(options)
 }
 
-fn load(path: &Path, options: Loading) -> Result<Value, Failure> {
-    let model = Model::load(path, &options.checked(path)?).map_err(Failure::of_loading)?;
+fn load(path: &Path, options: &LoadOptions) -> Result<Value, Failure> {
+    let model = Model::load(path, options)?;
     let findings: Vec<_> = model.findings().iter().map(ToString::to_string).collect();
     Ok(json!({
         "backend": model.backend(),

@@ -2,9 +2,10 @@
 
 use jni::JNIEnv;
 use jni::objects::{JCharArray, JObject, JObjectArray, JValue};
+use ptero_runner_llama::ErrorKind;
 use serde_json::{Map, Number, Value};
 
-use crate::failure::{Failure, Kind};
+use crate::failure::Failure;
 
 type Result<T, E = jni::errors::Error> = std::result::Result<T, E>;
 
@@ -54,7 +55,7 @@ fn boxed<'local>(env: &mut JNIEnv<'local>, class: &str, value: JValue) -> Result
 }
 
 pub fn from_java(env: &mut JNIEnv, object: &JObject, depth: usize) -> Result<Value, Failure> {
-    let refuse = |problem: String| Err(Failure::new(Kind::Option, problem));
+    let refuse = |problem: String| Err(Failure::new(ErrorKind::Option, problem));
     if object.is_null() {
         return Ok(Value::Null);
     }

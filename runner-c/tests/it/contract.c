@@ -2,6 +2,7 @@
 
 #include <assert.h>
 #include <pthread.h>
+#include <stddef.h>
 #include <string.h>
 
 #include "ptero.h"
@@ -62,7 +63,23 @@ static void check_loading(const char *path) {
   options.size = sizeof options;
   fails(ptero_load(path, &options, &none), invalid, "burst");
   options.performance = "burst";
+  options.json = "{\"speculate\": \"always\"}";
+  fails(ptero_load(path, &options, &none), invalid, "`speculate`");
+
+  // An earlier release's struct ends before `json`, so that field is not read.
+  options.size = offsetof(PteroLoadOptions, json);
   assert(ptero_load(path, &options, &model) == PTERO_STATUS_OK);
+  assert(!strstr(ptero_warnings(model), "speculation"));
+  ptero_free(model);
+  options.size -= 4;
+  fails(ptero_load(path, &options, &none), invalid, "sizeof");
+  options.size = sizeof options + 8;
+  fails(ptero_load(path, &options, &none), invalid, "sizeof");
+
+  options.size = sizeof options;
+  options.json = "{\"speculate\": \"lookup\"}";
+  assert(ptero_load(path, &options, &model) == PTERO_STATUS_OK);
+  assert(strstr(ptero_warnings(model), "speculation has no effect"));
 }
 
 static void check_conversation(void) {
@@ -78,7 +95,9 @@ static void check_conversation(void) {
   char too_long[300] = {0};
   memset(too_long, 'a', sizeof too_long - 1);
   fails(ask(too_long, plain, NULL), PTERO_STATUS_PROMPT_TOO_LONG, "256");
+  assert(strstr(ptero_last_fix(), "shorten the prompt") == ptero_last_fix());
   fails(ask("caf\xE9", plain, NULL), PTERO_STATUS_INVALID_ARGUMENT, "UTF-8");
+  assert(*ptero_last_fix() == 0);
   fails(ask(NULL, plain, NULL), PTERO_STATUS_INVALID_ARGUMENT, "prompt");
 
   assert(ptero_reset(model) == PTERO_STATUS_OK);
@@ -132,6 +151,12 @@ static void check_json(const char *model_path) {
   request = "{\"raw_prompt\": \"0\", \"regex\": \"[3-9]{3}\"}";
   assert(ptero_reply(model, request, collect, NULL, NULL, NULL) == PTERO_STATUS_OK);
   assert(!strcmp(seen, "345"));
+
+  seen[0] = 0;
+  request = "{\"raw_prompt\": \"0\", \"stop_token_ids\": [52], \"reasoning_effort\": \"low\"}";
+  assert(ptero_reply(model, request, collect, NULL, NULL, &json) == PTERO_STATUS_OK);
+  assert(!strcmp(seen, "123") && strstr(json, "`reasoning_effort` has no effect"));
+  ptero_free_json(json);
 }
 
 int main(int argc, char **argv) {

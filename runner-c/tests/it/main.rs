@@ -1,6 +1,7 @@
 //! Compiles C programs against `ptero.h` and `libptero.so`, and runs them.
 
 mod released;
+#[allow(dead_code)]
 #[path = "../../../runner-llama/tests/it/support/toy.rs"]
 mod toy;
 

@@ -98,6 +98,10 @@ pub(super) struct GenerationArgs {
     #[arg(long)]
     #[serde(skip)]
     thinking: Option<Switch>,
+    /// Continue the last of --messages, and open no new turn
+    #[arg(long, requires = "messages")]
+    #[serde(skip_serializing_if = "Not::not")]
+    continue_final_message: bool,
     /// How much such a model reasons: none, minimal, low, medium, high, xhigh or max
     #[arg(long, value_name = "LEVEL")]
     reasoning_effort: Option<String>,

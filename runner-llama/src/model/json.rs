@@ -87,6 +87,7 @@ impl Generation {
             "parallel_tool_calls" => self.single_tool_call = !read::<bool>(value)?,
             "thinking" => self.template.enable_thinking = Some(read(value)?),
             "reasoning_effort" => self.reasoning_effort = Some(reasoning_effort(value)?),
+            "continue_final_message" => self.template.continue_final_message = read(value)?,
             "cache_owner" => self.cache_owner = read(value)?,
             "chat_template_kwargs" => self.template.variables = read(value)?,
             _ => return Err("ptero has no such setting; leave it out".into()),

@@ -92,20 +92,22 @@ impl Request {
         chat: &mut Chat,
         on_token: impl FnMut(Token<'_>) -> ControlFlow<()>,
     ) -> Result<Answer, Error> {
-        let Some(mut longer) = self.added_to(chat) else {
-            return self.answer(model, on_token);
-        };
-        let answer = longer.reply(model, &self.generation, on_token)?;
-        *chat = longer;
-        Ok(answer)
+        match self.messages() {
+            Some(messages) => chat.send_all(model, messages, &self.generation, on_token),
+            None => self.answer(model, on_token),
+        }
     }
 
     /// How many tokens of the context its prompt takes, as part of `chat` if one is given.
     pub fn count_tokens(&self, model: &Model, chat: Option<&Chat>) -> Result<usize, Error> {
-        match chat.and_then(|chat| self.added_to(chat)) {
-            Some(longer) => longer.count_tokens(model, &self.generation),
-            None => model.count_tokens(self.prompt(), &self.generation),
+        let Some((chat, messages)) = chat.zip(self.messages()) else {
+            return model.count_tokens(self.prompt(), &self.generation);
+        };
+        let mut longer = chat.clone();
+        for message in messages {
+            longer.push(message);
         }
+        longer.count_tokens(model, &self.generation)
     }
 
     fn prompt(&self) -> Prompt<'_> {
@@ -117,17 +119,13 @@ impl Request {
         }
     }
 
-    fn added_to(&self, chat: &Chat) -> Option<Chat> {
-        let messages = match &self.input {
-            Input::User(text) => vec![Message::user(text)],
-            Input::Messages(messages) => messages.clone(),
-            Input::Raw(_) | Input::Ids(_) => return None,
-        };
-        let mut longer = chat.clone();
-        for message in messages {
-            longer.push(message);
+    /// What it adds to a conversation, unless it is apart from any.
+    fn messages(&self) -> Option<Vec<Message>> {
+        match &self.input {
+            Input::User(text) => Some(vec![Message::user(text)]),
+            Input::Messages(messages) => Some(messages.clone()),
+            Input::Raw(_) | Input::Ids(_) => None,
         }
-        Some(longer)
     }
 }
 

@@ -60,7 +60,7 @@ fn answers_come_whole_or_streamed_and_reuse_the_cache() {
     );
     assert_eq!(whole["usage"]["total_tokens"], 30);
 
-    let request = json!({"stream": true, "stream_options": {"include_usage": true}, "stop": " ca"});
+    let request = json!({"stream": true, "stream_options": {"include_usage": true}, "stop": " ca", "user": "u"});
     let chunks = server.post(CHAT, &chat(request)).chunks();
     assert_eq!(joined(&chunks, "/choices/0/delta/content"), "Ok,");
     assert_eq!(joined(&chunks, "/choices/0/delta/role"), "assistant");

@@ -106,9 +106,20 @@ impl Chat {
         generation: &Generation,
         on_token: impl FnMut(Token<'_>) -> ControlFlow<()>,
     ) -> Result<Answer, Error> {
-        self.push(Message::user(message));
+        self.send_all(model, vec![Message::user(message)], generation, on_token)
+    }
+
+    pub(super) fn send_all(
+        &mut self,
+        model: &mut Model,
+        messages: Vec<Message>,
+        generation: &Generation,
+        on_token: impl FnMut(Token<'_>) -> ControlFlow<()>,
+    ) -> Result<Answer, Error> {
+        let len = self.messages.len();
+        self.messages.extend(messages);
         let answer = self.reply(model, generation, on_token);
-        answer.inspect_err(|_| drop(self.messages.pop()))
+        answer.inspect_err(|_| self.messages.truncate(len))
     }
 
     /// Answers the messages as they stand, and adds the answer to them. After an error, the

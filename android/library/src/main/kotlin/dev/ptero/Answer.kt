@@ -20,7 +20,7 @@ public fun interface TokenListener {
 }
 
 /** Why an answer ended. */
-public enum class Stop { STOP_TOKEN, STOP_STRING, MAX_NEW_TOKENS, CONTEXT_FULL, CANCELLED }
+public enum class Stop { STOP_TOKEN, STOP_STRING, MAX_NEW_TOKENS, CONTEXT_FULL, CANCELLED, REPETITION }
 
 /** A model's request to run a [Tool]. */
 public class ToolCall(
@@ -65,12 +65,18 @@ public class Answer internal constructor(
     public val logprobs: List<Logprob> = json.list("logprobs").map { logprob(it as Json) }
     public val stop: Stop = Stop.valueOf(json.text("stop").uppercase())
 
+    /** What the caller should know, such as that a setting had no effect. */
+    public val notes: List<String> = json.list("notes").map { it as String }
+
     /** How many of the conversation's oldest turns were forgotten to make room. */
     public val droppedTurns: Int = json.int("dropped_turns")
     public val promptTokens: Int = json.int("prompt_tokens")
 
     /** How many of the prompt's tokens were in the cache already. */
     public val reusedTokens: Int = json.int("reused_tokens")
+
+    /** With speculation, how many draft tokens were right. Each saved a call of the model. */
+    public val acceptedTokens: Int = json.int("accepted_tokens")
 
     /** NaN if there was nothing to time. */
     public val prefillTokensPerSecond: Double = json.double("prefill_tokens_per_s")

@@ -92,12 +92,11 @@ public class Conversation internal constructor(
         options: GenerationOptions,
         cancellation: Cancellation,
         listener: TokenListener?,
-    ) = model.run(this, options, cancellation) { call ->
+    ) = model.run(this, options.set("prompt", text), cancellation) { call ->
         try {
-            Answer(Native.call("reply", "call" to call, "chat" to handle, "text" to text, listener = listener) as Json).also {
-                lastAnswer =
-                    it
-            }
+            val answer = Answer(Native.call("reply", "call" to call, "chat" to handle, listener = listener) as Json)
+            lastAnswer = answer
+            answer
         } finally {
             try {
                 messages = readMessages()

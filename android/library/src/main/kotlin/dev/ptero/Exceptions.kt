@@ -3,7 +3,11 @@ package dev.ptero
 /** A failure of ptero. The message names the cause and the fix. */
 public open class PteroException(
     message: String,
-) : RuntimeException(message)
+) : RuntimeException(message) {
+    /** What to do about it, if anything is known to help. The message ends with it. */
+    public var fix: String? = null
+        internal set
+}
 
 /** The file is missing or damaged, is no language model, or lacks what the call needs. */
 public class ModelFileException(
@@ -30,7 +34,7 @@ public class SchemaException(
     message: String,
 ) : PteroException(message)
 
-/** A state cannot be written, is damaged, or was saved with another model file. */
+/** A state cannot be written, or is damaged. */
 public class SavedStateException(
     message: String,
 ) : PteroException(message)

@@ -85,7 +85,7 @@ public class Model private constructor(
     public fun restoreConversation(file: File): Conversation =
         adopt(exclusively { Native.call("restore_chat", "model" to handle, "path" to file.path) })
 
-    /** Continues [text] as it is, with no chat template. */
+    /** Continues [text] as it is, with no chat template. Reasoning stays in the text. */
     @JvmOverloads
     public fun complete(
         text: String,
@@ -122,7 +122,9 @@ public class Model private constructor(
         options: GenerationOptions,
         cancellation: Cancellation,
         listener: TokenListener?,
-    ) = run(this, options, cancellation) { Answer(Native.call("complete", "call" to it, "text" to text, listener = listener) as Json) }
+    ) = run(this, options.set("raw_prompt", text), cancellation) {
+        Answer(Native.call("complete", "call" to it, listener = listener) as Json)
+    }
 
     private fun adopt(chat: Any?): Conversation {
         conversations.add(chat as Long)
@@ -154,7 +156,7 @@ public class Model private constructor(
         try {
             if (isClosed) throw ClosedException("the model has been closed")
             return cancellation.use { flag ->
-                exclusively { work(mapOf("model" to handle, "settings" to options.values, "cancel" to flag)) }
+                exclusively { work(mapOf("model" to handle, "request" to options.values, "cancel" to flag)) }
             }
         } finally {
             running.remove(cancellation)

@@ -42,16 +42,19 @@ internal object Native {
         val reply = invoke(mapOf("request" to request, *arguments), tokens) as Json
         val kind = reply["error"] ?: return reply["value"]
         val message = reply.text("message")
-        throw when (kind) {
-            "file" -> ModelFileException(message)
-            "device" -> UnsupportedDeviceException(message)
-            "context" -> ContextExceededException(message)
-            "option" -> InvalidOptionException(message)
-            "schema" -> SchemaException(message)
-            "state" -> SavedStateException(message)
-            "closed" -> ClosedException("the model or the conversation has been closed")
-            else -> PteroException(message)
-        }
+        val failure =
+            when (kind) {
+                "file" -> ModelFileException(message)
+                "device" -> UnsupportedDeviceException(message)
+                "context" -> ContextExceededException(message)
+                "option" -> InvalidOptionException(message)
+                "schema" -> SchemaException(message)
+                "state" -> SavedStateException(message)
+                "closed" -> throw ClosedException("the model or the conversation has been closed")
+                else -> PteroException(message)
+            }
+        failure.fix = reply["fix"] as String?
+        throw failure
     }
 
     fun parseJson(text: String): Any? = call("parse_json", "text" to text)

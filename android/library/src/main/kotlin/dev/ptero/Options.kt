@@ -40,8 +40,20 @@ public class LoadOptions private constructor(
     /** The folder of Qualcomm's libraries, if they are not the app's own. */
     public fun qnnLibraries(folder: File): LoadOptions = with("qnn_sdk" to folder.path)
 
-    /** Whether to read the whole file for its checksums first. On by default, as damage can crash Qualcomm's library. */
-    public fun verifyChecksums(verify: Boolean): LoadOptions = with("verify" to verify)
+    /** Drafts tokens from the text so far, to save calls of the model. The answer stays the same. */
+    public fun speculateByLookup(): LoadOptions = without("draft").with("speculate" to "lookup")
+
+    /** Drafts them with the small model in [file], which has the same tokenizer. */
+    public fun draftModel(file: File): LoadOptions = without("speculate").with("draft" to file.path)
+
+    /** The memory for the caches of conversations other than the latest. */
+    public fun cacheBytes(bytes: Long): LoadOptions = with("cache_bytes" to bytes)
+
+    /** Any option, by its name in the documentation. The value is a list, string, number or boolean. */
+    public fun set(
+        name: String,
+        value: Any,
+    ): LoadOptions = with(name to value)
 }
 
 /** A function that the model may ask to have run. [parametersSchema] is a JSON schema of its arguments. */
@@ -63,7 +75,7 @@ public enum class ToolChoice { AUTO, NONE, REQUIRED }
 /**
  * The settings of an answer. Each method returns a changed copy.
  *
- * What is not set follows the sampling that the model's makers state. A value out of range gives an
+ * What is not set follows what the model's makers state. A value out of range gives an
  * [InvalidOptionException] when it is used.
  */
 public class GenerationOptions private constructor(
@@ -105,6 +117,12 @@ public class GenerationOptions private constructor(
     /** The answer ends before the first of these texts. */
     public fun stop(vararg texts: String): GenerationOptions = set("stop", texts.toList())
 
+    /** The answer also ends at any of these tokens. */
+    public fun stopTokenIds(vararg ids: Int): GenerationOptions = set("stop_token_ids", ids.toList())
+
+    /** Whether special tokens are left out of the text, as they are by default. */
+    public fun skipSpecialTokens(skip: Boolean): GenerationOptions = set("skip_special_tokens", skip)
+
     /** The answer is JSON that fits this schema, unless it is cut short: see [Answer.stop]. */
     public fun jsonSchema(schema: String): GenerationOptions =
         set("json_schema", Native.parseJson(schema) ?: throw SchemaException("null is no JSON schema"))
@@ -122,4 +140,13 @@ public class GenerationOptions private constructor(
 
     /** Whether a model that can reason before it answers does so. */
     public fun thinking(enabled: Boolean): GenerationOptions = set("thinking", enabled)
+
+    /** How much it reasons: `none`, `minimal`, `low`, `medium`, `high`, `xhigh` or `max`. */
+    public fun reasoningEffort(level: String): GenerationOptions = set("reasoning_effort", level)
+
+    /** Whether [Conversation.reply] continues the last message, and opens no new turn. */
+    public fun continueFinalMessage(enabled: Boolean): GenerationOptions = set("continue_final_message", enabled)
+
+    /** Who asks. An answer reuses only what was cached for the same owner. */
+    public fun cacheOwner(owner: String): GenerationOptions = set("cache_owner", owner)
 }

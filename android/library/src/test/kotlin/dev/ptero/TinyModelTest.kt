@@ -35,6 +35,26 @@ class TinyModelTest {
     }
 
     @Test
+    fun speculationSavesCallsAndChangesNoAnswer() {
+        val expected = Model.load(twinFile).use { it.complete("the cat", options).tokenIds }
+        val drafted = Model.load(twinFile, LoadOptions().speculateByLookup().draftModel(twinFile)).use { it.complete("the cat", options) }
+        assertEquals(expected, drafted.tokenIds)
+        assertTrue(drafted.acceptedTokens > 0)
+        assertFails<InvalidOptionException>("colour") { Model.load(twinFile, LoadOptions().set("colour", 1)) }
+    }
+
+    @Test
+    fun aCompletionKeepsItsReasoningAndHasNotes() {
+        Model.load(twinFile).use { model ->
+            val answer = model.complete("the cat<think>", options.regex("a</think>b").maxTokens(20).reasoningEffort("low"))
+            assertEquals("a</think>b" to "", answer.text to answer.reasoning)
+            assertTrue("${answer.notes}", answer.notes.any { "reasoning_effort" in it })
+            val first = model.complete("the cat", options).tokenIds.first()
+            assertEquals(emptyList<Int>(), model.complete("the cat", options.stopTokenIds(first)).tokenIds)
+        }
+    }
+
+    @Test
     fun theSelftestPassesOnBoth() {
         for (outcome in listOf(npuFile, twinFile).map { Model.selftest(it) }) {
             assertTrue("${outcome.failures}", outcome.ok && outcome.kl < 0.01 && outcome.top1 > 0.9)
@@ -57,10 +77,11 @@ class TinyModelTest {
     fun eachFailureHasItsType() {
         val damaged = File("damaged 🦖.pte")
         damaged.writeBytes(npuFile.readBytes().also { it[it.size / 2]++ })
-        assertFails<ModelFileException>("🦖.pte is damaged") { Model.load(damaged) }
+        assertFails<ModelFileException>("🦖.pte: the program is damaged") { Model.load(damaged) }
         Model.load(twinFile).use { model ->
             val chat = model.conversation()
-            assertFails<ContextExceededException>("${model.contextLength}") { chat.send("q ".repeat(500)) }
+            val overflow = assertFails<ContextExceededException>("${model.contextLength}") { chat.send("q ".repeat(500)) }
+            assertTrue(overflow.fix, overflow.fix!!.startsWith("shorten the prompt"))
             assertFails<ContextExceededException>("context") { runBlocking { chat.stream("q ".repeat(500)).toList() } }
             val loop = mutableListOf<Any>().apply { add(this) }
             for ((wrong, says) in listOf(
