@@ -199,6 +199,15 @@ fn run_step<'a>(
             cast_slice_mut(out),
             elements(2),
         ),
+        Kernel::LayerNorm(op) => op.run(
+            context,
+            [0, 1, 2].map(codes),
+            cast_slice_mut(out),
+            elements(2),
+        ),
+        Kernel::Reduce(op) => op.run(context, codes(0), cast_slice_mut(out), elements(2)),
+        Kernel::GroupedConv(op) => op.run(context, codes(0), operand(1), cast_slice_mut(out)),
+        Kernel::Pad(op) => op.run(context, operand(0), out),
         Kernel::Sigmoid(op) => op.run(context, codes(0), cast_slice_mut(out), elements(2)),
         Kernel::LookUp => elementwise::look_up(
             context,

@@ -93,6 +93,24 @@ impl Layout {
         }
     }
 
+    /// The value of one `channel` for the input at `depth`, times its block's multiplier.
+    #[inline]
+    pub fn value(&self, packed: &[u8], channel: usize, depth: usize) -> i16 {
+        let panel = &packed[channel / PANEL * self.stride..];
+        let column = channel % PANEL;
+        let byte = |line: usize| panel[self.header + line * LINE + column * 4 + depth % 4];
+        let signed = |line: usize| i16::from(byte(line).cast_signed());
+        match self.packing {
+            Packing::Nibbles { block } => {
+                let nibble = byte(depth / DEPTH_STEP) >> (depth % DEPTH_STEP / 4 * 4) & 15;
+                let multiplier = panel[SUMS_AND_SCALES + depth / block * PANEL + column];
+                (i16::from(nibble) - 8) * i16::from(multiplier)
+            }
+            Packing::Bytes => signed(depth / 4),
+            Packing::Words => 256 * signed(depth / 4) + (signed((self.depth + depth) / 4) + 128),
+        }
+    }
+
     /// Packs up to 16 channels into `panel`.
     #[cfg(any(test, feature = "export"))]
     pub fn pack<'a, T: Copy + Default + Into<i32> + 'a>(

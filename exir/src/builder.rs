@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use crate::{
-    BinaryOp, Constant, Element, Error, Graph, Node, NodeId, Op, TensorType, UnaryOp, infer,
+    BinaryOp, Composite, Constant, Element, Error, Graph, Node, NodeId, Op, PadMode, ReduceKind,
+    TensorType, UnaryOp, infer,
 };
 
 /// Far above any real tensor, and small enough that byte counts cannot overflow.
@@ -15,7 +16,7 @@ const MAX_RANK: usize = 8;
 /// Every node gets a name, which [`scoped`](Self::scoped) prefixes.
 #[derive(Debug)]
 pub struct Builder {
-    pub(crate) graph: Graph,
+    graph: Graph,
     scope: String,
 }
 
@@ -28,7 +29,6 @@ impl Builder {
             ids: HashMap::new(),
             inputs: Vec::new(),
             outputs: Vec::new(),
-            composites: Vec::new(),
         };
         Self {
             graph,
@@ -88,7 +88,6 @@ impl Builder {
             op,
             inputs: inputs.to_vec(),
             ty,
-            composite: None,
         });
         Ok(id)
     }
@@ -114,14 +113,9 @@ impl Builder {
         self.apply_as(name, op, inputs, element)
     }
 
-    /// Adds a node of another graph unchanged, reading `inputs`. A composite stays one if
-    /// all its nodes are copied, in order.
+    /// Adds a node of another graph unchanged, reading `inputs`.
     pub fn copy(&mut self, node: &Node, inputs: &[NodeId]) -> Result<NodeId, Error> {
-        let id = self.typed(&node.name, node.op.clone(), inputs, node.ty.clone())?;
-        if let Some(composite) = node.composite {
-            self.graph.name_composite(id, composite);
-        }
-        Ok(id)
+        self.typed(&node.name, node.op.clone(), inputs, node.ty.clone())
     }
 
     /// Adds the next argument.
@@ -146,16 +140,65 @@ impl Builder {
         self.apply(name, Op::Linear, &[x, weight])
     }
 
-    /// Adds [`Op::RmsNorm`], and its gain as the constant `<name>.gain`.
+    /// Adds [`Op::RmsNorm`], and its weight as the constant `<name>.weight`.
     pub fn rms_norm(
         &mut self,
         name: &str,
         x: NodeId,
-        gain: Constant,
+        weight: Constant,
         epsilon: f32,
     ) -> Result<NodeId, Error> {
-        let gain = self.constant(&format!("{name}.gain"), gain)?;
-        self.apply(name, Op::RmsNorm { epsilon }, &[x, gain])
+        let weight = self.constant(&format!("{name}.weight"), weight)?;
+        self.apply(name, Op::RmsNorm { epsilon }, &[x, weight])
+    }
+
+    /// Adds [`Op::LayerNorm`], with the constants `<name>.weight` and `<name>.bias`.
+    pub fn layer_norm(
+        &mut self,
+        name: &str,
+        x: NodeId,
+        weight: Constant,
+        bias: Constant,
+        epsilon: f32,
+    ) -> Result<NodeId, Error> {
+        let weight = self.constant(&format!("{name}.weight"), weight)?;
+        let bias = self.constant(&format!("{name}.bias"), bias)?;
+        self.apply(name, Op::LayerNorm { epsilon }, &[x, weight, bias])
+    }
+
+    /// Adds [`Op::Reduce`].
+    pub fn reduce(
+        &mut self,
+        name: &str,
+        kind: ReduceKind,
+        x: NodeId,
+        axes: &[usize],
+    ) -> Result<NodeId, Error> {
+        let axes = axes.to_vec();
+        self.apply(name, Op::Reduce { kind, axes }, &[x])
+    }
+
+    /// Adds [`Op::Pad`].
+    pub fn pad(
+        &mut self,
+        name: &str,
+        mode: PadMode,
+        x: NodeId,
+        widths: &[[usize; 2]],
+    ) -> Result<NodeId, Error> {
+        let widths = widths.to_vec();
+        self.apply(name, Op::Pad { mode, widths }, &[x])
+    }
+
+    /// Adds [`Op::Composite`] of one input, with a result of type `element`.
+    pub fn composite(
+        &mut self,
+        name: &str,
+        composite: Composite,
+        x: NodeId,
+        element: Element,
+    ) -> Result<NodeId, Error> {
+        self.apply_as(name, Op::Composite(composite), &[x], element)
     }
 
     /// Adds `a + b`.
@@ -171,6 +214,16 @@ impl Builder {
     /// Adds `a * b`.
     pub fn mul(&mut self, name: &str, a: NodeId, b: NodeId) -> Result<NodeId, Error> {
         self.apply(name, Op::Binary(BinaryOp::Mul), &[a, b])
+    }
+
+    /// Adds `a / b`.
+    pub fn div(&mut self, name: &str, a: NodeId, b: NodeId) -> Result<NodeId, Error> {
+        self.apply(name, Op::Binary(BinaryOp::Div), &[a, b])
+    }
+
+    /// Adds [`UnaryOp::Exp`].
+    pub fn exp(&mut self, name: &str, x: NodeId) -> Result<NodeId, Error> {
+        self.apply(name, Op::Unary(UnaryOp::Exp), &[x])
     }
 
     /// Adds [`UnaryOp::Sigmoid`].

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Index;
 
-use crate::{Builder, Composite, CompositeCall, Constant, Error, Op, TensorType};
+use crate::{Builder, Constant, Error, Op, TensorType};
 
 /// Names a node, and the one value that it produces, within its graph.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -28,7 +28,6 @@ pub struct Node {
     pub inputs: Vec<NodeId>,
     /// The type of its output.
     pub ty: TensorType,
-    pub(crate) composite: Option<Composite>,
 }
 
 impl Node {
@@ -51,8 +50,6 @@ pub struct Graph {
     pub(crate) ids: HashMap<String, NodeId>,
     pub(crate) inputs: Vec<NodeId>,
     pub(crate) outputs: Vec<NodeId>,
-    /// In the order of their nodes.
-    pub(crate) composites: Vec<CompositeCall>,
 }
 
 impl Graph {

@@ -1,6 +1,6 @@
 //! Shape inference: what each operator accepts and gives.
 
-use crate::{Element, Op, PoolKind, TensorType};
+use crate::{Composite, Element, Op, PadMode, PoolKind, ReduceKind, TensorType};
 
 /// The output shape of `op`, or why it cannot take these inputs. `declared` is the shape for the
 /// operators that state their own: inputs and reshapes.
@@ -21,23 +21,22 @@ pub(crate) fn output_shape(
             Ok([rows, &[*outputs]].concat())
         }
         (Op::Conv2d { stride, padding }, &[&[n, h, w, channels], &[outputs, kh, kw, columns]]) => {
+            let is_grouped = |groups| groups * columns == channels && outputs % groups == 0;
+            let groups = channels.checked_div(columns).filter(|&groups| groups > 0);
             require(
-                channels == columns,
-                "the input's channels differ from the weight's",
+                channels == columns || groups.is_some_and(is_grouped),
+                "the input's channels are neither the weight's nor equal groups of them",
             )?;
-            let (h, w) = (
-                windows(h, kh, stride[0], padding[0])?,
-                windows(w, kw, stride[1], padding[1])?,
-            );
+            let h = windows(h, kh, stride[0], padding[0])?;
+            let w = windows(w, kw, stride[1], padding[1])?;
             Ok(vec![n, h, w, outputs])
         }
         (Op::Pool { window, stride, .. }, &[&[n, h, w, channels]]) => {
-            let (h, w) = (
-                windows(h, window[0], stride[0], 0)?,
-                windows(w, window[1], stride[1], 0)?,
-            );
+            let h = windows(h, window[0], stride[0], 0)?;
+            let w = windows(w, window[1], stride[1], 0)?;
             Ok(vec![n, h, w, channels])
         }
+        (Op::Reduce { axes, .. }, [x]) => reduced(x, axes),
         (Op::MatMul, [[batch @ .., m, k], [other_batch @ .., other_k, n]]) => {
             require(k == other_k, "the inner axes differ")?;
             let grouped = match (batch.split_last(), other_batch.split_last()) {
@@ -51,17 +50,8 @@ pub(crate) fn output_shape(
         }
         (Op::Binary(_), [a, b]) => broadcast(a, b),
         (Op::Unary(_) | Op::Convert, [x]) | (Op::Softmax, [x @ [_, ..]]) => Ok(x.to_vec()),
-        (Op::RmsNorm { epsilon }, [x @ [.., width], [gains]]) => {
-            require(
-                width == gains,
-                "the gain's length differs from the input's last axis",
-            )?;
-            require(
-                epsilon.is_finite() && *epsilon >= 0.0,
-                "epsilon is negative or not finite",
-            )?;
-            Ok(x.to_vec())
-        }
+        (&Op::RmsNorm { epsilon }, &[x, weight]) => normalized(x, &[weight], epsilon),
+        (&Op::LayerNorm { epsilon }, &[x, weight, bias]) => normalized(x, &[weight, bias], epsilon),
         (Op::Gather, [[_, width], indices]) => Ok([indices, &[*width][..]].concat()),
         (Op::Reshape, [_]) => {
             let count = TensorType::new(Element::F32, declared).element_count();
@@ -89,6 +79,8 @@ pub(crate) fn output_shape(
             Ok(shape)
         }
         (&Op::Concat { axis }, [first, rest @ ..]) => concatenated(axis, first, rest),
+        (Op::Pad { mode, widths }, [x]) => padded(x, *mode, widths),
+        (&Op::Composite(composite), shapes) => composed(composite, shapes),
         (
             Op::Input
             | Op::Constant(_)
@@ -105,6 +97,9 @@ pub(crate) fn output_shape(
             | Op::Transpose { .. }
             | Op::Slice { .. }
             | Op::Concat { .. }
+            | Op::Reduce { .. }
+            | Op::LayerNorm { .. }
+            | Op::Pad { .. }
             | Op::Convert,
             _,
         ) => Err("the number of inputs or their ranks are wrong"),
@@ -145,6 +140,10 @@ pub(crate) fn check_elements(
             is_real(inputs[0].element) && is_real(output),
             "indices and weights cannot be converted",
         ),
+        Op::Composite(_) => require(
+            is_real(output) && inputs.iter().all(|ty| is_real(ty.element)),
+            "a composite takes neither indices nor weights",
+        ),
         Op::Gather => {
             require(inputs[1].element == Element::I32, "the indices are not i32")?;
             require(
@@ -156,6 +155,11 @@ pub(crate) fn check_elements(
         | Op::Transpose { .. }
         | Op::Slice { .. }
         | Op::Concat { .. }
+        | Op::Pad { .. }
+        | Op::Reduce {
+            kind: ReduceKind::Max | ReduceKind::Min,
+            ..
+        }
         | Op::Pool {
             kind: PoolKind::Max,
             ..
@@ -186,6 +190,11 @@ pub(crate) fn check_elements(
         | Op::Binary(_)
         | Op::Unary(_)
         | Op::Softmax
+        | Op::Reduce {
+            kind: ReduceKind::Sum | ReduceKind::Mean,
+            ..
+        }
+        | Op::LayerNorm { .. }
         | Op::RmsNorm { .. } => require(
             is_real(output) && inputs.iter().all(is_like_output),
             "float and quantized values are mixed",
@@ -242,4 +251,60 @@ fn concatenated(
         shape[axis] = shape[axis].saturating_add(other[axis]);
     }
     Ok(shape)
+}
+
+fn reduced(x: &[usize], axes: &[usize]) -> Result<Vec<usize>, &'static str> {
+    require(
+        axes.last().is_some_and(|&last| last < x.len()) && axes.is_sorted_by(|a, b| a < b),
+        "the axes must be some of the input's, in rising order",
+    )?;
+    let mut shape = x.to_vec();
+    for &axis in axes {
+        require(x[axis] > 0, "an empty axis cannot be reduced")?;
+        shape[axis] = 1;
+    }
+    Ok(shape)
+}
+
+fn normalized(
+    x: &[usize],
+    parameters: &[&[usize]],
+    epsilon: f32,
+) -> Result<Vec<usize>, &'static str> {
+    require(
+        (parameters.iter()).all(|shape| shape.len() == 1 && x.ends_with(shape)),
+        "a norm's weight or bias must have one axis, as long as the input's last",
+    )?;
+    require(
+        epsilon.is_finite() && epsilon >= 0.0,
+        "epsilon is negative or not finite",
+    )?;
+    Ok(x.to_vec())
+}
+
+fn padded(x: &[usize], mode: PadMode, widths: &[[usize; 2]]) -> Result<Vec<usize>, &'static str> {
+    require(widths.len() == x.len(), "each axis needs a pair of widths")?;
+    let extended = |(&size, &[before, after]): (&usize, &[usize; 2])| {
+        let widest = before.max(after);
+        match mode {
+            _ if widest == 0 => {}
+            PadMode::Zero => {}
+            PadMode::Edge => require(size > 0, "an empty axis has no edge")?,
+            PadMode::Reflect => require(widest < size, "a reflection is as wide as its axis")?,
+        }
+        Ok(size.saturating_add(before).saturating_add(after))
+    };
+    x.iter().zip(widths).map(extended).collect()
+}
+
+fn composed(composite: Composite, inputs: &[&[usize]]) -> Result<Vec<usize>, &'static str> {
+    let attributes = composite.attributes();
+    require(
+        (attributes.iter()).all(|&(_, value)| value.is_normal() && value > 0.0),
+        "the composite's attribute is not a positive number",
+    )?;
+    match composite.body(inputs) {
+        Ok(body) => Ok(body[body.outputs()[0]].ty.shape.clone()),
+        Err(_) => Err("the number of inputs or their ranks are wrong"),
+    }
 }

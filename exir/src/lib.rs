@@ -1,8 +1,8 @@
 //! A typed tensor graph with passes, a float executor, partitioning and `.pte` emission.
 //!
 //! - A [`Builder`] makes a [`Graph`] of [`Op`]s, and checks each node's type as it is added.
-//!   Weights are [`Constant`]s, which are read only when they are needed. A [`Composite`] is a
-//!   named group of nodes, such as GELU.
+//!   Weights are [`Constant`]s, which are read only when they are needed. A [`Composite`] is an
+//!   operator that is defined by a body of others, such as GELU.
 //! - [`passes`] simplify a graph, [`verify()`] checks it, [`text`] prints and parses it, and
 //!   [`store`] keeps it on disk.
 //! - [`execute()`] runs a float or quantized graph, on the products of [`linalg`].
@@ -35,7 +35,6 @@ mod error;
 mod execute;
 mod graph;
 mod infer;
-pub mod linalg;
 mod lower;
 mod op;
 pub mod passes;
@@ -49,7 +48,7 @@ mod verify;
 
 pub use attention::{Attention, Entries};
 pub use builder::Builder;
-pub use composite::{Composite, CompositeCall};
+pub use composite::Composite;
 pub use constant::Constant;
 pub use error::Error;
 pub use execute::{Observer, evaluate, evaluate_with, execute, execute_batch, execute_observed};
@@ -58,7 +57,8 @@ pub use lower::{
     DelegateMethod, HostLookUp, Partitioned, Partitioner, Preprocess, Preprocessed, Shard, Support,
     Target, emit, emit_into, lower, partition,
 };
-pub use op::{BinaryOp, Op, PoolKind, UnaryOp};
+pub use op::{BinaryOp, Op, PadMode, PoolKind, ReduceKind, UnaryOp};
+pub use ptero_linalg as linalg;
 pub use tensor::{Data, QuantizedWeight, Tensor, WeightCodes};
 pub use types::{Element, Encoding, TensorType, WeightFormat};
 pub use verify::{Problem, verify};

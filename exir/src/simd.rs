@@ -3,51 +3,12 @@
 //! The loops use no fused multiply-add and a fixed order of summation, so every CPU gives the
 //! same result.
 
-#![allow(unsafe_code)]
-
+pub(crate) use ptero_linalg::vectorized;
 use rayon::prelude::*;
 
 /// Elements in one parallel task: enough to pay for the task, and few enough to stay in cache.
-pub(crate) const TASK_ELEMENTS: usize = 1 << 14;
+const TASK_ELEMENTS: usize = 1 << 14;
 const LANES: usize = 32;
-
-/// Benchmarks set `PTERO_ISA` to another instruction set, to measure what a laptop would do.
-#[cfg(target_arch = "x86_64")]
-pub(crate) fn allows_avx512() -> bool {
-    static ALLOWED: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
-        std::env::var_os("PTERO_ISA").is_none_or(|name| name.is_empty() || name == "avx512-vnni")
-    });
-    *ALLOWED
-}
-
-/// Calls `work`, compiled for the best instruction set. Mark the closure `#[inline(always)]`.
-#[inline(always)]
-pub(crate) fn vectorized<R>(work: impl FnOnce() -> R) -> R {
-    #[cfg(target_arch = "x86_64")]
-    {
-        #[target_feature(enable = "avx512f,avx512bw,avx512vl")]
-        fn avx512<R>(work: impl FnOnce() -> R) -> R {
-            work()
-        }
-        #[target_feature(enable = "avx2")]
-        fn avx2<R>(work: impl FnOnce() -> R) -> R {
-            work()
-        }
-        if allows_avx512()
-            && is_x86_feature_detected!("avx512f")
-            && is_x86_feature_detected!("avx512bw")
-            && is_x86_feature_detected!("avx512vl")
-        {
-            // SAFETY: the features were just detected.
-            return unsafe { avx512(work) };
-        }
-        if is_x86_feature_detected!("avx2") {
-            // SAFETY: the feature was just detected.
-            return unsafe { avx2(work) };
-        }
-    }
-    work()
-}
 
 /// Calls `work(offset, piece)` on pieces of `out` that are whole multiples of `unit` elements, in
 /// parallel if there are many.

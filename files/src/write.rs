@@ -73,10 +73,18 @@ impl PendingFile {
 
     /// Syncs the file to the disk, and puts it in place.
     pub fn commit(self) -> io::Result<()> {
+        if self.temporary.is_some() {
+            self.file.sync_all()?;
+        }
+        self.commit_without_sync()
+    }
+
+    /// Puts the file in place without waiting for the disk. A power cut may then damage it, so this
+    /// suits only files that are checked when they are read and can be made again.
+    pub fn commit_without_sync(self) -> io::Result<()> {
         let Some(temporary) = self.temporary else {
             return Ok(());
         };
-        self.file.sync_all()?;
         copy_permissions(&self.target, &temporary)?;
         Ok(temporary.persist(&self.target)?)
     }

@@ -8,10 +8,11 @@ use ptero_exir::{
 use crate::accepted;
 
 /// Quantized graphs that use every operator between them.
-pub(crate) const GRAPHS: [&str; 3] = [
+pub(crate) const GRAPHS: [&str; 4] = [
     include_str!("../graphs/attention.ir"),
     include_str!("../graphs/feed_forward.ir"),
     include_str!("../graphs/image.ir"),
+    include_str!("../graphs/reductions.ir"),
 ];
 
 /// A line of text may ask for terabytes. Such a graph is checked and printed, but not run.

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use ptero_exir::passes::expand_composites;
 use ptero_exir::{Element, Encoding, Graph, Node, NodeId, Op, WeightFormat};
 
 use crate::tied::{TABLE_ENCODING, TIED_FORMATS, TiedTable};
@@ -21,7 +22,7 @@ pub(crate) struct Group {
 #[derive(Clone, Debug)]
 pub(crate) struct Annotations {
     pub groups: Vec<Group>,
-    /// By node. `None` for indices, weights, and the bodies of composites that stay whole.
+    /// By node. `None` for indices and weights.
     pub group_of: Vec<Option<usize>>,
     /// For each weight, the formats that it may take; never empty.
     pub formats: HashMap<NodeId, Vec<WeightFormat>>,
@@ -33,6 +34,12 @@ pub(crate) struct Annotations {
 /// The weight that `node` reads, if it is an operator with one.
 pub(crate) fn weight_of(node: &Node) -> Option<NodeId> {
     matches!(node.op, Op::Linear | Op::Conv2d { .. }).then(|| node.inputs[1])
+}
+
+/// The graph in which each composite that the backend does not take whole is its body.
+pub(crate) fn expand(graph: &Graph, rules: &dyn Rules) -> Result<Graph, Error> {
+    let expands = |_, composite| Ok(!rules.takes_whole(composite));
+    Ok(expand_composites(graph, expands)?)
 }
 
 pub(crate) fn annotate(
@@ -48,7 +55,7 @@ pub(crate) fn annotate(
             node: node.name.clone(),
         });
     }
-    let (group_of, count) = share_encodings(graph, rules);
+    let (group_of, count) = share_encodings(graph);
     let group = Group {
         width: config.activations,
         symmetric: false,
@@ -70,15 +77,11 @@ pub(crate) fn annotate(
 }
 
 /// Groups the values that data-moving operators join. Returns each node's group, and their number.
-fn share_encodings(graph: &Graph, rules: &dyn Rules) -> (Vec<Option<usize>>, usize) {
-    let stays_float = |id| {
-        let call = graph.composite_call(id);
-        call.is_some_and(|call| call.output != id && rules.takes_whole(call.composite))
-    };
+fn share_encodings(graph: &Graph) -> (Vec<Option<usize>>, usize) {
     let mut neighbours = vec![Vec::new(); graph.len()];
     let mut needs_group: Vec<bool> = graph
         .nodes()
-        .map(|(id, node)| node.ty.element == Element::F32 && !stays_float(id))
+        .map(|(_, node)| node.ty.element == Element::F32)
         .collect();
     for (id, node) in graph.nodes() {
         if let Some(weight) = weight_of(node) {
@@ -177,7 +180,7 @@ impl Annotations {
                 .inputs
                 .iter()
                 .enumerate()
-                .filter(|_| node.op != Op::Convert)
+                .filter(|_| !matches!(node.op, Op::Convert | Op::Composite(_)))
             {
                 if let Some(operand) = self.group_of[input.index()] {
                     operands.push((

@@ -6,8 +6,8 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use ptero_exir::linalg::Precision;
 use ptero_exir::{BinaryOp, Element, Graph, NodeId, Op, Tensor, TensorType};
+use ptero_linalg::Precision;
 use rayon::prelude::*;
 
 use crate::annotate::weight_of;

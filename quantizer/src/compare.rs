@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use ptero_exir::linalg::Precision;
 use ptero_exir::{Element, Graph, Tensor};
+use ptero_linalg::Precision;
 
 use crate::Error;
 use crate::sweep::Sweep;

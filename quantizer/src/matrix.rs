@@ -1,10 +1,10 @@
 //! Flat buffers seen as matrices, and the few products that the solvers need.
 
 use ndarray::{Array2, ArrayView2, ArrayViewMut2, s};
-use ptero_exir::linalg::{self, Precision, Update};
+use ptero_linalg::{self as linalg, Precision, Update};
 use rayon::prelude::*;
 
-pub(crate) use ptero_exir::linalg::product;
+pub(crate) use ptero_linalg::{product, vectorized};
 
 /// `values` as rows of `width`, which divides their number.
 pub(crate) fn rows_of(values: &[f32], width: usize) -> ArrayView2<'_, f32> {
@@ -18,12 +18,6 @@ pub(crate) fn rows_of_mut(values: &mut [f32], width: usize) -> ArrayViewMut2<'_,
 /// `out += a · b`
 pub(crate) fn add_product(out: ArrayViewMut2<f32>, a: ArrayView2<f32>, b: ArrayView2<f32>) {
     Precision::Full.gemm(out, a, b, 1.0, Update::Accumulate);
-}
-
-/// Calls `work`, compiled for the CPU's vector instructions. Mark the closure `#[inline(always)]`.
-#[inline(always)]
-pub(crate) fn vectorized<R>(work: impl FnOnce() -> R) -> R {
-    pulp::Arch::new().dispatch(work)
 }
 
 /// `a · b`, precisely enough for statistics.

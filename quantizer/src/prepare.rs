@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ptero_exir::{Constant, Graph, NodeId, Tensor, TensorType};
 
-use crate::annotate::{Annotations, annotate};
+use crate::annotate::{Annotations, annotate, expand};
 use crate::sensitivity::Guidance;
 use crate::watchers::Watchers;
 use crate::{Config, Error, Observer, Rules, Solver};
@@ -51,7 +51,7 @@ pub struct Prepared {
 /// Annotates `graph` by a backend's `rules` and attaches observers. Reads no weight, so it is also
 /// a quick check that `config` suits the graph and the backend.
 pub fn prepare(graph: &Graph, rules: &dyn Rules, config: &Config) -> Result<Prepared, Error> {
-    let graph = Arc::new(graph.clone());
+    let graph = Arc::new(expand(graph, rules)?);
     let annotations = annotate(&graph, rules, config)?;
     Ok(Prepared::new(
         graph,

@@ -90,7 +90,8 @@ pub trait Rules: Sync {
     }
 }
 
-/// The provided [`Rules`], for a backend with no demands of its own, which takes every composite.
+/// The provided [`Rules`], for a backend with no demands of its own, which takes every element-wise
+/// composite whole.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct GenericRules;
 
@@ -108,7 +109,7 @@ impl GenericRules {
 }
 
 impl Rules for GenericRules {
-    fn takes_whole(&self, _composite: Composite) -> bool {
-        true
+    fn takes_whole(&self, composite: Composite) -> bool {
+        composite.is_elementwise()
     }
 }

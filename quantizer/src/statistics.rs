@@ -48,7 +48,7 @@ fn excess(batches: &[Values], id: NodeId, mut other: Array2<f32>) -> Array2<f32>
 
 impl Statistics {
     /// For the weights that read `input`. `float` may lack it, and then nothing is corrected.
-    /// `further` is Hessian from another use of the weights, in parts of their own.
+    /// `further` is a Hessian from another use of the weights, in parts of their own.
     pub fn of_readers(
         [quantized, float]: [&[Values]; 2],
         input: NodeId,

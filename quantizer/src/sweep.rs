@@ -6,8 +6,8 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use ptero_exir::linalg::Precision;
 use ptero_exir::{Constant, Graph, NodeId, Op, Tensor, evaluate_with};
+use ptero_linalg::Precision;
 
 use rayon::prelude::*;
 

@@ -1,11 +1,11 @@
-//! Compiles a few layers of a decoder in each graph form, and prints what Qualcomm's compiler counts.
+//! Compiles a few layers of a decoder at each optimization level, and prints what Qualcomm's compiler counts.
 //!
 //! `cargo run --release -p ptero-tests --example graph_forms -- MODEL LAYERS CONTEXT PREFILL [FORM [SOC]]`
 
 use std::error::Error;
 use std::time::Instant;
 
-use ptero_backend_qnn::export::{CompiledMethod, Compiler, Heads, Options};
+use ptero_backend_qnn::export::{CompiledMethod, Compiler, Options};
 use ptero_backend_qnn::{Sdk, Soc};
 use ptero_exir::WeightFormat;
 use ptero_tests::graphs::{Codes, Decoder};
@@ -22,19 +22,8 @@ const MODELS: [(&str, [usize; 5]); 6] = [
     ("llama3.2-3b", [3072, 24, 8, 128, 8192]),
 ];
 
-type Change = fn(&mut Options);
-
-const FORMS: [(&str, Change); 7] = [
-    ("default", |_| ()),
-    ("grouped-heads", |form| form.heads = Heads::Grouped),
-    ("masked-softmax", |form| form.masked_softmax = true),
-    ("level-3", |form| form.optimization_level = 3),
-    ("level-2", |form| form.optimization_level = 2),
-    ("compressed-weights", |form| {
-        (form.dlbc_weights, form.share_weights) = (true, false)
-    }),
-    ("compressed-activations", |form| form.dlbc = true),
-];
+/// Each form's optimization level.
+const FORMS: [(&str, u8); 3] = [("default", 1), ("level-2", 2), ("level-3", 3)];
 
 fn look_up<T: Copy>(table: &[(&str, T)], name: &str) -> Result<T, String> {
     let found = table.iter().find(|(known, _)| *known == name);
@@ -86,9 +75,9 @@ fn compare(arguments: &[String]) -> Result<(), Box<dyn Error>> {
         "| Form | Decode moves, MB | Prefill moves, MB | Prefill spills, MB | Binary, MB | Compile, s |"
     );
     println!("|---|---|---|---|---|---|");
-    for (name, change) in forms {
+    for (name, level) in forms {
         let mut options = Options::new(soc);
-        change(&mut options);
+        options.optimization_level = level;
         let (compiler, work_dir) = (Compiler::new(&sdk, options)?, tempfile::tempdir()?);
         let start = Instant::now();
         let compiled = compiler.compile(&graphs, work_dir.path())?;

@@ -8,21 +8,22 @@ use std::path::Path;
 
 use ptero_exir as exir;
 use ptero_exir::{
-    BinaryOp, Composite, Constant, DelegateMethod, Graph, NodeId, Partitioner, PoolKind,
-    Preprocess, Preprocessed, Support, UnaryOp, WeightFormat,
+    BinaryOp, Constant, DelegateMethod, Graph, NodeId, Partitioner, PoolKind, Preprocess,
+    Preprocessed, Support, UnaryOp, WeightFormat,
 };
 use ptero_runtime::schema::Payload;
 
 use crate::BACKEND_ID;
 use crate::code::Encoding;
-use crate::net::{Element, Net, Node, Op, blob, check_node};
+use crate::net::{Element, Net, Node, Op, PadMode, ReduceKind, blob, check_node};
 use crate::simd::dot::DEPTH_STEP;
 use crate::weights::Packing;
 use constants::ConstantFile;
 
 /// Lowers graphs for [`CpuBackend`](crate::CpuBackend); pass it to [`ptero_exir::lower()`].
 ///
-/// It takes every quantized operator and composite, conversions from and to `f32`, and data movement.
+/// It takes every quantized operator and element-wise composite, conversions from and to `f32`, and
+/// data movement.
 ///
 /// ```
 /// use ptero_backend_cpu::{CpuBackend, CpuTarget, Options};
@@ -60,15 +61,18 @@ impl Partitioner for CpuTarget {
         BACKEND_ID
     }
 
-    fn supports(&self, graph: &Graph, node: NodeId) -> Result<Support, exir::Error> {
-        // A body goes wherever its composite does.
-        let id = graph.composite_call(node).map_or(node, |call| call.output);
-        let operands = graph.operands(id).iter().map(|&it| translate(&graph[it]));
-        let (mut node, mut inputs) = (translate(&graph[id]), operands.collect::<Vec<_>>());
-        if let Some(composite) = graph.composite(id) {
-            let table = table(composite, graph, id);
-            inputs.push(constant_node(table.ty()));
-            node.op = Op::LookUp;
+    fn supports(&self, graph: &Graph, id: NodeId) -> Result<Support, exir::Error> {
+        if matches!(graph[id].op, exir::Op::Composite(it) if !it.is_elementwise()) {
+            return Ok(Support::No("a table cannot stand for it".into()));
+        }
+        let node = translate(graph, id);
+        let mut inputs: Vec<_> = graph[id]
+            .inputs
+            .iter()
+            .map(|&it| translate(graph, it))
+            .collect();
+        if node.op == Op::LookUp {
+            inputs.push(constant_node(table(graph, id).ty()));
         }
         let checked = check_node(&node, &inputs.iter().collect::<Vec<_>>());
         Ok(checked.map_or_else(|reason| Support::No(reason.into()), |()| Support::Yes))
@@ -93,13 +97,10 @@ impl Preprocess for CpuTarget {
 
 impl CpuTarget {
     fn net(&self, graph: &Graph, constants: &mut ConstantFile) -> Result<Net, exir::Error> {
-        let (mut nodes, mut places) = (Vec::new(), HashMap::new());
+        let mut nodes = Vec::new();
+        let mut places = HashMap::new();
         let refuse = |id: NodeId, reason: &str| exir::Error::Lowering {
             reason: format!("node `{}`: {reason}", graph[id].name),
-        };
-        let place = |places: &HashMap<NodeId, usize>, id: &NodeId| {
-            let found = places.get(id).copied();
-            found.ok_or_else(|| refuse(*id, "it is read from outside its composite"))
         };
         let mut stored = |name: &str, constant: &Constant| {
             let mut node = constant_node(constant.ty());
@@ -107,15 +108,15 @@ impl CpuTarget {
             node.op = Op::Constant { offset };
             Ok::<_, exir::Error>(node)
         };
-        let (users, mut shared) = (graph.users(), HashMap::new());
+        let users = graph.users();
+        let mut shared = HashMap::new();
         for (_, node) in graph.nodes().filter(|(_, it)| it.op == exir::Op::Gather) {
             let table = node.inputs[0];
             if users[table.index()].len() == 1 && !graph.outputs().contains(&table) {
                 shared.extend(shared_table::weights_behind(graph, table)?.map(|it| (table, it)));
             }
         }
-        let is_stored = |id: NodeId| !graph.is_in_body(id) && !shared.contains_key(&id);
-        for (id, source) in graph.nodes().filter(|&(id, _)| is_stored(id)) {
+        for (id, source) in graph.nodes().filter(|(id, _)| !shared.contains_key(id)) {
             if !source.inputs.is_empty()
                 && let Support::No(reason) = self.supports(graph, id)?
             {
@@ -123,11 +124,11 @@ impl CpuTarget {
             }
             let mut node = match source.constant() {
                 Some(constant) => stored(&source.name, constant)?,
-                None => translate(source),
+                None => translate(graph, id),
             };
             let weights = source.inputs.first().and_then(|table| shared.get(table));
-            let operands = graph.operands(id).iter().skip(weights.is_some().into());
-            node.inputs = (operands.map(|it| place(&places, it))).collect::<Result<_, _>>()?;
+            let operands = source.inputs.iter().skip(weights.is_some().into());
+            node.inputs = operands.map(|it| places[it]).collect();
             for weight in weights.into_iter().flatten().map(|&it| &graph[it]) {
                 node.inputs.push(nodes.len());
                 node.op = Op::GatherCodes;
@@ -136,29 +137,28 @@ impl CpuTarget {
                     weight.constant().expect("it was compared"),
                 )?);
             }
-            if let Some(composite) = graph.composite(id) {
+            if node.op == Op::LookUp {
                 // Methods may give one name different encodings, and then need different tables.
-                let from = graph[graph.operands(id)[0]].ty.element;
-                let name = format!("{composite:?} {from} {}", source.ty.element);
+                let from = graph[source.inputs[0]].ty.element;
+                let name = format!("{:?} {from} {}", source.op, source.ty.element);
                 node.inputs.push(nodes.len());
-                node.op = Op::LookUp;
-                nodes.push(stored(&name, &table(composite, graph, id))?);
+                nodes.push(stored(&name, &table(graph, id))?);
             }
             places.insert(id, nodes.len());
             nodes.push(node);
         }
-        let outputs = graph.outputs().iter().map(|it| place(&places, it));
         Ok(Net {
             method: graph.name().to_owned(),
-            outputs: outputs.collect::<Result<_, _>>()?,
+            outputs: graph.outputs().iter().map(|it| places[it]).collect(),
             nodes,
         })
     }
 }
 
-/// The code that `composite`, whose output is `id`, gives for each code of its input.
-fn table(composite: Composite, graph: &Graph, id: NodeId) -> Constant {
-    let [from, to] = [graph.operands(id)[0], id].map(|it| graph[it].ty.element);
+/// The code that node `id`, a function of one element, gives for each code of its input.
+fn table(graph: &Graph, id: NodeId) -> Constant {
+    let op = graph[id].op.clone();
+    let [from, to] = [graph[id].inputs[0], id].map(|it| graph[it].ty.element);
     let entries = 1 << (8 * from.byte_size().min(2));
     let plain = exir::Encoding {
         scale: 1.0,
@@ -170,15 +170,29 @@ fn table(composite: Composite, graph: &Graph, id: NodeId) -> Constant {
             [from, to].map(|it| it.encoding().expect("`supports` has seen codes"));
         let mut builder = exir::Builder::new("table");
         let x = builder.input("x", exir::Element::F32, &[entries])?;
-        let y = builder.composite("y", composite, x, exir::Element::F32)?;
+        let y = builder.apply("y", op.clone(), &[x])?;
         let reals = (0..entries as i32).map(|code| input.dequantize(code));
         let inputs = vec![exir::Tensor::from_f32([entries], reals.collect())?];
         let results = exir::execute(&builder.finish(&[y])?, inputs)?.remove(0);
         let max_code = (1 << (8 * to.byte_size())) - 1;
-        let code = |real| output.quantize(real, max_code) as u16;
+        // The NPU's 16-bit exponential falls short by up to one part in 2,000.
+        let is_coarse = op == exir::Op::Unary(UnaryOp::Exp) && to.byte_size() == 2;
+        let code = |real: f32| {
+            let real = if is_coarse {
+                in_12_bits(real / output.scale) * output.scale
+            } else {
+                real
+            };
+            output.quantize(real, max_code) as u16
+        };
         let codes = results.into_real().into_iter().map(code).collect();
         exir::Tensor::new(ty.clone(), exir::Data::U16(codes))
     })
+}
+
+/// `value` with only its 12 most significant bits.
+fn in_12_bits(value: f32) -> f32 {
+    f32::from_bits(value.to_bits() & u32::MAX << (f32::MANTISSA_DIGITS - 12))
 }
 
 fn constant_node(ty: &exir::TensorType) -> Node {
@@ -191,10 +205,10 @@ fn constant_node(ty: &exir::TensorType) -> Node {
 }
 
 /// The node, as yet without its inputs.
-fn translate(node: &exir::Node) -> Node {
+fn translate(graph: &Graph, id: NodeId) -> Node {
     Node {
-        op: translate_op(&node.op),
-        ..constant_node(&node.ty)
+        op: translate_op(graph, &graph[id]),
+        ..constant_node(&graph[id].ty)
     }
 }
 
@@ -230,12 +244,25 @@ fn translate_element(ty: &exir::TensorType) -> Element {
     }
 }
 
-fn translate_op(op: &exir::Op) -> Op {
-    match op.clone() {
+fn translate_op(graph: &Graph, node: &exir::Node) -> Op {
+    let width = |position: usize| graph[node.inputs[position]].ty.shape.last();
+    match node.op.clone() {
         exir::Op::Input => Op::Input,
         exir::Op::Constant(_) => Op::Constant { offset: 0 },
         exir::Op::Linear => Op::Linear,
-        exir::Op::Conv2d { stride, padding } => Op::Conv2d { stride, padding },
+        exir::Op::Conv2d { stride, padding } if width(0) == width(1) => {
+            Op::Conv2d { stride, padding }
+        }
+        exir::Op::Conv2d { stride, padding } => Op::GroupedConv2d { stride, padding },
+        exir::Op::Reduce { kind, axes } => {
+            let kind = match kind {
+                exir::ReduceKind::Sum => ReduceKind::Sum,
+                exir::ReduceKind::Mean => ReduceKind::Mean,
+                exir::ReduceKind::Max => ReduceKind::Max,
+                exir::ReduceKind::Min => ReduceKind::Min,
+            };
+            Op::Reduce { kind, axes }
+        }
         exir::Op::Pool {
             kind,
             window,
@@ -248,15 +275,26 @@ fn translate_op(op: &exir::Op) -> Op {
         exir::Op::Binary(BinaryOp::Add) => Op::Add,
         exir::Op::Binary(BinaryOp::Sub) => Op::Sub,
         exir::Op::Binary(BinaryOp::Mul) => Op::Mul,
+        exir::Op::Binary(BinaryOp::Div) => Op::Div,
+        exir::Op::Unary(UnaryOp::Exp) | exir::Op::Composite(_) => Op::LookUp,
         exir::Op::Unary(UnaryOp::Sigmoid) => Op::Sigmoid,
         exir::Op::Unary(UnaryOp::Relu) => Op::Relu,
         exir::Op::Softmax => Op::Softmax,
         exir::Op::RmsNorm { epsilon } => Op::RmsNorm { epsilon },
+        exir::Op::LayerNorm { epsilon } => Op::LayerNorm { epsilon },
         exir::Op::Gather => Op::Gather,
         exir::Op::Reshape => Op::Reshape,
         exir::Op::Transpose { permutation } => Op::Transpose { permutation },
         exir::Op::Slice { axis, start, .. } => Op::Slice { axis, start },
         exir::Op::Concat { axis } => Op::Concat { axis },
+        exir::Op::Pad { mode, widths } => {
+            let mode = match mode {
+                exir::PadMode::Zero => PadMode::Zero,
+                exir::PadMode::Edge => PadMode::Edge,
+                exir::PadMode::Reflect => PadMode::Reflect,
+            };
+            Op::Pad { mode, widths }
+        }
         exir::Op::Convert => Op::Convert,
     }
 }

@@ -16,7 +16,7 @@ use crate::Error;
 
 const MAGIC: &[u8; 8] = b"PTEROCPU";
 /// The newest version that this crate reads.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 const HEADER_LEN: usize = 24;
 /// Over a hundred times what a decoder of 30 layers takes.
 const MAX_GRAPHS_LEN: usize = 16 << 20;
@@ -81,7 +81,7 @@ pub fn decode(blob: &[u8], method: &str) -> Result<(Net, usize), Error> {
 #[cfg(test)]
 mod tests {
     use crate::code::Encoding;
-    use crate::net::{Element, Net, Node, Op};
+    use crate::net::{Element, Net, Node, Op, PadMode, ReduceKind};
     use crate::weights::Packing;
 
     fn encoded(value: &impl serde::Serialize) -> Vec<u8> {
@@ -124,6 +124,30 @@ mod tests {
         for (tag, (op, fields)) in (0..).zip(operators) {
             assert_eq!(encoded(&op), [&[tag], fields].concat(), "{op:?}");
             assert_eq!(op.since_version(), u32::from(tag).max(19) - 18);
+        }
+        let reduce = |kind| Op::Reduce {
+            kind,
+            axes: vec![3],
+        };
+        let pad = |mode| Op::Pad {
+            mode,
+            widths: vec![[8, 9]],
+        };
+        let of_version_4: [(Op, &[u8]); 10] = [
+            (Op::GroupedConv2d { stride, padding }, &[22, 4, 5, 6, 7]),
+            (Op::Div, &[23]),
+            (Op::LayerNorm { epsilon: 1.0 }, &[24, 0, 0, 0x80, 0x3f]),
+            (reduce(ReduceKind::Sum), &[25, 0, 1, 3]),
+            (reduce(ReduceKind::Mean), &[25, 1, 1, 3]),
+            (reduce(ReduceKind::Max), &[25, 2, 1, 3]),
+            (reduce(ReduceKind::Min), &[25, 3, 1, 3]),
+            (pad(PadMode::Zero), &[26, 0, 1, 8, 9]),
+            (pad(PadMode::Edge), &[26, 1, 1, 8, 9]),
+            (pad(PadMode::Reflect), &[26, 2, 1, 8, 9]),
+        ];
+        for (op, bytes) in of_version_4 {
+            assert_eq!(encoded(&op), bytes, "{op:?}");
+            assert_eq!(op.since_version(), 4);
         }
         let (scale, zero, max) = (2.0, 7, 255);
         let elements: [(Element, &[u8]); 6] = [

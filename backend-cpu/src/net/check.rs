@@ -1,6 +1,6 @@
 //! What a graph must satisfy, so that planning and running it cannot go wrong.
 
-use super::{ALIGNMENT, Element, MAX_RANK, Net, Node, Op};
+use super::{ALIGNMENT, Element, MAX_RANK, Net, Node, Op, PadMode, ReduceKind};
 use crate::Error;
 use crate::simd::dot::{DEPTH_STEP, MAX_DEPTH};
 use crate::weights::Packing;
@@ -8,9 +8,9 @@ use crate::weights::Packing;
 /// Small enough that no size derived from a tensor's can overflow.
 const MAX_ELEMENTS: u64 = 1 << 36;
 
-type Verdict = Result<(), &'static str>;
+type Checked = Result<(), &'static str>;
 
-fn require(condition: bool, otherwise: &'static str) -> Verdict {
+fn require(condition: bool, otherwise: &'static str) -> Checked {
     condition.then_some(()).ok_or(otherwise)
 }
 
@@ -31,7 +31,7 @@ impl Net {
         Ok(())
     }
 
-    fn check_in_place(&self, id: usize, node: &Node, constants_len: usize) -> Verdict {
+    fn check_in_place(&self, id: usize, node: &Node, constants_len: usize) -> Checked {
         let inputs: Option<Vec<_>> = node
             .inputs
             .iter()
@@ -50,7 +50,7 @@ impl Net {
 }
 
 /// Whether the kernels can compute `node` from `inputs`, and if not, why.
-pub fn check_node(node: &Node, inputs: &[&Node]) -> Verdict {
+pub fn check_node(node: &Node, inputs: &[&Node]) -> Checked {
     check_type(node)?;
     require(
         elements_fit(node, inputs),
@@ -67,7 +67,7 @@ pub fn check_node(node: &Node, inputs: &[&Node]) -> Verdict {
     require(depth <= MAX_DEPTH, "it sums more than 64,000 products")
 }
 
-fn check_type(node: &Node) -> Verdict {
+fn check_type(node: &Node) -> Checked {
     let extent = node.shape.iter().fold(1_u64, |extent, &size| {
         extent.saturating_mul(size.max(1) as u64)
     });
@@ -113,15 +113,21 @@ fn elements_fit(node: &Node, inputs: &[&Node]) -> bool {
             (&elements[..], node.element),
             ([F32 | Code(_)], F32 | Code(_))
         ),
-        Op::Linear | Op::Conv2d { .. } => {
+        Op::Linear | Op::Conv2d { .. } | Op::GroupedConv2d { .. } => {
             gives_codes && matches!(elements[..], [Code(_), Weight(_)])
         }
-        Op::Sigmoid | Op::Relu | Op::Softmax | Op::AveragePool { .. } => {
-            gives_codes && matches!(elements[..], [Code(_)])
-        }
-        Op::Add | Op::Sub | Op::Mul | Op::MatMul | Op::RmsNorm { .. } => {
+        Op::Sigmoid
+        | Op::Relu
+        | Op::Softmax
+        | Op::AveragePool { .. }
+        | Op::Reduce {
+            kind: ReduceKind::Sum | ReduceKind::Mean,
+            ..
+        } => gives_codes && matches!(elements[..], [Code(_)]),
+        Op::Add | Op::Sub | Op::Mul | Op::Div | Op::MatMul | Op::RmsNorm { .. } => {
             gives_codes && matches!(elements[..], [Code(_), Code(_)])
         }
+        Op::LayerNorm { .. } => gives_codes && matches!(elements[..], [Code(_), Code(_), Code(_)]),
         Op::LookUp => {
             gives_codes && matches!(elements[..], [Code(_), Code(table)] if table.is_wide())
         }
@@ -133,8 +139,14 @@ fn elements_fit(node: &Node, inputs: &[&Node]) -> bool {
                 && node.element.size() == 1
                 && matches!(&elements[..], [I32, weights @ ..] if weights.iter().all(fits_a_byte))
         }
-        Op::MaxPool { .. } => gives_codes && elements == [node.element],
-        Op::Reshape | Op::Transpose { .. } | Op::Slice { .. } => elements == [node.element],
+        Op::MaxPool { .. }
+        | Op::Reduce {
+            kind: ReduceKind::Max | ReduceKind::Min,
+            ..
+        } => gives_codes && elements == [node.element],
+        Op::Reshape | Op::Transpose { .. } | Op::Slice { .. } | Op::Pad { .. } => {
+            elements == [node.element]
+        }
         Op::Concat { .. } => !elements.is_empty() && unchanged(),
     }
 }
@@ -152,6 +164,38 @@ fn shapes_fit(node: &Node, inputs: &[&Node]) -> bool {
             &[image @ &[.., inputs], &[channels, down, across, columns]],
         ) => {
             inputs == columns && windows_fit(image, [down, across], stride, padding, channels, out)
+        }
+        (
+            &Op::GroupedConv2d { stride, padding },
+            &[image @ &[.., inputs], &[channels, down, across, columns]],
+        ) => {
+            inputs > 0
+                && inputs.is_multiple_of(columns)
+                && channels.is_multiple_of(inputs / columns)
+                && windows_fit(image, [down, across], stride, padding, channels, out)
+        }
+        (Op::Reduce { axes, .. }, &[x]) => {
+            let fits = |axis: usize| match axes.contains(&axis) {
+                true => x[axis] > 0 && out[axis] == 1,
+                false => x[axis] == out[axis],
+            };
+            axes.is_sorted_by(|a, b| a < b)
+                && axes.last().is_some_and(|&last| last < x.len())
+                && x.len() == out.len()
+                && (0..x.len()).all(fits)
+        }
+        (Op::Pad { mode, widths }, &[x]) => {
+            let fits = |axis: usize| {
+                let [before, after] = widths[axis];
+                let has_sources = match mode {
+                    PadMode::Zero => true,
+                    PadMode::Edge => x[axis] > 0,
+                    PadMode::Reflect => x[axis] > before.max(after),
+                };
+                (has_sources || x[axis] == out[axis])
+                    && x[axis].saturating_add(before).saturating_add(after) == out[axis]
+            };
+            x.len() == out.len() && x.len() == widths.len() && (0..x.len()).all(fits)
         }
         (
             &(Op::MaxPool { window, stride } | Op::AveragePool { window, stride }),
@@ -172,7 +216,7 @@ fn shapes_fit(node: &Node, inputs: &[&Node]) -> bool {
             };
             grouped && depth == other_depth && out == [batch, &[*rows, *columns]].concat()
         }
-        (Op::Add | Op::Sub | Op::Mul, &[a, b]) => {
+        (Op::Add | Op::Sub | Op::Mul | Op::Div, &[a, b]) => {
             let size =
                 |shape: &[usize], from_end| shape.iter().rev().nth(from_end).copied().unwrap_or(1);
             out.len() == a.len().max(b.len())
@@ -182,8 +226,14 @@ fn shapes_fit(node: &Node, inputs: &[&Node]) -> bool {
                 })
         }
         (Op::Sigmoid | Op::Relu | Op::Convert, &[x]) | (Op::Softmax, &[x @ [_, ..]]) => x == out,
-        (Op::RmsNorm { epsilon }, &[x @ [.., width], [gains]]) => {
-            x == out && width == gains && *epsilon >= 0.0 && epsilon.is_finite()
+        (
+            Op::RmsNorm { epsilon } | Op::LayerNorm { epsilon },
+            [x @ [.., width], parameters @ ..],
+        ) => {
+            *x == out
+                && parameters.iter().all(|shape| *shape == [*width])
+                && *epsilon >= 0.0
+                && epsilon.is_finite()
         }
         (Op::LookUp, &[x, &[entries]]) => x == out && entries > inputs[0].encoding().max.into(),
         (Op::Gather, &[[_, width], indices]) => out.split_last() == Some((width, indices)),
@@ -229,7 +279,12 @@ fn shapes_fit(node: &Node, inputs: &[&Node]) -> bool {
             | Op::Concat { .. }
             | Op::Convert
             | Op::LookUp
-            | Op::GatherCodes,
+            | Op::GatherCodes
+            | Op::GroupedConv2d { .. }
+            | Op::Div
+            | Op::LayerNorm { .. }
+            | Op::Reduce { .. }
+            | Op::Pad { .. },
             _,
         ) => false,
     }

@@ -1,4 +1,4 @@
-//! The graph that a blob stores: exir's operators and a table for its composites, without depending on exir.
+//! The graph that a blob stores. It has exir's operators, without depending on exir.
 //!
 //! These types are the file format, and a test pins their encoding. It grows by a variant at the
 //! end of [`Op`], with the next number in [`Op::since_version`] and in [`blob::VERSION`].
@@ -87,11 +87,43 @@ pub enum Op {
         axis: usize,
     },
     Convert,
-    /// `table[x]` for codes `x` and a table of `u16`: any composite, rounded once.
+    /// `table[x]` for codes `x` and a table of `u16`: any function of one element, rounded once.
     LookUp,
     /// For indices, then weights that stand row below row: the codes of those rows, each in the high
     /// bits of a byte, plus 128. Scales and multipliers play no part.
     GatherCodes,
+    /// A convolution whose weight has fewer inputs than the image has channels.
+    GroupedConv2d {
+        stride: [usize; 2],
+        padding: [usize; 2],
+    },
+    Div,
+    LayerNorm {
+        epsilon: f32,
+    },
+    Reduce {
+        kind: ReduceKind,
+        axes: Vec<usize>,
+    },
+    Pad {
+        mode: PadMode,
+        widths: Vec<[usize; 2]>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ReduceKind {
+    Sum,
+    Mean,
+    Max,
+    Min,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum PadMode {
+    Zero,
+    Edge,
+    Reflect,
 }
 
 impl Op {
@@ -120,6 +152,11 @@ impl Op {
             | Op::Convert => 1,
             Op::LookUp => 2,
             Op::GatherCodes => 3,
+            Op::GroupedConv2d { .. }
+            | Op::Div
+            | Op::LayerNorm { .. }
+            | Op::Reduce { .. }
+            | Op::Pad { .. } => 4,
         }
     }
 }

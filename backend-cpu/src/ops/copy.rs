@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::Context;
 use super::walk::{Walk, strides};
 use crate::Error;
+use crate::net::PadMode;
 use crate::weights::Layout;
 
 /// A transposition or a slice.
@@ -80,6 +81,53 @@ impl Concat {
                 }
             });
             offset += width;
+        }
+    }
+}
+
+/// Extends one axis.
+#[derive(Debug)]
+pub struct Pad {
+    pub mode: PadMode,
+    /// How many indices are added before the axis and after it.
+    pub widths: [usize; 2],
+    /// The size of the axis in the input.
+    pub size: usize,
+    /// The bytes that lie at each of its indices.
+    pub run: usize,
+    /// Bytes that stand for zero when they are repeated.
+    pub zero: [u8; 2],
+}
+
+impl Pad {
+    pub fn run(&self, context: &mut Context, input: &[u8], out: &mut [u8]) {
+        let padded = self.widths[0] + self.size + self.widths[1];
+        context.pieces(out, 0..out.len(), self.run, |first, out, _| {
+            for (index, out) in (first / self.run..).zip(out.chunks_exact_mut(self.run)) {
+                match self.source(index % padded) {
+                    Some(at) => {
+                        let start = (index / padded * self.size + at) * self.run;
+                        out.copy_from_slice(&input[start..][..self.run]);
+                    }
+                    None => {
+                        let zeros = self.zero.iter().cycle();
+                        out.iter_mut()
+                            .zip(zeros)
+                            .for_each(|(out, &byte)| *out = byte);
+                    }
+                }
+            }
+        });
+    }
+
+    /// What `index` of the padded axis copies, unless it holds zero.
+    fn source(&self, index: usize) -> Option<usize> {
+        let before = self.widths[0];
+        let last = self.size.checked_sub(1)?;
+        match self.mode {
+            PadMode::Zero => index.checked_sub(before).filter(|&at| at <= last),
+            PadMode::Edge => Some(index.saturating_sub(before).min(last)),
+            PadMode::Reflect => Some(last - index.abs_diff(before).abs_diff(last)),
         }
     }
 }

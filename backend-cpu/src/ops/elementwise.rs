@@ -18,9 +18,10 @@ enum Formula {
     Add([Term<f32>; 2]),
     AddF64([Term<f64>; 2]),
     Multiply([Encoding; 2], f32),
+    Divide([Encoding; 2], f32),
 }
 
-/// An addition, subtraction or multiplication of two equally long runs of codes.
+/// An addition, subtraction, multiplication or division of two equally long runs of codes.
 #[derive(Clone, Copy, Debug)]
 pub struct Combine {
     formula: Formula,
@@ -51,11 +52,18 @@ impl Combine {
         Combine { formula, to }
     }
 
+    pub fn divide(a: Encoding, b: Encoding, to: Encoding) -> Self {
+        let factor = to_f32(to.per_step(f64::from(a.scale) / f64::from(b.scale)));
+        let formula = Formula::Divide([a, b], factor);
+        Combine { formula, to }
+    }
+
     #[inline]
     pub fn apply(&self, cpu: Cpu, a: &[u16], b: &[u16], out: &mut [u16]) {
         match self.formula {
             Formula::Add(terms) => lanes::add(cpu, a, b, terms, self.to, out),
             Formula::AddF64(terms) => lanes::add_f64(cpu, a, b, terms, self.to, out),
+            Formula::Divide(from, factor) => lanes::divide(cpu, a, b, from, factor, self.to, out),
             Formula::Multiply(from, factor) => {
                 lanes::multiply(cpu, a, b, from, factor, self.to, out)
             }

@@ -5,6 +5,7 @@
 pub mod attention;
 pub mod copy;
 pub mod elementwise;
+pub mod grouped;
 pub mod linear;
 pub mod matmul;
 pub mod product;

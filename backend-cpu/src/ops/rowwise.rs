@@ -1,16 +1,18 @@
-//! Operators that normalize each row.
+//! Operators that normalize or reduce each row.
 
 use std::ops::Range;
 
 use super::Context;
 use crate::code::{Encoding, to_f32};
-use crate::simd::{Cpu, lanes};
+use crate::net::ReduceKind;
+use crate::simd::Cpu;
+use crate::simd::lanes::{self, Term};
 
 #[derive(Debug)]
 pub struct RmsNorm {
     pub width: usize,
     pub epsilon: f32,
-    /// Of the input and of the gain.
+    /// Of the input and of the weight.
     pub from: [Encoding; 2],
     pub to: Encoding,
 }
@@ -19,14 +21,14 @@ impl RmsNorm {
     pub fn run(
         &self,
         context: &mut Context,
-        [input, gain]: [&[u16]; 2],
+        [input, weight]: [&[u16]; 2],
         out: &mut [u16],
         span: Range<usize>,
     ) {
         let cpu = context.cpu;
-        let [scale, gain_scale] = self.from.map(|from| f64::from(from.scale));
+        let [scale, weight_scale] = self.from.map(|from| f64::from(from.scale));
         let per_square = scale * scale / self.width as f64;
-        let per_product = self.to.per_step(scale * gain_scale);
+        let per_product = self.to.per_step(scale * weight_scale);
         context.pieces(out, span, self.width, |first, out, _| {
             let rows = input[first..].chunks_exact(self.width);
             for (row, out) in rows.zip(out.chunks_exact_mut(self.width)) {
@@ -35,12 +37,98 @@ impl RmsNorm {
                 lanes::multiply_down(
                     cpu,
                     row,
-                    gain,
+                    weight,
                     self.from,
                     to_f32(per_product / rms),
                     self.to,
                     out,
                 );
+            }
+        });
+    }
+}
+
+/// The sum of the distances of `codes` from `zero`.
+fn sum_of_steps(cpu: Cpu, codes: &[u16], zero: u16) -> i64 {
+    let parts = codes.chunks(1 << 16);
+    let sum: i64 = parts.map(|part| i64::from(lanes::sum(cpu, part))).sum();
+    sum - i64::from(zero) * codes.len() as i64
+}
+
+#[derive(Debug)]
+pub struct LayerNorm {
+    pub width: usize,
+    pub epsilon: f32,
+    /// Of the input, the weight and the bias.
+    pub from: [Encoding; 3],
+    pub to: Encoding,
+}
+
+impl LayerNorm {
+    pub fn run(
+        &self,
+        context: &mut Context,
+        [input, weights, biases]: [&[u16]; 3],
+        out: &mut [u16],
+        span: Range<usize>,
+    ) {
+        let cpu = context.cpu;
+        let [from, weight, bias] = self.from;
+        let scale = f64::from(from.scale);
+        let count = self.width as f64;
+        let per_product = self.to.per_step(scale * f64::from(weight.scale));
+        let bias = Term {
+            encoding: bias,
+            factor: to_f32(self.to.per_step(bias.scale)),
+        };
+        context.pieces(out, span, self.width, |first, out, _| {
+            let rows = input[first..].chunks_exact(self.width);
+            for (row, out) in rows.zip(out.chunks_exact_mut(self.width)) {
+                let mean = sum_of_steps(cpu, row, from.zero) as f64 / count;
+                let squares = lanes::sum_of_squares(cpu, row, from.zero) as f64;
+                let variance = (squares / count - mean * mean).max(0.0) * scale * scale;
+                let weight = Term {
+                    encoding: weight,
+                    factor: to_f32(per_product / (variance + f64::from(self.epsilon)).sqrt()),
+                };
+                let codes = [row, weights, biases];
+                lanes::standardize(cpu, codes, from, mean as f32, [weight, bias], self.to, out);
+            }
+        });
+    }
+}
+
+/// Gives one code for each row.
+#[derive(Debug)]
+pub struct Reduce {
+    pub kind: ReduceKind,
+    pub width: usize,
+    pub from: Encoding,
+    pub to: Encoding,
+}
+
+impl Reduce {
+    pub fn run(&self, context: &mut Context, input: &[u16], out: &mut [u16], span: Range<usize>) {
+        let cpu = context.cpu;
+        let factor = self.to.per_step(self.from.scale);
+        // The NPU rounds 16-bit results up.
+        let round = |steps: f64| {
+            self.to.round_f64(if self.to.is_wide() {
+                steps.ceil()
+            } else {
+                steps
+            })
+        };
+        context.pieces(out, span, 1, |first, out, _| {
+            let rows = input[first * self.width..].chunks_exact(self.width);
+            for (out, row) in out.iter_mut().zip(rows) {
+                let sum = || sum_of_steps(cpu, row, self.from.zero) as f64 * factor;
+                *out = match self.kind {
+                    ReduceKind::Sum => round(sum()),
+                    ReduceKind::Mean => round(sum() / self.width as f64),
+                    ReduceKind::Max => lanes::max(cpu, row),
+                    ReduceKind::Min => row.iter().fold(u16::MAX, |least, &code| least.min(code)),
+                };
             }
         });
     }

@@ -16,7 +16,7 @@ pub struct Windows {
 
 impl Windows {
     /// Where each pixel of window number `index` starts in the input, or `None` in the padding.
-    fn pixels(&self, index: usize) -> impl Iterator<Item = Option<usize>> {
+    pub(super) fn pixels(&self, index: usize) -> impl Iterator<Item = Option<usize>> {
         let [down, across] = self.positions;
         let (image, position) = (
             index / (down * across),

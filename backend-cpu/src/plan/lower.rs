@@ -2,13 +2,14 @@
 
 use super::fuse::{self, FusedAttention, Role};
 use super::{Kernel, Place, Rows, Step, Tensor, rows};
-use crate::net::{Element, Net, Node, Op};
-use crate::ops::copy::{Concat, Rearrange};
+use crate::net::{Element, Net, Node, Op, PadMode, ReduceKind};
+use crate::ops::copy::{Concat, Pad, Rearrange};
 use crate::ops::elementwise::{Binary, Combine, Convert, Sigmoid, Storage};
+use crate::ops::grouped::GroupedConv;
 use crate::ops::linear::{Linear, Projection};
 use crate::ops::matmul::MatMul;
 use crate::ops::product::Factors;
-use crate::ops::rowwise::{RmsNorm, Softmax};
+use crate::ops::rowwise::{LayerNorm, Reduce, RmsNorm, Softmax};
 use crate::ops::window::Windows;
 
 struct Lowering<'a> {
@@ -177,6 +178,59 @@ impl Lowering<'_> {
         );
     }
 
+    /// Moves the reduced axes to the end, and then reduces rows.
+    fn reduce(&mut self, id: usize, kind: ReduceKind, axes: &[usize]) {
+        let node = &self.nodes[id];
+        let source = &self.nodes[node.inputs[0]];
+        let kept = (0..source.shape.len()).filter(|axis| !axes.contains(axis));
+        let permutation: Vec<usize> = kept.chain(axes.iter().copied()).collect();
+        let mut codes = self.widened(node.inputs[0]);
+        if !keeps_order(&permutation, source) {
+            let shape: Vec<usize> = permutation.iter().map(|&axis| source.shape[axis]).collect();
+            let kernel = Kernel::Rearrange {
+                copy: Rearrange::transpose(&source.shape, &shape, &permutation),
+                element_size: 2,
+            };
+            codes = self.step(kernel, vec![codes], codes.bytes, Rows::default());
+        }
+        let kernel = Kernel::Reduce(Reduce {
+            kind,
+            width: source.len() / node.len(),
+            from: source.encoding(),
+            to: node.encoding(),
+        });
+        self.arithmetic(kernel, vec![codes], &[id], self.rows[id]);
+    }
+
+    /// Takes one step for each axis that grows.
+    fn pad(&mut self, id: usize, mode: PadMode, widths: &[[usize; 2]]) {
+        let node = &self.nodes[id];
+        let shape = &self.nodes[node.inputs[0]].shape;
+        let zero = match storage(node) {
+            Storage::F32 => [0; 2],
+            Storage::U8(encoding) => [encoding.zero as u8; 2],
+            Storage::U16(encoding) => encoding.zero.to_ne_bytes(),
+        };
+        let mut result = self.results[node.inputs[0]];
+        let mut run = node.element.size();
+        for (axis, &widths) in widths.iter().enumerate().rev() {
+            let size = shape[axis];
+            if widths != [0, 0] {
+                let kernel = Kernel::Pad(Pad {
+                    mode,
+                    widths,
+                    size,
+                    run,
+                    zero,
+                });
+                let bytes = shape[..axis].iter().product::<usize>() * node.shape[axis] * run;
+                result = self.step(kernel, vec![result], bytes, Rows::default());
+            }
+            run *= node.shape[axis];
+        }
+        self.results[id] = result;
+    }
+
     fn node(&mut self, id: usize) {
         let (nodes, rows) = (self.nodes, self.rows[id]);
         let node = &nodes[id];
@@ -244,6 +298,19 @@ impl Lowering<'_> {
                 let unfolded = self.step(kernel, vec![image], bytes, rows);
                 return self.project(unfolded, &[id]);
             }
+            Op::GroupedConv2d { stride, padding } => {
+                let kernel = Kernel::GroupedConv(GroupedConv {
+                    windows: windows(a, node, [b.shape[1], b.shape[2]], stride, padding),
+                    layout: b.layout(),
+                    group_inputs: b.width(),
+                    from: a.encoding(),
+                    to: node.encoding(),
+                });
+                let inputs = vec![self.widened(first), self.results[last]];
+                return self.arithmetic(kernel, inputs, &[id], rows);
+            }
+            Op::Reduce { kind, ref axes } => return self.reduce(id, kind, axes),
+            Op::Pad { mode, ref widths } => return self.pad(id, mode, widths),
             Op::MatMul => {
                 let [left, right, to] = codes();
                 let groups: usize = b.shape[..b.shape.len() - 2].iter().product();
@@ -262,6 +329,10 @@ impl Lowering<'_> {
                 let [from, other, to] = codes();
                 Form::Wide(binary(Combine::multiply(from, other, to)))
             }
+            Op::Div => {
+                let [from, other, to] = codes();
+                Form::Wide(binary(Combine::divide(from, other, to)))
+            }
             Op::Sigmoid => {
                 let [from, _, to] = codes();
                 Form::Wide(Kernel::Sigmoid(Sigmoid { from, to }))
@@ -276,6 +347,12 @@ impl Lowering<'_> {
                 width: node.width(),
                 epsilon,
                 from: [a, b].map(Node::encoding),
+                to: node.encoding(),
+            })),
+            Op::LayerNorm { epsilon } => Form::Wide(Kernel::LayerNorm(LayerNorm {
+                width: node.width(),
+                epsilon,
+                from: [a, &nodes[node.inputs[1]], b].map(Node::encoding),
                 to: node.encoding(),
             })),
             Op::MaxPool { window, stride } => {

@@ -11,11 +11,12 @@ pub use rows::Rows;
 
 use crate::net::Net;
 use crate::ops::attention::Attention;
-use crate::ops::copy::{Concat, Rearrange};
+use crate::ops::copy::{Concat, Pad, Rearrange};
 use crate::ops::elementwise::{Binary, Convert, Sigmoid};
+use crate::ops::grouped::GroupedConv;
 use crate::ops::linear::Linear;
 use crate::ops::matmul::MatMul;
-use crate::ops::rowwise::{RmsNorm, Softmax};
+use crate::ops::rowwise::{LayerNorm, Reduce, RmsNorm, Softmax};
 use crate::ops::window::Windows;
 use crate::pool::JOBS_AHEAD;
 use crate::weights::Layout;
@@ -33,7 +34,10 @@ pub enum Kernel {
     LookUp,
     Convert(Convert),
     RmsNorm(RmsNorm),
+    LayerNorm(LayerNorm),
+    Reduce(Reduce),
     Softmax(Softmax),
+    GroupedConv(GroupedConv),
     Unfold {
         windows: Windows,
         zero: u16,
@@ -53,6 +57,7 @@ pub enum Kernel {
         element_size: usize,
     },
     Concat(Concat),
+    Pad(Pad),
     Copy,
 }
 
@@ -68,11 +73,14 @@ impl Kernel {
             Kernel::LookUp => "look_up",
             Kernel::Convert(_) => "convert",
             Kernel::RmsNorm(_) => "rms_norm",
+            Kernel::LayerNorm(_) => "layer_norm",
+            Kernel::Reduce(_) => "reduce",
+            Kernel::GroupedConv(_) => "grouped_conv",
             Kernel::Softmax(_) => "softmax",
             Kernel::Unfold { .. } => "unfold",
             Kernel::MaxPool(_) | Kernel::AveragePool(..) => "pool",
             Kernel::Gather { .. } | Kernel::GatherCodes { .. } => "gather",
-            Kernel::Rearrange { .. } | Kernel::Concat(_) | Kernel::Copy => "copy",
+            Kernel::Rearrange { .. } | Kernel::Concat(_) | Kernel::Pad(_) | Kernel::Copy => "copy",
         }
     }
 
@@ -81,11 +89,15 @@ impl Kernel {
             Kernel::Linear(linear) => linear.needs(),
             Kernel::Attention(attention) => attention.needs(),
             Kernel::MatMul(matmul) => matmul.needs(),
+            Kernel::GroupedConv(convolution) => convolution.needs(),
             Kernel::Binary(_)
             | Kernel::Sigmoid(_)
             | Kernel::LookUp
             | Kernel::Convert(_)
             | Kernel::RmsNorm(_)
+            | Kernel::LayerNorm(_)
+            | Kernel::Reduce(_)
+            | Kernel::Pad(_)
             | Kernel::Softmax(_)
             | Kernel::Unfold { .. }
             | Kernel::MaxPool(_)

@@ -114,10 +114,12 @@ fn follow(node: &Node, operand: usize, shape: &[usize], axis: usize) -> Option<u
             (operand == 0).then_some(axis)
         }
         Op::Gather => (operand == 1).then_some(axis),
-        Op::Linear | Op::MatMul | Op::Softmax | Op::RmsNorm { .. } => {
+        Op::Linear | Op::MatMul | Op::Softmax | Op::RmsNorm { .. } | Op::LayerNorm { .. } => {
             (operand == 0 && axis + 1 < shape.len()).then_some(axis)
         }
-        Op::Add | Op::Sub | Op::Mul => Some(axis + node.shape.len() - shape.len()),
+        Op::Reduce { ref axes, .. } => (!axes.contains(&axis)).then_some(axis),
+        Op::Pad { ref widths, .. } => (widths[axis] == [0, 0]).then_some(axis),
+        Op::Add | Op::Sub | Op::Mul | Op::Div => Some(axis + node.shape.len() - shape.len()),
         Op::Transpose { ref permutation } => permutation.iter().position(|&from| from == axis),
         Op::Slice { axis: cut, .. } | Op::Concat { axis: cut } => (cut != axis).then_some(axis),
         Op::Reshape => {
@@ -129,6 +131,7 @@ fn follow(node: &Node, operand: usize, shape: &[usize], axis: usize) -> Option<u
         Op::Input
         | Op::Constant { .. }
         | Op::Conv2d { .. }
+        | Op::GroupedConv2d { .. }
         | Op::MaxPool { .. }
         | Op::AveragePool { .. } => None,
     };

@@ -110,6 +110,47 @@ vectorized! {
 }
 
 vectorized! {
+    /// For 16-bit results the NPU multiplies with a reciprocal that is good to 11 bits. A divisor
+    /// of zero gives the lowest code for a negative dividend, and else the highest.
+    pub fn divide(
+        a: &[u16], b: &[u16], from: [Encoding; 2], factor: f32, to: Encoding, out: &mut [u16],
+    ) {
+        let dropped_bits = if to.is_wide() { f32::MANTISSA_DIGITS - 11 } else { 0 };
+        let half = (1_u32 << dropped_bits) >> 1;
+        for ((out, &a), &b) in out.iter_mut().zip(a).zip(b) {
+            let reciprocal = (1.0 / from[1].steps(b)).to_bits().wrapping_add(half);
+            let reciprocal = f32::from_bits(reciprocal >> dropped_bits << dropped_bits);
+            *out = to.round(at_most(from[0].steps(a) * reciprocal * factor, f32::MAX));
+        }
+    }
+}
+
+vectorized! {
+    /// `(x - mean) * weight + bias`. The mean counts from `x`'s zero point, and the weight's factor
+    /// holds `x`'s scale. The bias is rounded by itself, as on the NPU.
+    pub fn standardize(
+        codes: [&[u16]; 3], from: Encoding, mean: f32, terms: [Term<f32>; 2], to: Encoding,
+        out: &mut [u16],
+    ) {
+        let [row, weights, biases] = codes;
+        let [weight, bias] = terms;
+        for (((out, &x), &w), &b) in out.iter_mut().zip(row).zip(weights).zip(biases) {
+            let scaled = (from.steps(x) - mean) * weight.encoding.steps(w) * weight.factor;
+            *out = to.round(scaled + (bias.encoding.steps(b) * bias.factor).round_ties_even());
+        }
+    }
+}
+
+vectorized! {
+    /// Adds the product of each code and its weight to its sum.
+    pub fn add_products(codes: &[u16], weights: &[i16], sums: &mut [i64]) {
+        for ((sum, &code), &weight) in sums.iter_mut().zip(codes).zip(weights) {
+            *sum = sum.wrapping_add(i32::from(code).wrapping_mul(weight.into()).into());
+        }
+    }
+}
+
+vectorized! {
     /// Changes the encoding, after raising each code to at least `floor`.
     pub fn requantize<A: Code, B: Code>(
         codes: &[A], floor: u16, from: Term<f32>, to: Encoding, out: &mut [B],

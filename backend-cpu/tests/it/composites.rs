@@ -26,7 +26,7 @@ fn a_table_gives_the_executors_very_codes() {
 }
 
 #[test]
-fn only_a_file_with_a_table_needs_the_second_version() {
+fn a_file_states_the_lowest_version_that_has_its_operators() {
     let codes = spanning(8, -1.0, 1.0);
     let file = |last: &dyn Fn(&mut Builder, NodeId) -> NodeId| {
         let mut g = Builder::new("forward");
@@ -36,7 +36,11 @@ fn only_a_file_with_a_table_needs_the_second_version() {
     };
     let plain = file(&|g, x| g.sigmoid("y", x).unwrap());
     let table = file(&|g, x| g.composite("y", Composite::Gelu, x, codes).unwrap());
-    assert_eq!([blob_version(&plain), blob_version(&table)], [1, 2]);
+    let quotient = file(&|g, x| g.div("y", x, x).unwrap());
+    assert_eq!(
+        [plain, table, quotient].map(|it| blob_version(&it)),
+        [1, 2, 4]
+    );
 }
 
 #[test]

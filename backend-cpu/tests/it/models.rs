@@ -98,8 +98,8 @@ impl Decoder {
     }
 
     fn norm(&self, s: &mut Sketch, x: NodeId) -> NodeId {
-        let gain = s.constant(spanning(self.bits, 0.0, 2.0), &s.ty(x).shape[2..]);
-        s.apply(Op::RmsNorm { epsilon: 1e-5 }, &[x, gain], self.bits)
+        let norm_weight = s.constant(spanning(self.bits, 0.0, 2.0), &s.ty(x).shape[2..]);
+        s.apply(Op::RmsNorm { epsilon: 1e-5 }, &[x, norm_weight], self.bits)
     }
 
     fn split_heads(&self, s: &mut Sketch, x: NodeId, heads: usize) -> NodeId {

@@ -1,11 +1,15 @@
 //! Each operator, on random shapes and encodings.
 
-use ptero_exir::{BinaryOp, Element, NodeId, Op, PoolKind, UnaryOp, WeightFormat};
+use ptero_backend_cpu::Isa;
+use ptero_exir::{
+    BinaryOp, Element, NodeId, Op, PadMode, PoolKind, ReduceKind, Tensor, TensorType, UnaryOp,
+    WeightFormat,
+};
 use rand::Rng;
 use rand::seq::SliceRandom;
 
 use crate::sketch::{Sketch, spanning};
-use crate::twin::check;
+use crate::twin::{Twin, backend, check};
 
 fn for_seeds(seeds: u64, build: impl Fn(&mut Sketch) -> Vec<NodeId>) {
     for seed in 0..seeds {
@@ -73,6 +77,134 @@ fn convolution() {
 }
 
 #[test]
+fn grouped_and_depthwise_convolution() {
+    for_operator(80, |s| {
+        let window = [s.up_to(3), s.up_to(4)];
+        let groups = 1 + s.up_to(20);
+        let group_inputs = s.pick(&[1, 1, 1, 2, 3, 8, 16]);
+        let group_outputs = s.pick(&[1, 1, 2, 5]);
+        let image = [
+            s.up_to(2),
+            2 + s.up_to(9),
+            3 + s.up_to(20),
+            groups * group_inputs,
+        ];
+        let weight = [groups * group_outputs, window[0], window[1], group_inputs];
+        let op = Op::Conv2d {
+            stride: [s.up_to(2), s.up_to(2)],
+            padding: window.map(|size| s.up_to(size) - 1),
+        };
+        let format = Element::Weight(format(s, group_inputs));
+        (op, vec![s.any_input(&image), s.constant(format, &weight)])
+    });
+}
+
+#[test]
+fn reductions() {
+    for_seeds(40, |s| {
+        let shape = shape(s);
+        let surely = s.up_to(shape.len()) - 1;
+        let axes: Vec<usize> = (0..shape.len())
+            .filter(|&it| it == surely || s.rng.random())
+            .collect();
+        let reduce = |kind| Op::Reduce {
+            kind,
+            axes: axes.clone(),
+        };
+        let x = s.any_input(&shape);
+        let bits = s.bits();
+        vec![
+            s.apply(reduce(ReduceKind::Sum), &[x], bits),
+            s.apply(reduce(ReduceKind::Mean), &[x], bits),
+            s.moved(reduce(ReduceKind::Max), &[x]),
+            s.moved(reduce(ReduceKind::Min), &[x]),
+        ]
+    });
+}
+
+#[test]
+fn padding() {
+    for_seeds(60, |s| {
+        let mut shape = shape(s);
+        let mode = s.pick(&[PadMode::Zero, PadMode::Edge, PadMode::Reflect]);
+        if mode == PadMode::Zero {
+            let axis = s.up_to(shape.len()) - 1;
+            shape[axis] -= 1;
+        }
+        let most = |size: usize| {
+            if mode == PadMode::Reflect {
+                size.min(4)
+            } else {
+                4
+            }
+        };
+        let pair = |&size: &usize| [(); 2].map(|()| s.up_to(most(size)) - 1);
+        let widths = shape.iter().map(pair).collect();
+        let codes = s.any_codes();
+        let element = s.pick(&[codes, codes, Element::F32, Element::I32]);
+        let x = s.input(element, &shape);
+        vec![s.moved(Op::Pad { mode, widths }, &[x])]
+    });
+}
+
+#[test]
+fn division_with_broadcasting() {
+    for_operator(40, |s| {
+        let shape = shape(s);
+        let dividend = s.any_input(&shape);
+        let ty = TensorType::new(
+            spanning(s.bits(), -3.0, 4.0),
+            &shape[s.up_to(shape.len()) - 1..],
+        );
+        let reals = s.tensor(Element::F32, &ty.shape).into_real().into_iter();
+        let reals = reals.map(|it| it + 0.1 * it.signum()).collect();
+        let divisor = s.given(Tensor::from_real(ty, reals).unwrap());
+        (Op::Binary(BinaryOp::Div), vec![dividend, divisor])
+    });
+}
+
+#[test]
+fn division_by_zero_saturates() {
+    for bits in [8, 16] {
+        let codes = spanning(bits, -1.0, 1.0);
+        let tensor =
+            |reals: [f32; 3]| Tensor::from_real(TensorType::new(codes, [3]), reals.into()).unwrap();
+        let mut s = Sketch::new(0);
+        let operands = [[0.5, -0.5, 0.0], [0.0; 3]].map(|reals| s.given(tensor(reals)));
+        let quotient = s.apply_as(Op::Binary(BinaryOp::Div), &operands, codes);
+        let case = s.finish(&[quotient]);
+        for isa in Isa::available() {
+            let outputs = Twin::new(&case.graph).run(&backend(isa, 1), &case.inputs);
+            assert_eq!(outputs[0], tensor([9.0, -9.0, 9.0]));
+        }
+    }
+}
+
+#[test]
+fn exponential() {
+    for_operator(10, |s| {
+        let shape = shape(s);
+        (Op::Unary(UnaryOp::Exp), vec![s.any_input(&shape)])
+    });
+}
+
+#[test]
+fn layer_norm() {
+    for_operator(40, |s| {
+        let shape = shape(s);
+        let [weight, bias] = [(); 2].map(|()| {
+            let element = s.any_codes();
+            s.constant(element, &shape[shape.len() - 1..])
+        });
+        let epsilon = s.pick(&[1e-12, 1e-5, 0.3]);
+        (
+            Op::LayerNorm { epsilon },
+            vec![s.any_input(&shape), weight, bias],
+        )
+    });
+}
+
+#[test]
 fn pooling() {
     for_seeds(20, |s| {
         let image = [s.up_to(2), 2 + s.up_to(20), 2 + s.up_to(20), s.up_to(40)];
@@ -133,9 +265,9 @@ fn sigmoid_relu_and_softmax() {
 fn rms_norm() {
     for_operator(30, |s| {
         let (shape, element) = (shape(s), s.any_codes());
-        let gain = s.constant(element, &shape[shape.len() - 1..]);
+        let weight = s.constant(element, &shape[shape.len() - 1..]);
         let epsilon = s.pick(&[1e-6, 0.3]);
-        (Op::RmsNorm { epsilon }, vec![s.any_input(&shape), gain])
+        (Op::RmsNorm { epsilon }, vec![s.any_input(&shape), weight])
     });
 }
 

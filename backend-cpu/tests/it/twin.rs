@@ -6,7 +6,8 @@ use std::slice;
 use bytemuck::{cast_slice, pod_collect_to_vec};
 use ptero_backend_cpu::{CpuBackend, CpuTarget, Isa, Options};
 use ptero_exir::{
-    Builder, Data, Element, Graph, Node, NodeId, Op, Tensor, TensorType, UnaryOp, evaluate, lower,
+    BinaryOp, Builder, Data, Element, Graph, Node, NodeId, Op, Tensor, TensorType, UnaryOp,
+    evaluate, lower,
 };
 use ptero_runtime::{Buffer, Hints, Method, Program};
 
@@ -114,6 +115,10 @@ fn tolerance(node: &Node, operands: &[&Tensor]) -> i32 {
             let largest = evaluate(node, operands).unwrap().into_real();
             let largest = largest.into_iter().fold(0.0, f32::max) + scale(&node.ty);
             largest * (1.0 + width as f32 * largest) / 32768.0
+        }
+        Op::Binary(BinaryOp::Div) | Op::Unary(UnaryOp::Exp) if is_wide(&node.ty) => {
+            let results = evaluate(node, operands).unwrap().into_real();
+            results.into_iter().fold(0.0, |most, it| it.abs().max(most)) / 2048.0
         }
         Op::Unary(UnaryOp::Sigmoid) if is_wide(&node.ty) => return 2,
         _ => return i32::from(!node.op.moves_data()),

@@ -82,7 +82,7 @@ impl Param {
 /// A tensor's C form, and the heap data that it points to.
 struct Entry {
     raw: sys::Tensor,
-    ty: TensorType,
+    _ty: TensorType,
     data: Vec<u8>,
     _name: CString,
     _channels: Vec<ScaleOffset>,
@@ -131,10 +131,6 @@ impl<'a> GraphBuilder<'a> {
 
     pub fn is_validator(&self) -> bool {
         self.handle.is_null()
-    }
-
-    pub fn type_of(&self, id: TensorId) -> &TensorType {
-        &self.tensors[id.0].ty
     }
 
     /// # Panics
@@ -385,7 +381,7 @@ impl Entry {
         };
         Self {
             raw,
-            ty,
+            _ty: ty,
             data,
             _name: name,
             _channels: channels,

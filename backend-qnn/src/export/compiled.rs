@@ -23,8 +23,6 @@ pub struct Compiled {
     pub sdk_version: Option<SdkVersion>,
     /// Whether it computes in floats.
     pub fp16: bool,
-    /// Whether bandwidth compression was on.
-    pub dlbc: bool,
     /// Whether its graphs share their weights, which the emulator refuses.
     pub weight_sharing: bool,
     /// The scratch memory that it needs on the device.
@@ -67,7 +65,6 @@ pub fn link(shards: &[Compiled]) -> Result<Vec<Preprocessed>> {
     let preprocessed = |shard: &Compiled| {
         let spec = Spec {
             fp16: shard.fp16,
-            dlbc: shard.dlbc,
             weight_sharing: shard.weight_sharing,
             multi_contexts: shards.len() > 1,
             spill_fill_bytes: largest,

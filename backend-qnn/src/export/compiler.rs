@@ -1,21 +1,22 @@
 //! Drives Qualcomm's compiler.
 
-use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 
+use ptero_exir::passes::expand_composites;
 use ptero_exir::{Element, Graph, NodeId, Op, Partitioner, Preprocess, Preprocessed, Support};
+use ptero_files::PendingFile;
 use sha2::{Digest, Sha256};
 
-use super::composite::is_whole;
+use super::composite::spelling;
 use super::fold_concats::fold_concats;
 use super::lower::{Lowering, output_name, refusal};
 use super::pad_rows::pad_rows;
 use super::rules::check_node;
 use super::split_gates::split_gates;
 use super::split_heads::split_heads;
-use super::{Compiled, CompiledMethod, Heads, Options, link};
+use super::{Compiled, CompiledMethod, Options, link};
 use crate::api::builder::{GraphBuilder, Traffic};
 use crate::api::{Context, GraphInfo, Library, Metadata, Session, SessionConfig, TensorInfo};
 use crate::sys::{Custom, graph_option};
@@ -89,20 +90,19 @@ impl Compiler {
             >> 1;
         let header = blob::header(signature, binary.len() as u64);
         let path = work_dir.join(format!("qnn-{signature:016x}.bin"));
-        let written = File::create(&path).and_then(|mut file| {
-            file.write_all(&header)
-                .and_then(|()| file.write_all(&binary))
-        });
-        written
-            .inspect_err(|_| drop(fs::remove_file(&path)))
-            .map_err(Error::io("write", &path))?;
+        let write = || {
+            let mut file = PendingFile::create(&path)?;
+            file.write_all(&header)?;
+            file.write_all(&binary)?;
+            file.commit_without_sync()
+        };
+        write().map_err(Error::io("write", &path))?;
         Ok(Compiled {
             blob: path,
             blob_bytes: (header.len() + binary.len()) as u64,
             soc: self.options.soc,
             sdk_version: metadata.sdk_version,
             fp16: graphs.iter().any(computes_in_floats),
-            dlbc: self.options.dlbc,
             weight_sharing,
             spill_fill_bytes: metadata.spill_fill_bytes,
             methods,
@@ -110,16 +110,16 @@ impl Compiler {
     }
 
     fn add_graph(&self, context: &Context, graph: &Graph) -> Result<Traffic> {
+        let graph = &expand_composites(graph, |_, composite| Ok(spelling(composite).is_none()))?;
         for (id, _) in graph.nodes().filter(|(_, node)| node.constant().is_none()) {
             check_node(self.options.soc, graph, id).map_err(|reason| refusal(graph, id, reason))?;
         }
-        let (soc, vtcm_bytes) = (self.options.soc, u64::from(self.options.soc.vtcm_mb) << 20);
+        let soc = self.options.soc;
+        let vtcm_bytes = u64::from(soc.vtcm_mb) << 20;
         let mut graph = split_gates(&fold_concats(graph)?, vtcm_bytes)?;
         // On v69, sibling products go wrong unless each has one head and whole tiles of rows.
         let is_v69 = soc.arch == Arch::V69;
-        if self.options.heads == Heads::Split {
-            graph = split_heads(&graph, vtcm_bytes, is_v69)?;
-        }
+        graph = split_heads(&graph, vtcm_bytes, is_v69)?;
         if is_v69 {
             graph = pad_rows(&graph)?;
         }
@@ -130,25 +130,14 @@ impl Compiler {
     }
 
     fn graph_options(&self, graph: &Graph) -> Vec<Custom> {
-        let optimization = |kind, value: u8| {
-            Custom::aligned(
-                graph_option::OPTIMIZATION,
-                &[kind, f32::from(value).to_bits()],
-            )
-        };
+        let level = f32::from(self.options.optimization_level).to_bits();
         let mut options = vec![
             Custom::aligned(graph_option::VTCM_MB, &[self.options.soc.vtcm_mb]),
-            optimization(
-                graph_option::OPTIMIZATION_LEVEL,
-                self.options.optimization_level,
+            Custom::aligned(
+                graph_option::OPTIMIZATION,
+                &[graph_option::OPTIMIZATION_LEVEL, level],
             ),
         ];
-        if self.options.dlbc {
-            options.push(optimization(graph_option::OPTIMIZATION_DLBC, 1));
-        }
-        if self.options.dlbc_weights {
-            options.push(optimization(graph_option::OPTIMIZATION_DLBC_WEIGHTS, 1));
-        }
         if computes_in_floats(graph) {
             options.push(Custom::aligned(
                 graph_option::PRECISION,
@@ -160,11 +149,9 @@ impl Compiler {
 }
 
 fn computes_in_floats(graph: &Graph) -> bool {
-    graph.nodes().any(|(id, node)| {
-        let is_composite = graph.composite(id).is_some();
+    graph.nodes().any(|(_, node)| {
         node.ty.element == Element::F32
-            && !(graph.is_in_body(id) && is_whole(graph, id))
-            && (is_composite || !matches!(node.op, Op::Input | Op::Constant(_) | Op::Convert))
+            && !matches!(node.op, Op::Input | Op::Constant(_) | Op::Convert)
     })
 }
 
@@ -197,14 +184,11 @@ impl Partitioner for Compiler {
     }
 
     fn supports(&self, graph: &Graph, node: NodeId) -> Result<Support, ptero_exir::Error> {
-        // A body goes wherever its composite does.
-        let call = graph.composite_call(node).filter(|_| is_whole(graph, node));
-        let node = call.map_or(node, |call| call.output);
         if let Err(reason) = check_node(self.options.soc, graph, node) {
             return Ok(Support::No(reason));
         }
         let mut validator = GraphBuilder::validator(&self.session);
-        match Lowering::new(graph, &mut validator, &self.options).node(node, None) {
+        match Lowering::new(graph, &mut validator, &self.options).node(node) {
             Ok(()) => Ok(Support::Yes),
             Err(Error::Call(refusal)) => Ok(Support::No(refusal.to_string())),
             Err(Error::Lowering { reason, .. }) => Ok(Support::No(reason)),

@@ -2,9 +2,9 @@
 
 use std::ffi::CStr;
 
-use ptero_exir::{Composite, Element, Encoding, Graph, NodeId};
+use ptero_exir::{Composite, Element, Encoding, NodeId};
 
-use super::lower::{Call, Lowering};
+use super::lower::{Call, Lowering, refusal};
 use crate::Result;
 
 /// The composite as `stretch · operator(x / stretch)`, where a stretched operator stays within ±1.
@@ -13,13 +13,8 @@ pub(super) fn spelling(composite: Composite) -> Option<(&'static CStr, Option<f3
         // The two are at most 0.0005 apart, and QNN has one operator for both.
         Composite::Gelu | Composite::GeluTanh => Some((c"Gelu", None)),
         Composite::SoftCap { cap } => Some((c"Tanh", Some(cap))),
-        _ => None,
+        Composite::L2Norm { .. } => None,
     }
-}
-
-/// Whether `id` is part of a composite that QNN takes whole.
-pub(super) fn is_whole(graph: &Graph, id: NodeId) -> bool {
-    (graph.composite_call(id)).is_some_and(|call| spelling(call.composite).is_some())
 }
 
 /// The only 16-bit encoding in which QNN gives a value within ±1.
@@ -29,16 +24,16 @@ const UNIT: Element = Element::U16(Encoding {
 });
 
 impl Lowering<'_, '_> {
-    /// The last operator of the composite whose output is `id`, if QNN takes that whole.
-    pub(super) fn composite(&mut self, id: NodeId) -> Result<Option<Call>> {
+    /// The last operator of node `id`, which applies `composite`.
+    pub(super) fn composite(&mut self, id: NodeId, composite: Composite) -> Result<Call> {
         let graph = self.graph;
-        let Some((operator, stretch)) = graph.composite(id).and_then(spelling) else {
-            return Ok(None);
-        };
-        let (input, output) = (graph.operands(id)[0], &graph[id].ty);
+        let (operator, stretch) = spelling(composite)
+            .ok_or_else(|| refusal(graph, id, "QNN has no operator for it".into()))?;
+        let input = graph[id].inputs[0];
+        let output = &graph[id].ty;
         let mut x = self.value(input)?;
         let Some(stretch) = stretch else {
-            return Ok(Some(Call::new(operator, &[x])));
+            return Ok(Call::new(operator, &[x]));
         };
         // The steps in between have 16 bits, so that only the last one rounds much.
         let wide = |element, factor: f32| match element {
@@ -52,7 +47,8 @@ impl Lowering<'_, '_> {
             }),
             Element::F32 | Element::I32 | Element::Weight(_) => element,
         };
-        let (from, shape) = (graph[input].ty.element, &output.shape);
+        let from = graph[input].ty.element;
+        let shape = &output.shape;
         if let Element::U8(_) = from {
             x = self.step(
                 id,
@@ -76,9 +72,9 @@ impl Lowering<'_, '_> {
         x = self.step(id, "unit", Call::new(operator, &[x]), or_float(UNIT), shape)?;
         let stretched = times(self, "stretch", x, stretch)?;
         let Element::U8(_) = output.element else {
-            return Ok(Some(stretched));
+            return Ok(stretched);
         };
         x = self.step(id, "stretched", stretched, wide(output.element, 1.0), shape)?;
-        Ok(Some(Call::new(c"Convert", &[x])))
+        Ok(Call::new(c"Convert", &[x]))
     }
 }

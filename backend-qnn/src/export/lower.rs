@@ -2,14 +2,16 @@
 
 use std::collections::HashMap;
 use std::ffi::CStr;
+use std::ops::Range;
 
-use ptero_exir::{BinaryOp, Element, Graph, NodeId, Op, PoolKind, UnaryOp};
+use ptero_exir::{
+    BinaryOp, Constant, Element, Graph, NodeId, Op, PoolKind, ReduceKind, Tensor, TensorType,
+    UnaryOp,
+};
 
 use super::Options;
-use super::composite::is_whole;
-use super::masked_softmax::{self, MaskedSoftmax};
-use super::tensors::{Filter, activation_type, constant_bytes};
-use crate::api::builder::{GraphBuilder, Param, Role, TensorId, TensorType};
+use super::tensors::{activation_type, constant_bytes};
+use crate::api::builder::{GraphBuilder, Param, Role, TensorId};
 use crate::sys::data_type;
 use crate::{Error, Result};
 
@@ -52,7 +54,7 @@ pub struct Lowering<'a, 'b> {
     pub(super) graph: &'a Graph,
     pub(super) builder: &'a mut GraphBuilder<'b>,
     values: HashMap<NodeId, TensorId>,
-    options: &'a Options,
+    pub(super) options: &'a Options,
 }
 
 impl<'a, 'b> Lowering<'a, 'b> {
@@ -67,7 +69,7 @@ impl<'a, 'b> Lowering<'a, 'b> {
 
     /// Adds the inputs, and every node that an output needs.
     pub fn whole_graph(mut self) -> Result<()> {
-        let (graph, fuse_masks) = (self.graph, self.options.masked_softmax);
+        let graph = self.graph;
         for (index, &id) in graph.inputs().iter().enumerate() {
             let name = format!("input_{index}_{}", plain_name(graph, id));
             let tensor = self.builder.tensor(
@@ -77,8 +79,6 @@ impl<'a, 'b> Lowering<'a, 'b> {
             )?;
             self.values.insert(id, tensor);
         }
-        let softmaxes = masked_softmax::find(graph);
-        let masked = |id| softmaxes.get(&id).copied().filter(|_| fuse_masks);
         let mut is_needed = vec![false; graph.len()];
         graph
             .outputs()
@@ -86,19 +86,14 @@ impl<'a, 'b> Lowering<'a, 'b> {
             .for_each(|id| is_needed[id.index()] = true);
         for (id, node) in graph.nodes().rev() {
             if is_needed[id.index()] {
-                let reads = match masked(id) {
-                    Some(found) => vec![found.scores, found.mask],
-                    None if is_whole(graph, id) => graph.operands(id).to_vec(),
-                    None => node.inputs.clone(),
-                };
-                reads
+                node.inputs
                     .iter()
                     .for_each(|input| is_needed[input.index()] = true);
             }
         }
         for (id, node) in graph.nodes() {
             if is_needed[id.index()] && !matches!(node.op, Op::Input | Op::Constant(_)) {
-                self.node(id, masked(id)).map_err(|error| match error {
+                self.node(id).map_err(|error| match error {
                     Error::Call(call) => refusal(graph, id, call.to_string()),
                     other => other,
                 })?;
@@ -107,9 +102,10 @@ impl<'a, 'b> Lowering<'a, 'b> {
         Ok(())
     }
 
-    pub fn node(&mut self, id: NodeId, masked: Option<MaskedSoftmax>) -> Result<()> {
+    pub fn node(&mut self, id: NodeId) -> Result<()> {
         let node = &self.graph[id];
-        let (element, shape) = (node.ty.element, &node.ty.shape);
+        let element = node.ty.element;
+        let shape = &node.ty.shape;
         let last_axis = shape.len().max(1) - 1;
         let call = match &node.op {
             Op::Input | Op::Constant(_) => return Ok(()),
@@ -133,48 +129,48 @@ impl<'a, 'b> Lowering<'a, 'b> {
                     .with(c"stride", Param::list(*stride))
                     .with(c"pad_amount", Param::matrix(data_type::U32, 2, [0; 4]))
             }
+            Op::Reduce { kind, axes } => {
+                let kind = match kind {
+                    ReduceKind::Sum => c"ReduceSum",
+                    ReduceKind::Mean => c"ReduceMean",
+                    ReduceKind::Max => c"ReduceMax",
+                    ReduceKind::Min => c"ReduceMin",
+                };
+                self.on_inputs(kind, id)?
+                    .with(c"axes", Param::list(axes.clone()))
+                    .with(c"keep_dims", Param::Bool(true))
+            }
             Op::MatMul => self.matmul(id)?,
             Op::Binary(BinaryOp::Add) => self.on_inputs(c"ElementWiseAdd", id)?,
             Op::Binary(BinaryOp::Sub) => self.on_inputs(c"ElementWiseSubtract", id)?,
             Op::Binary(BinaryOp::Mul) => self.on_inputs(c"ElementWiseMultiply", id)?,
+            Op::Binary(BinaryOp::Div) => self.on_inputs(c"ElementWiseDivide", id)?,
+            Op::Unary(UnaryOp::Exp) => self.on_inputs(c"ElementWiseExp", id)?,
             Op::Unary(UnaryOp::Sigmoid) => self.on_inputs(c"Sigmoid", id)?,
             Op::Unary(UnaryOp::Relu) => self.on_inputs(c"Relu", id)?,
-            Op::Softmax => {
-                let x = match masked {
-                    Some(masked) => self.select_unmasked(id, masked)?,
-                    None => self.value(node.inputs[0])?,
-                };
-                Call::new(c"Softmax", &[x]).with(c"axis", Param::U32(last_axis as u32))
-            }
-            Op::RmsNorm { epsilon } => self.rms_norm(id, *epsilon)?,
+            Op::Softmax => self
+                .on_inputs(c"Softmax", id)?
+                .with(c"axis", Param::U32(last_axis as u32)),
+            Op::RmsNorm { epsilon } => self.norm(id, c"RmsNorm", *epsilon)?,
+            Op::LayerNorm { epsilon } => self.norm(id, c"LayerNorm", *epsilon)?,
             Op::Gather => self.on_inputs(c"Gather", id)?.with(c"axis", Param::I32(0)),
             Op::Reshape => self.on_inputs(c"Reshape", id)?,
             Op::Transpose { permutation } => self
                 .on_inputs(c"Transpose", id)?
                 .with(c"perm", Param::list(permutation.clone())),
             Op::Slice { axis, start, end } => {
-                let range = |(index, &size)| {
-                    if index == *axis {
-                        [*start, *end, 1]
-                    } else {
-                        [0, size, 1]
-                    }
-                };
-                let ranges =
-                    Param::matrix(data_type::I32, 3, shape.iter().enumerate().flat_map(range));
-                self.on_inputs(c"StridedSlice", id)?.with(c"ranges", ranges)
+                slice(self.value(node.inputs[0])?, shape, *axis, *start..*end)
             }
             Op::Concat { .. } if node.inputs.len() == 1 => self.on_inputs(c"Reshape", id)?,
             Op::Concat { axis } => self
                 .on_inputs(c"Concat", id)?
                 .with(c"axis", Param::U32(*axis as u32)),
-            Op::Convert => match self.composite(id)? {
-                Some(call) => call,
-                None => self.on_inputs(
-                    conversion(self.graph[node.inputs[0]].ty.element, element),
-                    id,
-                )?,
-            },
+            Op::Pad { mode, widths } => self.pad(id, *mode, widths)?,
+            Op::Convert => {
+                let from = self.graph[node.inputs[0]].ty.element;
+                self.on_inputs(conversion(from, element), id)?
+            }
+            Op::Composite(composite) => self.composite(id, *composite)?,
         };
         let (name, role) = match self.graph.outputs().iter().position(|output| *output == id) {
             Some(index) => (output_name(self.graph, index), Role::Output),
@@ -187,75 +183,6 @@ impl<'a, 'b> Lowering<'a, 'b> {
             .operator(&node.name, call.kind, &call.inputs, call.params, output)?;
         self.values.insert(id, output);
         Ok(())
-    }
-
-    /// The HTP's fastest matrix product is its 1x1 convolution, with the rows along the width.
-    fn linear(&mut self, id: NodeId) -> Result<Call> {
-        let node = &self.graph[id];
-        let (x, weight) = (node.inputs[0], &self.graph[node.inputs[1]].ty.shape);
-        let rows = self.graph[x].ty.element_count() as usize / weight[1];
-        let x = self.reshaped(id, x, &[1, 1, rows, weight[1]])?;
-        let convolution = self.convolution(id, x, [1, 1], [0, 0])?;
-        let y = self.step(
-            id,
-            "conv",
-            convolution,
-            node.ty.element,
-            &[1, 1, rows, weight[0]],
-        )?;
-        Ok(Call::new(c"Reshape", &[y]))
-    }
-
-    /// The compiler can mix up the rows of a norm over heads, unless they lie on one axis.
-    fn rms_norm(&mut self, id: NodeId, epsilon: f32) -> Result<Call> {
-        let node = &self.graph[id];
-        let (element, shape) = (node.ty.element, &node.ty.shape);
-        let norm = |call: Call, axis: usize| {
-            call.with(c"epsilon", Param::F32(epsilon))
-                .with(c"axes", Param::list([axis]))
-        };
-        if shape.len() < 4 {
-            return Ok(norm(
-                self.on_inputs(c"RmsNorm", id)?,
-                shape.len().max(1) - 1,
-            ));
-        }
-        let width = shape[shape.len() - 1];
-        let rows = [1, node.ty.element_count() as usize / width, width];
-        let operands = [
-            self.reshaped(id, node.inputs[0], &rows)?,
-            self.value(node.inputs[1])?,
-        ];
-        let normed = self.step(
-            id,
-            "norm",
-            norm(Call::new(c"RmsNorm", &operands), 2),
-            element,
-            &rows,
-        )?;
-        Ok(Call::new(c"Reshape", &[normed]))
-    }
-
-    fn convolution(
-        &mut self,
-        id: NodeId,
-        x: TensorId,
-        stride: [usize; 2],
-        padding: [usize; 2],
-    ) -> Result<Call> {
-        let filter = self.filter(id)?;
-        Ok(Call::new(c"Conv2d", &[x, filter])
-            .with(c"stride", Param::list(stride))
-            .with(
-                c"pad_amount",
-                Param::matrix(
-                    data_type::U32,
-                    2,
-                    [padding[0], padding[0], padding[1], padding[1]],
-                ),
-            )
-            .with(c"dilation", Param::list([1, 1]))
-            .with(c"group", Param::U32(1)))
     }
 
     /// Heads that share a group become more rows of one product, so the group is never repeated.
@@ -295,12 +222,17 @@ impl<'a, 'b> Lowering<'a, 'b> {
         Ok(Call::new(c"Reshape", &[product]))
     }
 
-    fn on_inputs(&mut self, kind: &'static CStr, id: NodeId) -> Result<Call> {
+    pub(super) fn on_inputs(&mut self, kind: &'static CStr, id: NodeId) -> Result<Call> {
         let inputs = self.graph[id].inputs.iter().map(|input| self.value(*input));
         Ok(Call::new(kind, &inputs.collect::<Result<Vec<_>>>()?))
     }
 
-    fn reshaped(&mut self, user: NodeId, x: NodeId, shape: &[usize]) -> Result<TensorId> {
+    pub(super) fn reshaped(
+        &mut self,
+        user: NodeId,
+        x: NodeId,
+        shape: &[usize],
+    ) -> Result<TensorId> {
         let call = Call::new(c"Reshape", &[self.value(x)?]);
         self.step(user, "rows", call, self.graph[x].ty.element, shape)
     }
@@ -314,16 +246,7 @@ impl<'a, 'b> Lowering<'a, 'b> {
         element: Element,
         shape: &[usize],
     ) -> Result<TensorId> {
-        self.typed_step(id, label, call, activation_type(element, shape))
-    }
-
-    pub(super) fn typed_step(
-        &mut self,
-        id: NodeId,
-        label: &str,
-        call: Call,
-        ty: TensorType,
-    ) -> Result<TensorId> {
+        let ty = activation_type(element, shape);
         let name = format!("{}:{label}", self.graph[id].name);
         let output = self
             .builder
@@ -353,28 +276,34 @@ impl<'a, 'b> Lowering<'a, 'b> {
         Ok(tensor)
     }
 
-    fn filter(&mut self, user: NodeId) -> Result<TensorId> {
-        let node = &self.graph[user];
-        let weight = self.graph[node.inputs[1]]
-            .constant()
-            .ok_or_else(|| refusal(self.graph, user, "its weight is not a constant".into()))?;
-        let filter = Filter {
-            weight,
-            input: self.graph[node.inputs[0]].ty.element,
-            output: node.ty.element,
-            arch: self.options.soc.arch,
-        };
-        let (ty, bytes) = if self.builder.is_validator() {
-            filter.placeholder()
-        } else {
-            filter.load()?
-        };
-        let name = format!("{}:filter", node.name);
-        Ok(self.builder.tensor(&name, ty, Role::Constant(bytes))?)
+    /// Adds a constant of one element, on the way to node `id`.
+    pub(super) fn scalar(
+        &mut self,
+        id: NodeId,
+        label: &str,
+        value: f32,
+        element: Element,
+    ) -> Result<TensorId> {
+        let tensor = Tensor::from_real(TensorType::new(element, [1]), vec![value])?;
+        let role = Role::Constant(constant_bytes(&Constant::new(tensor))?);
+        let name = format!("{}:{label}", self.graph[id].name);
+        Ok(self
+            .builder
+            .tensor(&name, activation_type(element, &[1]), role)?)
     }
 }
 
-pub(super) fn conversion(from: Element, to: Element) -> &'static CStr {
+/// Cuts `range` out of one axis of `x`, whose other axes are those of `shape`.
+pub(super) fn slice(x: TensorId, shape: &[usize], axis: usize, range: Range<usize>) -> Call {
+    let bounds = |(index, &size)| match index == axis {
+        true => [range.start, range.end, 1],
+        false => [0, size, 1],
+    };
+    let ranges = Param::matrix(data_type::I32, 3, shape.iter().enumerate().flat_map(bounds));
+    Call::new(c"StridedSlice", &[x]).with(c"ranges", ranges)
+}
+
+fn conversion(from: Element, to: Element) -> &'static CStr {
     match (from, to) {
         _ if from == to => c"Reshape",
         (Element::F32, _) => c"Quantize",

@@ -29,11 +29,19 @@ impl Rules for HtpRules {
     }
 
     fn operand(&self, op: &Op, index: usize, width: Width) -> OperandRule {
-        let mut rule = GenericRules.operand(op, index, width);
-        if (op, index) == (&Op::MatMul, 1) && !self.0.supports_16x16() {
-            rule.widest = Width::U8;
+        if index != 1 || !matches!(op, Op::MatMul | Op::LayerNorm { .. }) {
+            return GenericRules.operand(op, index, width);
         }
-        rule
+        // A layer norm multiplies with its weight as a matrix product does with its second operand.
+        OperandRule {
+            narrowest: Width::U8,
+            widest: if self.0.supports_16x16() {
+                width
+            } else {
+                Width::U8
+            },
+            symmetric: true,
+        }
     }
 }
 
@@ -79,11 +87,8 @@ pub(super) fn check_node(soc: Soc, graph: &Graph, id: NodeId) -> Result<(), Stri
         Element::U16(_) => Some(Width::U16),
         _ => None,
     };
-    if graph.is_in_body(id) {
-        return Ok(());
-    }
-    for ty in graph
-        .operands(id)
+    for ty in node
+        .inputs
         .iter()
         .map(|input| &graph[*input].ty)
         .chain([&node.ty])

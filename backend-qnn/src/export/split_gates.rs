@@ -56,7 +56,7 @@ fn again(
     channels: usize,
     run: Range<usize>,
 ) -> Result<NodeId, Error> {
-    let (node, element) = (&graph[id], graph[id].ty.element);
+    let node = &graph[id];
     let name = format!("{}.channels{}to{}", node.name, run.start, run.end);
     let whole = (builder.graph().find(&node.name)).expect("a rewrite keeps every name");
     if width(graph, id) != channels {
@@ -65,17 +65,13 @@ fn again(
     if let Some(known) = builder.graph().find(&name) {
         return Ok(known);
     }
-    let composite = graph.composite(id);
-    if composite.is_none() && !matches!(node.op, Op::Binary(_) | Op::Unary(_) | Op::Convert) {
+    if !node.op.is_elementwise() {
         return builder.slice(&name, whole, node.ty.shape.len() - 1, run);
     }
     let operand = |&id| again(graph, builder, id, channels, run.clone());
-    let operands = graph.operands(id).iter().map(operand);
+    let operands = node.inputs.iter().map(operand);
     let operands = operands.collect::<Result<Vec<_>, _>>()?;
-    match composite {
-        Some(composite) => builder.composite(&name, composite, operands[0], element),
-        None => builder.apply_as(&name, node.op.clone(), &operands, element),
-    }
+    builder.apply_as(&name, node.op.clone(), &operands, node.ty.element)
 }
 
 #[cfg(test)]

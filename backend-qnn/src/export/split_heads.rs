@@ -219,12 +219,13 @@ impl Piece<'_> {
 
     /// The node `id` of the old graph again, on other operands.
     fn again(&mut self, id: NodeId, label: &str, operands: &[NodeId]) -> Result<NodeId, Error> {
-        let (node, builder) = (&self.graph[id], &mut *self.builder);
-        let (name, element) = (format!("{}.{label}", node.name), node.ty.element);
-        match (builder.graph().find(&name), self.graph.composite(id)) {
-            (Some(known), _) => Ok(known),
-            (None, Some(composite)) => builder.composite(&name, composite, operands[0], element),
-            (None, None) => builder.apply_as(&name, node.op.clone(), operands, element),
+        let node = &self.graph[id];
+        let name = format!("{}.{label}", node.name);
+        match self.builder.graph().find(&name) {
+            Some(known) => Ok(known),
+            None => self
+                .builder
+                .apply_as(&name, node.op.clone(), operands, node.ty.element),
         }
     }
 }

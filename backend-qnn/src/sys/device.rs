@@ -54,8 +54,6 @@ pub mod graph_option {
     pub const VTCM_MB: u32 = 3;
 
     pub const OPTIMIZATION_LEVEL: u32 = 3;
-    pub const OPTIMIZATION_DLBC: u32 = 4;
-    pub const OPTIMIZATION_DLBC_WEIGHTS: u32 = 5;
     pub const PRECISION_FP16: u32 = 1;
 }
 

@@ -1,10 +1,8 @@
-//! The measurements. For matrix products, an element is one floating-point operation.
+//! The measurements.
 
 use std::collections::HashMap;
 
-use criterion::{BatchSize, Criterion, Throughput};
-use ndarray::Array2;
-use ptero_exir::linalg::{self, Precision, Update};
+use criterion::{Criterion, Throughput};
 use ptero_exir::{
     Builder, Constant, Element, Error, Graph, NodeId, Op, Tensor, TensorType, evaluate, execute,
     execute_observed, passes, text,
@@ -20,7 +18,6 @@ pub fn run() {
     let mut criterion = Criterion::default().sample_size(10).configure_from_args();
     bench_passes(&mut criterion);
     bench_executor(&mut criterion);
-    bench_linalg(&mut criterion);
     criterion.final_summary();
 }
 
@@ -64,39 +61,6 @@ fn bench_executor(criterion: &mut Criterion) {
     }
 }
 
-fn bench_linalg(criterion: &mut Criterion) {
-    const N: usize = 2048;
-    let x = Array2::from_shape_vec((N, N), noise(&[N, N]).into_real()).unwrap();
-    let mut out = Array2::zeros((N, N));
-    let symmetric = linalg::product(x.t(), x.view()) + Array2::<f32>::eye(N);
-
-    let mut group = criterion.benchmark_group("linalg");
-    let cube = N.pow(3) as u64;
-    group.throughput(Throughput::Elements(2 * cube));
-    for (name, precision) in [
-        ("gemm", Precision::Full),
-        ("gemm_estimate", Precision::Estimate),
-    ] {
-        group.bench_function(name, |bencher| {
-            bencher.iter(|| precision.gemm(out.view_mut(), x.view(), x.t(), 1.0, Update::Overwrite))
-        });
-    }
-    group.bench_function("gemm_ndarray", |bencher| bencher.iter(|| x.dot(&x.t())));
-    group.throughput(Throughput::Elements(cube));
-    group.bench_function("gram", |bencher| {
-        bencher
-            .iter(|| Precision::Full.gram_lower(out.view_mut(), x.view(), 1.0, Update::Overwrite))
-    });
-    group.throughput(Throughput::Elements(cube / 3));
-    group.bench_function("cholesky", |bencher| {
-        bencher.iter_batched_ref(
-            || symmetric.clone(),
-            |matrix| linalg::cholesky(matrix.view_mut()).unwrap(),
-            BatchSize::PerIteration,
-        )
-    });
-}
-
 fn noise(shape: &[usize]) -> Tensor {
     let values = (0..shape.iter().product())
         .map(|i: usize| (i.wrapping_mul(i) % 10_007) as f32 / 1e5 - 0.05);
@@ -127,9 +91,9 @@ fn layer(
     builder: &mut Builder,
     x: NodeId,
     mask: NodeId,
-    [gain, up, down]: [Constant; 3],
+    [norm_weight, up, down]: [Constant; 3],
 ) -> Result<NodeId, Error> {
-    let normed = builder.rms_norm("norm", x, gain, 1e-5)?;
+    let normed = builder.rms_norm("norm", x, norm_weight, 1e-5)?;
     let split = builder.reshape("split", normed, &[TOKENS, HEADS, HEAD_SIZE])?;
     let heads = builder.transpose("heads", split, &[1, 0, 2])?;
     let values = builder.slice("values", heads, 0, 0..HEADS / 3)?;

@@ -4,6 +4,7 @@ mod movement;
 mod node;
 mod pointwise;
 mod products;
+mod reduction;
 mod walk;
 
 use std::borrow::Cow;

@@ -1,6 +1,7 @@
 //! Operators that copy elements, whatever their kind. No output here is empty.
 
 use super::walk;
+use crate::PadMode;
 use crate::simd::for_pieces;
 
 pub(super) fn transpose<T: Copy + Default + Send + Sync>(
@@ -70,6 +71,46 @@ pub(super) fn concat<T: Copy>(parts: &[&[T]], blocks: usize) -> Vec<T> {
         }
     }
     out
+}
+
+/// Extends one axis after the other.
+pub(super) fn pad<T: Copy>(
+    x: &[T],
+    shape: &[usize],
+    mode: PadMode,
+    widths: &[[usize; 2]],
+    zero: T,
+) -> Vec<T> {
+    let mut values = x.to_vec();
+    let mut inner = 1;
+    for (axis, &[before, after]) in widths.iter().enumerate().rev() {
+        let size = shape[axis];
+        let padded = before + size + after;
+        if padded > size {
+            let blocks: usize = shape[..axis].iter().product();
+            let mut out = Vec::with_capacity(blocks * padded * inner);
+            for block in 0..blocks {
+                for index in 0..padded {
+                    match source_index(mode, index, before, size) {
+                        Some(at) => out.extend(&values[(block * size + at) * inner..][..inner]),
+                        None => out.resize(out.len() + inner, zero),
+                    }
+                }
+            }
+            values = out;
+        }
+        inner *= padded;
+    }
+    values
+}
+
+/// What `index` of a padded axis copies, unless it holds zero.
+fn source_index(mode: PadMode, index: usize, before: usize, size: usize) -> Option<usize> {
+    match mode {
+        PadMode::Zero => index.checked_sub(before).filter(|&at| at < size),
+        PadMode::Edge => Some(index.saturating_sub(before).min(size - 1)),
+        PadMode::Reflect => Some(size - 1 - index.abs_diff(before).abs_diff(size - 1)),
+    }
 }
 
 /// The indices are known to be in range.

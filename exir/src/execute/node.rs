@@ -4,10 +4,10 @@ use std::borrow::Cow;
 
 use bytemuck::Pod;
 
-use super::{movement, pointwise, products};
+use super::{execute_observed, movement, pointwise, products, reduction};
 use crate::builder::{check_type, ill_typed};
 use crate::linalg::Precision;
-use crate::{Data, Element, Error, Node, Op, PoolKind, Tensor};
+use crate::{Composite, Data, Element, Error, Node, Op, PoolKind, ReduceKind, Tensor};
 
 /// Computes a node's output from the values of its inputs, float or quantized.
 ///
@@ -56,15 +56,20 @@ pub fn evaluate_with(
         | Op::Transpose { .. }
         | Op::Slice { .. }
         | Op::Concat { .. }
+        | Op::Pad { .. }
+        | Op::Reduce {
+            kind: ReduceKind::Max | ReduceKind::Min,
+            ..
+        }
         | Op::Pool {
             kind: PoolKind::Max,
             ..
         } => {
             let data = match node.ty.element {
-                Element::I32 => Data::I32(moved(node, &inputs)),
-                Element::U8(_) => Data::U8(moved(node, &inputs)),
-                Element::U16(_) => Data::U16(moved(node, &inputs)),
-                Element::F32 | Element::Weight(_) => Data::F32(moved(node, &inputs)),
+                Element::I32 => Data::I32(moved(node, &inputs, 0)),
+                Element::U8(it) => Data::U8(moved(node, &inputs, it.zero_point as u8)),
+                Element::U16(it) => Data::U16(moved(node, &inputs, it.zero_point as u16)),
+                Element::F32 | Element::Weight(_) => Data::F32(moved(node, &inputs, 0.0)),
             };
             return Tensor::new(node.ty.clone(), data);
         }
@@ -102,8 +107,24 @@ pub fn evaluate_with(
                 .map(|sum| sum / (window[0] * window[1]) as f32)
                 .collect()
         }
+        Op::Reduce {
+            kind: kind @ (ReduceKind::Sum | ReduceKind::Mean),
+            axes,
+        } => {
+            let x = &inputs[0];
+            reduction::reduce(&x.to_real(), x.shape(), axes, |row| {
+                let sum: f64 = row.iter().copied().map(f64::from).sum();
+                let divisor = if *kind == ReduceKind::Mean {
+                    row.len()
+                } else {
+                    1
+                };
+                (sum / divisor as f64) as f32
+            })
+        }
         &Op::Binary(op) => {
-            let (a, b) = (&inputs[0], &inputs[1]);
+            let a = &inputs[0];
+            let b = &inputs[1];
             pointwise::binary(
                 op,
                 (&a.to_real(), a.shape()),
@@ -117,16 +138,35 @@ pub fn evaluate_with(
             let x = take_real(inputs.remove(0));
             pointwise::rms_norm(x, &inputs[0].to_real(), epsilon)
         }
+        &Op::LayerNorm { epsilon } => {
+            let x = take_real(inputs.remove(0));
+            pointwise::layer_norm(x, &inputs[0].to_real(), &inputs[1].to_real(), epsilon)
+        }
+        &Op::Composite(composite) => run_body(composite, inputs)?,
     };
     Tensor::from_real(node.ty.clone(), real)
 }
 
-/// Applies an operator that moves data to elements of type `T`.
+fn run_body(composite: Composite, inputs: Vec<Cow<Tensor>>) -> Result<Vec<f32>, Error> {
+    let shapes: Vec<&[usize]> = inputs.iter().map(|input| input.shape()).collect();
+    let body = composite.body(&shapes)?;
+    let real = |input: Cow<Tensor>| {
+        let shape = input.shape().to_vec();
+        Tensor::from_f32(shape, take_real(input).into_owned())
+    };
+    let inputs = inputs.into_iter().map(real).collect::<Result<_, _>>()?;
+    let mut outputs = execute_observed(&body, vec![inputs], &mut |_, _, _| Ok(()))?;
+    Ok(outputs.remove(0).remove(0).into_real())
+}
+
+/// Applies an operator that moves data to elements of type `T`, of which `zero` stands for zero.
 fn moved<T: Pod + Default + PartialOrd + Send + Sync>(
     node: &Node,
     inputs: &[Cow<Tensor>],
+    zero: T,
 ) -> Vec<T> {
-    let (x, shape) = (elements::<T>(&inputs[0]), inputs[0].shape());
+    let x = elements::<T>(&inputs[0]);
+    let shape = inputs[0].shape();
     match node.op {
         Op::Gather => movement::gather(x, shape[1], indices(&inputs[1])),
         Op::Transpose { ref permutation } => movement::transpose(x, shape, permutation),
@@ -140,8 +180,21 @@ fn moved<T: Pod + Default + PartialOrd + Send + Sync>(
                 if b > a { b } else { a }
             })
         }
+        Op::Pad { mode, ref widths } => movement::pad(x, shape, mode, widths, zero),
+        Op::Reduce { kind, ref axes } => reduction::reduce(x, shape, axes, |row| {
+            let wins = |a, b| {
+                if kind == ReduceKind::Max {
+                    a > b
+                } else {
+                    a < b
+                }
+            };
+            (row.iter()).fold(row[0], |best, &x| if wins(x, best) { x } else { best })
+        }),
         Op::Input
         | Op::Constant(_)
+        | Op::LayerNorm { .. }
+        | Op::Composite(_)
         | Op::Linear
         | Op::Conv2d { .. }
         | Op::MatMul

@@ -9,6 +9,15 @@ use crate::{BinaryOp, UnaryOp};
 pub(super) fn unary(op: UnaryOp, x: &[f32]) -> Vec<f32> {
     match op {
         UnaryOp::Relu => simd::map(x, |x| if x < 0.0 { 0.0 } else { x }),
+        // The square reaches beyond the range of `f32` on both sides, which `exp` does not.
+        UnaryOp::Exp => simd::map(
+            x,
+            #[inline(always)]
+            |x: f32| {
+                let root = exp(0.5 * x);
+                root * root
+            },
+        ),
         UnaryOp::Sigmoid => simd::map(
             x,
             #[inline(always)]
@@ -28,6 +37,7 @@ pub(super) fn binary(op: BinaryOp, a: Operand, b: Operand, shape: &[usize]) -> V
         BinaryOp::Add => broadcast(a, b, shape, |a, b| a + b),
         BinaryOp::Sub => broadcast(a, b, shape, |a, b| a - b),
         BinaryOp::Mul => broadcast(a, b, shape, |a, b| a * b),
+        BinaryOp::Div => broadcast(a, b, shape, |a, b| a / b),
     }
 }
 
@@ -114,16 +124,36 @@ pub(super) fn softmax(x: Cow<[f32]>, width: usize) -> Vec<f32> {
     )
 }
 
-pub(super) fn rms_norm(x: Cow<[f32]>, gain: &[f32], epsilon: f32) -> Vec<f32> {
+pub(super) fn rms_norm(x: Cow<[f32]>, weight: &[f32], epsilon: f32) -> Vec<f32> {
     edit_rows(
         x,
-        gain.len(),
+        weight.len(),
         #[inline(always)]
         |row| {
             let mean_square = reduce(row, 0.0, |x| x * x, |a, b| a + b) / row.len() as f32;
             let scale = 1.0 / (mean_square + epsilon).sqrt();
-            for (x, gain) in row.iter_mut().zip(gain) {
-                *x = *x * scale * gain;
+            for (x, weight) in row.iter_mut().zip(weight) {
+                *x = *x * scale * weight;
+            }
+        },
+    )
+}
+
+pub(super) fn layer_norm(x: Cow<[f32]>, weight: &[f32], bias: &[f32], epsilon: f32) -> Vec<f32> {
+    edit_rows(
+        x,
+        weight.len(),
+        #[inline(always)]
+        |row| {
+            let count = row.len() as f32;
+            // Measured from the first element, a large common offset costs no precision.
+            let first = row[0];
+            let offset = reduce(row, 0.0, |x| x - first, |a, b| a + b) / count;
+            let centred = |x: f32| x - first - offset;
+            let squares = reduce(row, 0.0, |x| centred(x) * centred(x), |a, b| a + b);
+            let scale = 1.0 / (squares / count + epsilon).sqrt();
+            for ((x, weight), bias) in row.iter_mut().zip(weight).zip(bias) {
+                *x = centred(*x) * scale * weight + bias;
             }
         },
     )

@@ -72,7 +72,7 @@ pub(super) fn matmul(out: &mut [f32], a: &[f32], b: &[f32], b_shape: &[usize]) {
         });
 }
 
-/// Convolves image by image: each window becomes a row, and the rest is [`linear`].
+/// Convolves image by image: each window becomes a row, and the rest is a matrix product.
 pub(super) fn conv2d(
     x: &[f32],
     shape: &[usize],
@@ -81,14 +81,18 @@ pub(super) fn conv2d(
     stride: [usize; 2],
     padding: [usize; 2],
 ) -> Vec<f32> {
-    let (height, width, channels) = (shape[1], shape[2], shape[3]);
-    let (window_height, window_width) = (weight.shape()[1], weight.shape()[2]);
-    let (positions, taps) = (out_shape[1] * out_shape[2], window_height * window_width);
+    let &[_, height, width, channels] = shape else {
+        unreachable!("the rank was checked");
+    };
+    let window_width = weight.shape()[2];
+    let taps = weight.shape()[1] * window_width;
+    let positions = out_shape[1] * out_shape[2];
     let mut out = vec![0.0; out_shape.iter().product()];
     let mut windows = vec![0.0; positions * taps * channels];
     for (image, out) in out.chunks_exact_mut(positions * out_shape[3]).enumerate() {
         for index in 0..positions * taps {
-            let (position, tap) = (index / taps, index % taps);
+            let position = index / taps;
+            let tap = index % taps;
             let row =
                 (position / out_shape[2] * stride[0] + tap / window_width).wrapping_sub(padding[0]);
             let column =
@@ -98,9 +102,33 @@ pub(super) fn conv2d(
                 windows[index * channels..][..channels].copy_from_slice(pixel);
             }
         }
-        linear(out, &windows, weight, Precision::Full);
+        if weight.shape()[3] == channels {
+            linear(out, &windows, weight, Precision::Full);
+        } else {
+            grouped(out, &windows, weight, channels);
+        }
     }
     out
+}
+
+/// Like [`linear`], for windows of `channels`, of which each output channel reads only its group.
+fn grouped(out: &mut [f32], windows: &[f32], weight: &Tensor, channels: usize) {
+    let outputs = weight.shape()[0];
+    let group_inputs = weight.shape()[3];
+    let group_outputs = outputs / (channels / group_inputs);
+    let filters = weight.to_real();
+    let filter_len = filters.len() / outputs;
+    let windows = windows.par_chunks_exact(filter_len / group_inputs * channels);
+    (out.par_chunks_exact_mut(outputs).zip(windows)).for_each(|(out, window)| {
+        for (channel, filter) in filters.chunks_exact(filter_len).enumerate() {
+            let first = channel / group_outputs * group_inputs;
+            let taps = filter
+                .chunks_exact(group_inputs)
+                .zip(window.chunks_exact(channels));
+            let pairs = taps.flat_map(|(tap, pixel)| tap.iter().zip(&pixel[first..]));
+            out[channel] = pairs.map(|(weight, x)| weight * x).sum();
+        }
+    });
 }
 
 fn matrix(values: &[f32], rows: usize, columns: usize) -> ArrayView2<'_, f32> {

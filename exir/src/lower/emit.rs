@@ -95,7 +95,7 @@ fn check_result(shard: &Shard, result: &Preprocessed) -> Result<(), &'static str
 struct Call {
     delegate: BackendDelegate,
     args: Vec<NodeId>,
-    /// With this, the call is a look-up by the runtime, and the blob is the table.
+    /// With this, the call is a gather by the runtime, and the blob is the table.
     table: Option<StoredTable>,
 }
 

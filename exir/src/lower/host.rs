@@ -1,4 +1,4 @@
-//! Look-ups in a table that the runtime does itself, outside every delegate.
+//! Gathers from a table that the runtime does itself, outside every delegate.
 
 use std::path::Path;
 
@@ -32,10 +32,10 @@ impl Partitioner for HostLookUp<'_> {
 
     fn supports(&self, graph: &Graph, id: NodeId) -> Result<Support, Error> {
         let node = &graph[id];
-        let is_look_up = node.op == Op::Gather && graph[node.inputs[0]].constant().is_some();
-        Ok(match is_look_up && node.name == self.node {
+        let is_gather = node.op == Op::Gather && graph[node.inputs[0]].constant().is_some();
+        Ok(match is_gather && node.name == self.node {
             true => Support::Yes,
-            false => Support::No(format!("it takes only the look-up `{}`", self.node)),
+            false => Support::No(format!("it takes only the gather `{}`", self.node)),
         })
     }
 }
@@ -84,7 +84,7 @@ pub(super) struct StoredTable {
     pub directions: Vec<DataId>,
 }
 
-/// Adds the look-up to `plan`. `args` are the indices and the result.
+/// Adds the gather to `plan`. `args` are the indices and the result.
 pub(super) fn emit(
     plan: &mut ExecutionPlan,
     table: &StoredTable,

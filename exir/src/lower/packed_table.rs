@@ -54,7 +54,7 @@ pub(super) fn pack(codes: &[u8], width: usize) -> Option<Packed> {
     Some(Packed { halves, directions })
 }
 
-/// Adds the look-up of `indices` to `plan`. `result` has the type `ty`.
+/// Adds the gather of `indices` to `plan`. `result` has the type `ty`.
 pub(super) fn emit(
     plan: &mut ExecutionPlan,
     table: &StoredTable,

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use super::{Partitioner, Support};
+use crate::passes::expand_composites;
 use crate::{Error, Graph, NodeId, Problem, verify};
 
 /// Methods, and the shards into which they were cut.
@@ -41,8 +42,8 @@ pub struct Shard {
 ///
 /// Each node goes to the first partitioner that takes it, and neighbouring nodes with the same
 /// partitioner form a partition. A partition also ends **after** each node named in `cuts`. Nodes
-/// that no output depends on are left out. All methods must end up with the same sequence of
-/// backends.
+/// that no output depends on are left out, and a composite that nobody takes is replaced with its
+/// body. All methods must end up with the same sequence of backends.
 ///
 /// # Errors
 /// [`Error::Unsupported`] lists the nodes that nobody takes, with each backend's reason.
@@ -52,6 +53,9 @@ pub fn partition(
     cuts: &[&str],
 ) -> Result<Partitioned, Error> {
     verify(methods)?;
+    let expand =
+        |graph| expand_composites(graph, |id, _| Ok(choose(graph, id, partitioners)?.is_err()));
+    let methods = methods.iter().map(expand).collect::<Result<Vec<_>, _>>()?;
     let mut problems = Vec::new();
     let runs = methods
         .iter()
@@ -89,10 +93,7 @@ pub fn partition(
             shard.graphs.push(graph.subgraph(&run.nodes, &outputs)?);
         }
     }
-    Ok(Partitioned {
-        methods: methods.to_vec(),
-        shards,
-    })
+    Ok(Partitioned { methods, shards })
 }
 
 /// The computed nodes of one partition.

@@ -13,16 +13,16 @@ pub fn merge_common_subexpressions(graph: &Graph) -> Result<Graph, Error> {
     let mut readers: HashMap<Vec<NodeId>, Vec<NodeId>> = HashMap::new();
     graph.rewrite(|builder, id, inputs| {
         let node = &graph[id];
-        if inputs.is_empty() || is_float_convert(graph, id) || graph.composite_call(id).is_some() {
+        if inputs.is_empty() || is_float_convert(graph, id) {
             return builder.copy(node, inputs);
         }
         let readers = readers.entry(inputs.to_vec()).or_default();
-        let twin = readers.iter().find(|&&earlier| {
+        let same = readers.iter().find(|&&earlier| {
             let earlier = &builder.graph()[earlier];
             earlier.op == node.op && earlier.ty == node.ty
         });
-        match twin {
-            Some(&twin) if !is_output[id.index()] => Ok(twin),
+        match same {
+            Some(&same) if !is_output[id.index()] => Ok(same),
             _ => builder.copy(node, inputs).inspect(|&new| readers.push(new)),
         }
     })

@@ -21,7 +21,6 @@ pub fn fold_constants(graph: &Graph) -> Result<Graph, Error> {
             && node.inputs.iter().all(|input| is_known[input.index()])
             && node.ty.element_count() <= input_elements.sum()
             && !is_output[id.index()]
-            && graph.composite_call(id).is_none()
             && !is_float_convert(graph, id);
         is_known[id.index()] = folds || node.constant().is_some();
         for input in &node.inputs {

@@ -4,13 +4,15 @@
 //! the names of the outputs, and the name of every node that survives, and loads no constant.
 //!
 //! A float [`Op::Convert`] marks a place where the quantizer may change the encoding, so only
-//! [`remove_float_converts`] touches one. Composites stay whole.
+//! [`remove_float_converts`] touches one.
 
 mod common_subexpressions;
+mod composites;
 mod constant_folding;
 mod no_ops;
 
 pub use common_subexpressions::merge_common_subexpressions;
+pub use composites::expand_composites;
 pub use constant_folding::fold_constants;
 pub use no_ops::{remove_float_converts, remove_no_ops};
 

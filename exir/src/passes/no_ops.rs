@@ -3,8 +3,8 @@
 use super::{is_float_convert, output_table};
 use crate::{Builder, Error, Graph, Node, NodeId, Op};
 
-/// Removes reshapes, transposes, slices and quantized converts that give their input unchanged,
-/// and the empty parts of concatenations. A reshape of a reshape reads the first one's input.
+/// Removes reshapes, transposes, slices, pads, reductions and quantized converts that give their
+/// input unchanged, and the empty parts of concatenations. A reshape of a reshape reads the first one's input.
 ///
 /// An output that changes nothing becomes a reshape, which is the graph's plain copy.
 pub fn remove_no_ops(graph: &Graph) -> Result<Graph, Error> {
@@ -14,6 +14,7 @@ pub fn remove_no_ops(graph: &Graph) -> Result<Graph, Error> {
         let inputs = needed_inputs(builder.graph(), node, inputs);
         let copies_one_input = match &node.op {
             Op::Reshape | Op::Slice { .. } | Op::Concat { .. } => inputs.len() == 1,
+            Op::Pad { .. } | Op::Reduce { .. } => true,
             Op::Transpose { permutation } => permutation.is_sorted(),
             Op::Convert => !is_float_convert(graph, id),
             Op::Input
@@ -26,6 +27,8 @@ pub fn remove_no_ops(graph: &Graph) -> Result<Graph, Error> {
             | Op::Unary(_)
             | Op::Softmax
             | Op::RmsNorm { .. }
+            | Op::LayerNorm { .. }
+            | Op::Composite(_)
             | Op::Gather => false,
         };
         if copies_one_input && builder.graph()[inputs[0]].ty == node.ty {
@@ -40,7 +43,7 @@ pub fn remove_no_ops(graph: &Graph) -> Result<Graph, Error> {
 pub fn remove_float_converts(graph: &Graph) -> Result<Graph, Error> {
     let is_output = output_table(graph);
     graph.rewrite(|builder, id, inputs| {
-        if is_float_convert(graph, id) && graph.composite_call(id).is_none() {
+        if is_float_convert(graph, id) {
             bypass(builder, &graph[id], inputs[0], is_output[id.index()])
         } else {
             builder.copy(&graph[id], inputs)

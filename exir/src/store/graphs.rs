@@ -2,16 +2,15 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::tensor::{open_tensor, write_tensor_named};
-use super::{damaged, open, write_atomically};
+use super::{damaged, open, write_pieces};
 use crate::text::{self, ConstantText, MAX_TEXT_BYTES};
 use crate::{Constant, Error, Graph};
 
 /// The file that holds a folder's graphs. It is written last, so if it exists, so does the rest.
-pub const GRAPHS_FILE: &str = "graphs.ir";
+const GRAPHS_FILE: &str = "graphs.ir";
 
 /// Saves graphs in `folder`, which is created if need be.
 ///
@@ -48,18 +47,16 @@ pub fn save_graphs(folder: &Path, graphs: &[Graph]) -> Result<(), Error> {
         .iter()
         .map(|graph| text::print_with(graph, &mut describe))
         .collect::<Result<Vec<_>, _>>()?;
-    write_atomically(&folder.join(GRAPHS_FILE), &[texts.join("\n").as_bytes()])
+    write_pieces(&folder.join(GRAPHS_FILE), &[texts.join("\n").as_bytes()])
 }
 
 /// Loads the graphs that [`save_graphs`] saved. Of their constants only the headers are read, and
 /// those that share a file are clones of one handle.
 pub fn load_graphs(folder: &Path) -> Result<Vec<Graph>, Error> {
     let path = folder.join(GRAPHS_FILE);
-    let mut source = String::new();
-    let mut limited = open(&path)?.0.take(MAX_TEXT_BYTES as u64 + 1);
-    limited
-        .read_to_string(&mut source)
-        .map_err(Error::io("read", &path))?;
+    let source = ptero_files::read_from(open(&path)?.0, MAX_TEXT_BYTES as u64);
+    let source = String::from_utf8(source.map_err(Error::io("read", &path))?)
+        .map_err(|error| damaged(&path, error.to_string()))?;
     let mut opened: HashMap<PathBuf, Constant> = HashMap::new();
     let graphs = text::parse_with_files(&source, &mut |_, _, file| {
         let file = folder.join(file.ok_or_else(|| Error::external("the constant names no file"))?);

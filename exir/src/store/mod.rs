@@ -20,24 +20,18 @@ use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 
-pub use graphs::{GRAPHS_FILE, load_graphs, save_graphs};
+pub use graphs::{load_graphs, save_graphs};
+use ptero_files::PendingFile;
 pub use tensor::{open_tensor, write_tensor};
 
 use crate::Error;
 
-/// Writes `pieces` beside `path`, and renames the file into place.
-fn write_atomically(path: &Path, pieces: &[&[u8]]) -> Result<(), Error> {
+/// These files are a cache and are checked when they are read, so they need not reach the disk.
+fn write_pieces(path: &Path, pieces: &[&[u8]]) -> Result<(), Error> {
     let write = || {
-        let path = std::path::absolute(path)?;
-        let folder = path.parent().unwrap_or(&path);
-        let mut aside = tempfile::Builder::new()
-            .suffix(".partial")
-            .make_in(folder, |path| File::create_new(path))?;
-        pieces
-            .iter()
-            .try_for_each(|piece| aside.as_file_mut().write_all(piece))?;
-        aside.persist(&path)?;
-        Ok(())
+        let mut file = PendingFile::create(path)?;
+        pieces.iter().try_for_each(|piece| file.write_all(piece))?;
+        file.commit_without_sync()
     };
     write().map_err(Error::io("write", path))
 }

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use bytemuck::{Pod, cast_slice};
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::{damaged, open, write_atomically};
+use super::{damaged, open, write_pieces};
 use crate::constant::StoredFile;
 use crate::simd::vectorized;
 use crate::verify::check_weight_type;
@@ -54,7 +54,7 @@ pub(super) fn write_tensor_named(
     ]
     .concat();
     let path = path(hasher.digest());
-    write_atomically(&path, &[&[&header[..]], &rest[..]].concat())?;
+    write_pieces(&path, &[&[&header[..]], &rest[..]].concat())?;
     open_tensor(&path)
 }
 

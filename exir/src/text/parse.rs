@@ -4,8 +4,8 @@ use super::operator::parse_operator;
 use super::tokens::Tokens;
 use super::{MAX_LINE_BYTES, MAX_TEXT_BYTES};
 use crate::{
-    Builder, Composite, Constant, Data, Element, Encoding, Error, Graph, NodeId, Op, Tensor,
-    TensorType, WeightFormat,
+    Builder, Constant, Data, Element, Encoding, Error, Graph, NodeId, Op, Tensor, TensorType,
+    WeightFormat,
 };
 
 /// Like [`Resolver`](super::Resolver), and also gets the file that the text names.
@@ -107,37 +107,11 @@ fn parse_node(
         inputs = parse_names(tokens, builder)?;
         tokens.expect(')')?;
     }
-    if let Some(composite) = Composite::named(operator) {
-        return parse_composite(name, composite, &inputs, tokens, builder);
-    }
     let op = parse_operator(operator, tokens)?;
     tokens.expect(':')?;
     builder
         .typed(name, op, &inputs, tensor_type(tokens)?)
         .map_err(message)
-}
-
-fn parse_composite(
-    name: &str,
-    mut composite: Composite,
-    inputs: &[NodeId],
-    tokens: &mut Tokens,
-    builder: &mut Builder,
-) -> Result<NodeId, String> {
-    if let Some((key, value)) = composite.parameter() {
-        *value = tokens.key(key)?.number()?;
-    }
-    tokens.expect(':')?;
-    let ty = tensor_type(tokens)?;
-    match *inputs {
-        [x] if builder.shape(x) == ty.shape => {
-            (builder.composite(name, composite, x, ty.element)).map_err(message)
-        }
-        _ => Err(format!(
-            "`{}` takes one input, of its own shape",
-            composite.name()
-        )),
-    }
 }
 
 fn parse_constant(

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::operator::print_options;
 use super::tokens::{is_word_char, quote};
-use crate::{Composite, Constant, Data, Element, Error, Graph, NodeId};
+use crate::{Constant, Data, Element, Error, Graph, NodeId};
 
 /// How a constant's data appears.
 pub(crate) enum ConstantText {
@@ -45,13 +45,9 @@ pub(crate) fn print_with(graph: &Graph, describe: &mut Describe) -> Result<Strin
         quote(graph.name())
     };
     let mut text = format!("graph {title} {{\n");
-    for (id, node) in graph.nodes().filter(|&(id, _)| !graph.is_in_body(id)) {
-        let mut composite = graph.composite(id);
-        let operator = composite.map_or(node.op.name(), Composite::name);
-        let options = match composite.as_mut().and_then(Composite::parameter) {
-            Some((key, value)) => format!(" {key}={value:?}"),
-            None => print_options(&node.op),
-        };
+    for (_, node) in graph.nodes() {
+        let operator = node.op.name();
+        let options = print_options(&node.op);
         let details = match node
             .constant()
             .map(|constant| describe(&node.name, constant))
@@ -60,7 +56,7 @@ pub(crate) fn print_with(graph: &Graph, describe: &mut Describe) -> Result<Strin
             Some(ConstantText::Values(values)) => format!(" values={values}"),
             Some(ConstantText::File(path)) => format!(" file={}", quote(&path)),
             _ if node.inputs.is_empty() => String::new(),
-            _ => format!("({}){options}", names(graph.operands(id))),
+            _ => format!("({}){options}", names(&node.inputs)),
         };
         text += &format!("  {} = {operator}{details} : {}\n", node.name, node.ty);
     }

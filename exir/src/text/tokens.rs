@@ -136,14 +136,22 @@ impl<'a> Tokens<'a> {
         Ok(items)
     }
 
-    /// `[1, 2, 3]`
-    pub fn numbers<T: FromStr>(&mut self) -> Result<Vec<T>, String> {
+    /// Any number of items in square brackets.
+    pub fn list<T>(
+        &mut self,
+        item: impl FnMut(&mut Self) -> Result<T, String>,
+    ) -> Result<Vec<T>, String> {
         self.expect('[')?;
         if self.take(']') {
             return Ok(Vec::new());
         }
-        let numbers = self.separated(Self::number)?;
-        self.expect(']').map(|()| numbers)
+        let items = self.separated(item)?;
+        self.expect(']').map(|()| items)
+    }
+
+    /// `[1, 2, 3]`
+    pub fn numbers<T: FromStr>(&mut self) -> Result<Vec<T>, String> {
+        self.list(Self::number)
     }
 
     /// `[1, 2]`

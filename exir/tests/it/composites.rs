@@ -1,40 +1,21 @@
-//! Composites: their values, their text, and their way through passes.
+//! Composites: their values, their text, and their bodies.
 
-use ptero_exir::{Builder, Composite, Element, Error, Graph, Op, Tensor, UnaryOp, execute, passes};
+use ptero_exir::passes::expand_composites;
+use ptero_exir::{Error, Op, Tensor, execute};
 
-use crate::{graph, parse};
+use crate::random::Random;
+use crate::{graph, parse, reference};
 
-type Definition = fn(f64) -> f64;
-
-/// Each composite with its text and its textbook definition.
-const ALL: &[(Composite, &str, Definition)] = &[
-    (Composite::Gelu, "gelu(x)", |x| x * normal_distribution(x)),
-    (Composite::GeluTanh, "gelu_tanh(x)", |x| {
-        let inner = std::f64::consts::FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3));
-        x * (1.0 + inner.tanh()) / 2.0
-    }),
-    (
-        Composite::SoftCap { cap: 30.0 },
-        "soft_cap(x) cap=30.0",
-        |x| 30.0 * (x / 30.0).tanh(),
-    ),
+/// Each composite in the text form.
+const ALL: [&str; 4] = [
+    "gelu(x)",
+    "gelu_tanh(x)",
+    "soft_cap(x) cap=30.0",
+    "l2_norm(x) epsilon=0.001",
 ];
 
-/// The density's integral, by the midpoint rule.
-fn normal_distribution(x: f64) -> f64 {
-    if x.abs() > 9.0 {
-        return f64::from(x > 0.0);
-    }
-    let step = x / 20_000.0;
-    let density = |i: i32| (-((f64::from(i) + 0.5) * step).powi(2) / 2.0).exp();
-    0.5 + (0..20_000).map(density).sum::<f64>() * step / std::f64::consts::TAU.sqrt()
-}
-
-fn applied(composite: Composite, count: usize) -> Graph {
-    let mut builder = Builder::new("forward");
-    let x = builder.input("x", Element::F32, &[count]).unwrap();
-    let y = builder.composite("y", composite, x, Element::F32).unwrap();
-    builder.finish(&[y]).unwrap()
+fn source(call: &str, from: &str, to: &str) -> String {
+    format!("graph forward {{\n  x = input : {from}\n  y = {call} : {to}\n  return y\n}}\n")
 }
 
 #[test]
@@ -42,61 +23,57 @@ fn each_is_its_definition_from_tiny_to_huge_inputs() {
     let near = (-80..=80).map(|i| i as f32 / 9.7);
     let far = [1e-9, 30.0, 200.0, 6e4, 1e12, 3e38].into_iter();
     let inputs: Vec<f32> = near.chain(far.flat_map(|x| [x, -x])).collect();
-    for &(composite, _, definition) in ALL {
-        let x = Tensor::from_f32([inputs.len()], inputs.clone()).unwrap();
-        let outputs = execute(&applied(composite, inputs.len()), vec![x]).unwrap();
-        for (&x, &y) in inputs.iter().zip(outputs[0].to_real().iter()) {
-            let expected = definition(x.into());
-            let error = (f64::from(y) - expected).abs() / expected.abs().max(1.0);
-            assert!(error < 5e-6, "{composite:?}({x}) is {y}, not {expected}");
+    for call in ALL {
+        let graph = graph(&source(call, "f32[1]", "f32[1]"));
+        let node = &graph[graph.outputs()[0]];
+        // A norm squares its input.
+        let fits = |x: &&f32| node.op.is_elementwise() || x.abs() < 1e19;
+        for &x in inputs.iter().filter(fits) {
+            let x = Tensor::from_f32([1], vec![x]).unwrap();
+            let y = execute(&graph, vec![x.clone()]).unwrap().remove(0);
+            reference::assert_within(5e-6, node, &[&x], &y);
         }
     }
 }
 
 #[test]
-fn each_prints_on_one_line_and_parses_back() {
-    for &(composite, call, _) in ALL {
-        let source = format!(
-            "graph forward {{\n  x = input : u16(1e-3, 9)[2]\n  y = {call} : u8(1e-1, 3)[2]\n  \
-             z = {call} : u8(1e-1, 3)[2]\n  sum = add(y, z) : u8(1e-1, 3)[2]\n  return sum\n}}\n"
-        );
+fn each_is_one_node_that_prints_on_one_line_and_parses_back() {
+    for call in ALL {
+        let source = source(call, "u16(1e-3, 9)[2]", "u8(1e-1, 3)[2]");
         let graph = graph(&source);
-        assert_eq!(graph.composite(graph.find("y").unwrap()), Some(composite));
+        assert_eq!(graph.len(), 2);
         assert_eq!(graph.to_string(), source);
-        assert_eq!(passes::simplify(&graph).unwrap().to_string(), source);
         for (from, to) in [("(x)", "(x, x)"), ("(x)", ""), ("9)[2]", "9)[3]")] {
             let result = parse(&source.replace(from, to));
             assert!(matches!(result, Err(Error::Parse { line: 3, .. })), "{to}");
         }
-        let float = applied(composite, 2);
-        let bare = passes::remove_float_converts(&float).unwrap();
-        assert_eq!(bare.to_string(), float.to_string());
     }
 }
 
 #[test]
 fn a_cap_must_be_positive() {
     for cap in ["0", "-1", "NaN", "inf"] {
-        let source = format!(
-            "graph g {{
- x = input : f32[1]
- y = soft_cap(x) cap={cap} : f32[1]"
-        );
+        let source = source(&format!("soft_cap(x) cap={cap}"), "f32[1]", "f32[1]");
         assert!(parse(&source).unwrap_err().to_string().contains("positive"));
     }
 }
 
 #[test]
-fn a_body_that_a_pass_changes_loses_its_name() {
-    let graph = applied(Composite::Gelu, 2);
-    let changed = graph.rewrite(|builder, id, inputs| {
-        let mut node = graph[id].clone();
-        if node.op == Op::Unary(UnaryOp::Sigmoid) {
-            node.op = Op::Unary(UnaryOp::Relu);
+fn a_body_gives_the_same_values_under_the_same_name() {
+    let types = ["f32[3, 5]", "u16(1e-4, 30000)[3, 5]"];
+    for call in ALL {
+        for [from, to] in [[0, 0], [0, 1], [1, 0], [1, 1]] {
+            let whole = graph(&source(call, types[from], types[to]));
+            let expanded = expand_composites(&whole, |_, _| Ok(true)).unwrap();
+            assert!(
+                expanded
+                    .nodes()
+                    .all(|it| !matches!(it.1.op, Op::Composite(_)))
+            );
+            assert_eq!(expanded[expanded.outputs()[0]].name, "y");
+            let inputs = Random::new(0).inputs(&whole);
+            let expected = execute(&whole, inputs.clone()).unwrap();
+            assert_eq!(execute(&expanded, inputs).unwrap(), expected);
         }
-        builder.copy(&node, inputs)
-    });
-    let changed: Graph = changed.unwrap();
-    assert_eq!(changed.composite(changed.outputs()[0]), None);
-    assert!(changed.to_string().contains("relu("));
+    }
 }

@@ -64,7 +64,7 @@ fn random_graphs_have_every_operator() {
                 .map(|(_, node)| node.op.name()),
         );
     }
-    assert_eq!(names.len(), 20, "{names:?}");
+    assert_eq!(names.len(), 34, "{names:?}");
 }
 
 #[test]
@@ -73,12 +73,12 @@ fn tensors_that_are_split_between_threads_match_the_reference() {
         a = input : f32[3, 150, 3]
         b = input : f32[1, 3, 151]
         mask = input : f32[150, 1]
-        gain = constant : f32[151]
+        scale = constant : f32[151]
         weight = constant : lpbq3[301, 3]
         scores = matmul(a, b) : f32[3, 150, 151]
         masked = add(scores, mask) : f32[3, 150, 151]
         probabilities = softmax(masked) : f32[3, 150, 151]
-        normed = rms_norm(scores, gain) epsilon=1e-5 : f32[3, 150, 151]
+        normed = rms_norm(scores, scale) epsilon=1e-5 : f32[3, 150, 151]
         gate = sigmoid(normed) : f32[3, 150, 151]
         gated = mul(gate, normed) : f32[3, 150, 151]
         codes = convert(gated) : u16(1e-4, 30000)[3, 150, 151]
@@ -120,6 +120,33 @@ fn exponentials_are_accurate_and_never_denormal() {
     }
     assert!(outputs[1].to_real().iter().all(|&p| p == 0.0 || p > 1e-30));
     assert_eq!(outputs[1].to_real()[4000], 0.0);
+}
+
+#[test]
+fn the_exponential_covers_the_range_of_floats() {
+    let graph = graph("graph g {\n x = input : f32[400]\n y = exp(x) : f32[400]\n return y\n}");
+    let x: Vec<f32> = (-200..200).map(|i| i as f32 * 0.77).collect();
+    let outputs = execute(&graph, vec![Tensor::from_f32([400], x.clone()).unwrap()]).unwrap();
+    for (&x, &y) in x.iter().zip(outputs[0].to_real().iter()) {
+        let expected = f64::from(x).exp() as f32;
+        let is_close = (y - expected).abs() <= 5e-7 * expected + f32::MIN_POSITIVE;
+        assert!(y == expected || is_close, "exp({x}) is {y}");
+    }
+}
+
+#[test]
+fn a_layer_norm_ignores_a_large_offset() {
+    let graph = graph(
+        "graph g {
+        x = constant values=[1000000, 1000001, 1000001] : f32[3]
+        weight = constant values=[1, 1, 1] : f32[3]
+        bias = constant values=[0, 0, 0] : f32[3]
+        y = layer_norm(x, weight, bias) epsilon=0 : f32[3]
+        return y
+    }",
+    );
+    let y = execute(&graph, Vec::new()).unwrap().remove(0).into_real();
+    assert!((y[0] + 2_f32.sqrt()).abs() < 1e-6, "{y:?}");
 }
 
 #[test]

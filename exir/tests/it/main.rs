@@ -4,7 +4,6 @@ mod attention;
 mod composites;
 mod executor;
 mod guides;
-mod linalg;
 mod lowering;
 mod passes;
 mod random;

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use ptero_exir::{
-    BinaryOp, Builder, Constant, Data, Element, Encoding, Error, Graph, NodeId, Op, PoolKind,
-    QuantizedWeight, Tensor, TensorType, UnaryOp, WeightCodes, WeightFormat,
+    BinaryOp, Builder, Composite, Constant, Data, Element, Encoding, Error, Graph, NodeId, Op,
+    PadMode, PoolKind, QuantizedWeight, ReduceKind, Tensor, TensorType, UnaryOp, WeightCodes,
+    WeightFormat,
 };
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{Rng, SeedableRng};
@@ -159,13 +160,14 @@ impl Random {
         let mut pair = || [1 + self.below(2), 1 + self.below(2)];
         let (window, stride) = (pair(), pair());
         let (other, mut output) = (self.element(Some(element)), self.element(Some(element)));
-        let (op, inputs) = match self.below(18) {
+        let (op, inputs) = match self.below(24) {
             0 => {
                 let shape = [self.size(), last];
                 (Op::Linear, vec![x, self.weight(builder, &shape)])
             }
             1 if rank == 4 => {
-                let shape = [self.size(), window[0], window[1], last];
+                let groups = self.pick(&[1, 2, last.max(1)]);
+                let shape = [groups * self.size(), window[0], window[1], last / groups];
                 let padding = window.map(|size| self.below(size));
                 (
                     Op::Conv2d { stride, padding },
@@ -248,6 +250,50 @@ impl Random {
                 let any = self.element(None);
                 output = self.pick(&[element, any]);
                 (Op::Convert, vec![x])
+            }
+            16 => {
+                let kinds = [
+                    ReduceKind::Sum,
+                    ReduceKind::Mean,
+                    ReduceKind::Max,
+                    ReduceKind::Min,
+                ];
+                let kind = self.pick(&kinds);
+                let axes = (0..rank).filter(|_| self.0.random()).collect();
+                (Op::Reduce { kind, axes }, vec![x])
+            }
+            17 => {
+                let mode = self.pick(&[PadMode::Zero, PadMode::Edge, PadMode::Reflect]);
+                let pair = |_| [(); 2].map(|()| self.pick(&[0, 0, 0, 1, 2]));
+                let widths = (0..rank).map(pair).collect();
+                (Op::Pad { mode, widths }, vec![x])
+            }
+            18 => {
+                let epsilon = self.0.random_range(1e-3..0.1);
+                let [weight, bias] = [(); 2].map(|()| self.leaf(builder, other, &[last], 0.0));
+                (Op::LayerNorm { epsilon }, vec![x, weight, bias])
+            }
+            // These two read a bounded value, so that every result is finite.
+            19 => {
+                let bounded = builder.sigmoid(&format!("{name}.bounded"), x)?;
+                (Op::Unary(UnaryOp::Exp), vec![bounded])
+            }
+            20 => {
+                let ty = TensorType::new(Element::F32, &shape[axis..]);
+                let reals = self.tensor(&ty).into_real().into_iter();
+                let reals = reals.map(|it| it + 0.25 * it.signum()).collect();
+                let divisor = Tensor::from_real(TensorType::new(other, ty.shape), reals)?;
+                let divisor = builder.constant(&format!("{name}.by"), Constant::new(divisor))?;
+                (Op::Binary(BinaryOp::Div), vec![x, divisor])
+            }
+            21 => {
+                let composite = self.pick(&[
+                    Composite::Gelu,
+                    Composite::GeluTanh,
+                    Composite::SoftCap { cap: 1.5 },
+                    Composite::L2Norm { epsilon: 1e-3 },
+                ]);
+                (Op::Composite(composite), vec![x])
             }
             _ if !node.inputs.is_empty() => {
                 return builder.typed(&name, node.op, &node.inputs, node.ty);

@@ -1,7 +1,10 @@
 //! Each operator as its definition reads, in `f64` on `ndarray`.
 
 use ndarray::{ArrayD, Axis, Dimension, IxDyn, Slice, concatenate, s};
-use ptero_exir::{BinaryOp, Data, Node, Op, PoolKind, Tensor, UnaryOp, WeightCodes};
+use ptero_exir::{
+    BinaryOp, Composite, Data, Node, Op, PadMode, PoolKind, ReduceKind, Tensor, UnaryOp,
+    WeightCodes,
+};
 
 fn real(tensor: &Tensor) -> ArrayD<f64> {
     let decode = |code: f64| {
@@ -54,11 +57,16 @@ fn apply(node: &Node, inputs: &[ArrayD<f64>]) -> ArrayD<f64> {
         }),
         Op::Conv2d { stride, padding } => each(&|i| {
             let filter = inputs[1].index_axis(Axis(0), i[3]);
+            let group_inputs = filter.shape()[2];
+            let group = i[3] * width.checked_div(group_inputs).unwrap_or(1) / shape[3];
             let taps = filter.indexed_iter().filter_map(|(tap, weight)| {
                 let source = |axis: usize| {
                     (i[axis + 1] * stride[axis] + tap[axis]).checked_sub(padding[axis])
                 };
-                Some(weight * x.get([i[0], source(0)?, source(1)?, tap[2]])?)
+                Some(
+                    weight
+                        * x.get([i[0], source(0)?, source(1)?, group * group_inputs + tap[2]])?,
+                )
             });
             taps.sum()
         }),
@@ -74,6 +82,49 @@ fn apply(node: &Node, inputs: &[ArrayD<f64>]) -> ArrayD<f64> {
                 PoolKind::Average => values.mean().unwrap(),
             }
         }),
+        Op::Reduce { kind, axes } => axes.iter().fold(x.clone(), |values, &axis| {
+            let reduced = values.map_axis(Axis(axis), |lane| match kind {
+                ReduceKind::Sum => lane.sum(),
+                ReduceKind::Mean => lane.mean().unwrap(),
+                ReduceKind::Max => lane.fold(f64::MIN, |a, &b| a.max(b)),
+                ReduceKind::Min => lane.fold(f64::MAX, |a, &b| a.min(b)),
+            });
+            reduced.insert_axis(Axis(axis))
+        }),
+        Op::Pad { mode, widths } => each(&|i| {
+            let source = |axis: usize| {
+                let at = i[axis] as isize - widths[axis][0] as isize;
+                let last = x.shape()[axis] as isize - 1;
+                let at = match mode {
+                    PadMode::Zero => at,
+                    PadMode::Edge => at.clamp(0, last),
+                    PadMode::Reflect => at.abs().min(2 * last - at),
+                };
+                usize::try_from(at).ok()
+            };
+            let index: Option<Vec<usize>> = (0..i.len()).map(source).collect();
+            index
+                .and_then(|index| x.get(&index[..]).copied())
+                .unwrap_or(0.0)
+        }),
+        Op::LayerNorm { epsilon } => {
+            let centred = x - sum_rows(x.clone()) / width as f64;
+            let variance = sum_rows(&centred * &centred) / width as f64;
+            centred / (variance + f64::from(*epsilon)).sqrt() * &inputs[1] + &inputs[2]
+        }
+        Op::Composite(Composite::Gelu) => x.mapv(|x| x * normal_distribution(x)),
+        Op::Composite(Composite::GeluTanh) => x.mapv(|x| {
+            let inner = std::f64::consts::FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3));
+            x * (1.0 + inner.tanh()) / 2.0
+        }),
+        &Op::Composite(Composite::SoftCap { cap }) => {
+            x.mapv(|x| f64::from(cap) * (x / f64::from(cap)).tanh())
+        }
+        &Op::Composite(Composite::L2Norm { epsilon }) => {
+            x / (sum_rows(x * x) + f64::from(epsilon)).sqrt()
+        }
+        Op::Binary(BinaryOp::Div) => x / &inputs[1],
+        Op::Unary(UnaryOp::Exp) => x.exp(),
         Op::Binary(BinaryOp::Add) => x + &inputs[1],
         Op::Binary(BinaryOp::Sub) => x - &inputs[1],
         Op::Binary(BinaryOp::Mul) => x * &inputs[1],
@@ -98,15 +149,33 @@ fn apply(node: &Node, inputs: &[ArrayD<f64>]) -> ArrayD<f64> {
     }
 }
 
+/// The density's integral, by Simpson's rule.
+fn normal_distribution(x: f64) -> f64 {
+    const STEPS: u32 = 100;
+    if x.abs() > 9.0 {
+        return f64::from(x > 0.0);
+    }
+    let step = x / f64::from(STEPS);
+    let density = |at: f64| (-(at * step).powi(2) / 2.0).exp();
+    let slice = |i: f64| (density(i) + 4.0 * density(i + 0.5) + density(i + 1.0)) / 6.0;
+    let area: f64 = (0..STEPS).map(f64::from).map(slice).sum();
+    0.5 + area * step / std::f64::consts::TAU.sqrt()
+}
+
 /// Checks that `actual` is the exact result but for `f32` error, and if quantized, the nearest code.
 pub fn assert_matches(node: &Node, inputs: &[&Tensor], actual: &Tensor) {
+    assert_within(1e-5, node, inputs, actual);
+}
+
+/// The same, with the `f32` error as a `share` of the largest result, or of 1.
+pub fn assert_within(share: f64, node: &Node, inputs: &[&Tensor], actual: &Tensor) {
     assert_eq!(actual.ty(), &node.ty);
     let mut expected = apply(
         node,
         &inputs.iter().map(|input| real(input)).collect::<Vec<_>>(),
     );
     assert_eq!(expected.shape(), actual.shape());
-    let mut tolerance = 1e-5 * expected.fold(1.0, |largest, x| x.abs().max(largest));
+    let mut tolerance = share * expected.fold(1.0, |largest, x| x.abs().max(largest));
     if let Some(encoding) = node.ty.element.encoding() {
         let (scale, zero) = (f64::from(encoding.scale), f64::from(encoding.zero_point));
         let max_code = 256_f64.powi(node.ty.element.byte_size() as i32) - 1.0;

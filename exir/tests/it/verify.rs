@@ -48,3 +48,43 @@ fn all_problems_are_gathered() {
         ]
     );
 }
+
+#[test]
+fn shapes_that_an_operator_cannot_take_are_refused_with_the_reason() {
+    for (call, reason) in [
+        ("reduce_sum(x) axes=[]", "rising order"),
+        ("reduce_sum(x) axes=[2, 1]", "rising order"),
+        ("reduce_max(x) axes=[4]", "rising order"),
+        ("reduce_mean(x) axes=[0]", "empty axis"),
+        ("pad_zero(x) widths=[[1, 1]]", "a pair of widths"),
+        (
+            "pad_edge(x) widths=[[1, 0], [0, 0], [0, 0], [0, 0]]",
+            "no edge",
+        ),
+        (
+            "pad_reflect(x) widths=[[0, 0], [0, 2], [0, 0], [0, 0]]",
+            "reflection",
+        ),
+        ("layer_norm(x, six, four) epsilon=1", "as long as"),
+        (
+            "conv2d(x, by_four) stride=[1, 1] padding=[0, 0]",
+            "equal groups",
+        ),
+        (
+            "conv2d(x, by_two) stride=[1, 1] padding=[0, 0]",
+            "equal groups",
+        ),
+    ] {
+        let source = format!(
+            "graph g {{
+                x = input : f32[0, 2, 2, 6]
+                six = constant : f32[6]
+                four = constant : f32[4]
+                by_four = constant : f32[6, 1, 1, 4]
+                by_two = constant : f32[4, 1, 1, 2]
+                y = {call} : f32[1]"
+        );
+        let error = parse(&source).unwrap_err().to_string();
+        assert!(error.contains(reason), "{call}: {error}");
+    }
+}

@@ -48,8 +48,6 @@ pub(crate) fn reshape(graph: &Graph, name: &str, shape: Shape) -> Result<Graph, 
         } else if node.op == Op::Reshape {
             // Every reshape of a decoder has the tokens where their ids have them.
             node.ty.shape = shape.of(Role::Tokens, &node);
-        } else if graph.composite(id).is_some() {
-            node.ty.shape = g.shape(node.inputs[0]).to_vec();
         } else {
             return g.apply_as(&node.name, node.op, &node.inputs, node.ty.element);
         }

@@ -8,8 +8,8 @@
 //! head, which also take in the rotation of the residual stream and the last norm's weight.
 
 use ndarray::{Array2, ArrayView2, s};
-use ptero_exir::linalg::{Precision, Update, cholesky, solve_lower};
 use ptero_exir::{Constant, Graph, NodeId, Op, Tensor, WeightFormat};
+use ptero_linalg::{Precision, Update, cholesky, solve_lower};
 use rand::SeedableRng;
 
 use crate::matrix::{product, rows_of};

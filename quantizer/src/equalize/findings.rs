@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use ptero_exir::linalg::Precision;
 use ptero_exir::{Graph, NodeId, Tensor};
+use ptero_linalg::Precision;
 
 use crate::decoder::first_token::Peaks;
 use crate::sweep::{Sweep, Values, check_finite};

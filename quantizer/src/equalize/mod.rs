@@ -181,7 +181,7 @@ impl Keys {
             is_capped: attention
                 .chain
                 .iter()
-                .any(|&id| graph.composite(id).is_some()),
+                .any(|&id| matches!(graph[id].op, Op::Composite(_))),
         })
     }
 

@@ -96,7 +96,11 @@ fn classify(uses: &Uses, members: &BTreeSet<NodeId>, size: usize) -> Option<Stre
             | Op::Conv2d { .. }
             | Op::Pool { .. }
             | Op::MatMul
-            | Op::Binary(BinaryOp::Mul)
+            | Op::Binary(BinaryOp::Mul | BinaryOp::Div)
+            | Op::Reduce { .. }
+            | Op::LayerNorm { .. }
+            | Op::Pad { .. }
+            | Op::Composite(_)
             | Op::Unary(_)
             | Op::Softmax
             | Op::RmsNorm { .. }

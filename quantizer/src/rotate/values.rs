@@ -61,6 +61,10 @@ fn keeps_heads(uses: &Uses, id: NodeId, head_size: usize) -> bool {
         | Op::Unary(_)
         | Op::Softmax
         | Op::RmsNorm { .. }
+        | Op::Reduce { .. }
+        | Op::LayerNorm { .. }
+        | Op::Pad { .. }
+        | Op::Composite(_)
         | Op::Gather
         | Op::Slice { .. }
         | Op::Concat { .. } => false,

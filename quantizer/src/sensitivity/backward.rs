@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use ndarray::{Array2, Axis};
-use ptero_exir::linalg::{Precision, Update};
 use ptero_exir::{NodeId, Op, Tensor, TensorType};
+use ptero_linalg::{Precision, Update};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use rayon::prelude::*;

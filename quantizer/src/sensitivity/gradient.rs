@@ -1,11 +1,15 @@
 //! Reverse-mode derivatives of the operators, with respect to activations.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use ndarray::{ArrayD, ArrayViewD, Axis, Slice};
-use ptero_exir::linalg::{Precision, Update};
-use ptero_exir::{BinaryOp, Graph, NodeId, Op, UnaryOp};
+use ptero_exir::{
+    BinaryOp, Composite, Graph, Node, NodeId, Op, ReduceKind, Tensor, UnaryOp, evaluate,
+};
+use ptero_linalg::{Precision, Update};
 
+use super::window_gradient::{conv_gradient, pad_gradient, pool_gradient};
 use crate::Error;
 use crate::matrix::{add_product, rows_of, rows_of_mut};
 use crate::sweep::Values;
@@ -20,12 +24,12 @@ pub(super) struct Gradients<'g> {
 }
 
 impl<'g> Gradients<'g> {
-    /// `tied_gather` reads a weight too.
-    pub fn new(graph: &'g Graph, precision: Precision, tied_gather: Option<NodeId>) -> Self {
+    /// The gradient of `source` is wanted too, as that of a `Linear` is.
+    pub fn new(graph: &'g Graph, precision: Precision, source: Option<NodeId>) -> Self {
         let mut follows_weight = vec![false; graph.len()];
         for (id, node) in graph.nodes() {
             follows_weight[id.index()] = node.op == Op::Linear
-                || Some(id) == tied_gather
+                || Some(id) == source
                 || node
                     .inputs
                     .iter()
@@ -113,11 +117,49 @@ impl<'g> Gradients<'g> {
                 &shaped * &self::shaped(&operand(1 - position), shape_of(1 - position)),
                 shape_of(position),
             ),
+            (Op::Binary(BinaryOp::Div), _) => {
+                let over_divisor = &shaped / &self::shaped(&operand(1), shape_of(1));
+                let whole = match position {
+                    0 => over_divisor,
+                    _ => -over_divisor * self::shaped(&tape[&id].to_real(), &node.ty.shape),
+                };
+                summed_to(whole, shape_of(position))
+            }
+            (Op::Unary(UnaryOp::Exp), _) => times(&tape[&id].to_real(), |y| y),
             (Op::Unary(UnaryOp::Sigmoid), _) => times(&tape[&id].to_real(), |y| y * (1.0 - y)),
             (Op::Unary(UnaryOp::Relu), _) => times(&tape[&id].to_real(), |y| f32::from(y > 0.0)),
             (Op::Softmax, _) => softmax_gradient(gradient, &tape[&id].to_real(), width),
             (Op::RmsNorm { epsilon }, 0) => {
                 norm_gradient(gradient, &operand(0), &operand(1), *epsilon)
+            }
+            (Op::LayerNorm { epsilon }, 0) => {
+                // A layer norm is an RMS norm of centred rows, and centring is its own transpose.
+                let inputs = centred(operand(0).into_owned(), width);
+                centred(
+                    norm_gradient(gradient, &inputs, &operand(1), *epsilon),
+                    width,
+                )
+            }
+            (Op::Reduce { kind, .. }, _) => reduce_gradient(
+                *kind,
+                shaped,
+                self::shaped(&operand(0), shape_of(0)),
+                self::shaped(&tape[&id].to_real(), &node.ty.shape),
+            ),
+            (&Op::Conv2d { stride, padding }, 0) => {
+                conv_gradient(shaped, shape_of(0), &tape[&node.inputs[1]], stride, padding)
+            }
+            (
+                &Op::Pool {
+                    kind,
+                    window,
+                    stride,
+                },
+                _,
+            ) => pool_gradient(shaped, &tape[&node.inputs[0]], kind, window, stride),
+            (Op::Pad { mode, widths }, _) => pad_gradient(gradient, shape_of(0), *mode, widths)?,
+            (&Op::Composite(composite), _) => {
+                self.body_gradient(node, composite, position, gradient, tape)?
             }
             (Op::Transpose { permutation }, _) => {
                 let mut inverse = vec![0; permutation.len()];
@@ -155,7 +197,7 @@ impl<'g> Gradients<'g> {
                 | Op::Constant(_)
                 | Op::Linear
                 | Op::Conv2d { .. }
-                | Op::Pool { .. }
+                | Op::LayerNorm { .. }
                 | Op::RmsNorm { .. }
                 | Op::Gather),
                 _,
@@ -166,6 +208,37 @@ impl<'g> Gradients<'g> {
                 });
             }
         })
+    }
+
+    /// Runs the body of the composite `node` aweight, and takes `gradient` back to one of its inputs.
+    fn body_gradient(
+        &self,
+        node: &Node,
+        composite: Composite,
+        position: usize,
+        gradient: &[f32],
+        outer: &Values,
+    ) -> Result<Vec<f32>, Error> {
+        let operands: Vec<&Arc<Tensor>> = node.inputs.iter().map(|input| &outer[input]).collect();
+        let shapes: Vec<&[usize]> = operands.iter().map(|operand| operand.shape()).collect();
+        let body = composite.body(&shapes)?;
+        let inputs = body.inputs().iter().copied();
+        let mut tape: Values = inputs.zip(operands.iter().copied().cloned()).collect();
+        let steps = || body.nodes().filter(|(_, step)| step.op != Op::Input);
+        for (id, step) in steps() {
+            let values: Vec<&Tensor> = step.inputs.iter().map(|input| &*tape[input]).collect();
+            tape.insert(id, Arc::new(evaluate(step, &values)?));
+        }
+        let source = body.inputs()[position];
+        let mut gradients = Gradients::new(&body, self.precision, Some(source));
+        gradients.add(body.outputs()[0], gradient.to_vec());
+        for (id, _) in steps().rev() {
+            if let Some(gradient) = gradients.take(id) {
+                gradients.propagate(id, gradient, &tape)?;
+            }
+        }
+        let unread = || vec![0.0; body[source].ty.element_count() as usize];
+        Ok(gradients.take(source).unwrap_or_else(unread))
     }
 }
 
@@ -228,6 +301,35 @@ fn matmul_gradient(
     result
 }
 
+fn centred(mut values: Vec<f32>, width: usize) -> Vec<f32> {
+    for row in values.chunks_exact_mut(width) {
+        let mean = row.iter().sum::<f32>() / width as f32;
+        row.iter_mut().for_each(|value| *value -= mean);
+    }
+    values
+}
+
+fn reduce_gradient(
+    kind: ReduceKind,
+    gradient: ArrayViewD<f32>,
+    input: ArrayViewD<f32>,
+    output: ArrayViewD<f32>,
+) -> Vec<f32> {
+    let shares = match kind {
+        ReduceKind::Sum => ArrayD::ones(input.shape()),
+        ReduceKind::Mean => {
+            ArrayD::from_elem(input.shape(), output.len() as f32 / input.len() as f32)
+        }
+        // Equal extremes share the gradient.
+        ReduceKind::Max | ReduceKind::Min => {
+            let is_extreme = (&input - &output).mapv(|gap| f32::from(gap == 0.0));
+            let counts = summed_to(is_extreme.clone(), output.shape());
+            is_extreme / shaped(&counts, output.shape())
+        }
+    };
+    flat(shares * gradient)
+}
+
 fn softmax_gradient(gradient: &[f32], probabilities: &[f32], width: usize) -> Vec<f32> {
     let mut result = Vec::with_capacity(gradient.len());
     for (g, p) in rows_of(gradient, width)
@@ -241,41 +343,40 @@ fn softmax_gradient(gradient: &[f32], probabilities: &[f32], width: usize) -> Ve
     result
 }
 
-fn norm_gradient(gradient: &[f32], inputs: &[f32], gain: &[f32], epsilon: f32) -> Vec<f32> {
-    let width = gain.len();
+fn norm_gradient(gradient: &[f32], inputs: &[f32], weight: &[f32], epsilon: f32) -> Vec<f32> {
+    let width = weight.len();
     let mut result = Vec::with_capacity(gradient.len());
     for (g, x) in rows_of(gradient, width)
         .rows()
         .into_iter()
         .zip(rows_of(inputs, width).rows())
     {
-        let g = &g * &ndarray::aview1(gain);
+        let g = &g * &ndarray::aview1(weight);
         let mean_square = x.dot(&x) / width as f32 + epsilon;
-        let (along, inverse) = (
-            g.dot(&x) / width as f32 / mean_square,
-            mean_square.sqrt().recip(),
-        );
-        result.extend(g.iter().zip(x).map(|(g, x)| (g - along * x) * inverse));
+        let parallel = g.dot(&x) / width as f32 / mean_square;
+        let inverse = mean_square.sqrt().recip();
+        result.extend(g.iter().zip(x).map(|(g, x)| (g - parallel * x) * inverse));
     }
     result
 }
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
-    use ptero_exir::{Builder, Composite, Constant, Element, Tensor, execute};
+    use ptero_exir::{Builder, Constant, Element, PadMode, PoolKind, execute};
     use rand::{Rng, SeedableRng};
 
     use super::*;
     use crate::sweep::Sweep;
 
-    /// Every differentiable operator lies between `first` and the output.
-    fn tangle(random: &mut impl FnMut(&[usize]) -> Tensor) -> Result<Graph, ptero_exir::Error> {
-        let mut g = Builder::new("tangle");
-        let x = g.input("x", Element::F32, &[3, 8])?;
-        let identity = Tensor::from_f32([8, 8], (0..64).map(|i| f32::from(i % 9 == 0)).collect())?;
-        let first = g.linear("first", x, Constant::new(identity))?;
+    type Random<'a> = dyn FnMut(&[usize]) -> Tensor + 'a;
+    /// Adds operators after a value of `[3, 8]`, and gives their result.
+    type Network = fn(&mut Builder, NodeId, &mut Random) -> Result<NodeId, ptero_exir::Error>;
+
+    fn transformer(
+        g: &mut Builder,
+        first: NodeId,
+        random: &mut Random,
+    ) -> Result<NodeId, ptero_exir::Error> {
         let normed = g.rms_norm("norm", first, Constant::new(random(&[8])), 1e-3)?;
         let wide = g.linear("wide", normed, Constant::new(random(&[8, 8])))?;
         let split = g.reshape("split", wide, &[3, 4, 2])?;
@@ -290,22 +391,93 @@ mod tests {
         let gated = g.mul("gated", probabilities, gelu)?;
         let shifted = g.sub("shifted", gated, column)?;
         let positive = g.apply("positive", Op::Unary(UnaryOp::Relu), &[shifted])?;
-        let joined = g.concat("joined", &[positive, heads], 2)?;
-        g.finish(&[joined])
+        g.concat("joined", &[positive, heads], 2)
     }
 
+    fn reductions(
+        g: &mut Builder,
+        first: NodeId,
+        random: &mut Random,
+    ) -> Result<NodeId, ptero_exir::Error> {
+        let weight = Constant::new(random(&[8]));
+        let normed = g.layer_norm("norm", first, weight, Constant::new(random(&[8])), 1e-3)?;
+        let largest = g.reduce("largest", ReduceKind::Max, normed, &[1])?;
+        let shifted = g.sub("shifted", normed, largest)?;
+        let powers = g.exp("powers", shifted)?;
+        let total = g.reduce("total", ReduceKind::Sum, powers, &[1])?;
+        let shares = g.div("shares", normed, total)?;
+        let unit = g.composite(
+            "unit",
+            Composite::L2Norm { epsilon: 1e-3 },
+            shares,
+            Element::F32,
+        )?;
+        let mean = g.reduce("mean", ReduceKind::Mean, unit, &[0])?;
+        let least = g.reduce("least", ReduceKind::Min, first, &[0])?;
+        g.concat("joined", &[mean, least, shares], 0)
+    }
+
+    fn windows(
+        g: &mut Builder,
+        first: NodeId,
+        random: &mut Random,
+    ) -> Result<NodeId, ptero_exir::Error> {
+        let mut x = g.reshape("image", first, &[1, 3, 2, 4])?;
+        for mode in [PadMode::Reflect, PadMode::Edge, PadMode::Zero] {
+            x = g.pad(
+                &format!("{mode:?}"),
+                mode,
+                x,
+                &[[0, 0], [1, 0], [1, 1], [0, 0]],
+            )?;
+        }
+        for (group_inputs, stride) in [(2, [1, 2]), (1, [1, 1]), (4, [1, 1])] {
+            let weight = Constant::new(random(&[4, 3, 2, group_inputs]));
+            let weight = g.constant(&format!("weight{group_inputs}"), weight)?;
+            let op = Op::Conv2d {
+                stride,
+                padding: [1, 0],
+            };
+            x = g.apply(&format!("conv{group_inputs}"), op, &[x, weight])?;
+        }
+        for kind in [PoolKind::Max, PoolKind::Average] {
+            let op = Op::Pool {
+                kind,
+                window: [3, 1],
+                stride: [1, 1],
+            };
+            x = g.apply(&format!("{kind:?}"), op, &[x])?;
+        }
+        Ok(x)
+    }
+
+    /// Between them, the three networks have every differentiable operator.
     #[test]
     fn gradients_match_finite_differences() {
+        for network in [transformer as Network, reductions, windows] {
+            check(network);
+        }
+    }
+
+    fn check(network: Network) {
         let mut generator = rand_chacha::ChaCha8Rng::seed_from_u64(1);
         let mut random = |shape: &[usize]| {
             let values =
                 (0..shape.iter().product()).map(|_: usize| generator.random_range(-1.0..1.0));
             Tensor::from_f32(shape, values.collect()).unwrap()
         };
-        let graph = tangle(&mut random).unwrap();
-        let (x, direction) = (random(&[3, 8]), random(&[4, 3, 5]).into_real());
+        let mut g = Builder::new("network");
+        let x = g.input("x", Element::F32, &[3, 8]).unwrap();
+        let identity = (0..64).map(|i| f32::from(i % 9 == 0)).collect();
+        let identity = Constant::new(Tensor::from_f32([8, 8], identity).unwrap());
+        let first = g.linear("first", x, identity).unwrap();
+        let output = network(&mut g, first, &mut random).unwrap();
+        let graph = g.finish(&[output]).unwrap();
+        let x = random(&[3, 8]);
+        let direction = random(&graph[output].ty.shape).into_real();
 
-        let (sweep, mut tape) = (Sweep::new(&graph, Precision::Full), Values::new());
+        let sweep = Sweep::new(&graph, Precision::Full);
+        let mut tape = Values::new();
         let mut batches = sweep.start(&[vec![x.clone()]]).unwrap();
         sweep.load_constants(&(0..graph.len()), &mut tape).unwrap();
         let mut record = |id, value: &Arc<Tensor>| {
@@ -317,7 +489,6 @@ mod tests {
             .unwrap();
         let mut gradients = Gradients::new(&graph, Precision::Full, None);
         gradients.add(graph.outputs()[0], direction.clone());
-        let first = graph.find("first").unwrap();
         for (id, _) in graph.nodes().rev().take_while(|&(id, _)| id != first) {
             if let Some(gradient) = gradients.take(id) {
                 gradients.propagate(id, gradient, &tape).unwrap();

@@ -10,6 +10,7 @@ mod budget;
 mod gradient;
 mod measure;
 mod probe;
+mod window_gradient;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -19,7 +20,7 @@ use ptero_exir::{Constant, Graph, NodeId, Tensor, WeightFormat};
 
 use self::budget::Weight;
 pub use self::measure::Measure;
-use crate::annotate::{Annotations, annotate, weight_of};
+use crate::annotate::{Annotations, annotate, expand, weight_of};
 use crate::{Config, Error, Monitor, Prepared, Rules};
 
 /// The format picked for one weight.
@@ -67,7 +68,13 @@ impl Sensitivity {
         measures: &[(NodeId, Measure)],
         monitor: &mut dyn Monitor,
     ) -> Result<Self, Error> {
-        let graph = Arc::new(graph.clone());
+        let expanded = expand(graph, rules)?;
+        let renew = |&(id, measure): &(NodeId, Measure)| {
+            let found = expanded.find(&graph[id].name);
+            (found.expect("a pass keeps every name"), measure)
+        };
+        let measures: Vec<_> = measures.iter().map(renew).collect();
+        let graph = Arc::new(expanded);
         let mut sensitivity = Self {
             annotations: annotate(&graph, rules, config)?,
             graph,
@@ -76,7 +83,7 @@ impl Sensitivity {
             guidance: Guidance::default(),
         };
         (sensitivity.weights, sensitivity.guidance) =
-            backward::price_weights(&sensitivity, rules, batches, measures, monitor)?;
+            backward::price_weights(&sensitivity, rules, batches, &measures, monitor)?;
         Ok(sensitivity)
     }
 

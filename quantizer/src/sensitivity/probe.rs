@@ -81,7 +81,7 @@ impl Probe {
     }
 
     /// Rounds a sample of the weight's rows in each format. `noise` is the backend's error in a
-    /// sum, in units of the input's range times the weight's scale. `further` is Hessian from
+    /// sum, in units of the input's range times the weight's scale. `further` is a Hessian from
     /// another use of the weight, in parts of its own.
     pub fn price(
         self,

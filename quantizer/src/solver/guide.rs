@@ -5,8 +5,8 @@
 //! offset the errors of those before it.
 
 use ndarray::{Array2, ArrayView2, Axis, s};
-use ptero_exir::linalg::{Precision, Update, cholesky, solve_lower};
 use ptero_exir::{Constant, Tensor};
+use ptero_linalg::{Precision, Update, cholesky, solve_lower};
 use rayon::prelude::*;
 
 use super::FactoredHessian;

@@ -1,7 +1,7 @@
 //! The second moment of a layer's inputs, and its Cholesky factor.
 
 use ndarray::{Array1, Array2, ArrayView2, Axis};
-use ptero_exir::linalg::{Precision, Update, cholesky};
+use ptero_linalg::{Precision, Update, cholesky};
 use rayon::prelude::*;
 
 use crate::matrix::divide_by_gram;

@@ -63,14 +63,10 @@ fn a_composite_is_rounded_once_or_step_by_step_as_the_backend_takes_it() {
         let mut prepared = prepare(&graph, rules, &Config::new(Width::U16, INT8)).unwrap();
         prepared.calibrate(&batches, &mut ()).unwrap();
         let quantized = prepared.convert().unwrap();
-        let floats = quantized
-            .nodes()
-            .filter(|it| it.1.ty.element == Element::F32);
-        assert_eq!(floats.count(), if is_whole { graph.len() - 2 } else { 0 });
-        assert_eq!(
-            quantized.composite(quantized.outputs()[0]).is_some(),
-            is_whole
-        );
+        assert!(quantized.nodes().all(|it| it.1.ty.element != Element::F32));
+        let output = &quantized[quantized.outputs()[0]];
+        assert_eq!(output.name, "y");
+        assert_eq!(matches!(output.op, Op::Composite(_)), is_whole);
         assert!(error(&graph, &quantized, &batches) < 2e-3);
     }
 }

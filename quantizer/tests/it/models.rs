@@ -35,9 +35,9 @@ impl Random {
         Constant::new(self.tensor(shape, (inputs as f32).sqrt().recip()))
     }
 
-    fn gain(&mut self, size: usize) -> Constant {
-        let gains = self.values(size, 0.3).iter().map(|x| x.exp()).collect();
-        Constant::new(Tensor::from_f32([size], gains).unwrap())
+    fn norm_weight(&mut self, size: usize) -> Constant {
+        let weights = self.values(size, 0.3).iter().map(|x| x.exp()).collect();
+        Constant::new(Tensor::from_f32([size], weights).unwrap())
     }
 
     /// Inputs for a [`transformer`].
@@ -72,7 +72,7 @@ pub fn transformer(dim: usize, seed: u64) -> Result<Graph, Error> {
         x = g.scoped(&format!("layer{layer}"), |g| {
             let attended = attention(g, x, &mut random)?;
             let x = g.add("attended", x, attended)?;
-            let normed = g.rms_norm("mlp_norm", x, random.gain(dim), 1e-5)?;
+            let normed = g.rms_norm("mlp_norm", x, random.norm_weight(dim), 1e-5)?;
             let gate = g.linear("gate", normed, random.weight(&[HIDDEN, dim]))?;
             let up = g.linear("up", normed, random.weight(&[HIDDEN, dim]))?;
             let sigmoid = g.sigmoid("sigmoid", gate)?;
@@ -82,14 +82,14 @@ pub fn transformer(dim: usize, seed: u64) -> Result<Graph, Error> {
             g.add("output", x, down)
         })?;
     }
-    let x = g.rms_norm("norm", x, random.gain(dim), 1e-5)?;
+    let x = g.rms_norm("norm", x, random.norm_weight(dim), 1e-5)?;
     let logits = g.linear("head", x, random.weight(&[VOCABULARY, dim]))?;
     g.finish(&[logits])
 }
 
 fn attention(g: &mut Builder, x: NodeId, random: &mut Random) -> Result<NodeId, Error> {
     let dim = g.shape(x)[2];
-    let normed = g.rms_norm("norm", x, random.gain(dim), 1e-5)?;
+    let normed = g.rms_norm("norm", x, random.norm_weight(dim), 1e-5)?;
     let mut heads = |name: &str, count: usize, bias: f32| {
         let projected = biased(g, name, normed, count * HEAD_SIZE, bias, random)?;
         let split = g.reshape(

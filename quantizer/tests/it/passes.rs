@@ -22,10 +22,10 @@ fn rotation_keeps_the_function_at_any_width() {
             assert_ne!(constant(&graph, name), constant(&rotated, name), "{name}");
         }
         assert!(
-            constant(&rotated, "layer1.norm.gain")
+            constant(&rotated, "layer1.norm.weight")
                 .to_real()
                 .iter()
-                .all(|&gain| gain == 1.0)
+                .all(|&norm_weight| norm_weight == 1.0)
         );
     }
 }
@@ -48,8 +48,8 @@ fn a_stream_that_the_caller_sees_is_not_rotated() {
     let mut g = Builder::new("forward");
     let x = g.input("x", Element::F32, &[4, 8]).unwrap();
     let stream = g.linear("in", x, random.weight(&[8, 8])).unwrap();
-    let gain = ptero_exir::Constant::new(random.tensor(&[8], 1.0));
-    let normed = g.rms_norm("norm", stream, gain, 1e-5).unwrap();
+    let norm_weight = ptero_exir::Constant::new(random.tensor(&[8], 1.0));
+    let normed = g.rms_norm("norm", stream, norm_weight, 1e-5).unwrap();
     let y = g.linear("out", normed, random.weight(&[8, 8])).unwrap();
     let graph = g.finish(&[stream, y]).unwrap();
     assert_eq!(

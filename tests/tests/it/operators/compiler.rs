@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use ptero_backend_cpu::CpuTarget;
-use ptero_backend_qnn::export::{Compiled, Heads, Options};
+use ptero_backend_qnn::export::{Compiled, Options};
 use ptero_backend_qnn::{QnnBackend, Soc, describe};
 use ptero_exir::{BinaryOp, Graph, Op, WeightFormat};
 use ptero_runtime::Method;
@@ -138,7 +138,7 @@ fn a_file_with_shared_weights_says_so_and_is_refused_by_the_emulator() {
 
 #[test]
 #[ignore = "needs QNN_SDK_ROOT"]
-fn split_heads_do_not_spill_where_grouped_heads_do() {
+fn attention_in_pieces_does_not_spill_at_the_highest_level() {
     let model = Decoder {
         heads: 9,
         kv_heads: 3,
@@ -149,17 +149,9 @@ fn split_heads_do_not_spill_where_grouped_heads_do() {
     let graphs = [model.build("prefill", 32).graph];
     let mut split = options("SM8650");
     split.optimization_level = 3;
-    let mut grouped = split;
-    grouped.heads = Heads::Grouped;
-    let [split, grouped] = [split, grouped].map(|form| compile(form, &graphs));
-    assert_eq!(
-        (split.methods[0].spill_bytes, split.spill_fill_bytes),
-        (Some(0), 0)
-    );
-    assert!(
-        grouped.methods[0].spill_bytes > Some(0) && grouped.spill_fill_bytes > 0,
-        "{grouped:?}"
-    );
+    let compiled = compile(split, &graphs);
+    assert_eq!(compiled.methods[0].spill_bytes, Some(0));
+    assert_eq!(compiled.spill_fill_bytes, 0);
 }
 
 #[test]

@@ -1,7 +1,6 @@
-//! A whole decoder in each recipe and graph form, as prefill and as decode.
+//! A whole decoder in each recipe, as prefill and as decode.
 
 use ptero_backend_cpu::CpuTarget;
-use ptero_backend_qnn::export::Heads;
 use ptero_backend_qnn::{Arch, Soc};
 use ptero_exir::WeightFormat::{Block, PerChannel};
 use ptero_exir::{Op, WeightFormat, execute};
@@ -132,15 +131,16 @@ fn the_table_knows_which_chips_compile_fp16() {
 }
 
 /// SXR1230P has 2 MB of VTCM, so these lengths give pieces of one head, and of half its rows.
+/// SM8550 has the same NPU with room for a whole group of heads.
 #[test]
 #[ignore = "needs QNN_SDK_ROOT"]
 fn attention_in_small_pieces_keeps_every_code() {
     for (context, tokens) in [(1024, 64), (2048, 64)] {
         let shape = decoder(Some(PerChannel { bits: 8 }), U16, U8);
         let case = Decoder { context, ..shape }.build("prefill", tokens);
-        let [split, mut grouped] = [options("SXR1230P"); 2];
-        grouped.heads = Heads::Grouped;
-        assert!(run_on(&compiler(split), &case) == run_on(&compiler(grouped), &case));
+        let [small, whole] =
+            ["SXR1230P", "SM8550"].map(|soc| run_on(&compiler(options(soc)), &case));
+        assert!(small == whole);
     }
 }
 
@@ -243,18 +243,9 @@ fn joining_a_wide_head_keeps_every_code_on_every_generation() {
 
 #[test]
 #[ignore = "needs QNN_SDK_ROOT"]
-fn graph_forms_keep_the_logits() {
+fn the_optimization_level_keeps_the_logits() {
     let case = decoder(Some(Block { size: 32 }), U16, U8).build("prefill", 8);
-    let [plain, mut grouped, mut thorough, mut masked] = [options("SM8650"); 4];
-    (
-        grouped.heads,
-        thorough.optimization_level,
-        masked.masked_softmax,
-    ) = (Heads::Grouped, 3, true);
-    let [plain, grouped, thorough, masked] =
-        [plain, grouped, thorough, masked].map(|form| run_on(&compiler(form), &case));
-    assert!(plain == grouped && plain == thorough);
-    // Its scores are rounded by a conversion, not by an addition.
-    let gap = Gap::between(&plain[0], &masked[0]);
-    assert!(gap.rms < 16.0, "{gap:?}");
+    let [plain, mut thorough] = [options("SM8650"); 2];
+    thorough.optimization_level = 3;
+    assert!(run_on(&compiler(plain), &case) == run_on(&compiler(thorough), &case));
 }

@@ -7,6 +7,8 @@ mod compiler;
 mod composites;
 mod decoders;
 mod degenerate;
+mod encoder;
+mod pytorch;
 mod several_chips;
 mod tolerances;
 

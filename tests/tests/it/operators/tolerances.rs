@@ -1,10 +1,12 @@
 //! Each operator on the twin against the emulator. `docs/qnn.md` lists the same tolerances.
 
-use ptero_exir::{BinaryOp, Element, NodeId, Op, PoolKind, UnaryOp, WeightFormat};
-use ptero_tests::graphs::Codes::{U8, U16};
+use ptero_exir::{
+    BinaryOp, Element, NodeId, Op, PadMode, PoolKind, ReduceKind, UnaryOp, WeightFormat, execute,
+};
+use ptero_tests::graphs::Codes::{F32, U8, U16};
 use ptero_tests::graphs::{Codes, Net};
 
-use super::{CHIPS, Gap, compiler, on_twin, options, run_on};
+use super::{CHIPS, Gap, bytes, compiler, numbers, on_twin, options, run_on};
 
 const INT4: Option<WeightFormat> = Some(WeightFormat::PerChannel { bits: 4 });
 const INT8: Option<WeightFormat> = Some(WeightFormat::PerChannel { bits: 8 });
@@ -27,6 +29,25 @@ fn agree(tolerances: &[impl Copy + Into<f64>], build: impl Fn(&mut Net) -> NodeI
             case.graph
         );
     }
+}
+
+/// On 16-bit codes, the twin is nearly as far from the exact result as the emulator, or farther.
+#[track_caller]
+fn loses_as_much(build: impl Fn(&mut Net) -> NodeId) {
+    let mut net = Net::new("forward");
+    let output = build(&mut net);
+    let case = net.finish(&[output]);
+    let exact = numbers(
+        bytes(&execute(&case.graph, case.inputs.clone()).unwrap()[0]),
+        2,
+    );
+    let twin = Gap::between(&on_twin(&case)[0], &exact);
+    let npu = Gap::between(&run_on(&compiler(options(CHIPS[0])), &case)[0], &exact);
+    assert!(
+        twin.rms >= 0.75 * npu.rms,
+        "{twin:?} against {npu:?}\n{}",
+        case.graph
+    );
 }
 
 fn linear_of(
@@ -98,6 +119,47 @@ fn conv2d() {
     agree(&[1, 1], convolution(U8, [2, 2], [0, 1]));
 }
 
+#[test]
+#[ignore = "needs QNN_SDK_ROOT"]
+fn grouped_and_depthwise_conv2d() {
+    let convolution = |codes: Codes, format, channels, weight: [usize; 4], stride| {
+        move |net: &mut Net| {
+            let x = net.input(&[1, 9, 12, channels], 1.0, codes.within(4.0));
+            let op = Op::Conv2d {
+                stride: [stride; 2],
+                padding: [weight[1] / 2, weight[2] / 2],
+            };
+            let weight = net.weight(&weight, format);
+            net.op(op, &[x, weight], codes.within(5.0))
+        }
+    };
+    for (channels, weight) in [
+        (16, [32, 3, 3, 8]),
+        (32, [32, 3, 3, 1]),
+        (64, [64, 1, 4, 1]),
+    ] {
+        agree(&[1, 16], convolution(U16, INT8, channels, weight, 1));
+        agree(&[1, 48], convolution(U16, INT4, channels, weight, 1));
+        agree(&[4], convolution(U16, INT16, channels, weight, 1));
+        agree(&[1, 1], convolution(U8, INT8, channels, weight, 1));
+    }
+    // With a stride or a multiplier, the NPU keeps the sum's low byte, which the twin drops.
+    for (channels, stride) in [(40, 2), (20, 1)] {
+        agree(
+            &[4, 16],
+            convolution(U16, INT8, channels, [40, 3, 3, 1], stride),
+        );
+        agree(
+            &[48, 48],
+            convolution(U16, INT4, channels, [40, 3, 3, 1], stride),
+        );
+        agree(
+            &[1, 1],
+            convolution(U8, INT8, channels, [40, 3, 3, 1], stride),
+        );
+    }
+}
+
 fn scores(queries: Codes, keys: Codes) -> impl Fn(&mut Net) -> NodeId {
     move |net| {
         let a = net.input(&[1, 6, 8, 64], 1.0, queries.within(4.0));
@@ -147,6 +209,122 @@ fn sub() {
 #[ignore = "needs QNN_SDK_ROOT"]
 fn mul() {
     binary(BinaryOp::Mul);
+}
+
+#[test]
+#[ignore = "needs QNN_SDK_ROOT"]
+fn div() {
+    let division = |codes: Codes, shape: &'static [usize]| {
+        move |net: &mut Net| {
+            let a = net.input(ROWS, 1.0, codes.within(4.0));
+            let divisors = net
+                .noise(shape, 1.0)
+                .into_iter()
+                .map(|it| it + 0.5 * it.signum());
+            let b = net.input_of(shape, divisors.collect(), codes.within(4.0));
+            net.binary(BinaryOp::Div, a, b, codes.within(6.0))
+        }
+    };
+    for shape in [ROWS, &[8, 1]] {
+        agree(&[32, 32], division(U16, shape));
+        agree(&[1, 1], division(U8, shape));
+    }
+    loses_as_much(division(U16, ROWS));
+    for codes in [U16, U8] {
+        agree(&[0, 0], |net| {
+            let a = net.input_of(&[3], vec![1.0, -1.0, 0.0], codes.within(4.0));
+            let b = net.input_of(&[3], vec![0.0; 3], codes.within(4.0));
+            net.binary(BinaryOp::Div, a, b, codes.within(4.0))
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs QNN_SDK_ROOT"]
+fn exp() {
+    for (low, high) in [(-12.0, 0.0), (-2.0, 2.0), (-8.0, 8.0)] {
+        let exponential = |codes: Codes| {
+            move |net: &mut Net| {
+                let ramp = (0..2048).map(|step| low + (high - low) * step as f32 / 2048.0);
+                let x = net.input_of(ROWS, ramp.collect(), codes.between(low, high));
+                net.op(
+                    Op::Unary(UnaryOp::Exp),
+                    &[x],
+                    codes.between(0.0, high.exp()),
+                )
+            }
+        };
+        agree(&[20, 20], exponential(U16));
+        agree(&[1, 1], exponential(U8));
+        loses_as_much(exponential(U16));
+    }
+}
+
+#[test]
+#[ignore = "needs QNN_SDK_ROOT"]
+fn layer_norm() {
+    let norm = |codes: Codes, weights: Codes, shape: &'static [usize]| {
+        move |net: &mut Net| {
+            let x = net.input(shape, 1.0, codes.within(40.0));
+            let weight = net.constant(&shape[shape.len() - 1..], 1.0, weights.symmetric(4.0));
+            let bias = net.constant(&shape[shape.len() - 1..], 1.0, codes.within(4.0));
+            net.op(
+                Op::LayerNorm { epsilon: 1e-5 },
+                &[x, weight, bias],
+                codes.within(12.0),
+            )
+        }
+    };
+    for shape in [ROWS, &[1, 16, 4, 32], &[3, 770]] {
+        agree(&[1], norm(U16, U16, shape));
+        agree(&[1, 1], norm(U16, U8, shape));
+        agree(&[1, 1], norm(U8, U8, shape));
+    }
+    loses_as_much(norm(U16, U16, ROWS));
+}
+
+#[test]
+#[ignore = "needs QNN_SDK_ROOT"]
+fn reduce() {
+    let reduction = |kind, axes: &[usize], codes: Codes, bound| {
+        let op = Op::Reduce {
+            kind,
+            axes: axes.to_vec(),
+        };
+        unary(op, IMAGE, 1.0, codes, codes.within(bound))
+    };
+    for axes in [&[3][..], &[1, 2], &[1, 3]] {
+        for codes in [U16, U8] {
+            agree(&[1, 1], reduction(ReduceKind::Sum, axes, codes, 30.0));
+            agree(&[1, 1], reduction(ReduceKind::Mean, axes, codes, 1.5));
+            agree(&[0, 0], reduction(ReduceKind::Max, axes, codes, 4.0));
+            agree(&[0, 0], reduction(ReduceKind::Min, axes, codes, 4.0));
+        }
+    }
+    loses_as_much(reduction(ReduceKind::Sum, &[3], U16, 30.0));
+}
+
+#[test]
+#[ignore = "needs QNN_SDK_ROOT"]
+fn pad() {
+    // A float result is compared as a value, which fp16 rounds.
+    for (codes, tolerance) in [(U16, 0.0), (U8, 0.0), (F32, 0.002)] {
+        for mode in [PadMode::Zero, PadMode::Edge, PadMode::Reflect] {
+            for widths in [
+                [[0, 0], [1, 2], [3, 1], [0, 0]],
+                [[0, 0], [0, 0], [0, 5], [2, 3]],
+            ] {
+                let op = Op::Pad {
+                    mode,
+                    widths: widths.into(),
+                };
+                agree(
+                    &[tolerance; 2],
+                    unary(op, IMAGE, 1.0, codes, codes.within(4.0)),
+                );
+            }
+        }
+    }
 }
 
 fn unary(
@@ -215,8 +393,12 @@ fn rms_norm() {
     ] {
         agree(&[1, 1], |net| {
             let x = net.input(shape, deviation, codes.within(bound));
-            let gain = net.constant(&shape[shape.len() - 1..], 1.0, codes.within(4.0));
-            net.op(Op::RmsNorm { epsilon: 1e-5 }, &[x, gain], codes.within(8.0))
+            let weight = net.constant(&shape[shape.len() - 1..], 1.0, codes.within(4.0));
+            net.op(
+                Op::RmsNorm { epsilon: 1e-5 },
+                &[x, weight],
+                codes.within(8.0),
+            )
         });
     }
 }
@@ -233,10 +415,7 @@ fn convert() {
         unary(Op::Convert, ROWS, 1.0, U16, U16.symmetric(3.0)),
     );
     agree(&[1, 1], unary(Op::Convert, ROWS, 1.0, U8, U16.within(50.0)));
-    agree(
-        &[1, 1],
-        unary(Op::Convert, ROWS, 1.0, Codes::F32, U16.within(4.0)),
-    );
+    agree(&[1, 1], unary(Op::Convert, ROWS, 1.0, F32, U16.within(4.0)));
     // A float result is compared as a value, and this is a hundredth of the input's step.
     agree(
         &[1e-6_f32; 2],

@@ -1,19 +1,17 @@
+//! Products and factors, against ndarray's.
+
 use ndarray::{Array2, ArrayView2, s};
 use proptest::prelude::*;
-use ptero_exir::linalg::{self, Precision, Update};
-use ptero_exir::{Element, TensorType};
-
-use crate::random::Random;
-use crate::seeded;
+use proptest::test_runner::RngSeed;
+use ptero_linalg::{self as linalg, Precision, Update};
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
 
 /// A random matrix in one of several memory layouts.
-fn matrix(random: &mut Random, rows: usize, columns: usize) -> Array2<f32> {
-    let layout = random.below(4);
+fn matrix(random: &mut ChaCha8Rng, rows: usize, columns: usize) -> Array2<f32> {
+    let layout = random.random_range(0..4);
     let mut dense = |rows, columns| {
-        let values = random
-            .tensor(&TensorType::new(Element::F32, [rows, columns]))
-            .into_real();
-        Array2::from_shape_vec((rows, columns), values).unwrap()
+        Array2::from_shape_simple_fn((rows, columns), || random.random_range(-2.0..2.0))
     };
     match layout {
         0 => dense(rows, columns),
@@ -39,11 +37,16 @@ fn size() -> impl Strategy<Value = usize> {
 }
 
 proptest! {
-    #![proptest_config(seeded(150))]
+    #![proptest_config(ProptestConfig {
+        cases: 150,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    })]
 
     #[test]
     fn gemm_matches_ndarray(seed: u64, m in size(), k in size(), n in size(), accumulate: bool) {
-        let mut random = Random::new(seed);
+        let mut random = ChaCha8Rng::seed_from_u64(seed);
         let (a, b, mut out) = (matrix(&mut random, m, k), matrix(&mut random, k, n), matrix(&mut random, m, n));
         let (update, kept) = if accumulate { (Update::Accumulate, 1.0) } else { (Update::Overwrite, 0.0) };
         let expected = a.dot(&b) * -0.5 + &out * kept;
@@ -52,14 +55,8 @@ proptest! {
     }
 
     #[test]
-    fn fast_products_are_exact_for_bfloat16_operands(seed: u64, m in size(), k in size(), n in size()) {
-        let mut random = Random::new(seed);
-        check_fast(matrix(&mut random, m, k), matrix(&mut random, k, n), matrix(&mut random, m, n));
-    }
-
-    #[test]
     fn estimates_keep_their_bound(seed: u64, m in size(), k in size(), n in size()) {
-        let mut random = Random::new(seed);
+        let mut random = ChaCha8Rng::seed_from_u64(seed);
         let (a, b, mut out) = (matrix(&mut random, m, k), matrix(&mut random, k, n), matrix(&mut random, m, n));
         let expected = a.dot(&b) * -0.5 + &out;
         Precision::Estimate.gemm(out.view_mut(), a.view(), b.view(), -0.5, Update::Accumulate);
@@ -71,7 +68,7 @@ proptest! {
 
     #[test]
     fn gram_updates_only_the_lower_triangle(seed: u64, rows in size(), n in size(), accumulate: bool) {
-        let mut random = Random::new(seed);
+        let mut random = ChaCha8Rng::seed_from_u64(seed);
         let (x, mut out) = (matrix(&mut random, rows, n), matrix(&mut random, n, n));
         let (update, kept) = if accumulate { (Update::Accumulate, 1.0) } else { (Update::Overwrite, 0.0) };
         let full = x.t().dot(&x) * 2.0 + &out * kept;
@@ -81,28 +78,18 @@ proptest! {
     }
 }
 
-fn check_fast(mut a: Array2<f32>, mut b: Array2<f32>, mut out: Array2<f32>) {
-    for operand in [&mut a, &mut b] {
-        operand.mapv_inplace(|value| half::bf16::from_f32(value).to_f32());
-    }
-    let expected = a.dot(&b) + &out;
-    Precision::Fast.gemm(out.view_mut(), a.view(), b.view(), 1.0, Update::Accumulate);
-    assert_close(out.view(), expected.view());
-}
-
 #[test]
 fn products_larger_than_a_cache_block_are_right() {
-    let mut random = Random::new(1);
+    let mut random = ChaCha8Rng::seed_from_u64(1);
     for (m, k, n) in [(19, 1031, 50), (3, 5, 1003), (1003, 7, 2)].repeat(6) {
         let (a, b) = (matrix(&mut random, m, k), matrix(&mut random, k, n));
         assert_close(linalg::product(a.view(), b.view()).view(), a.dot(&b).view());
-        check_fast(a, b, matrix(&mut random, m, n));
     }
 }
 
 #[test]
 fn a_factor_gives_the_matrix_back_and_inverts() {
-    let mut random = Random::new(0);
+    let mut random = ChaCha8Rng::seed_from_u64(0);
     for n in [0, 1, 7, 128, 131, 270] {
         let x = matrix(&mut random, n, n);
         let symmetric = x.t().dot(&x) / n as f32 + Array2::<f32>::eye(n);

@@ -67,11 +67,11 @@ impl<'a, 'b> Job<'a, 'b> {
     /// Computes the product and returns true, unless the CPU lacks AVX2.
     pub fn run(mut self, precision: Precision) -> bool {
         let form = match precision {
-            Precision::Full | Precision::Fast => Form::Float,
+            Precision::Full => Form::Float,
             Precision::Estimate => Form::Int16,
         };
-        crate::simd::allows_avx512()
-            && (avx512::gemm(form, &mut self) || avx512::gemm(Form::Float, &mut self))
+        avx512::gemm(form, &mut self)
+            || avx512::gemm(Form::Float, &mut self)
             || avx2::gemm(form, &mut self)
             || avx2::gemm(Form::Float, &mut self)
     }

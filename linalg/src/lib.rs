@@ -26,18 +26,22 @@ pub enum Update {
 
 /// How exactly a product is computed. Sums lose no more than they do in `f32`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Precision {
     /// The operands are used as they are.
     Full,
-    /// The operands may be rounded to bfloat16. No kernel does so; for speed, take
-    /// [`Self::Estimate`].
-    Fast,
     /// The operands may be rounded to 16-bit integers with a step for each row and column, which
     /// speeds up large products on AVX2 and AVX-512 VNNI. For lengths from 1e-30 to 1e30, a result
     /// is off by less than 0.1% of the product of its row's and its column's. That is enough for
     /// statistics.
     Estimate,
+}
+
+/// Calls `work`, compiled for the widest vectors that the CPU has. Mark the closure
+/// `#[inline(always)]`. Rust neither reorders nor fuses float operations, so every CPU gives the
+/// same result.
+#[inline(always)]
+pub fn vectorized<R>(work: impl FnOnce() -> R) -> R {
+    pulp::Arch::new().dispatch(work)
 }
 
 /// The product `a · b` in a new matrix, in full precision.
@@ -88,8 +92,8 @@ impl Precision {
         self.gram_on(rayon::current_num_threads(), out, x, alpha, update);
     }
 
-    /// [`gemm`](Self::gemm) in at most `threads` pieces.
-    pub(crate) fn gemm_on(
+    /// [`gemm`](Self::gemm) in at most `threads` pieces, for a caller that is parallel itself.
+    pub fn gemm_on(
         self,
         threads: usize,
         mut out: ArrayViewMut2<f32>,

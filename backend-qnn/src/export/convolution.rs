@@ -1,0 +1,79 @@
+//! Convolutions and linear layers, in QNN's operators.
+
+use ptero_exir::NodeId;
+
+use super::lower::{Call, Lowering, refusal};
+use super::tensors::Filter;
+use crate::Result;
+use crate::api::builder::{Param, Role, TensorId};
+use crate::sys::data_type;
+
+impl Lowering<'_, '_> {
+    /// The HTP's fastest matrix product is its 1x1 convolution, with the rows along the width.
+    pub(super) fn linear(&mut self, id: NodeId) -> Result<Call> {
+        let node = &self.graph[id];
+        let x = node.inputs[0];
+        let weight = &self.graph[node.inputs[1]].ty.shape;
+        let rows = self.graph[x].ty.element_count() as usize / weight[1];
+        let x = self.reshaped(id, x, &[1, 1, rows, weight[1]])?;
+        let convolution = self.convolution(id, x, [1, 1], [0, 0])?;
+        let y = self.step(
+            id,
+            "conv",
+            convolution,
+            node.ty.element,
+            &[1, 1, rows, weight[0]],
+        )?;
+        Ok(Call::new(c"Reshape", &[y]))
+    }
+
+    pub(super) fn convolution(
+        &mut self,
+        id: NodeId,
+        x: TensorId,
+        stride: [usize; 2],
+        padding: [usize; 2],
+    ) -> Result<Call> {
+        let graph = self.graph;
+        let [channels, group_inputs] = [0, 1].map(|position| {
+            let shape = &graph[graph[id].inputs[position]].ty.shape;
+            shape[shape.len() - 1]
+        });
+        let groups = channels / group_inputs;
+        let is_depthwise = groups > 1 && group_inputs == 1;
+        let kind = if is_depthwise {
+            c"DepthWiseConv2d"
+        } else {
+            c"Conv2d"
+        };
+        let sides = [padding[0], padding[0], padding[1], padding[1]];
+        let call = Call::new(kind, &[x, self.filter(id)?])
+            .with(c"stride", Param::list(stride))
+            .with(c"pad_amount", Param::matrix(data_type::U32, 2, sides))
+            .with(c"dilation", Param::list([1, 1]));
+        if is_depthwise {
+            return Ok(call);
+        }
+        Ok(call.with(c"group", Param::U32(groups as u32)))
+    }
+
+    fn filter(&mut self, user: NodeId) -> Result<TensorId> {
+        let node = &self.graph[user];
+        let weight = self.graph[node.inputs[1]]
+            .constant()
+            .ok_or_else(|| refusal(self.graph, user, "its weight is not a constant".into()))?;
+        let filter = Filter {
+            weight,
+            input: self.graph[node.inputs[0]].ty.element,
+            output: node.ty.element,
+            arch: self.options.soc.arch,
+        };
+        let (ty, bytes) = if self.builder.is_validator() {
+            filter.placeholder()
+        } else {
+            filter.load()?
+        };
+        let name = format!("{}:filter", node.name);
+        Ok(self.builder.tensor(&name, ty, Role::Constant(bytes))?)
+    }
+}
