@@ -228,9 +228,16 @@ fn runtime_problem(error: &ptero_runtime::Error) -> Problem {
         backend,
         cause,
     } = error
-        && let Some(cause) = cause.downcast_ref::<ptero_backend_qnn::Error>()
     {
-        return (cause.problem()).within(format_args!("{backend} failed in method `{method}`"));
+        let qnn = cause.downcast_ref().map(ptero_backend_qnn::Error::problem);
+        let xnnpack = || {
+            cause
+                .downcast_ref()
+                .map(ptero_backend_xnnpack::Error::problem)
+        };
+        if let Some(problem) = qnn.or_else(xnnpack) {
+            return problem.within(format_args!("{backend} failed in method `{method}`"));
+        }
     }
     error.problem()
 }

@@ -28,6 +28,7 @@
 //! # Ok::<(), ptero_runner_llama::Error>(())
 //! ```
 //!
+//! A [`Module`] calls the methods of any file on tensors.
 //! [`inspect()`] says what is in a file, and [`doctor()`] whether it can run. The default feature
 //! `cli` adds the `ptero-run` binary and the module `cli`; a library user can turn it off.
 
@@ -41,6 +42,7 @@ mod inspect;
 mod logits;
 mod manifest;
 mod model;
+mod module;
 mod role;
 mod sampler;
 mod selftest;
@@ -49,7 +51,9 @@ pub use cancel::Cancel;
 pub use decoder::Decoder;
 pub use doctor::{Diagnosis, DoctorOptions, Finding, Severity, doctor};
 pub use error::{Error, ErrorKind};
-pub use inspect::{DelegateInfo, Inspection, LanguageModelInfo, MethodInfo, QnnInfo, inspect};
+pub use inspect::{
+    DelegateInfo, Inspection, LanguageModelInfo, MethodInfo, QnnInfo, XnnpackInfo, inspect,
+};
 pub use logits::Logits;
 pub use manifest::{Manifest, ManifestError, Quality};
 pub use model::{
@@ -57,9 +61,10 @@ pub use model::{
     Prompt, Request, Speculation, StateError, Stats, Stop, Token, ToolCall, ToolChoice,
     messages_from_json,
 };
+pub use module::{Module, tensor_from_bytes};
 pub use ptero_backend_qnn::{Performance, Soc};
 pub use ptero_problem::{Explain, Problem, Text};
-pub use ptero_runtime::Profiler;
+pub use ptero_runtime::{OwnedTensor, Profiler};
 pub use ptero_tokenizer::{ChatConfig, ChatOptions, Message};
 pub use role::{MethodRoles, Role, ShortRope, StateKind};
 pub use sampler::{Logprobs, Sampler, Sampling, TokenRules};

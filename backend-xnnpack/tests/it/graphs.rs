@@ -37,8 +37,9 @@ struct Builder {
     flat: FlatBufferBuilder<'static>,
     values: Vec<WIPOffset<wire::Value<'static>>>,
     nodes: Vec<WIPOffset<wire::Node<'static>>>,
-    /// The offset and the size of each constant after the first, which stands for none.
-    constants: Vec<(u64, u64)>,
+    program: ProgramBuilder,
+    /// The offset, the size and the key of each constant after the first, which stands for none.
+    constants: Vec<(u64, u64, Option<String>)>,
     data: Vec<u8>,
     /// The id and the shape of the one input, then of each output.
     arguments: Vec<(u32, Vec<u32>)>,
@@ -68,10 +69,14 @@ impl Builder {
             self.arguments.push((id, shape.into()));
         }
         if !data.is_empty() {
-            self.constants
-                .push((self.data.len() as u64, data.len() as u64));
-            self.data.extend(data);
-            self.data.resize(self.data.len().next_multiple_of(16), 0);
+            // ExecuTorch frees the blob once the weights are packed, so floats cannot stay in it.
+            let key = (datatype == FP32).then(|| format!("constant {id}"));
+            let offset = self.data.len() as u64;
+            match &key {
+                Some(key) => _ = self.program.add_named_data(key, data.to_vec()),
+                None => self.data.extend(data),
+            }
+            self.constants.push((offset, data.len() as u64, key));
             args.constant = self.constants.len() as u32;
         }
         let tensor = wire::Tensor::create(&mut self.flat, &args);
@@ -207,19 +212,14 @@ impl Builder {
 
     fn blob(mut self) -> Vec<u8> {
         let flat = &mut self.flat;
-        let constants = [(0, 0)]
-            .into_iter()
-            .chain(self.constants)
-            .map(|(offset, size)| {
-                wire::Constant::create(
-                    flat,
-                    &wire::ConstantArgs {
-                        offset,
-                        size,
-                        key: None,
-                    },
-                )
-            });
+        let constants =
+            [(0, 0, None)]
+                .into_iter()
+                .chain(self.constants)
+                .map(|(offset, size, key)| {
+                    let key = key.map(|key| flat.create_string(&key));
+                    wire::Constant::create(flat, &wire::ConstantArgs { offset, size, key })
+                });
         let constants: Vec<_> = constants.collect();
         let ids: Vec<_> = self.arguments.iter().map(|(id, _)| *id).collect();
         let args = wire::GraphArgs {
@@ -248,8 +248,8 @@ impl Builder {
         blob
     }
 
-    fn program(self) -> Vec<u8> {
-        let mut program = ProgramBuilder::new();
+    fn program(mut self) -> Vec<u8> {
+        let mut program = std::mem::take(&mut self.program);
         let mut plan = ExecutionPlan::new("forward");
         let mut args = Vec::new();
         for (_, shape) in &self.arguments {

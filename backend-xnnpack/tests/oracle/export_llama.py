@@ -11,6 +11,7 @@ import json
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,14 +24,17 @@ from executorch.extension.pybindings import portable_lib
 from executorch.kernels import quantized  # noqa: F401
 from safetensors.torch import load_file
 
+Params = dict[str, Any]
+Weights = dict[str, torch.Tensor]
+
 CALLS = [[1, 17, 230, 45, 511], [99], [3, 404, 77], [256], [8]]
-TINY = dict(dim=64, n_layers=1, n_heads=4, n_kv_heads=2, vocab_size=512, hidden_dim=128)
+TINY: Params = dict(dim=64, n_layers=1, n_heads=4, n_kv_heads=2, vocab_size=512, hidden_dim=128)
 CUSTOM = "--use_sdpa_with_kv_cache"
 EXTENDED = "--xnnpack-extended-ops"
 INT4 = "-qmode 8da4w -G 32"
 
 # The changes to the architecture, and the flags.
-VARIANTS = {
+VARIANTS: dict[str, tuple[Params, str]] = {
     "qwen2_biases": (
         dict(attention_qkv_bias=True, use_hf_rope=True),
         f"{CUSTOM} {INT4} --generate_full_logits",
@@ -44,7 +48,7 @@ VARIANTS = {
 }
 
 
-def export(folder, name, params, weights, flags):
+def export(folder: Path, name: str, params: Params, weights: Weights, flags: str) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         checkpoint = Path(scratch) / "weights.pth"
         params_file = Path(scratch) / "params.json"
@@ -58,7 +62,7 @@ def export(folder, name, params, weights, flags):
         export_llama(config)
 
 
-def random_weights(params):
+def random_weights(params: Params) -> Weights:
     torch.manual_seed(0)
     weights = {}
     for key, value in construct_transformer(ModelArgs(**params)).named_parameters():
@@ -70,7 +74,7 @@ def random_weights(params):
     return weights
 
 
-def as_qlora(weights):
+def as_qlora(weights: Weights) -> Weights:
     """The layout of Meta's checkpoints: integer weights with their scales, and adapters."""
     # The exporter takes the first tensor's type for that of the checkpoint.
     result = {"norm.weight": weights["norm.weight"]}
@@ -91,7 +95,7 @@ def as_qlora(weights):
     return result
 
 
-def record_logits(folder, name):
+def record_logits(folder: Path, name: str) -> None:
     data = str(folder / f"{name}.ptd") if name.endswith("_ptd") else None
     module = portable_lib._load_for_executorch(str(folder / f"{name}.pte"), data)
     rows = []
@@ -104,7 +108,7 @@ def record_logits(folder, name):
     np.save(folder / f"{name}.logits.npy", torch.stack(rows).numpy())
 
 
-def export_tiny(folder, name):
+def export_tiny(folder: Path, name: str) -> None:
     changes, flags = VARIANTS[name]
     params = TINY | changes
     weights = random_weights(params)
@@ -114,7 +118,7 @@ def export_tiny(folder, name):
     record_logits(folder, name)
 
 
-def export_checkpoint(folder, source):
+def export_checkpoint(folder: Path, source: Path) -> None:
     config = json.loads((source / "config.json").read_text())
     params = dict(
         dim=config["hidden_size"],

@@ -22,6 +22,10 @@ pub(super) struct BackendArgs {
     /// Threads for a CPU file [default: all cores]
     #[arg(long, value_name = "N")]
     pub threads: Option<NonZeroUsize>,
+    /// A .ptd file with the weights of an ExecuTorch file; repeat it for more [default: the one
+    /// named like the .pte file]
+    #[arg(long, value_name = "FILE")]
+    pub data: Vec<PathBuf>,
     /// Qualcomm's SDK, or a folder with its libraries [default: QNN_SDK_ROOT, the cache,
     /// LD_LIBRARY_PATH]
     #[arg(long, value_name = "DIR")]
@@ -70,6 +74,7 @@ impl BackendArgs {
         let cache_bytes = self.cache_mb.map(|mib| mib.saturating_mul(1 << 20));
         LoadOptions {
             threads: self.threads,
+            data: self.data.clone(),
             qnn_sdk: self.qnn_sdk.clone(),
             performance: self.performance,
             speculation: match (&self.draft, self.speculate.as_deref()) {

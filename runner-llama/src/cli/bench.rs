@@ -3,6 +3,7 @@
 use std::num::NonZeroUsize;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
+use std::time::Instant;
 
 use clap::Args;
 use serde_json::json;
@@ -35,10 +36,13 @@ pub struct Bench {
 impl Bench {
     pub(super) fn run(self) -> Result<(), Failure> {
         let options = LoadOptions::default();
-        (self.backend).with_model(&self.file, options, |model| self.measure(model))
+        let start = Instant::now();
+        (self.backend).with_model(&self.file, options, |model| {
+            self.measure(model, start.elapsed().as_secs_f64())
+        })
     }
 
-    fn measure(&self, model: &mut Model) -> Result<(), Failure> {
+    fn measure(&self, model: &mut Model, load: f64) -> Result<(), Failure> {
         let context = model.decoder().context_len();
         let prompt = (self.prompt_tokens).map_or(context.div_ceil(2).min(128), usize::from);
         let new = (self.new_tokens).unwrap_or(context.saturating_sub(prompt).min(128));
@@ -69,6 +73,7 @@ impl Bench {
             return console::print_json(&json!({
                 "prefill_tokens_per_s": prefill,
                 "decode_tokens_per_s": decode,
+                "load_s": load,
                 "prompt_tokens": prompt,
                 "new_tokens": new,
                 "runs": repeat,
@@ -77,6 +82,7 @@ impl Bench {
         }
         console::print(format_args!(
             "backend  {backend}\n\
+             load     {load:.2} s\n\
              prefill  {prefill:.1} tokens/s over {prompt} tokens\n\
              decode   {decode:.1} tokens/s over {new} tokens\n"
         ))

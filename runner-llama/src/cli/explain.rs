@@ -47,6 +47,9 @@ pub struct Doctor {
     /// A tokenizer file to check against the model
     #[arg(long, value_name = "FILE", requires = "file")]
     tokenizer: Option<PathBuf>,
+    /// A .ptd file with the weights; repeat it for more
+    #[arg(long, value_name = "FILE", requires = "file")]
+    data: Vec<PathBuf>,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -60,6 +63,7 @@ impl Doctor {
             soc: chips.next(),
             other_socs: chips.collect(),
             qnn_sdk: self.qnn_sdk,
+            data: self.data,
             tokenizer: self.tokenizer,
         };
         supervisor::step("checking the file and the libraries");

@@ -19,12 +19,14 @@
 mod advice;
 mod args;
 mod bench;
+mod call;
 mod chat;
 pub mod console;
 mod explain;
 mod failure;
 mod generation_args;
 mod library_call;
+mod npy;
 mod output;
 mod profile;
 mod prompt_file;
@@ -56,6 +58,9 @@ pub enum Command {
     /// Answer over HTTP, with OpenAI's interface
     #[command(after_help = example("serve model.cpu.pte --port 8080"))]
     Serve(serve::Serve),
+    /// Run a method of any .pte file on .npy files
+    #[command(after_help = example("call model.pte --input image.npy --output results"))]
+    Call(call::Call),
     /// Show what is in a .pte file
     #[command(after_help = example("inspect model.pte"))]
     Inspect(explain::Inspect),
@@ -77,6 +82,7 @@ impl Command {
             Self::Run(run) => run.run(),
             Self::Chat(chat) => chat.run(),
             Self::Serve(serve) => serve.run(),
+            Self::Call(call) => call.run(),
             Self::Inspect(inspect) => inspect.run(),
             Self::Doctor(doctor) => doctor.run(),
             Self::Selftest(selftest) => selftest.run(),

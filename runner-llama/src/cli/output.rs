@@ -18,6 +18,7 @@ pub(super) enum Kind {
     Transcript,
     Speed,
     Logits,
+    Array,
 }
 
 impl Kind {
@@ -27,6 +28,7 @@ impl Kind {
             Self::Transcript => "text",
             Self::Speed => "speed",
             Self::Logits => "logits",
+            Self::Array => "array",
         }
     }
 
@@ -39,6 +41,7 @@ impl Kind {
         let is_text = str::from_utf8(&head).map_or_else(|it| it.error_len().is_none(), |_| true);
         match self {
             Self::Trace => head.starts_with(br#"{"displayTimeUnit":"ms","traceEvents":"#),
+            Self::Array => head.starts_with(super::npy::MAGIC),
             Self::Speed => str::from_utf8(&head).is_ok_and(|it| it.trim().parse::<f64>().is_ok()),
             Self::Transcript => is_text && !belongs_to_a_model(path, &head),
             Self::Logits => (!is_text || head.contains(&0)) && !belongs_to_a_model(path, &head),
@@ -56,8 +59,9 @@ fn head(path: &Path) -> Option<Vec<u8>> {
 /// A transcript and raw logits have no mark of their own, so other kinds are ruled out instead.
 fn belongs_to_a_model(path: &Path, head: &[u8]) -> bool {
     // A program, a saved state, safetensors, a zip archive, GGUF and an ELF library.
-    const MARKS: [(usize, &[u8]); 6] = [
+    const MARKS: [(usize, &[u8]); 7] = [
         (4, b"ET12"),
+        (4, b"FT01"),
         (0, b"pterokv\n"),
         (4, b"\0\0\0\0{\""),
         (0, b"PK\x03\x04"),

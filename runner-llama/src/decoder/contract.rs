@@ -7,6 +7,7 @@ use ptero_runtime::schema::{ExecutionPlan, Tensor, Value};
 use ptero_runtime::{Method, Program, ScalarType};
 
 use super::executorch;
+use super::own_cache::OwnCache;
 use super::signature::{MAX_CONTEXT, Signature};
 use super::state::Piece;
 use crate::role::ShortRope;
@@ -196,7 +197,8 @@ fn read(
     let context = positive(program, "get_max_context_len")
         .or_else(|| positive(program, "get_max_seq_len"))
         .filter(|&context| context <= MAX_CONTEXT);
-    let mut signature = Signature::new(&roles, &inputs, &outputs, context)?;
+    let own_cache = OwnCache::of(plan, &inputs, &outputs);
+    let mut signature = Signature::new(&roles, &inputs, &outputs, own_cache, context)?;
     signature.misdeclared = misdeclared;
     Ok(signature)
 }

@@ -64,7 +64,12 @@ impl Decoder {
             self.fit_rope(held + 1);
             let room = self.rope.map_or(usize::MAX, |it| it.tokens as usize - held);
             let rest = &tokens[held - start..];
-            let call = self.plan(rest.len().min(room));
+            let checks_drafts = self.stages[0].signature.checks_drafts();
+            let call = self.plan(if checks_drafts {
+                rest.len().min(room)
+            } else {
+                1
+            });
             self.run(&call, rest, call.new_rows.clone())?;
             goes_on = call.new_rows.clone().all(|row| {
                 held += 1;

@@ -8,6 +8,7 @@ mod executorch;
 mod feed;
 mod long_rope;
 mod mask;
+mod own_cache;
 mod prefixes;
 mod signature;
 mod snapshot;
@@ -156,10 +157,11 @@ impl Decoder {
         self.decode_only = decode_only;
     }
 
-    /// The width of the narrowest method that takes several tokens now.
+    /// The width of the narrowest method that can check several tokens now.
     pub(crate) fn narrowest_wide_call(&self) -> Option<usize> {
         let signatures = self.stages.iter().map(|stage| &stage.signature);
-        let fitting = signatures.filter(|it| it.width > 1 && self.tokens.len() <= it.slots);
+        let fitting = signatures
+            .filter(|it| it.width > 1 && it.checks_drafts() && self.tokens.len() <= it.slots);
         fitting
             .map(|it| it.width)
             .min()
@@ -201,7 +203,9 @@ impl Decoder {
     /// The longest beginning, of at most `len` tokens, that a state of `committed` tokens with
     /// these checkpoints can go back to.
     fn reachable(&self, len: usize, committed: usize, checkpoints: &Checkpoints) -> usize {
-        match len == committed || self.state.can_cut(committed) {
+        let own_cache = self.stages[0].signature.own_cache;
+        let can_cut = own_cache.is_none_or(|it| it.can_cut) && self.state.can_cut(committed);
+        match len == committed || can_cut {
             true => len,
             false => checkpoints.latest_up_to(len),
         }

@@ -6,12 +6,14 @@ use ptero_runtime::ScalarType;
 use ptero_runtime::schema::Tensor;
 
 use super::cache::CacheLayout;
+use super::own_cache::OwnCache;
 use super::state::{Piece, ring_len};
 use crate::{MethodRoles, Role, StateKind};
 
 /// Far above any model's context, and small enough that no size computed from it overflows.
 pub(super) const MAX_CONTEXT: usize = 1 << 20;
 const MAX_VOCAB: usize = 1 << 22;
+const NO_CACHE: &str = "it keeps no KV cache (ExecuTorch's `use_kv_cache`)";
 const UNKNOWN_ROLE: &str = "it has an input or output that this ptero does not know; update ptero";
 
 /// One method's arguments. The types are those of the bytes, whatever the file declares.
@@ -27,6 +29,9 @@ pub(crate) struct Signature {
     /// The output that holds the logits. The others are the pieces of state, in their order.
     pub logits_output: usize,
     pub logits: ScalarType,
+    /// The rows that the logits are declared with.
+    logits_rows: usize,
+    pub own_cache: Option<OwnCache>,
     pub pieces: Vec<Piece>,
     /// The slots in each row of each piece, as this method takes it.
     pub piece_slots: Vec<usize>,
@@ -64,6 +69,7 @@ impl Signature {
         roles: &MethodRoles,
         inputs: &[Tensor],
         outputs: &[Tensor],
+        own_cache: Option<OwnCache>,
         context: Option<usize>,
     ) -> Result<Self, String> {
         if (roles.inputs.len(), roles.outputs.len()) != (inputs.len(), outputs.len()) {
@@ -79,10 +85,21 @@ impl Signature {
         let logits_output = outputs.iter().position(|(role, _)| *role == Role::Logits);
         let (&(_, tokens), logits_output) =
             (tokens.zip(logits_output)).ok_or("it takes no tokens, or returns no logits")?;
-        let width = width_of(tokens)?;
+        let declared_width = width_of(tokens)?;
+        if tokens.dynamic && own_cache.is_none() {
+            return Err(match inputs.len() {
+                1 => NO_CACHE.into(),
+                _ => "its shapes are dynamic, and it is not `forward(tokens, position)`".into(),
+            });
+        }
+        let width = own_cache.map_or(declared_width, |it| it.width);
+        let logits_rows = match own_cache {
+            Some(own) if own.returns_last_row => 1,
+            _ => declared_width,
+        };
         let (_, logits) = outputs.remove(logits_output);
         let vocab = logits.shape.last().copied().unwrap_or(0);
-        let has_rows = logits.element_count() == width as u64 * vocab as u64;
+        let has_rows = logits.element_count() == logits_rows as u64 * vocab as u64;
         if !(1..=MAX_VOCAB).contains(&vocab) || !has_rows || !is_real(logits) {
             return Err(format!("its output {logits} is not logits for {tokens}"));
         }
@@ -97,6 +114,8 @@ impl Signature {
             inputs: Vec::new(),
             logits_output,
             logits: logits.scalar_type,
+            logits_rows,
+            own_cache,
             pieces: Vec::new(),
             piece_slots: Vec::new(),
             mask_rank: mask.map_or(0, |(_, mask)| mask.shape.len()),
@@ -111,7 +130,21 @@ impl Signature {
     }
 
     pub fn context(&self) -> usize {
-        self.slots + self.width
+        self.slots + self.rows_beyond_slots()
+    }
+
+    /// A method that keeps its own cache has a slot for every token of the context.
+    fn rows_beyond_slots(&self) -> usize {
+        if self.own_cache.is_some() {
+            0
+        } else {
+            self.width
+        }
+    }
+
+    /// Whether one call gives the logits of each token, and can be undone from any of them.
+    pub fn checks_drafts(&self) -> bool {
+        self.own_cache.is_none_or(OwnCache::checks_drafts)
     }
 
     /// Whether the method has a cache inside it, which the runner can only reset.
@@ -134,7 +167,7 @@ impl Signature {
     pub fn output_bytes(&self) -> Vec<usize> {
         let pieces = self.pieces.iter();
         let mut bytes: Vec<_> = pieces.map(|it| it.output_bytes(self.width)).collect();
-        let logits = self.width * self.vocab * self.logits.size();
+        let logits = self.logits_rows * self.vocab * self.logits.size();
         bytes.insert(self.logits_output, logits);
         bytes
     }
@@ -150,7 +183,8 @@ impl Signature {
         let mut mask_slots = MaskSlots::new();
         for &(role, tensor) in inputs {
             let scalar = tensor.scalar_type;
-            let is_row = is_index(tensor) && tensor.element_count() == width as u64;
+            let has_width = self.own_cache.is_some() || tensor.element_count() == width as u64;
+            let is_row = is_index(tensor) && has_width;
             let input = match role {
                 Role::Tokens => is_row.then_some(Input::Tokens(scalar)),
                 Role::Positions => is_row.then_some(Input::Positions(scalar)),
@@ -237,8 +271,8 @@ impl Signature {
         let has = |kind| self.pieces.iter().any(|piece| piece.kind == kind);
         let has_valid = (self.inputs.iter()).any(|it| matches!(it, Input::Valid(_)));
         if self.keeps_own_cache() && self.inputs.len() == 1 {
-            Err("it keeps no KV cache (ExecuTorch's `use_kv_cache`)".into())
-        } else if self.keeps_own_cache() && (self.width, self.inputs.len()) != (1, 2) {
+            Err(NO_CACHE.into())
+        } else if self.keeps_own_cache() != self.own_cache.is_some() {
             Err(no_mask(self.width))
         } else if mask_slots.get(&None) > Some(&0) && !has(StateKind::Cache { window: None }) {
             Err("it has a mask for a cache that it does not return".into())
@@ -260,7 +294,7 @@ impl Signature {
             .map(|(_, &slots)| slots);
         let stated = context
             .filter(|_| !mask_slots.contains_key(&None))
-            .and_then(|context| context.checked_sub(self.width));
+            .and_then(|context| context.checked_sub(self.rows_beyond_slots()));
         let least = limits.chain(stated).min();
         least.ok_or_else(|| "the file has no usable `get_max_seq_len`".into())
     }
@@ -270,11 +304,6 @@ fn width_of(tokens: &Tensor) -> Result<usize, String> {
     let (true, &[1, width @ 1..=MAX_CONTEXT]) = (is_index(tokens), &tokens.shape[..]) else {
         return Err(format!("its input {tokens} is not a row of token ids"));
     };
-    if tokens.dynamic {
-        return Err(
-            "its shapes are dynamic, and the NPU needs ExecuTorch's `disable_dynamic_shape`".into(),
-        );
-    }
     Ok(width)
 }
 

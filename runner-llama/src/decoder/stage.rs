@@ -83,7 +83,8 @@ impl Stage {
         Ok(codes)
     }
 
-    /// Runs `tokens`, which follow those of `state`, and pads them to the method's width.
+    /// Runs `tokens`, which follow those of `state`, and pads them to the method's width if that
+    /// is fixed.
     pub fn run(
         &mut self,
         tokens: &[u32],
@@ -122,6 +123,10 @@ impl Stage {
                 Input::State(_) => {}
             }
         }
+        let wanted = match self.returns_last_row() {
+            true => 0..wanted.len(),
+            false => wanted,
+        };
         let hints = Hints::default()
             .with_valid_rows(tokens.len())
             .with_wanted_rows(wanted);
@@ -131,7 +136,19 @@ impl Stage {
                 Input::State(piece) => state.input(piece),
                 _ => self.inputs.part(index),
             };
-            call.set_input(index, bytes)?;
+            let count = tokens.len();
+            match (self.signature.own_cache.filter(|it| it.is_dynamic), input) {
+                (Some(_), Input::Tokens(scalar)) => {
+                    call.set_shaped_input(index, &[1, count], &bytes[..count * scalar.size()])?;
+                }
+                (Some(own), Input::Positions(scalar)) if own.takes_each_position => {
+                    call.set_shaped_input(index, &[count], &bytes[..count * scalar.size()])?;
+                }
+                (Some(_), Input::Positions(scalar)) => {
+                    call.set_input(index, &bytes[..scalar.size()])?
+                }
+                _ => call.set_input(index, bytes)?,
+            }
         }
         for (index, bytes) in self.outputs.parts_mut().enumerate() {
             call.set_output(index, bytes)?;
@@ -146,7 +163,14 @@ impl Stage {
         pieces.map(|(_, bytes)| bytes)
     }
 
+    fn returns_last_row(&self) -> bool {
+        self.signature
+            .own_cache
+            .is_some_and(|it| it.returns_last_row)
+    }
+
     pub fn logits(&mut self, row: usize) -> Logits<'_> {
+        let row = if self.returns_last_row() { 0 } else { row };
         let len = self.signature.vocab * self.signature.logits.size();
         let bytes = &self.outputs.part(self.signature.logits_output)[row * len..][..len];
         let codes = match self.signature.logits {
@@ -170,9 +194,10 @@ impl Stage {
         }
     }
 
-    /// Clears a cache that the method keeps itself.
+    /// Clears a cache that the method keeps itself, unless new tokens will replace it. Clearing
+    /// would touch memory that a short text never needs.
     pub fn reset(&mut self) {
-        if self.signature.keeps_own_cache() {
+        if self.signature.own_cache.is_some_and(|it| !it.can_cut) {
             self.method.reset();
         }
     }

@@ -3,6 +3,7 @@
 mod finding;
 mod npu;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use ptero_backend_qnn::Soc;
@@ -27,6 +28,8 @@ pub struct DoctorOptions {
     pub other_socs: Vec<Soc>,
     /// Where Qualcomm's libraries are, if not in the usual places.
     pub qnn_sdk: Option<PathBuf>,
+    /// The `.ptd` files with the weights, as in [`LoadOptions::data`](crate::LoadOptions::data).
+    pub data: Vec<PathBuf>,
     /// A tokenizer file to check in place of the file's own.
     pub tokenizer: Option<PathBuf>,
 }
@@ -48,7 +51,8 @@ pub fn doctor(file: Option<&Path>, options: &DoctorOptions) -> Diagnosis {
         chips => Target::Remote(chips),
     };
     let sdk = options.qnn_sdk.as_deref();
-    let program = match file.map(inspect::open) {
+    let open = |path| inspect::with_data(inspect::open(path)?, path, &options.data);
+    let program = match file.map(open) {
         Some(Ok(program)) => program,
         Some(Err(error)) => {
             diagnosis.report_error(Severity::Error, "file", error);
@@ -82,7 +86,10 @@ pub(crate) fn before_load(program: &Program, qnn_sdk: Option<&Path>) -> Diagnosi
 fn check_program(diagnosis: &mut Diagnosis, program: &Program, target: Target, sdk: Option<&Path>) {
     let mut planned_bytes = 0u64;
     let computing = program.methods().iter().filter(|plan| !plan.is_metadata());
-    for meta in computing.filter_map(|plan| MethodMeta::new(program, &plan.name).ok()) {
+    for plan in computing {
+        let Ok(meta) = MethodMeta::new(program, &plan.name) else {
+            continue;
+        };
         planned_bytes = planned_bytes.saturating_add(meta.planned_bytes);
         for backend in meta.backends {
             if !BACKEND_IDS.contains(&backend.as_str()) {
@@ -91,14 +98,26 @@ fn check_program(diagnosis: &mut Diagnosis, program: &Program, target: Target, s
                 diagnosis.report_error(Severity::Error, "backend", error);
             }
         }
-        if !meta.unknown_operators.is_empty() {
+        let mut missing = BTreeSet::from_iter(meta.unknown_operators);
+        for described in plan
+            .delegates
+            .iter()
+            .filter_map(|it| inspect::describe_xnnpack(program, it))
+        {
+            match described {
+                Ok(description) => missing.extend(description.missing_operators),
+                Err(error) => diagnosis.report_error(Severity::Error, "delegate", error),
+            }
+        }
+        if !missing.is_empty() {
             let error = ptero_runtime::Error::UnknownOperators {
                 method: meta.name,
-                operators: meta.unknown_operators,
+                operators: missing.into_iter().collect(),
             };
             diagnosis.report_error(Severity::Error, "operators", error);
         }
     }
+    let named_bytes = check_data(diagnosis, program);
     let mut binaries = Vec::new();
     let delegating = (program.methods().iter()).filter(|plan| !plan.delegates.is_empty());
     let has_several_graphs = delegating.count() > 1;
@@ -125,10 +144,24 @@ fn check_program(diagnosis: &mut Diagnosis, program: &Program, target: Target, s
     };
     check_memory(
         diagnosis,
-        inspect::delegate_bytes(program),
+        inspect::delegate_bytes(program).saturating_add(named_bytes),
         io_bytes.saturating_add(planned_bytes),
         available.as_deref().and_then(available_memory),
     );
+}
+
+/// Checks that all weights that are named data are there, and gives their size.
+fn check_data(diagnosis: &mut Diagnosis, program: &Program) -> u64 {
+    let keys = inspect::data_keys(program);
+    let total = keys.iter().try_fold(0_u64, |total, key| {
+        program
+            .required_data(key)
+            .map(|bytes| total.saturating_add(bytes.len() as u64))
+    });
+    total.unwrap_or_else(|error| {
+        diagnosis.report_error(Severity::Error, "data", error);
+        0
+    })
 }
 
 fn check_checksums(diagnosis: &mut Diagnosis, program: &Program) {

@@ -64,6 +64,10 @@ pub(super) fn check(
             note_device_libraries(diagnosis, chip, compiler);
         }
     }
+    let has_dlc = binaries.iter().any(|binary| binary.is_dlc);
+    if has_dlc {
+        note_preparation(diagnosis);
+    }
     // The libraries on another device need not be the ones here, unless the user says so.
     if remote && sdk.is_none() {
         return;
@@ -73,6 +77,12 @@ pub(super) fn check(
         Err(error) => return diagnosis.report_error(Severity::Error, "libraries", error),
     };
     check_version(diagnosis, &sdk, compiler);
+    if has_dlc
+        && target == Target::Here
+        && let Err(error) = sdk.check_can_prepare()
+    {
+        diagnosis.report_error(Severity::Error, "libraries", error);
+    }
     let chip = chip.or(binaries.first().map(|binary| binary.spec.soc));
     if target == Target::Here && !emulated {
         let Some(chip) = chip else {
@@ -88,7 +98,8 @@ pub(super) fn check(
 fn check_chip(diagnosis: &mut Diagnosis, binaries: &[Description], device: Soc) {
     let (arch, vtcm) = (device.arch, device.vtcm_mb);
     diagnosis.pass(format!("{device} has a {arch} NPU with {vtcm} MB of VTCM"));
-    for binary in binaries {
+    // A DLC is prepared for whichever chip it meets.
+    for binary in binaries.iter().filter(|binary| !binary.is_dlc) {
         let (file, size) = (binary.spec.soc, Size(binary.binary_bytes));
         match file.runs_on(&device) {
             Ok(()) => diagnosis.pass(format!("code for {file} runs on {device}")),
@@ -135,6 +146,20 @@ fn note_device_libraries(diagnosis: &mut Diagnosis, chip: Soc, compiler: Option<
             release.unwrap_or_default()
         ),
         "`ptero deploy` copies them, and `ptero-run doctor` on the device checks them",
+    );
+}
+
+fn note_preparation(diagnosis: &mut Diagnosis) {
+    let library = Sdk::PREPARE_LIBRARY;
+    diagnosis.report(
+        Severity::Note,
+        "prepare",
+        format!(
+            "the file holds a DLC, which is prepared on the device at its first load; that needs \
+             {library} there, and for a large model minutes and gigabytes"
+        ),
+        "put that library beside libQnnHtp.so, from the same release; PTERO_CACHE names the folder \
+         that keeps the result",
     );
 }
 

@@ -1,6 +1,8 @@
 //! What is in a program, read without any backend.
 
+mod data;
 mod summary;
+mod xnnpack;
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
@@ -12,7 +14,9 @@ use serde::Serialize;
 
 use crate::decoder::Contract;
 use crate::{Error, Manifest};
+pub(crate) use data::{data_keys, describe_xnnpack, needs_data_file, with_data};
 pub(crate) use summary::Size;
+pub use xnnpack::XnnpackInfo;
 
 /// A description of a `.pte` file. It displays as a summary, and serializes in full.
 #[derive(Clone, Debug, Serialize)]
@@ -42,6 +46,10 @@ pub struct Inspection {
     pub named_data: std::collections::BTreeMap<String, u64>,
     /// The size of all delegates' blobs, with shared ones counted once.
     pub delegate_bytes: u64,
+    /// Whether some of its weights are in a `.ptd` file.
+    pub needs_data_file: bool,
+    /// What its XNNPACK delegates hold, if it has any.
+    pub xnnpack: Option<XnnpackInfo>,
     /// What could not be read.
     pub problems: Vec<String>,
 }
@@ -54,7 +62,7 @@ pub struct LanguageModelInfo {
     pub mode: &'static str,
     /// The most tokens that it holds.
     pub context: usize,
-    /// The tokens in one call of its prefill method.
+    /// The most tokens in one call for a prompt.
     pub prefill: Option<usize>,
     /// The number of logits at each position.
     pub vocab_size: usize,
@@ -104,6 +112,8 @@ pub struct DelegateInfo {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct QnnInfo {
+    /// Whether it is a DLC, a graph that is prepared on the device.
+    pub prepared_on_device: bool,
     /// The binary's size, without its wrapper.
     pub binary_bytes: u64,
     /// What is around it.
@@ -172,6 +182,8 @@ pub fn inspect(path: impl AsRef<Path>) -> Result<Inspection, Error> {
         metadata: (constant.iter().map(|it| (it.name.clone(), constants(it)))).collect(),
         named_data: program.named_data_keys().filter_map(named_len).collect(),
         delegate_bytes: delegate_bytes(&program),
+        needs_data_file: needs_data_file(&program),
+        xnnpack: XnnpackInfo::of(&program, &mut problems),
         problems: problems.into_iter().collect(),
     })
 }
@@ -251,7 +263,9 @@ impl LanguageModelInfo {
                 (None, _) => "prefill",
             },
             context: contract.context,
-            prefill: contract.prefill.as_ref().map(|signature| signature.width),
+            prefill: (contract.prefill.as_ref())
+                .or(first.filter(|it| it.keeps_own_cache() && it.width > 1))
+                .map(|signature| signature.width),
             vocab_size: contract.vocab,
             cache_bits: cache.map(|(scalar, _)| 8 * scalar.size()),
             cache_per_head: cache.is_some_and(|(_, rank)| rank == 3),
@@ -265,6 +279,7 @@ impl LanguageModelInfo {
 impl From<Description> for QnnInfo {
     fn from(description: Description) -> Self {
         Self {
+            prepared_on_device: description.is_dlc,
             binary_bytes: description.binary_bytes,
             wrapper: match description.wrapper {
                 Wrapper::Bare => "no wrapper",

@@ -56,6 +56,19 @@ impl Display for Inspection {
         if let Some(manifest) = &self.manifest {
             write_manifest(f, manifest)?;
         }
+        if let Some(xnnpack) = &self.xnnpack {
+            for (format, count) in &xnnpack.weights {
+                row(f, "Weights", format!("{count} as {format}"))?;
+            }
+            for name in &xnnpack.missing_operators {
+                row(f, "Missing", name)?;
+            }
+        }
+        optional_row(
+            f,
+            "Data",
+            self.needs_data_file.then_some("in a separate .ptd file"),
+        )?;
         for problem in &self.problems {
             row(f, "Problem", problem)?;
         }
@@ -116,10 +129,26 @@ fn write_method(f: &mut Formatter<'_>, method: &MethodInfo) -> fmt::Result {
     row(f, "Method", &method.name)?;
     row(f, "  inputs", runs(&method.inputs))?;
     row(f, "  outputs", runs(&method.outputs))?;
-    for delegate in &method.delegates {
+    let (xnnpack, others): (Vec<_>, Vec<_>) =
+        (method.delegates.iter()).partition(|it| it.backend == ptero_backend_xnnpack::BACKEND_ID);
+    if let Some(first) = xnnpack.first() {
+        let bytes = xnnpack
+            .iter()
+            .map(|it| it.bytes)
+            .fold(0, u64::saturating_add);
+        row(
+            f,
+            "  delegates",
+            format!("{} x {}, {}", xnnpack.len(), first.backend, exact(bytes)),
+        )?;
+    }
+    for delegate in others {
         let mut text = format!("{}, {}", delegate.backend, exact(delegate.bytes));
         if let Some(qnn) = &delegate.qnn {
             text += &format!(", {}, {} MB of VTCM", qnn.wrapper, qnn.vtcm_mb);
+            if qnn.prepared_on_device {
+                text += ", a DLC that is prepared on the device";
+            }
             if qnn.weight_sharing {
                 text += ", shared weights";
             }

@@ -4,14 +4,18 @@ use std::fmt;
 
 use ptero_backend_cpu::CpuBackend;
 use ptero_backend_qnn::QnnBackend;
+use ptero_backend_xnnpack::XnnpackBackend;
 use ptero_runtime::{Backend, Program};
 
 use super::LoadOptions;
 use crate::doctor::{Diagnosis, Severity};
 use crate::{Decoder, Error, inspect};
 
-pub(crate) const BACKEND_IDS: [&str; 2] =
-    [ptero_backend_qnn::BACKEND_ID, ptero_backend_cpu::BACKEND_ID];
+pub(crate) const BACKEND_IDS: [&str; 3] = [
+    ptero_backend_qnn::BACKEND_ID,
+    ptero_backend_cpu::BACKEND_ID,
+    ptero_backend_xnnpack::BACKEND_ID,
+];
 
 /// What runs a model. The file alone decides it: a run never falls back to another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
@@ -23,7 +27,7 @@ pub enum BackendKind {
     /// Qualcomm's x86 emulator of the NPU.
     #[serde(rename = "qnn-emulator")]
     Emulator,
-    /// The CPU.
+    /// The CPU: a twin, or a file that ExecuTorch made for XNNPACK.
     #[serde(rename = "cpu")]
     Cpu,
 }
@@ -36,7 +40,7 @@ impl BackendKind {
         Self::Npu
     };
 
-    pub(super) fn of(program: &Program) -> Self {
+    pub(crate) fn of(program: &Program) -> Self {
         if inspect::delegates(program).any(|it| it.id == ptero_backend_qnn::BACKEND_ID) {
             Self::QNN_HERE
         } else {
@@ -45,7 +49,12 @@ impl BackendKind {
     }
 
     /// Reports the options that this backend has no use for.
-    pub(super) fn check_options(self, options: &LoadOptions, diagnosis: &mut Diagnosis) {
+    pub(crate) fn check_options(
+        self,
+        program: &Program,
+        options: &LoadOptions,
+        diagnosis: &mut Diagnosis,
+    ) {
         let unused = [
             (
                 "the thread count",
@@ -64,6 +73,10 @@ impl BackendKind {
             let cause = format!("{option} has no effect on the backend `{self}`");
             diagnosis.report(Severity::Warning, "options", cause, "leave it out");
         }
+        if !options.data.is_empty() && !inspect::needs_data_file(program) {
+            let cause = "a .ptd file has no effect, as the program holds all of its weights";
+            diagnosis.report(Severity::Warning, "options", cause, "leave it out");
+        }
     }
 }
 
@@ -77,26 +90,41 @@ impl fmt::Display for BackendKind {
     }
 }
 
+/// The backends that a program needs. One for the NPU alone starts no threads.
+pub(crate) struct Backends(Vec<Box<dyn Backend>>);
+
+impl Backends {
+    pub fn start(program: &Program, options: &LoadOptions) -> Result<Self, Error> {
+        let mut qnn = QnnBackend::new()
+            .with_shared_buffers(options.shared_buffers)
+            .with_performance(options.performance.unwrap_or_default());
+        if let Some(sdk) = &options.qnn_sdk {
+            qnn = qnn.with_sdk(sdk);
+        }
+        let mut backends: Vec<Box<dyn Backend>> = vec![Box::new(qnn)];
+        let needs = |id| inspect::delegates(program).any(|it| it.id == id);
+        let threads = options.threads.map(usize::from);
+        let cpu = ptero_backend_cpu::Options::default().with_threads(threads);
+        if needs(ptero_backend_cpu::BACKEND_ID) {
+            let twin = CpuBackend::new(cpu).map_err(|error| Error::Setting(error.to_string()))?;
+            backends.push(Box::new(twin));
+        }
+        // A file without delegates has no other threads for its operators.
+        if needs(ptero_backend_xnnpack::BACKEND_ID) || inspect::delegates(program).next().is_none()
+        {
+            let xnnpack =
+                XnnpackBackend::new(cpu).map_err(|error| Error::Setting(error.to_string()))?;
+            backends.push(Box::new(xnnpack));
+        }
+        Ok(Self(backends))
+    }
+
+    pub fn list(&self) -> Vec<&dyn Backend> {
+        self.0.iter().map(AsRef::as_ref).collect()
+    }
+}
+
 pub(super) fn load_decoder(program: &Program, options: &LoadOptions) -> Result<Decoder, Error> {
-    let mut qnn = QnnBackend::new()
-        .with_shared_buffers(options.shared_buffers)
-        .with_performance(options.performance.unwrap_or_default());
-    if let Some(sdk) = &options.qnn_sdk {
-        qnn = qnn.with_sdk(sdk);
-    }
-    // A file for the NPU alone starts no threads.
-    let cpu = inspect::delegates(program).any(|it| it.id == ptero_backend_cpu::BACKEND_ID);
-    let threads = options.threads.map(usize::from);
-    let cpu =
-        cpu.then(|| CpuBackend::new(ptero_backend_cpu::Options::default().with_threads(threads)));
-    let cpu = cpu
-        .transpose()
-        .map_err(|error| Error::Setting(error.to_string()))?;
-    let mut backends: Vec<&dyn Backend> = vec![&qnn];
-    backends.extend(cpu.iter().map(|cpu| cpu as &dyn Backend));
-    let mut decoder = Decoder::load_profiled(program, &backends, options.profiler.clone())?;
-    if let Some(bytes) = options.cache_bytes {
-        decoder.set_prefix_budget(bytes);
-    }
-    Ok(decoder)
+    let backends = Backends::start(program, options)?;
+    Decoder::load_profiled(program, &backends.list(), options.profiler.clone())
 }

@@ -21,6 +21,9 @@ pub struct LoadOptions {
     /// The chat template for a file that holds none. Without it, a file with no manifest gets the
     /// template beside its tokenizer, or else the one that its special tokens imply.
     pub chat_template: Option<ChatConfig>,
+    /// The `.ptd` files that hold the weights, if ExecuTorch left them out of the `.pte` file. The
+    /// default for `X.pte` is `X.ptd`.
+    pub data: Vec<PathBuf>,
     /// The threads of the CPU backend. The default is all cores.
     pub threads: Option<NonZeroUsize>,
     /// Where Qualcomm's libraries are, if not in the usual places.
@@ -45,6 +48,7 @@ impl Default for LoadOptions {
         Self {
             tokenizer: None,
             chat_template: None,
+            data: Vec::new(),
             threads: None,
             qnn_sdk: None,
             performance: None,
@@ -88,6 +92,8 @@ impl LoadOptions {
     fn set(&mut self, name: &str, value: &Value) -> Result<(), String> {
         match name {
             "tokenizer" => self.tokenizer = Some(read(value)?),
+            "data" if value.is_string() => self.data = vec![read(value)?],
+            "data" => self.data = read(value)?,
             "threads" => self.threads = Some(read(value)?),
             "qnn_sdk" => self.qnn_sdk = Some(read(value)?),
             "performance" => self.performance = Some(read::<&str>(value)?.parse()?),

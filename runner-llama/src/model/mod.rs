@@ -27,8 +27,8 @@ use crate::decoder::Contract;
 use crate::doctor::{self, Diagnosis, Finding, Severity};
 use crate::{Decoder, Error, Manifest, inspect};
 pub use answer::{Answer, Stats, Stop, Token};
-pub(crate) use backend::BACKEND_IDS;
 pub use backend::BackendKind;
+pub(crate) use backend::{BACKEND_IDS, Backends};
 pub use chat::Chat;
 pub use constraint::Constraint;
 pub use generation::Generation;
@@ -91,7 +91,7 @@ impl Model {
     /// Checks a `.pte` file against this machine, and loads it on the backend that it was made for.
     pub fn load(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self, Error> {
         let path = path.as_ref();
-        let program = inspect::open_verified(path)?;
+        let program = inspect::with_data(inspect::open_verified(path)?, path, &options.data)?;
         let manifest = Manifest::of(&program)?;
         let backend = BackendKind::of(&program);
         let twin = (manifest.as_ref())
@@ -112,7 +112,7 @@ impl Model {
             findings.retain(|finding| finding.severity == Severity::Error);
             return Err(point_to_twin(Error::CannotRun { findings }));
         }
-        backend.check_options(options, &mut diagnosis);
+        backend.check_options(&program, options, &mut diagnosis);
         let vocab = Contract::detect(&program)?.vocab;
         let tokenizer = load_tokenizer(&program, options.tokenizer.as_deref(), vocab)?;
         let config = match (&manifest, &tokenizer) {
@@ -125,25 +125,29 @@ impl Model {
             (None, Some(tokenizer)) => find_template(tokenizer, options.tokenizer.as_deref())?,
             _ => None,
         };
-        // ExecuTorch's `get_bos_id` and `get_eos_id` are 1 and 2 for every model.
+        // ExecuTorch's `get_bos_id` is 1 for every model, unless its user has set it.
         let bos_id = match &manifest {
             Some(manifest) => manifest.bos_id,
             None => tokenizer.as_ref().and_then(Tokenizer::bos_id),
         };
         let stop_ids = match (&manifest, &tokenizer) {
             (Some(manifest), _) if !manifest.stop_ids.is_empty() => manifest.stop_ids.clone(),
-            (_, Some(tokenizer)) => tokenizer.chat_stop_ids(config.as_ref()),
-            _ => Vec::new(),
+            (_, Some(tokenizer)) => {
+                let mut stated = stated_stop_ids(&program);
+                stated.retain(|&id| tokenizer.is_special(id));
+                [tokenizer.chat_stop_ids(config.as_ref()), stated].concat()
+            }
+            _ => stated_stop_ids(&program),
         };
         let template = config.map(ChatTemplate::new).transpose()?;
         let decoder = backend::load_decoder(&program, options).map_err(point_to_twin)?;
-        if options.speculation != Speculation::Off && decoder.prefill_len() == 1 {
-            let cause = "speculation has no effect, as the file's only method takes one token";
+        if options.speculation != Speculation::Off && decoder.narrowest_wide_call().is_none() {
+            let cause = "speculation has no effect, as no method of the file can check several tokens at once";
             diagnosis.report(
                 Severity::Warning,
                 "options",
                 cause,
-                "export the model in hybrid mode",
+                "export the model in hybrid mode, or in ExecuTorch with `generate_full_logits`",
             );
         }
         let mut model = Self {
@@ -265,6 +269,20 @@ pub(crate) fn load_tokenizer(
     };
     tokenizer.check_fits(vocab)?;
     Ok(Some(tokenizer))
+}
+
+/// The stop tokens that a file of ExecuTorch's states, unless that is only its default of 2.
+fn stated_stop_ids(program: &Program) -> Vec<u32> {
+    let methods = ["get_eos_ids", "get_eos_id"].into_iter();
+    let values = methods.filter_map(|name| program.metadata(name)).flatten();
+    let ids: Vec<u32> = values
+        .filter_map(|it| it.as_int()?.try_into().ok())
+        .collect();
+    if ids.iter().all(|&id| id == 2) {
+        Vec::new()
+    } else {
+        ids
+    }
 }
 
 fn find_template(tokenizer: &Tokenizer, path: Option<&Path>) -> Result<Option<ChatConfig>, Error> {

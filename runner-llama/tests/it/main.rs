@@ -1,6 +1,7 @@
 //! Tests of the library and of `ptero-run`.
 
 mod allocation;
+mod call;
 mod chat_command;
 mod conversations;
 mod crashes;
@@ -23,3 +24,4 @@ mod state;
 mod state_kinds;
 mod support;
 mod upstream_flags;
+mod xnnpack_exports;

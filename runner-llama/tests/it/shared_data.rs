@@ -1,5 +1,7 @@
 //! Files that ExecuTorch wrote.
 
+mod cpu_files;
+
 use std::path::PathBuf;
 use std::process::Command;
 

@@ -168,7 +168,6 @@ fn no_flag_is_dropped_in_silence() {
     let run = |flags| sandbox.run(&format!("--model_path toy.pte --prompt Hi {flags}"));
     for flag in [
         "--attention_sink_rope_path",
-        "--data_paths",
         "--method_name",
         "--unheard_of",
     ] {

@@ -4,6 +4,7 @@ use ptero_cpu::float::{self, Factor, Rows};
 
 use super::arithmetic::Precision;
 use super::element::load;
+use super::index::table_shape;
 use super::layout::Layout;
 use super::operands::View;
 use super::{Operands, Output, Result};
@@ -29,6 +30,35 @@ pub(super) fn addmm(args: &Operands<'_>, out: &mut Output<'_>) -> Result<()> {
     for (index, bias) in out.layout.indices().zip(bias.iter()) {
         let product = precision.mul(alpha, load(out.ty, out.bytes, index));
         out.set(index, precision.add(product, precision.mul(beta, bias)));
+    }
+    Ok(())
+}
+
+/// `(input, weights, bias)`, with weights of `[out, in]`.
+pub(super) fn linear(args: &Operands<'_>, out: &mut Output<'_>) -> Result<()> {
+    let input = args.tensor(0)?;
+    let weights = args.tensor(1)?;
+    let [columns, depth] = table_shape(&weights)?;
+    let mut shape = input.layout.shape;
+    let last = input.layout.dim(-1)?;
+    ensure!(
+        shape[last] == depth,
+        "{shape:?} does not fit weights of {:?}",
+        weights.layout.shape
+    );
+    shape[last] = columns;
+    out.resize(&shape)?;
+    let bias = args.optional(2, Operands::tensor)?;
+    let bias = bias.map(|bias| bias.broadcast(&shape)).transpose()?;
+    let output = out.dense_floats_or_refuse()?;
+    let (Some(input), Some(weights)) = (input.dense_floats(), weights.dense_floats()) else {
+        return Err("its input and its weights must be row-major f32".into());
+    };
+    let input = Rows::dense(input, output.len() / columns.max(1), depth);
+    let weights = Factor::Transposed(Rows::dense(weights, columns, depth));
+    float::multiply(&args.tools.processor, input, weights, output);
+    for (sum, bias) in output.iter_mut().zip(bias.into_iter().flat_map(View::iter)) {
+        *sum += bias.to_f64() as f32;
     }
     Ok(())
 }

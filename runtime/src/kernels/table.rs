@@ -100,6 +100,7 @@ pub(super) static KERNELS: &[Kernel] = &[
     out("aten::mm.out", product::mm),
     out("aten::bmm.out", product::bmm),
     out("aten::addmm.out", product::addmm),
+    out("aten::linear.out", product::linear),
 
     out("aten::any.out", rows::any),
     out("aten::mean.out", rows::mean),

@@ -3,8 +3,8 @@
 Usage: export_cases.py FOLDER
 
 Each case becomes FOLDER/NAME.pte. For call C of its `forward`, the bytes of input I go to
-NAME.C.in.I and those of output O to NAME.C.out.O. If NAME starts with `near_`, its outputs are floats
-that need not be equal to the last bit.
+NAME.C.in.I and those of output O to NAME.C.out.O. If NAME starts with `near_`, its outputs are
+floats that need not be equal to the last bit.
 """
 
 import sys
@@ -108,7 +108,12 @@ def arithmetic(x: Tensor, row: Tensor, n: Tensor) -> Outputs:
 
 
 def products(a: Tensor, b: Tensor, bias: Tensor) -> Outputs:
-    return [a @ b, torch.addmm(bias, a, b, beta=0.5, alpha=2), torch.bmm(a[None], b[None])]
+    return [
+        a @ b,
+        torch.addmm(bias, a, b, beta=0.5, alpha=2),
+        torch.bmm(a[None], b[None]),
+        torch.nn.functional.linear(a[None], b.t().contiguous(), bias),
+    ]
 
 
 def reals(x: Tensor, wide: Tensor) -> Outputs:
@@ -297,7 +302,7 @@ def raw(tensor: Tensor) -> bytes:
 def record(folder: Path, name: str, case: Case) -> None:
     exported = torch.export.export(case.module, case.calls[0], strict=False)
     options = EdgeCompileConfig(
-        preserve_ops=[aten.select_scatter.default, aten.squeeze_copy.dim],
+        preserve_ops=[aten.select_scatter.default, aten.squeeze_copy.dim, aten.linear.default],
         _check_ir_validity=False,
         _skip_dim_order=not case.dim_order,
     )

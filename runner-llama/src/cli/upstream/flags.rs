@@ -59,7 +59,8 @@ pub struct UpstreamFlags {
     pub(super) ignore_eos: Option<bool>,
     #[arg(long, hide = true)]
     method_name: Option<String>,
-    #[arg(long, hide = true, alias = "data_path")]
+    /// The .ptd files with the weights
+    #[arg(long, value_name = "FILE,...", help_heading = MAIN, alias = "data_path")]
     data_paths: Option<String>,
     #[arg(long, hide = true)]
     etdump_path: Option<String>,
@@ -138,6 +139,14 @@ impl UpstreamFlags {
             || self.shared_buffer.is_some()
     }
 
+    pub(super) fn data_paths(&self) -> Vec<PathBuf> {
+        let paths = self.data_paths.iter().flat_map(|list| list.split(','));
+        paths
+            .filter(|path| !path.is_empty())
+            .map(Into::into)
+            .collect()
+    }
+
     /// Refuses the flags that cannot be honoured, and reports those that change nothing.
     pub(super) fn check(&self) -> Result<(), Failure> {
         let given = |flag: &Option<String>| flag.as_ref().is_some_and(|it| !it.is_empty());
@@ -146,11 +155,6 @@ impl UpstreamFlags {
                 given(&self.attention_sink_rope_path),
                 "--attention_sink_rope_path is not supported; `ptero-run chat` drops the oldest \
                  turns when the context fills",
-            ),
-            (
-                given(&self.data_paths),
-                "--data_paths (or --data_path) is not supported; export the model with its weights \
-                 in the .pte file",
             ),
             (
                 self.method_name

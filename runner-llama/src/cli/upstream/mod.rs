@@ -60,6 +60,7 @@ impl UpstreamFlags {
         let threads = self.cpu_threads.and_then(|it| usize::try_from(it).ok());
         let backend = BackendArgs {
             threads: threads.and_then(NonZeroUsize::new),
+            data: self.data_paths(),
             verbose: self.verbose,
             ..BackendArgs::default()
         };

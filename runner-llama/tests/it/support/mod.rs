@@ -62,3 +62,9 @@ pub fn assert_contains(text: &str, parts: &[&str]) {
         assert!(text.contains(part), "`{part}` is not in:\n{text}");
     }
 }
+
+/// For the tiny models that ExecuTorch exported.
+pub fn tokenizer_of_512() -> String {
+    let added: Vec<_> = (0..256).map(|index| format!("<|{index}|>")).collect();
+    toy::byte_tokenizer(&Vec::from_iter(added.iter().map(String::as_str)))
+}
