@@ -90,6 +90,8 @@ pub enum Error {
     },
     /// A schema or a regular expression is wrong, or asks for what cannot be enforced.
     Constraint(String),
+    /// A keyword of a JSON schema cannot be enforced, or an answer is not valid under it.
+    Schema(Problem),
     /// A saved state cannot be written or restored.
     State {
         /// The state's file.
@@ -138,7 +140,7 @@ impl Error {
             | Self::UnknownToken { .. }
             | Self::Setting(_)
             | Self::Field { .. } => ErrorKind::Option,
-            Self::Constraint(_) => ErrorKind::Schema,
+            Self::Constraint(_) | Self::Schema(_) => ErrorKind::Schema,
             Self::State { .. } => ErrorKind::State,
             Self::Tokenizer(_) => ErrorKind::Other,
         }
@@ -208,6 +210,9 @@ impl Explain for Error {
             Self::Constraint(problem) => {
                 problem!("cannot hold the answer to this schema or regular expression: {problem}")
             }
+            Self::Schema(problem) => problem
+                .clone()
+                .within("cannot hold the answer to this schema"),
             Self::State { path, cause } => cause.problem().within(path.display()),
         }
     }

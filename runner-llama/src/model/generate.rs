@@ -97,7 +97,14 @@ impl Model {
         if !stats.prefill.is_zero() {
             stats.decode = started.elapsed() - stats.prefill;
         }
-        Ok(writer.finish(prompt, stop, stats))
+        let answer = writer.finish(prompt, stop, stats);
+        if let Some(constraint) = &generation.constraint
+            && answer.stop == Stop::StopToken
+            && answer.tool_calls.is_empty()
+        {
+            constraint.check(&answer.text)?;
+        }
+        Ok(answer)
     }
 
     /// Feeds a token and a draft in one call, and writes tokens for as long as the draft foresaw

@@ -63,6 +63,8 @@ impl Model {
         };
         let most_tokens = (generation.max_new_tokens.unwrap_or(usize::MAX)).min(self.context_len());
         let constraint = generation.constraint.as_ref();
+        let may_cycle =
+            generation.ignore_stop || constraint.is_some_and(Constraint::demands_length);
         let stop_strings = match constraint.is_some_and(Constraint::is_json) {
             true => &[][..],
             false => &generation.stop_strings,
@@ -77,7 +79,7 @@ impl Model {
             stop_ids: self.stop_ids.clone(),
             sampler: sampler.with_prompt(prompt),
             guide: self.guide(constraint, toolbox, phase)?,
-            cycles: (!generation.ignore_stop).then(Cycles::new),
+            cycles: (!may_cycle).then(Cycles::new),
             text_decoder: self.tokenizer.as_ref().map(|it| (it.clone(), it.decoder())),
             reply,
             logprobs: Vec::new(),

@@ -16,6 +16,7 @@ mod model;
 mod request;
 mod run_command;
 mod sampler;
+mod schemas;
 mod selftest;
 mod serve;
 mod serve_clients;

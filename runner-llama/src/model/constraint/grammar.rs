@@ -2,17 +2,14 @@
 
 use llguidance::regex_to_lark;
 use ptero_tokenizer::Tokenizer;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use super::Constraint;
+use super::{Constraint, Schema, Strictness};
 use crate::Error;
 use crate::model::tools::{CallFormat, Toolbox};
 
 /// Enough for a line end and deep indentation. Without a bound, a small model can pad for ever.
 const JSON_WHITESPACE: &str = r"\x20|\x0A[\x20\x09]{0,32}";
-
-/// Compiling recurses through references, so only a schema's size bounds its depth.
-pub(super) const MAX_SCHEMA_OBJECTS: usize = 5000;
 
 pub(super) fn lark(
     constraint: Option<&Constraint>,
@@ -98,62 +95,5 @@ fn literal(text: &str) -> String {
 }
 
 fn json_rule(schema: &Value, layout: Value) -> Result<String, Error> {
-    if objects(schema) > MAX_SCHEMA_OBJECTS {
-        let problem = format!("the schema has over {MAX_SCHEMA_OBJECTS} objects; simplify it");
-        return Err(Error::Constraint(problem));
-    }
-    let mut schema = match schema {
-        Value::Bool(true) => Map::new(),
-        Value::Object(schema) => schema.clone(),
-        _ => return Err(Error::Constraint("a JSON schema must be an object".into())),
-    };
-    let mut closed = schema.clone();
-    if close_objects(&mut closed) {
-        schema = closed;
-    }
-    schema.insert("x-guidance".into(), layout);
-    Ok(format!("%json {}", Value::Object(schema)))
-}
-
-fn objects(value: &Value) -> usize {
-    match value {
-        Value::Object(fields) => 1 + fields.values().map(objects).sum::<usize>(),
-        Value::Array(items) => items.iter().map(objects).sum(),
-        _ => 0,
-    }
-}
-
-/// Keeps objects to the properties that they list, unless they say otherwise: a small model would
-/// invent keys without end. Gives false if the schema combines descriptions of one object, as
-/// closing each of those could rule out all that is valid.
-fn close_objects(schema: &mut Map<String, Value>) -> bool {
-    const COMBINING: [&str; 3] = ["$ref", "anyOf", "oneOf"];
-    const OPENING: [&str; 3] = ["additionalProperties", "patternProperties", "minProperties"];
-    let has_any = |keys: &[&str]| keys.iter().any(|&key| schema.contains_key(key));
-    let describes_object = has_any(&["properties", "required"]) || has_any(&OPENING);
-    if has_any(&["allOf", "oneOf"]) || describes_object && has_any(&COMBINING) {
-        return false;
-    }
-    if let Some(Value::Object(properties)) = schema.get("properties") {
-        let mut required = schema
-            .get("required")
-            .and_then(Value::as_array)
-            .into_iter()
-            .flatten();
-        let is_listed = |name: &Value| name.as_str().is_some_and(|it| properties.contains_key(it));
-        if !has_any(&OPENING) && required.all(is_listed) {
-            schema.insert("additionalProperties".into(), false.into());
-        }
-    }
-    let close = |inner: &mut Value| inner.as_object_mut().is_none_or(close_objects);
-    schema
-        .iter_mut()
-        .all(|(keyword, value)| match (keyword.as_str(), value) {
-            ("properties" | "$defs" | "definitions", Value::Object(named)) => {
-                named.values_mut().all(close)
-            }
-            ("anyOf" | "prefixItems", Value::Array(listed)) => listed.iter_mut().all(close),
-            ("items" | "additionalProperties", inner) => close(inner),
-            _ => true,
-        })
+    Ok(Schema::new(schema, Strictness::Exact)?.rule(layout))
 }

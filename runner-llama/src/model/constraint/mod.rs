@@ -1,6 +1,7 @@
 //! Holds an answer to a grammar, through `llguidance`.
 
 mod grammar;
+mod schema;
 
 use std::fmt;
 use std::sync::Arc;
@@ -8,18 +9,20 @@ use std::sync::Arc;
 use llguidance::api::TopLevelGrammar;
 use llguidance::toktrie::{ApproximateTokEnv, SimpleVob, TokEnv, TokRxInfo, TokTrie};
 use llguidance::{Matcher, ParserFactory};
+use ptero_problem::problem;
 use ptero_tokenizer::Tokenizer;
 
 use super::Model;
 use super::reply::{Phase, THINK};
 use super::tools::Toolbox;
 use crate::Error;
+pub(super) use schema::{Schema, Strictness};
 
 /// The trie has few bits for a token's length. Longer tokens are never allowed.
 const MAX_TOKEN_BYTES: usize = 250;
 
 /// Address space, of which only what a schema needs is ever touched.
-const COMPILER_STACK_BYTES: usize = grammar::MAX_SCHEMA_OBJECTS * (32 << 10);
+const COMPILER_STACK_BYTES: usize = schema::MAX_SCHEMAS * (32 << 10);
 
 /// The form that an answer's text must have. An answer that is cut short is a beginning of it.
 #[derive(Clone, Debug, PartialEq)]
@@ -36,6 +39,33 @@ pub enum Constraint {
 impl Constraint {
     pub(super) fn is_json(&self) -> bool {
         !matches!(self, Self::Regex(_))
+    }
+
+    /// Whether it may demand so much text that an exact cycle is the right answer.
+    pub(super) fn demands_length(&self) -> bool {
+        match self {
+            Self::JsonObject => false,
+            Self::JsonSchema(schema) => {
+                Schema::new(schema, Strictness::Exact).is_ok_and(|it| it.demands_length)
+            }
+            Self::Regex(regex) => regex.contains('{'),
+        }
+    }
+
+    /// Validates a whole text, so that a fault in the grammar gives no wrong answer.
+    pub(super) fn check(&self, text: &str) -> Result<(), Error> {
+        let schema = match self {
+            Self::JsonObject => &serde_json::json!({"type": "object"}),
+            Self::JsonSchema(schema) => schema,
+            Self::Regex(_) => return Ok(()),
+        };
+        let checked = Schema::new(schema, Strictness::Exact)?.check(text);
+        checked.map_err(|why| {
+            Error::Schema(problem!(
+                "the model's answer is not valid: {why}";
+                "ask again with another seed, or simplify that part of the schema"
+            ))
+        })
     }
 }
 
@@ -78,21 +108,21 @@ impl Vocabulary {
         Ok(Self { factory, unending })
     }
 
-    /// Works on a thread of its own, as the caller's stack may be too small for a deep schema.
     fn compile(&self, lark: String) -> Result<Matcher, Error> {
         let compile = || self.factory.create_parser(TopLevelGrammar::from_lark(lark));
-        let parser = std::thread::scope(|scope| {
-            let thread = std::thread::Builder::new().stack_size(COMPILER_STACK_BYTES);
-            let compiled = thread
-                .spawn_scoped(scope, compile)
-                .map_err(unusable)?
-                .join();
-            compiled
-                .map_err(|_| unusable("llguidance failed on it"))?
-                .map_err(unusable)
-        });
-        Ok(Matcher::new(Ok(parser?)))
+        let parser = on_large_stack(compile).map_err(unusable)?;
+        Ok(Matcher::new(Ok(parser.map_err(unusable)?)))
     }
+}
+
+/// Works on a thread of its own, as the caller's stack may be too small for a deep schema.
+fn on_large_stack<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T, String> {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(COMPILER_STACK_BYTES);
+        let thread = thread.spawn_scoped(scope, work);
+        let outcome = thread.map_err(|error| error.to_string())?.join();
+        outcome.map_err(|_| "the library for schemas failed on it".into())
+    })
 }
 
 /// Says which tokens may come next in one answer. Reasoning is free, but cannot end the answer.
@@ -177,6 +207,15 @@ fn unusable(cause: impl fmt::Display) -> Error {
     let position = first.split_once("): ").filter(|_| first.starts_with("at "));
     Error::Constraint(match position.map_or(first, |(_, told)| told) {
         "NoExtensionBias" => "no text satisfies it".into(),
+        told if told.contains("Unsatisfiable") => {
+            let (_, why) = told
+                .rsplit_once("Unsatisfiable schema: ")
+                .unwrap_or(("", told));
+            format!("no text satisfies it: {why:.300}")
+        }
+        told if told.contains("oneOf constraints") => {
+            "`oneOf` cannot be enforced where its branches may overlap; use `anyOf`".into()
+        }
         told => format!("{told:.300}"),
     })
 }
@@ -196,28 +235,29 @@ mod tests {
         matcher.compute_mask().map_err(unusable)
     }
 
+    /// Arrays within arrays, through references.
     fn chain(len: usize) -> Constraint {
         let link = |index: usize| json!({"$ref": format!("#/$defs/{index}")});
-        let mut links: Map<_, _> = (0..len).map(|it| (it.to_string(), link(it + 1))).collect();
+        let array = |index: usize| json!({"type": "array", "items": link(index + 1)});
+        let mut links: Map<_, _> = (0..len).map(|it| (it.to_string(), array(it))).collect();
         links.insert(len.to_string(), json!({"type": "integer"}));
         Constraint::JsonSchema(json!({"$ref": "#/$defs/0", "$defs": Value::from(links)}))
     }
 
     #[test]
     fn the_deepest_schema_that_is_accepted_compiles() {
-        let mask = first_mask(chain(grammar::MAX_SCHEMA_OBJECTS - 3)).unwrap();
-        assert_eq!(mask.to_list(), [0]);
+        let mask = first_mask(chain(schema::MAX_SCHEMAS / 2 - 1)).unwrap();
+        assert_eq!(mask.to_list(), [1]);
     }
 
     #[test]
     fn a_refusal_tells_of_the_users_own_text() {
-        let schema = Constraint::JsonSchema;
+        let endless = json!({"type": "array", "minItems": 1, "items": {"$ref": "#"}, "enum": []});
         for (constraint, told) in [
-            (chain(grammar::MAX_SCHEMA_OBJECTS), "objects; simplify it"),
-            (schema(json!({"$ref": "#"})), ": no text satisfies it"),
+            (chain(schema::MAX_SCHEMAS / 2), "objects; simplify it"),
             (
-                schema(json!({"format": "hue"})),
-                "expression: failed to compile JSON schema: Unknown format: hue",
+                Constraint::JsonSchema(endless),
+                "no text satisfies it: anyOf is empty",
             ),
             (
                 Constraint::Regex("a)|(b".into()),
