@@ -20,7 +20,9 @@ Prompt = str | Sequence[Message]
 
 def load(path: Path, **options: Unpack[LoadOptions]) -> Model:
     """Checks a `.pte` file against this machine, and loads it on the backend it was made for."""
-    plain = {key: os.fspath(it) if isinstance(it, os.PathLike) else it for key, it in options.items()}
+    plain = {
+        key: os.fspath(it) if isinstance(it, os.PathLike) else it for key, it in options.items()
+    }
     return Model(_native.Model(path, _json(plain)))
 
 

@@ -106,6 +106,8 @@ class ToolCall:
     id: str
     name: str
     arguments: dict[str, Any]
+    arguments_json: str = ""
+    """The arguments exactly as the model wrote them."""
 
     def result(self, content: str) -> Message:
         """The message that gives the model this call's result."""
@@ -131,7 +133,7 @@ class Answer:
     token_ids: list[int]
     logprobs: list[Logprobs]
     stop: str
-    """`stop_token`, `stop_string`, `max_new_tokens`, `context_full`, `repetition` or `cancelled`."""
+    """`stop_token`, `stop_string`, `max_new_tokens`, `context_full`, `repetition`, `cancelled`."""
     notes: list[str]
     """What the caller should know, such as that a setting had no effect."""
     dropped_turns: int
@@ -148,7 +150,10 @@ class Answer:
 
 def read_answer(text: str) -> Answer:
     found = json.loads(text)
-    found["tool_calls"] = [ToolCall(**call) for call in found["tool_calls"]]
+    found["tool_calls"] = [
+        ToolCall(it["id"], it["name"], json.loads(it["arguments_json"]), it["arguments_json"])
+        for it in found["tool_calls"]
+    ]
     found["logprobs"] = [
         Logprobs(it["id"], it["logprob"], [tuple(pair) for pair in it["top"]])
         for it in found["logprobs"]

@@ -23,24 +23,40 @@ public fun interface TokenListener {
 public enum class Stop { STOP_TOKEN, STOP_STRING, MAX_NEW_TOKENS, CONTEXT_FULL, CANCELLED, REPETITION }
 
 /** A model's request to run a [Tool]. */
-public class ToolCall(
+public class ToolCall private constructor(
     public val id: String,
     public val name: String,
-    /** Maps, lists, strings, booleans, nulls, and numbers as `Long` or `Double`. */
+    /** Maps, lists, strings, booleans, nulls, and numbers as `Long` or `Double`. [argumentsJson] has all digits of a longer number. */
     public val arguments: Map<String, Any?>,
+    private val written: String?,
 ) {
-    public val argumentsJson: String get() = Native.call("print_json", "value" to arguments) as String
+    public constructor(id: String, name: String, arguments: Map<String, Any?>) : this(id, name, arguments, null)
 
-    internal val json get() = mapOf("id" to id, "type" to "function", "function" to mapOf("name" to name, "arguments" to arguments))
+    /** The arguments exactly as the model wrote them. */
+    public val argumentsJson: String get() = written ?: Native.call("print_json", "value" to arguments) as String
+
+    internal val json: Json
+        get() = mapOf("id" to id, "type" to "function", "function" to mapOf("name" to name, "arguments" to (written ?: arguments)))
 
     override fun toString(): String = "$name($arguments)"
 
     internal companion object {
         fun of(json: Json): ToolCall {
             val function = json["function"] as Json? ?: json
-            val arguments = (function["arguments"] as? Json).orEmpty().mapKeys { it.key.toString() }
-            return ToolCall(json["id"] as String? ?: "", function.text("name"), arguments)
+            val given = function["arguments"]
+            val written = function["arguments_json"] as String? ?: given as? String
+            val parsed = if (given is String) parseOrNull(given) else given
+            val arguments = (parsed as? Json).orEmpty().mapKeys { it.key.toString() }
+            return ToolCall(json["id"] as String? ?: "", function.text("name"), arguments, written)
         }
+
+        /** A message may hold any text as its arguments. */
+        private fun parseOrNull(text: String): Any? =
+            try {
+                Native.parseJson(text)
+            } catch (_: SchemaException) {
+                null
+            }
     }
 }
 
