@@ -98,7 +98,7 @@ typedef struct PteroAnswer {
   size_t prompt_tokens;
   // The answer's length.
   size_t new_tokens;
-  // How many of the oldest turns were forgotten to make room.
+  // How many of the oldest turns left the prompt to make room.
   size_t dropped_turns;
   // The speed of reading the prompt.
   double prefill_tokens_per_s;

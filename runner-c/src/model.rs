@@ -72,7 +72,7 @@ pub struct PteroAnswer {
     pub prompt_tokens: usize,
     /// The answer's length.
     pub new_tokens: usize,
-    /// How many of the oldest turns were forgotten to make room.
+    /// How many of the oldest turns left the prompt to make room.
     pub dropped_turns: usize,
     /// The speed of reading the prompt.
     pub prefill_tokens_per_s: f64,

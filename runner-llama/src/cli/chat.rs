@@ -118,7 +118,10 @@ impl Session<'_> {
             note(HELP);
         }
         // A Ctrl-C that comes just after an answer has ended must not end the chat.
-        let _late_interrupt = self.is_interactive.then(Interrupt::catch);
+        let late_interrupt = self.is_interactive.then(Interrupt::catch);
+        if let Some((_, cancel)) = &late_interrupt {
+            self.generation.cancel = cancel.clone();
+        }
         let awaits_answer = |last: &Message| last.role == "user" || last.role == "tool";
         if self.chat.messages().last().is_some_and(awaits_answer) && self.open_call().is_none() {
             self.answer(None)?;
@@ -183,14 +186,12 @@ impl Session<'_> {
 
     fn answer(&mut self, message: Option<Message>) -> Result<(), Failure> {
         let (_interrupt, cancel) = Interrupt::catch();
-        let generation = &Generation {
-            cancel,
-            ..self.generation.clone()
-        };
+        // Saving computes what the cache lacks, which Ctrl-C stops too.
+        self.generation.cancel = cancel;
         let mut chat = self.chat.clone();
         message.into_iter().for_each(|message| chat.push(message));
         let mut stream = Stream::new(false);
-        let answer = chat.reply(self.model, generation, |token| stream.push(token));
+        let answer = chat.reply(self.model, &self.generation, |token| stream.push(token));
         let printed = stream.finish();
         let answer = match answer {
             Err(error @ Error::ContextExceeded { .. }) if self.is_interactive => {
@@ -208,7 +209,10 @@ impl Session<'_> {
             _ => {}
         }
         let context = self.model.context_len();
-        let used = self.chat.count_tokens(self.model, generation)?.min(context);
+        let used = self
+            .chat
+            .count_tokens(self.model, &self.generation)?
+            .min(context);
         let (percent, dim) = (100 * used / context, anstyle::Style::new().dimmed());
         console::say(format_args!(
             "{dim}[context {used}/{context}, {percent}% full]{dim:#}"

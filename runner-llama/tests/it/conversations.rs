@@ -305,6 +305,32 @@ fn dropping_turns_takes_no_more_work_for_a_longer_conversation() {
 }
 
 #[test]
+fn a_continued_message_stays_one_message() {
+    let sandbox = cached_toy();
+    let mut model = open(&sandbox);
+    let mut chat = Chat::from_messages(vec![Message::user("Hi"), Message::assistant("Ok,")]);
+    let mut generation = Generation::default();
+    generation.template.continue_final_message = true;
+    (chat.reply(&mut model, &generation, |_| ControlFlow::Continue(()))).unwrap();
+    assert_eq!(chat.messages()[1..], [Message::assistant(ANSWER)]);
+    chat.save(&mut model, &generation, sandbox.path().join("s"))
+        .unwrap();
+}
+
+#[test]
+fn a_cancelled_save_keeps_the_messages_and_computes_nothing() {
+    let sandbox = cached_toy();
+    let mut model = open(&sandbox);
+    let generation = Generation::default();
+    generation.cancel.cancel();
+    long_chat(2)
+        .save(&mut model, &generation, sandbox.path().join("s"))
+        .unwrap();
+    assert_eq!(model.decoder().last_method(), None);
+    assert_eq!(asked(&sandbox), ["00000", "00001"]);
+}
+
+#[test]
 fn a_cancelled_answer_drops_no_turn() {
     let sandbox = Sandbox::with_toy(Toy::default());
     let mut chat = long_chat(100);

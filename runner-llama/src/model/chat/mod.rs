@@ -162,7 +162,7 @@ impl Chat {
         let mut answer = model.continue_from(&window.prompt, generation, on_token, shorten)?;
         answer.dropped_turns = dropped.saturating_sub(self.dropped_turns);
         self.dropped_turns = dropped;
-        Ok(self.record(model, answer))
+        Ok(self.record(model, generation, answer))
     }
 
     /// Like [`Self::reply`], but shows the model every turn, and fails if they do not fit.
@@ -176,11 +176,18 @@ impl Chat {
         let prompt = Turns::of(self, generation).window(model, 0)?.prompt;
         let answer = model.continue_from(&prompt, generation, on_token, |_, _| Ok(None))?;
         self.dropped_turns = 0;
-        Ok(self.record(model, answer))
+        Ok(self.record(model, generation, answer))
     }
 
-    fn record(&mut self, model: &Model, answer: Answer) -> Answer {
-        self.messages.push(answer.to_message());
+    fn record(&mut self, model: &Model, generation: &Generation, answer: Answer) -> Answer {
+        let message = answer.to_message();
+        match self.messages.last_mut() {
+            Some(last) if generation.template.continue_final_message => {
+                last.push_content(&message);
+                last.extra.extend(message.extra);
+            }
+            _ => self.messages.push(message),
+        }
         self.last_text = LastText::of(model);
         answer
     }

@@ -95,15 +95,20 @@ impl<'a> Turns<'a> {
     /// The tokens with which the next answer's prompt will start, whatever the user says next.
     /// Templates lay out their last turn in ways of their own, so two next messages are tried.
     pub fn known_prompt(&self, model: &Model, dropped: usize) -> Result<Vec<u32>, Error> {
+        // A conversation is saved and counted after its answer, even one that was cancelled.
+        let mut options = self.options.clone();
+        options.cancel = None;
+        options.continue_final_message = false;
+        let encode = |messages: &[Message]| model.encode(Prompt::Messages(messages), &options);
         let mut messages = self.shown(dropped);
         if (messages.last()).is_some_and(|last| matches!(&*last.role, "user" | "tool")) {
-            return self.encode(model, &messages);
+            return encode(&messages);
         }
         messages.push(Message::user("a"));
-        let mut one = self.encode(model, &messages)?;
+        let mut one = encode(&messages)?;
         messages.pop();
         messages.push(Message::user("1"));
-        one.truncate(shared_len(&one, &self.encode(model, &messages)?));
+        one.truncate(shared_len(&one, &encode(&messages)?));
         Ok(one)
     }
 
@@ -111,7 +116,7 @@ impl<'a> Turns<'a> {
     pub fn window(&self, model: &Model, dropped: usize) -> Result<Window, Error> {
         Ok(Window {
             dropped: dropped.min(self.most_dropped()),
-            prompt: self.encode(model, &self.shown(dropped))?,
+            prompt: model.encode(Prompt::Messages(&self.shown(dropped)), &self.options)?,
         })
     }
 
@@ -122,9 +127,5 @@ impl<'a> Turns<'a> {
             dropped => self.starts[dropped - 1],
         };
         [&self.messages[..self.system_len], &self.messages[start..]].concat()
-    }
-
-    fn encode(&self, model: &Model, messages: &[Message]) -> Result<Vec<u32>, Error> {
-        model.encode(Prompt::Messages(messages), &self.options)
     }
 }

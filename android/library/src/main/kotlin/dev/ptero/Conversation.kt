@@ -6,14 +6,15 @@ import java.io.File
 /**
  * The turns of a conversation with a [Model], which can hold several.
  *
- * When the context fills, the oldest turns go and the system prompt stays. A cancelled answer is remembered as far as it got.
+ * When the context fills, the oldest turns leave the prompt and the system prompt stays.
+ * A cancelled answer is remembered as far as it got.
  * After a [PteroException], the conversation is as it was.
  */
 public class Conversation internal constructor(
     private val model: Model,
     private val handle: Long,
 ) : AutoCloseable {
-    /** The messages that are remembered. Reading this never blocks; a turn appears when its answer has ended. */
+    /** Every message, even of dropped turns. Reading this never blocks; a turn appears when its answer has ended. */
     @Volatile
     public var messages: List<Message> = readMessages()
         private set
