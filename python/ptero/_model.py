@@ -84,7 +84,7 @@ class Model:
 
 
 class Chat:
-    """A conversation, from `Model.chat`. When the context fills, its oldest turns are dropped."""
+    """A conversation, from `Model.chat`. When the context fills, old turns leave the prompt."""
 
     def __init__(self, model: _native.Model, native: _native.Chat, settings: Settings) -> None:
         self._model = model
@@ -93,7 +93,7 @@ class Chat:
 
     @property
     def messages(self) -> list[dict[str, Any]]:
-        """A copy of the messages that are still remembered."""
+        """A copy of every message, including those of turns that no longer fit the context."""
         return json.loads(self._native.messages())
 
     def send(self, message: Prompt, **settings: Unpack[Settings]) -> Answer:
