@@ -1,11 +1,7 @@
 //! The crate's error type.
 
-use std::io;
-use std::path::{Path, PathBuf};
-
-use ptero_problem::{Explain, Problem, Text, problem};
-
-use crate::{Report, checkpoint, size_text};
+use ptero_pipeline::Report;
+use ptero_problem::{Explain, Problem};
 
 /// Why an export or an evaluation failed.
 #[derive(Debug, thiserror::Error)]
@@ -14,123 +10,68 @@ use crate::{Report, checkpoint, size_text};
 pub enum Error {
     /// An option cannot be honoured.
     Option(Problem),
-    /// A recipe is not valid.
-    #[non_exhaustive]
-    Recipe {
-        /// Its file.
-        origin: String,
-        /// What is wrong.
-        reason: String,
-    },
     /// The quantized model is too far from the float one, so no program was written.
     Rejected(Box<Report>),
     /// The files or texts given do not go together.
     Mismatch(Problem),
-    /// A disk is too small for the export.
-    #[non_exhaustive]
-    DiskSpace {
-        /// Where.
-        folder: PathBuf,
-        /// The bytes needed.
-        needed: u64,
-        /// The bytes free.
-        free: u64,
-        /// How to use another disk.
-        fix: Text,
-    },
-    /// A file could not be read or written.
-    #[non_exhaustive]
-    Io {
-        /// What was tried.
-        action: &'static str,
-        /// The file or folder.
-        path: PathBuf,
-        /// What the system said.
-        cause: io::Error,
-    },
-    /// Qualcomm's compiler or emulator failed.
-    #[non_exhaustive]
-    Npu {
-        /// The step.
-        doing: String,
-        /// What is known of the cause.
-        reason: String,
-        /// What may help.
-        fix: Option<Text>,
-    },
     /// The model could not be found or read.
     #[error(transparent)]
-    Checkpoint(#[from] checkpoint::Error),
+    Checkpoint(#[from] ptero_checkpoint::Error),
     /// A file of samples or a data set could not be read.
     #[error(transparent)]
     Text(#[from] ptero_datasets::Error),
     /// The tokenizer or the chat template failed.
     #[error(transparent)]
     Tokenizer(#[from] ptero_tokenizer::Error),
-    /// A graph could not be built, run or lowered.
-    #[error(transparent)]
-    Graph(#[from] ptero_exir::Error),
-    /// A graph could not be quantized.
-    #[error(transparent)]
-    Quantizer(#[from] ptero_quantizer::Error),
-    /// Qualcomm's SDK could not be found or used.
-    #[error(transparent)]
-    Qnn(#[from] ptero_backend_qnn::Error),
-    /// A program could not be read or written.
-    #[error(transparent)]
-    Program(#[from] ptero_runtime::schema::Error),
     /// A program could not be run.
     #[error(transparent)]
     Runner(#[from] ptero_runner_llama::Error),
+    /// Any other failure to quantize, compile or write.
+    #[error(transparent)]
+    Pipeline(ptero_pipeline::Error),
 }
 
 impl Explain for Error {
     fn problem(&self) -> Problem {
         match self {
             Self::Option(problem) | Self::Mismatch(problem) => problem.clone(),
-            Self::Recipe { origin, reason } => problem!(
-                "{origin} is no valid recipe (`ptero recipe 16a4w` prints one): ",
-                reason.trim_end()
-            ),
             Self::Rejected(report) => report.rejection(),
-            Self::DiskSpace {
-                folder,
-                needed,
-                free,
-                fix,
-            } => problem!(
-                "the export needs about ", size_text(*needed), " of disk space in ",
-                folder.display(), ", and ", size_text(*free), " is free";
-                "make room, or ", fix
-            ),
-            Self::Io {
-                action,
-                path,
-                cause,
-            } => problem!("cannot {action} ", path.display(), ": {cause}"),
-            Self::Npu { doing, reason, fix } => {
-                let mut problem = problem!("{doing} failed: {reason}");
-                problem.fix.clone_from(fix);
-                problem
-            }
             Self::Checkpoint(error) => error.problem(),
             Self::Text(error) => error.problem(),
             Self::Tokenizer(error) => error.problem(),
-            Self::Graph(error) => problem!("{error}"),
-            Self::Quantizer(error) => problem!("{error}"),
-            Self::Qnn(error) => error.problem(),
-            Self::Program(error) => error.problem(),
             Self::Runner(error) => error.problem(),
+            Self::Pipeline(error) => error.problem(),
         }
     }
 }
 
-impl Error {
-    pub(crate) fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
-        move |cause| Self::Io {
-            action,
-            path: path.to_owned(),
-            cause,
+impl From<ptero_pipeline::Error> for Error {
+    fn from(error: ptero_pipeline::Error) -> Self {
+        match error {
+            ptero_pipeline::Error::Option(problem) => Self::Option(problem),
+            ptero_pipeline::Error::Rejected(report) => Self::Rejected(report),
+            ptero_pipeline::Error::Mismatch(problem) => Self::Mismatch(problem),
+            ptero_pipeline::Error::Runner(error) => Self::Runner(error),
+            other => Self::Pipeline(other),
+        }
+    }
+}
+
+impl From<ptero_exir::Error> for Error {
+    fn from(error: ptero_exir::Error) -> Self {
+        Self::Pipeline(error.into())
+    }
+}
+
+/// For what fails while the pipeline calls the decoder back.
+impl From<Error> for ptero_pipeline::Error {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Option(problem) => Self::Option(problem),
+            Error::Rejected(report) => Self::Rejected(report),
+            Error::Runner(error) => Self::Runner(error),
+            Error::Pipeline(error) => error,
+            other => Self::Mismatch(other.problem()),
         }
     }
 }

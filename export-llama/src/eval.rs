@@ -1,24 +1,21 @@
 //! Compares an exported file with its float model on a text.
 
-use std::fs::{self, File};
-use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use ptero_checkpoint::{ModelSource, SourceOptions};
 use ptero_datasets::{Purpose, Source};
+use ptero_pipeline::{Evaluation, Event, Listener, Measure, Tally, npy};
 use ptero_problem::{option, option_set, problem, text};
 use ptero_runner_llama::{Decoder, Model};
-use ptero_tokenizer::SpecialTokens;
+use ptero_tokenizer::{SpecialTokens, Tokenizer};
 
-use crate::checkpoint::{ModelSource, SourceOptions};
+use crate::check::visit;
 use crate::decoder::Checkpoint;
-use crate::divergence::Tally;
-use crate::float_model::{Head, States};
+use crate::error::Error;
+use crate::events::{data_set_events, downloads};
+use crate::float::{Batch, FloatModel};
 use crate::language::Language;
-use crate::listener::{data_set_events, downloads};
-use crate::scratch::Scratch;
-use crate::window::Window;
-use crate::{Error, Evaluation, Event, FloatModel, Listener};
 
 const USUAL_WINDOW: usize = 512;
 /// Tokens that go through the float model together.
@@ -52,6 +49,9 @@ impl Default for EvalOptions {
 /// Tokenizes `text`, a file or a [data set](ptero_datasets::check_source), with no template,
 /// cuts it into windows, and compares `model` at every position with the float model `against`,
 /// which is a Hugging Face id, a folder or a checkpoint.
+///
+/// Each window is one text, as `transformers` would run it. If the model starts a text with a BOS
+/// token, so does each window.
 pub fn evaluate(
     model: &mut Model,
     against: &Path,
@@ -59,19 +59,20 @@ pub fn evaluate(
     options: &EvalOptions,
     listener: Listener,
 ) -> Result<Evaluation, Error> {
+    if let Some(path) = &options.save_logits {
+        npy::check_replaceable(path, "save_logits", &[against, text])?;
+    }
     listener(Event::Stage("reading the float model"));
     let source = ModelSource::resolve(against, &options.source, &downloads(listener))?;
-    let (vocabulary, own) = (source.config().vocab_size, model.decoder().vocab_size());
+    let vocabulary = source.config().vocab_size;
+    let own = model.decoder().vocab_size();
     if vocabulary != own {
         return Err(Error::Mismatch(problem!(
             "the file has a vocabulary of {own} and ", source.name(), " has {vocabulary}";
             "give ", option("against"), " the model that the file was exported from"
         )));
     }
-    let tokenizer = match model.tokenizer() {
-        Some(tokenizer) => tokenizer.clone(),
-        None => Language::of(&source)?.tokenizer,
-    };
+    let (tokenizer, bos) = tokenizer_and_bos(model, &source)?;
     tokenizer.check_fits(vocabulary)?;
     let tokens = (options.window.unwrap_or(USUAL_WINDOW)).saturating_mul(options.windows);
     let text = Source::open(text, &options.source.hub, Purpose::Evaluation)?;
@@ -80,78 +81,90 @@ pub fn evaluate(
     }
     let text = text.joined_text(tokens, &data_set_events(listener))?;
     let ids = tokenizer.encode(&text, SpecialTokens::Recognize)?;
-    let windows = cut(&ids, model.decoder().context_len(), options, listener)?;
+    let windows = cut(&ids, bos, model.decoder().context_len(), options, listener)?;
     let shape = [windows.len(), windows[0].len(), vocabulary];
-    let saving = options.save_logits.as_deref();
-    let mut saved = saving
-        .map(|path| LogitsFile::create(path, shape, listener))
-        .transpose()?;
+    let create = |path| npy::Writer::create(path, &shape, listener);
+    let mut saved = options.save_logits.as_deref().map(create).transpose()?;
     let float = FloatModel::new(&Checkpoint::open(&source, &downloads(listener))?);
 
     listener(Event::Stage("comparing the models"));
-    let (mut tally, head, start, mut finished) =
-        (Tally::default(), float.head()?, Instant::now(), 0);
+    let decoder = model.decoder_mut();
+    decoder.assume_len(windows[0].len());
+    let keep = |logits: &[f32]| saved.iter_mut().for_each(|file| file.append(logits));
+    let tally = compare(decoder, &float, &windows, keep, listener);
+    decoder.assume_len(0);
+    let tally = tally?;
+    saved.map(npy::Writer::finish).transpose()?;
+    Ok(tally.evaluation())
+}
+
+/// The file's own where it describes itself, and else the float model's.
+fn tokenizer_and_bos(
+    model: &Model,
+    source: &ModelSource,
+) -> Result<(Tokenizer, Option<u32>), Error> {
+    if let Some((tokenizer, manifest)) = model.tokenizer().zip(model.manifest()) {
+        return Ok((tokenizer.clone(), manifest.bos_id));
+    }
+    let language = Language::of(source)?;
+    let tokenizer = model.tokenizer().cloned().unwrap_or(language.tokenizer);
+    Ok((tokenizer, language.bos_id))
+}
+
+/// Hands `keep` the logits that `decoder` gives at each position of each window.
+fn compare(
+    decoder: &mut Decoder,
+    float: &FloatModel,
+    windows: &[Batch],
+    mut keep: impl FnMut(&[f32]),
+    listener: Listener,
+) -> Result<Tally, Error> {
+    let length = windows[0].len();
+    let head = float.head()?;
+    let start = Instant::now();
+    let mut tally = Tally::new(Measure::Kl);
+    let mut finished = 0;
     // The float model runs ahead, by a group of windows.
-    let (mut float_time, mut ahead) = (Duration::ZERO, 0);
-    for group in windows.chunks(TOKENS_AT_ONCE.div_ceil(shape[1])) {
+    let mut float_time = Duration::ZERO;
+    let mut ahead = 0;
+    for group in windows.chunks(TOKENS_AT_ONCE.div_ceil(length)) {
         let before = Instant::now();
         let states = float.states(group)?;
-        (float_time, ahead) = (float_time + before.elapsed(), ahead + group.len());
+        float_time += before.elapsed();
+        ahead += group.len();
         for (window, states) in group.iter().zip(states) {
-            compare(
-                model.decoder_mut(),
-                window,
-                &head,
-                &states,
-                &mut tally,
-                |logits| {
-                    saved.iter_mut().for_each(|file| file.append(logits));
-                },
-            )?;
+            let text = window.texts.concat();
+            let mut expected = head.rows(&states, 0..length);
+            visit(decoder, &text, 0..length, |position, actual| {
+                let expected = expected.next().expect("a row a token");
+                tally.add(&expected, &actual, text.get(position + 1).copied());
+                keep(&actual);
+            })?;
             finished += 1;
             let left_after = |spent: Duration, count: usize| {
                 spent.mul_f64((windows.len() - count) as f64 / count as f64)
             };
-            let left = left_after(float_time, ahead)
-                + left_after(start.elapsed().saturating_sub(float_time), finished);
+            let own_time = start.elapsed().saturating_sub(float_time);
             listener(Event::Progress {
                 done: finished as f64 / windows.len() as f64,
-                left,
+                left: left_after(float_time, ahead) + left_after(own_time, finished),
                 is_measured: true,
             });
         }
     }
-    saved.map(LogitsFile::finish).transpose()?;
-    Ok(tally.evaluation())
+    Ok(tally)
 }
 
-/// Feeds each text of `window` to `decoder`, and adds every position to `tally`.
-pub(crate) fn compare(
-    decoder: &mut Decoder,
-    window: &Window,
-    head: &Head,
-    states: &States,
-    tally: &mut Tally,
-    mut keep: impl FnMut(&[f32]),
-) -> Result<(), Error> {
-    let mut expected = head.rows(states, 0);
-    for text in &window.texts {
-        decoder.reset();
-        decoder.feed_each(text, |index, logits| {
-            let (expected, actual) = (expected.next().expect("a row a token"), logits.to_vec());
-            tally.add(&expected, &actual, text.get(index + 1).copied());
-            keep(&actual);
-        })?;
-    }
-    Ok(())
-}
-
+/// Windows of one length, each of which starts with `bos`, if there is one.
 fn cut(
     ids: &[u32],
+    bos: Option<u32>,
     context: usize,
     options: &EvalOptions,
     listener: Listener,
-) -> Result<Vec<Window>, Error> {
+) -> Result<Vec<Batch>, Error> {
+    let bos = bos.as_slice();
+    let ids = ids.strip_prefix(bos).unwrap_or(ids);
     let length = options.window.unwrap_or(USUAL_WINDOW.min(context));
     if length < 2 || options.windows == 0 {
         return Err(Error::Option(problem!(
@@ -170,10 +183,9 @@ fn cut(
             problem!("the text has fewer than two tokens"; "give a longer one"),
         ));
     }
-    let windows = ids
-        .chunks_exact(length.min(ids.len()))
-        .take(options.windows);
-    let windows: Vec<Window> = windows.map(Window::of).collect();
+    let pieces = ids.chunks_exact((length - bos.len()).min(ids.len()));
+    let windows = pieces.map(|piece| Batch::of(&[bos, piece].concat()));
+    let windows = Vec::from_iter(windows.take(options.windows));
     if (windows.len(), windows[0].len())
         != (options.windows, options.window.unwrap_or(USUAL_WINDOW))
     {
@@ -185,46 +197,4 @@ fn cut(
         ).into()));
     }
     Ok(windows)
-}
-
-/// A NumPy file that appears under its name once it is whole.
-struct LogitsFile {
-    path: PathBuf,
-    scratch: Scratch,
-    /// After an error nothing more is written.
-    writer: std::io::Result<BufWriter<File>>,
-}
-
-impl LogitsFile {
-    const ASIDE: &str = "logits.npy";
-
-    fn create(path: &Path, shape: [usize; 3], listener: Listener) -> Result<Self, Error> {
-        let scratch = Scratch::beside(path, listener)?;
-        let file =
-            File::create(scratch.path().join(Self::ASIDE)).map_err(Error::io("write", path))?;
-        let mut new = Self {
-            path: path.to_owned(),
-            scratch,
-            writer: Ok(BufWriter::new(file)),
-        };
-        new.write(&crate::npy::header(&shape));
-        Ok(new)
-    }
-
-    fn append(&mut self, logits: &[f32]) {
-        self.write(bytemuck::cast_slice(logits));
-    }
-
-    fn write(&mut self, bytes: &[u8]) {
-        if let Ok(Err(error)) = self.writer.as_mut().map(|writer| writer.write_all(bytes)) {
-            self.writer = Err(error);
-        }
-    }
-
-    fn finish(self) -> Result<(), Error> {
-        self.writer
-            .and_then(|mut writer| writer.flush())
-            .and_then(|()| fs::rename(self.scratch.path().join(Self::ASIDE), &self.path))
-            .map_err(Error::io("write", &self.path))
-    }
 }

@@ -2,13 +2,13 @@
 
 use std::time::{Duration, SystemTime};
 
+use ptero_checkpoint::ModelSource;
 use ptero_datasets::{Chat, Sample};
 use ptero_tokenizer::{
     ChatOptions, ChatTemplate, Message, SpecialTokens, Tokenizer, TokenizerSettings,
 };
 
-use crate::Error;
-use crate::checkpoint::ModelSource;
+use crate::error::Error;
 
 /// Some templates print the date, and an export must give the same weights on any day.
 const TEMPLATE_DATE: Duration = Duration::from_secs(1_750_000_000);

@@ -27,43 +27,32 @@
 //! and `cli` adds the `ptero` binary.
 
 mod calibration;
+mod check;
 mod decoder;
-mod divergence;
 mod error;
 mod eval;
+mod events;
 mod export;
-mod float_cache;
-mod float_model;
+mod float;
+mod kind;
 mod language;
-mod listener;
-mod npy;
-mod recipe;
-mod report;
+mod lengths;
+mod model;
+mod options;
 mod sampling;
-mod scratch;
 pub mod text;
-mod window;
 
-pub use calibration::{Calibration, CalibrationSummary};
-pub use decoder::{Checkpoint, Layer};
-pub use divergence::Evaluation;
+pub use calibration::Calibration;
+pub use decoder::Checkpoint;
 pub use error::Error;
 pub use eval::{EvalOptions, evaluate};
-pub use export::{Backend, Effort, Export, ExportOptions, Goal, Mode, Quantized, serve_as_worker};
-pub use float_model::FloatModel;
-pub use listener::{Event, Listener};
-pub use ptero_backend_qnn::Soc;
+pub use export::{Export, serve_as_worker};
+pub use float::FloatModel;
+pub use options::ExportOptions;
 pub use ptero_checkpoint as checkpoint;
 pub use ptero_datasets as datasets;
 pub use ptero_hub as hub;
-pub use recipe::Recipe;
-pub use report::{LayerDifference, LayerReport, Report, SampleReport, ShardReport, SpeedEstimate};
-
-/// A size for people, in decimal units.
-fn size_text(bytes: u64) -> String {
-    match bytes as f64 {
-        size @ ..1e6 => format!("{:.0} kB", size / 1e3),
-        size @ ..1e9 => format!("{:.0} MB", size / 1e6),
-        size => format!("{:.1} GB", size / 1e9),
-    }
-}
+pub use ptero_pipeline::{
+    Backend, CalibrationSummary, Effort, Evaluation, Event, Goal, LayerDifference, LayerReport,
+    Listener, Mode, Quantized, Recipe, Report, SampleReport, ShardReport, Soc, SpeedEstimate,
+};

@@ -2,7 +2,7 @@
 
 use ptero_runner_llama::GenerationConfig;
 
-use crate::checkpoint::ModelSource;
+use ptero_checkpoint::ModelSource;
 
 /// Gives `None` if they state none. Each key that is not honoured draws a note.
 pub(crate) fn stated_by(source: &ModelSource, notes: &mut Vec<String>) -> Option<GenerationConfig> {

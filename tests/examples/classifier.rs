@@ -1,15 +1,14 @@
-//! Takes a small convolutional network from the graph builder through the quantizer to the NPU, and
-//! runs it on Qualcomm's emulator and on the twin. It tells which way an image's stripes run.
+//! Takes a small convolutional network from the graph builder through the pipeline that every
+//! network takes, and runs the two files on Qualcomm's emulator and on the twin. It tells which way an image's stripes run.
 //!
 //! `cargo run -p ptero-tests --example classifier`, after `ptero sdk install --accept-qnn-license`.
 
-use ptero_backend_cpu::{CpuBackend, CpuTarget};
-use ptero_backend_qnn::export::{Compiler, Options, rules};
-use ptero_backend_qnn::{QnnBackend, Sdk, Soc};
-use ptero_exir::{
-    Builder, Constant, Data, Element, Graph, Op, PoolKind, Target, Tensor, UnaryOp, WeightFormat,
-};
-use ptero_quantizer::{Config, Width};
+use std::path::Path;
+
+use ptero_backend_cpu::CpuBackend;
+use ptero_backend_qnn::{QnnBackend, Sdk};
+use ptero_exir::{Builder, Constant, Element, Op, PoolKind, Tensor, UnaryOp};
+use ptero_pipeline::{Feedforward, Network, Options, Recipe, Report, Soc, export};
 use ptero_runtime::{Backend, Method, OwnedTensor, Program};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -41,7 +40,7 @@ fn noisy_image(class: usize, rng: &mut impl Rng) -> Result<Tensor> {
 }
 
 /// One filter matches each class, so the weights need no training.
-fn network() -> Result<Graph> {
+fn network() -> Result<Network> {
     let constant = |shape: &[usize], values| Tensor::from_f32(shape, values).map(Constant::new);
     let filters = (0..4).flat_map(|class| stripes(class, 4, 0.5)).collect();
     // Each channel counts for its own class and against the others.
@@ -71,18 +70,23 @@ fn network() -> Result<Graph> {
     let x = g.apply("mean", pool(PoolKind::Average, 4), &[x])?;
     let x = g.reshape("features", x, &[1, 4])?;
     let scores = g.linear("scores", x, constant(&[4, 4], contrast())?)?;
-    Ok(g.finish(&[scores])?)
+    Ok(Network::new("classifier", g.finish(&[scores])?))
 }
 
-/// Compiles the graph with `target`, and loads the program on `backend`.
-fn load(graph: &Graph, target: &dyn Target, backend: &dyn Backend) -> Result<Method> {
-    let work_dir = tempfile::tempdir()?;
-    let program = ptero_exir::lower(std::slice::from_ref(graph), &[target], work_dir.path())?;
-    Ok(Method::load(
-        &Program::from_bytes(program.to_vec()?)?,
-        "forward",
-        &[backend],
-    )?)
+/// The class that `file` gives each image on `backend`.
+fn run(file: &Path, backend: &dyn Backend, images: &[Tensor]) -> Result<Vec<&'static str>> {
+    let mut method = Method::load(&Program::open(file)?, "forward", &[backend])?;
+    // A quantized method takes and gives codes.
+    let encoding = method
+        .input_quantization(0)
+        .ok_or("the input is not quantized")?;
+    let code = |pixel: &f32| (pixel / encoding.scale + encoding.zero_point as f32).round() as u8;
+    let classify = |image: &Tensor| {
+        let codes = Vec::from_iter(image.to_real().iter().map(code));
+        let scores = method.run(&[OwnedTensor::new(IMAGE, &codes)?])?;
+        Ok(best_class(scores[0].as_slice::<u8>()?))
+    };
+    images.iter().map(classify).collect()
 }
 
 fn best_class<T: Copy + Into<f32>>(scores: &[T]) -> &'static str {
@@ -101,66 +105,57 @@ pub struct Answer {
     pub twin: &'static str,
 }
 
-/// Quantizes and compiles the network, and shows it twelve new images.
-pub fn classify(sdk: &Sdk) -> Result<Vec<Answer>> {
-    let (soc, rng) = (Soc::named("SM8650")?, &mut ChaCha8Rng::seed_from_u64(1));
+/// Exports the network into `folder` with the SDK at `sdk`, and shows it twelve new images.
+pub fn classify(sdk: &Path, folder: &Path) -> Result<(Report, Vec<Answer>)> {
+    let rng = &mut ChaCha8Rng::seed_from_u64(1);
     let float = network()?;
+    let samples = (0..48).map(|n| Ok(vec![noisy_image(n % 4, rng)?]));
+    let classifier = Feedforward::new(float.clone(), samples.collect::<Result<_>>()?)?;
 
-    let config = Config::new(Width::U8, WeightFormat::PerChannel { bits: 8 });
-    let samples = (0..32).map(|n| Ok(vec![noisy_image(n % 4, rng)?]));
-    let mut prepared = ptero_quantizer::prepare(&float, &rules(soc), &config)?;
-    prepared.calibrate(&samples.collect::<Result<Vec<_>>>()?, &mut ())?;
-    let quantized = prepared.convert()?;
+    let mut options = Options::for_npu(Soc::named("SM8650")?);
+    options.recipe = Recipe::named("8a8w")?;
+    options.output = Some(folder.join("stripes.pte"));
+    options.qnn_sdk = Some(sdk.into());
+    options.cache = None;
+    let report = export("stripes", &[&classifier], options, &|_| {})?;
 
-    let compiler = Compiler::new(sdk, Options::new(soc))?;
-    let mut emulator = load(
-        &quantized,
-        &compiler,
-        &QnnBackend::new().with_sdk(sdk.root()),
-    )?;
-    let mut twin = load(
-        &quantized,
-        &CpuTarget::new(),
-        &CpuBackend::new(Default::default())?,
-    )?;
-
-    let answer = |class| {
-        let image = noisy_image(class, rng)?;
-        // A quantized graph takes and gives codes.
-        let input_type = quantized[quantized.inputs()[0]].ty.clone();
-        let Data::U8(codes) = Tensor::from_real(input_type, image.to_real().into())?.into_data()
-        else {
-            return Err("8-bit activations give an 8-bit input".into());
-        };
-        let inputs = [OwnedTensor::new(IMAGE, &codes)?];
+    let images = (0..12).map(|n| noisy_image(n % 4, rng));
+    let images = images.collect::<Result<Vec<_>>>()?;
+    let npu = QnnBackend::new().with_sdk(sdk);
+    let emulator = run(&folder.join("stripes.pte"), &npu, &images)?;
+    let cpu = CpuBackend::new(Default::default())?;
+    let twin = run(&folder.join("stripes.cpu.pte"), &cpu, &images)?;
+    let answer = |(n, image): (usize, Tensor)| {
         Ok(Answer {
-            drawn: CLASSES[class].0,
-            float: best_class(&ptero_exir::execute(&float, vec![image])?[0].to_real()),
-            emulator: best_class(emulator.run(&inputs)?[0].as_slice::<u8>()?),
-            twin: best_class(twin.run(&inputs)?[0].as_slice::<u8>()?),
+            drawn: CLASSES[n % 4].0,
+            float: best_class(&ptero_exir::execute(float.graph(), vec![image])?[0].to_real()),
+            emulator: emulator[n],
+            twin: twin[n],
         })
     };
-    (0..CLASSES.len()).cycle().take(12).map(answer).collect()
+    let answers = images.into_iter().enumerate().map(answer);
+    Ok((report, answers.collect::<Result<_>>()?))
+}
+
+fn show() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let (report, answers) = classify(Sdk::find(None)?.root(), folder.path())?;
+    println!(
+        "{report}\n{:12}{:12}{:12}twin",
+        "drawn", "float", "emulator"
+    );
+    for it in answers {
+        println!(
+            "{:12}{:12}{:12}{}",
+            it.drawn, it.float, it.emulator, it.twin
+        );
+    }
+    Ok(())
 }
 
 fn main() -> std::process::ExitCode {
-    match Sdk::find(None)
-        .map_err(Into::into)
-        .and_then(|sdk| classify(&sdk))
-    {
-        Ok(answers) => {
-            println!("{:12}{:12}{:12}twin", "drawn", "float", "emulator");
-            for Answer {
-                drawn,
-                float,
-                emulator,
-                twin,
-            } in answers
-            {
-                println!("{drawn:12}{float:12}{emulator:12}{twin}");
-            }
-            std::process::ExitCode::SUCCESS
-        }
+    match show() {
+        Ok(()) => std::process::ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error}");
             std::process::ExitCode::FAILURE

@@ -46,7 +46,7 @@ pub trait Target: Partitioner + Preprocess {}
 impl<T: Partitioner + Preprocess> Target for T {}
 
 /// A compiled shard: one partition of every method.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Preprocessed {
     /// The backend that runs it.

@@ -1,22 +1,26 @@
 //! The tokens that an export calibrates on.
 
 mod continuation;
+mod samples;
 
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 
 use ptero_datasets::{Purpose, Sample, Source, bytes_for};
-use serde::{Deserialize, Serialize};
 
+use ptero_hub::Hub;
+use ptero_pipeline::{CalibrationSummary, Event, Listener};
 use ptero_problem::{problem, text};
+use serde::Serialize;
 
-use crate::hub::Hub;
+use crate::error::Error;
+use crate::events::data_set_events;
+use crate::float::{Batch, pack};
 use crate::language::Language;
-use crate::listener::data_set_events;
-use crate::window::{self, Window};
-use crate::{Error, Event, Listener, text};
-pub(crate) use continuation::{Continuations, continue_texts, whole_caches};
+use crate::text;
+use continuation::Continuations;
+pub(crate) use samples::{calibration_tokens, gradient_tokens};
 
 /// Of the notes and of the foreign tokens that one source gives rise to, so many are shown.
 const SHOWN: usize = 4;
@@ -31,18 +35,6 @@ pub struct Calibration {
     limit: usize,
     #[serde(skip)]
     user_tokens: usize,
-}
-
-/// Where the calibration tokens came from.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct CalibrationSummary {
-    /// All tokens.
-    pub tokens: usize,
-    /// Those that the user supplied.
-    pub supplied: usize,
-    /// Those that the model wrote itself.
-    pub generated: usize,
 }
 
 impl Calibration {
@@ -72,7 +64,8 @@ impl Calibration {
             limit,
             ..Self::from_tokens(Vec::new())
         };
-        let (mut names, mut has_more) = (Vec::new(), false);
+        let mut names = Vec::new();
+        let mut has_more = false;
         for source in sources {
             if found.len() >= limit {
                 let name = source.display();
@@ -121,8 +114,10 @@ impl Calibration {
         listener: Listener,
         warn: &mut impl FnMut(String),
     ) -> Result<bool, Error> {
-        let (mut notes, mut foreign) = (BTreeSet::new(), Vec::new());
-        let (mut room, mut outcome) = (self.limit - self.len(), Ok(false));
+        let mut notes = BTreeSet::new();
+        let mut foreign = Vec::new();
+        let mut room = self.limit - self.len();
+        let mut outcome = Ok(false);
         source.read(room, &data_set_events(listener), &mut |sample| {
             let mut note = |text| _ = notes.insert(text);
             let encode = || language.encode_start(&sample, bytes_for(room), &mut note);
@@ -168,7 +163,7 @@ impl Calibration {
 
     /// What the model should continue: questions and beginnings of texts in turn, as many as fit
     /// into `tokens` once each has grown by `growth`.
-    pub(crate) fn beginnings(&self, tokens: usize, growth: usize) -> Vec<Vec<u32>> {
+    fn beginnings(&self, tokens: usize, growth: usize) -> Vec<Vec<u32>> {
         const OPENING: usize = 16;
         let openings = self
             .texts
@@ -189,14 +184,14 @@ impl Calibration {
             .collect()
     }
 
-    /// Windows of one length.
-    pub(crate) fn windows(
+    /// Batches of one length.
+    fn batches(
         &self,
         generated: &Continuations,
         context: usize,
         bos: Option<u32>,
-    ) -> (Vec<Window>, CalibrationSummary) {
-        /// Longer windows gave no better weights, and their attention costs more.
+    ) -> (Vec<Batch>, CalibrationSummary) {
+        /// Longer batches gave no better weights, and their attention costs more.
         const LONGEST: usize = 256;
         let own_tokens: usize = generated.texts.iter().map(Vec::len).sum();
         let total = self.limit.min(self.len() + own_tokens);
@@ -210,14 +205,11 @@ impl Calibration {
             kept
         });
         let texts = written.chain(generated.texts.iter().map(Vec::as_slice));
-        let windows = window::pack(texts, length, total / length, bos);
-        let tokens = windows.len() * length;
-        let summary = CalibrationSummary {
-            tokens,
-            supplied: self.user_tokens.min(tokens),
-            generated: generated.new_tokens,
-        };
-        (windows, summary)
+        let batches = pack(texts, length, total / length, bos);
+        let tokens = batches.len() * length;
+        let supplied = self.user_tokens.min(tokens);
+        let summary = CalibrationSummary::new(tokens, supplied, generated.new_tokens);
+        (batches, summary)
     }
 }
 

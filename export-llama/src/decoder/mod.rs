@@ -1,146 +1,100 @@
 //! The one decoder that serves every model family, under ExecuTorch's static LLM contract.
 //!
-//! Inputs: tokens, the masks, positions, a key cache for each layer, a value cache for each layer.
-//! Outputs: logits, each layer's new keys, each layer's new values.
+//! Inputs: tokens, the masks, positions, each layer's keys, each layer's values, any other state.
+//! Outputs: logits, then what each piece of state gains, in the same order.
 
+mod call;
 mod layer;
+mod mixer;
+mod mlp;
 mod model;
-mod roles;
 mod rope;
 mod shape;
+mod steps;
 
-use std::collections::{BTreeMap, BTreeSet};
+use ptero_checkpoint::{ModelConfig, Weights};
+use ptero_exir::{Builder, Constant, Element, Op, Tensor, TensorType};
+use ptero_pipeline::{BlockKind, Dim, Error, Layout, Network};
+use ptero_runner_llama::{MethodRoles, Role};
 
-use ptero_exir::{Builder, Constant, Element, Error, Graph, NodeId, Op, Tensor, TensorType};
-use ptero_runner_llama::Role;
-
-use crate::checkpoint::{LayerRope, ModelConfig, Weights};
-pub use layer::Layer;
-use layer::{Entries, Inputs};
+use call::Call;
+use mixer::State;
 pub use model::Checkpoint;
-pub(crate) use roles::{input_role, roles};
-use rope::Rotary;
-pub(crate) use shape::{Shape, reshape, with_outputs};
+pub(crate) use rope::Positions;
+use shape::TOKENS;
+pub(crate) use shape::{PAST, Shape};
 
-/// Names of the nodes that recipes, shards and reports refer to.
+/// Names of the nodes that recipes and reports refer to.
 pub(crate) mod names {
-    /// The pattern of every mask.
-    pub const MASKS: &str = "mask*";
-    pub const LOOK_UP: &str = "embedding";
-    pub const TABLE: &str = "embedding.table";
-    pub const EMBEDDING: &str = "embedding.output";
+    pub const EMBEDDING: &str = "embedding";
     pub const FINAL_NORM: &str = "norm";
     pub const HEAD: &str = "head";
-    /// The square weight before a head that shares its codes with the table.
-    pub const HEAD_BASIS: &str = "head.basis";
-    /// The logits of a model that caps them.
-    pub const CAPPED_HEAD: &str = "head.capped";
-    /// The pattern of the logits, before a cap and after.
-    pub const LOGITS: &str = "head*";
-    pub const PROJECTIONS: [&str; 7] = [
-        "attention.query",
-        "attention.key",
-        "attention.value",
-        "attention.out",
-        "mlp.gate",
-        "mlp.up",
-        "mlp.down",
-    ];
-
-    /// The residual stream after the embedding, and after each attention and each MLP.
-    pub fn residuals(layers: usize) -> Vec<String> {
-        let of_layer = |layer| ["attended", "output"].map(|name| format!("layers.{layer}.{name}"));
-        let later = (0..layers).flat_map(of_layer);
-        [EMBEDDING.to_owned()].into_iter().chain(later).collect()
-    }
+    /// The pattern of the head's values: its pieces, and the logits before a cap and after.
+    pub const HEAD_VALUES: &str = "head*";
 }
 
-/// The float graph, for positions below `context`. No weight is read.
-pub(crate) fn build(model: &Checkpoint, context: usize, shape: Shape) -> Result<Graph, Error> {
+/// A float decoder.
+pub(crate) struct Float {
+    pub network: Network,
+    /// For each input of state, the node that holds all of it after a call.
+    pub state_after: Vec<String>,
+}
+
+/// Builds the float network for `positions`. No weight is read.
+pub(crate) fn build(
+    model: &Checkpoint,
+    positions: Positions,
+    shape: Shape,
+) -> Result<Float, Error> {
     let config = &model.config;
-    let (Shape { tokens, past }, heads, size) = (shape, config.kv_heads, config.head_dim);
     let mut g = Builder::new("forward");
-    let ids = roles::input(&mut g, Role::Tokens, &[1, tokens])?;
-    // A window as long as the context hides nothing. The contract always has the causal mask.
-    let window_of = |layer: &Layer| layer.config.window.filter(|&window| window < context);
-    let windows: BTreeSet<_> = model.layers.iter().map(window_of).chain([None]).collect();
-    let mut masks = BTreeMap::new();
-    for window in windows {
-        let sizes = [1, 1, tokens, past + tokens];
-        masks.insert(window, roles::input(&mut g, Role::Mask { window }, &sizes)?);
-    }
-    let positions = roles::input(&mut g, Role::Positions, &[1, tokens])?;
-    let mut caches = |role: fn(usize) -> Role, shape: [usize; 4]| {
-        (0..config.layers.len())
-            .map(|layer| roles::input(&mut g, role(layer), &shape))
-            .collect::<Result<Vec<_>, _>>()
-    };
-    let key_caches = caches(
-        |layer| Role::Keys {
-            layer,
-            window: None,
-        },
-        [1, heads, size, past],
+    let mut layout = Layout::new(shape.sizes());
+    layout.set_short_rope(positions.short);
+    let per_token = [Dim::Fixed(1), TOKENS];
+    let tokens = layout.input(&mut g, "tokens", Role::Tokens, Element::I32, &per_token)?;
+    let masks = call::masks(&mut g, &mut layout, config, positions.context)?;
+    let rows = layout.input(
+        &mut g,
+        "positions",
+        Role::Positions,
+        Element::I32,
+        &per_token,
     )?;
-    let value_caches = caches(
-        |layer| Role::Values {
-            layer,
-            window: None,
-        },
-        [1, heads, past, size],
-    )?;
+    let state = state_inputs(&mut g, &mut layout, model)?;
 
     // First, as it may run outside the NPU.
-    let embedded = look_up(&mut g, names::LOOK_UP, model.embedding.clone(), ids)?;
-    let mut rotary = |scope, kind, rope: &_| {
-        let is_used = model.layers.iter().any(|layer| layer.config.rope == kind);
-        let look_up = |g: &mut _| Rotary::look_up(g, config, rope, context, positions);
-        is_used.then(|| g.scoped(scope, look_up)).transpose()
-    };
-    let global = rotary("rope", LayerRope::Global, &config.rope)?;
-    let local = rotary(
-        "rope.local",
-        LayerRope::Local,
-        config.local_rope.as_ref().unwrap_or(&config.rope),
-    )?;
-    let mut x = g.apply(names::EMBEDDING, Op::Convert, &[embedded])?;
-    let mut new = Vec::new();
-    for (index, layer) in model.layers.iter().enumerate() {
-        let cache = Entries {
-            keys: key_caches[index],
-            values: value_caches[index],
-        };
-        let inputs = Inputs {
-            config,
-            mask: masks[&window_of(layer)],
-            rotary: match layer.config.rope {
-                LayerRope::Global => global,
-                LayerRope::Local => local,
-                LayerRope::None => None,
-            },
-            cache,
-        };
-        let (output, entries) =
-            g.scoped(&format!("layers.{index}"), |g| layer.forward(g, x, &inputs))?;
-        new.push(entries);
+    let embedded = steps::gather(&mut g, names::EMBEDDING, model.embedding.clone(), tokens)?;
+    let call = Call::new(&mut g, config, positions, rows, masks, state)?;
+    let mut x = g.apply("embedding.output", Op::Convert, &[embedded])?;
+    let gather = names::EMBEDDING.into();
+    layout.end_block(&g, names::EMBEDDING, BlockKind::Embedding { gather }, x);
+
+    let mut updates = Vec::new();
+    for layer in &model.layers {
+        let (output, own) = layer.forward(&mut g, &mut layout, x, &call)?;
+        updates.extend(own);
         x = output;
     }
-    let gain = model.final_norm.clone();
-    let x = g.rms_norm(names::FINAL_NORM, x, gain, config.norm_epsilon)?;
+
+    let norm = model.final_norm.clone();
+    let x = g.rms_norm(names::FINAL_NORM, x, norm, config.norm_epsilon)?;
     let logits = g.linear(names::HEAD, x, model.head.clone())?;
-    let mut outputs = vec![layer::soft_cap(
-        &mut g,
-        names::CAPPED_HEAD,
-        logits,
-        config.logit_cap,
-    )?];
-    outputs.extend(new.iter().map(|entries| entries.keys));
-    outputs.extend(new.iter().map(|entries| entries.values));
-    g.finish(&outputs)
+    layout.end_block(&g, names::HEAD, BlockKind::Head, logits);
+    let logits = steps::soft_cap(&mut g, "head.capped", logits, config.logit_cap)?;
+
+    updates.sort_by_key(|update| contract_order(update.role));
+    let state_after = updates.iter().map(|it| g.graph()[it.whole].name.clone());
+    let state_after = state_after.collect();
+    let mut outputs = vec![(Role::Logits, logits)];
+    outputs.extend(updates.iter().map(|it| (it.role, it.output)));
+    Ok(Float {
+        network: layout.finish(MethodRoles::DECODER, g, &outputs)?,
+        state_after,
+    })
 }
 
-/// The graph for one token, with zeros for weights, before the model's own are fetched.
-pub(crate) fn outline(config: &ModelConfig) -> Result<Graph, crate::Error> {
+/// The network for one token, with zeros for weights, before the model's own are fetched.
+pub(crate) fn outline(config: &ModelConfig) -> Result<Network, crate::error::Error> {
     let zeros = |_: &str, shape: &[usize]| {
         let ty = TensorType::new(Element::F32, shape);
         Ok(Constant::lazy(ty.clone(), move || {
@@ -148,10 +102,27 @@ pub(crate) fn outline(config: &ModelConfig) -> Result<Graph, crate::Error> {
         }))
     };
     let model = Checkpoint::load(config.clone(), &Weights::new(&zeros))?;
-    Ok(build(&model, 1, Shape::window(1))?)
+    Ok(build(&model, Positions::of_text(1), Shape::whole(1))?.network)
 }
 
-fn look_up(g: &mut Builder, name: &str, table: Constant, rows: NodeId) -> Result<NodeId, Error> {
-    let table = g.constant(&format!("{name}.table"), table)?;
-    g.apply(name, Op::Gather, &[table, rows])
+fn state_inputs(
+    g: &mut Builder,
+    layout: &mut Layout,
+    model: &Checkpoint,
+) -> Result<Vec<(Role, ptero_exir::NodeId)>, Error> {
+    let all = model.layers.iter().flat_map(|it| it.state(&model.config));
+    let mut all = Vec::from_iter(all);
+    all.sort_by_key(|state| contract_order(state.role));
+    let add =
+        |State { name, role, dims }| Ok((role, layout.input(g, &name, role, Element::F32, &dims)?));
+    all.into_iter().map(add).collect()
+}
+
+/// ExecuTorch's runners pass all keys, and then all values.
+fn contract_order(role: Role) -> u8 {
+    match role {
+        Role::Keys { .. } => 0,
+        Role::Values { .. } => 1,
+        _ => 2,
+    }
 }

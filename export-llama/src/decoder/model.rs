@@ -1,34 +1,28 @@
 //! A decoder's weights.
 
-use ptero_exir::Constant;
+use std::collections::{BTreeSet, HashSet};
 
-use super::Layer;
-use super::layer::load_gain;
-use crate::checkpoint::{Error, ModelConfig, ModelSource, Weights, scaled};
-use crate::hub::Progress;
+use ptero_checkpoint::{Error, ModelConfig, ModelSource, Weights, scaled};
+use ptero_exir::Constant;
+use ptero_hub::Progress;
+
+use super::layer::Layer;
+use super::steps::load_norm;
 
 /// A decoder's weights, as `f32` constants that are read from the file at each load.
 ///
-/// Every shape has been checked against the configuration. Query and key rows are in the order of
-/// `transformers`, where RoPE pairs element `i` of a head with element `i + head_dim / 2`.
-/// Adapters are merged, and a family's constant factors on the embedding, the gains, the branches
-/// and the logits are folded in.
+/// Every shape has been checked against the configuration. Adapters are merged, and a family's
+/// constant factors on the embedding, the norms, the branches and the logits are folded in.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Checkpoint {
     /// The configuration, with `tied_embeddings` as the weights show it.
     pub config: ModelConfig,
     /// `[vocab_size, dim]`.
-    pub embedding: Constant,
-    /// The layers, first to last.
-    pub layers: Vec<Layer>,
-    /// `[dim]`.
-    pub final_norm: Constant,
+    pub(super) embedding: Constant,
+    pub(super) layers: Vec<Layer>,
+    pub(super) final_norm: Constant,
     /// `[vocab_size, dim]`. With tied embeddings, a clone of `embedding` before any factor.
-    pub head: Constant,
-    /// 32 hex digits for cache keys, from the configuration, the files' sizes and times, and a
-    /// sample of each tensor. Not a checksum: a copy of the files may have another fingerprint.
-    pub fingerprint: String,
+    pub(crate) head: Constant,
 }
 
 impl Checkpoint {
@@ -36,23 +30,21 @@ impl Checkpoint {
     pub fn open(source: &ModelSource, progress: Progress) -> Result<Self, Error> {
         let store = source.open(progress)?;
         let fetch = |name: &str, shape: &[usize]| store.get(name, shape);
-        let mut checkpoint = Self::load(store.config().clone(), &Weights::new(&fetch))?;
+        let checkpoint = Self::load(store.config().clone(), &Weights::new(&fetch))?;
         store.refuse_unused()?;
-        checkpoint.fingerprint = store.fingerprint()?;
         Ok(checkpoint)
     }
 
-    pub(crate) fn load(config: ModelConfig, weights: &Weights) -> Result<Self, Error> {
-        let (body, table) = (weights.under("model"), [config.vocab_size, config.dim]);
+    pub(super) fn load(config: ModelConfig, weights: &Weights) -> Result<Self, Error> {
+        let body = weights.under("model");
+        let table = [config.vocab_size, config.dim];
         let embedding = body.weight("embed_tokens", &table)?;
         let head = match config.tied_embeddings {
             true => embedding.clone(),
             false => weights.weight("lm_head", &table)?,
         };
-        let layers = config.layers.iter().enumerate().map(|(index, &own)| {
-            Layer::load(&config, own, &body.under(&format!("layers.{index}")))
-        });
-        let final_norm = load_gain(&config, &body, "norm", config.dim)?;
+        let layers = (0..config.layers.len()).map(|index| Layer::load(&config, index, &body));
+        let final_norm = load_norm(&config, &body, "norm", config.dim)?;
         let fold = |constant, factor: Option<f32>| match factor {
             Some(factor) => scaled(&constant, factor),
             None => constant,
@@ -63,7 +55,33 @@ impl Checkpoint {
             final_norm: fold(final_norm, config.logit_scale),
             head,
             config,
-            fingerprint: String::new(),
         })
+    }
+
+    /// The first layer with each kind of mixer, and `table` as the embedding and the head.
+    pub(crate) fn excerpt(&self, table: Constant) -> Self {
+        let mut excerpt = self.clone();
+        let mut seen = HashSet::new();
+        let layers = self
+            .layers
+            .iter()
+            .cloned()
+            .zip(self.config.layers.iter().copied());
+        let firsts = layers.filter(|(layer, _)| seen.insert(layer.mixer.name()));
+        (excerpt.layers, excerpt.config.layers) = firsts.unzip();
+        excerpt.config.vocab_size = table.ty().shape[0];
+        excerpt.embedding = table.clone();
+        excerpt.head = table;
+        excerpt
+    }
+
+    /// Patterns for the mixers' nodes that always need 16 bits.
+    pub(crate) fn wide_nodes(&self) -> BTreeSet<String> {
+        let mut patterns = BTreeSet::new();
+        for mixer in self.layers.iter().map(|layer| &layer.mixer) {
+            let pattern = |node| format!("layers.*.{}.{node}", mixer.name());
+            patterns.extend(mixer.wide_nodes().iter().map(pattern));
+        }
+        patterns
     }
 }

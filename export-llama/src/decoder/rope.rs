@@ -1,61 +1,122 @@
 //! The rotary position embedding: `x * cos + rotate_half(x) * sin`.
 
+use ptero_checkpoint::{ModelConfig, Rope, RopeScaling};
 use ptero_exir::{Builder, Constant, Error, NodeId, Tensor};
+use ptero_runner_llama::ShortRope;
 
-use crate::checkpoint::{ModelConfig, Rope};
+use super::steps::gather;
 
-/// The cosines and sines of a call's positions.
+/// The rows of a decoder's tables of positions.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Positions {
+    /// The first rows are those of a text of this length.
+    pub context: usize,
+    /// The rows after them, for the texts that LongRoPE turns by other frequencies.
+    pub short: Option<ShortRope>,
+}
+
+impl Positions {
+    /// For a text of `length` tokens, as `transformers` runs it.
+    pub fn of_text(length: usize) -> Self {
+        Self {
+            context: length,
+            short: None,
+        }
+    }
+
+    /// For every text of up to `context` tokens.
+    pub fn up_to(context: usize, config: &ModelConfig) -> Self {
+        let short = match config.rope.scaling {
+            RopeScaling::LongRope {
+                original_positions, ..
+            } if original_positions < context => Some(ShortRope {
+                tokens: original_positions as u32,
+                offset: context as u32,
+            }),
+            _ => None,
+        };
+        Self { context, short }
+    }
+
+    /// The most tokens of a text that takes the short rows, if any does.
+    pub fn short_tokens(self) -> Option<usize> {
+        self.short.map(|short| short.tokens as usize)
+    }
+
+    pub fn rows(self) -> usize {
+        self.lengths().sum()
+    }
+
+    /// The length of the text that each run of rows is for.
+    fn lengths(self) -> impl Iterator<Item = usize> {
+        [self.context].into_iter().chain(self.short_tokens())
+    }
+}
+
+/// The rotations of a call's queries and keys.
 #[derive(Clone, Copy)]
-pub(super) struct Rotary {
+pub(super) struct Rotations {
+    pub queries: Rotation,
+    pub keys: Rotation,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Rotation {
     cos: NodeId,
     /// With the signs of `rotate_half`, which then only moves data.
     sin: NodeId,
 }
 
-impl Rotary {
-    /// Looks `positions` up in tables of `context` rows, for the queries and for the keys.
-    pub fn look_up(
+impl Rotations {
+    /// Gathers `rows` from the tables of `positions`.
+    pub fn gather(
         g: &mut Builder,
         config: &ModelConfig,
         rope: &Rope,
-        context: usize,
-        positions: NodeId,
-    ) -> Result<[Self; 2], Error> {
-        let frequencies = config.frequencies(rope, context);
-        let turning_pairs = config.rotary_dim / 2;
-        let magnitude = |pair| {
-            if pair < turning_pairs {
-                rope.attention_factor()
-            } else {
-                1.0
-            }
+        positions: Positions,
+        rows: NodeId,
+    ) -> Result<Self, Error> {
+        let magnitude = |pair| match pair < config.rotary_dim / 2 {
+            true => rope.attention_factor(),
+            false => 1.0,
         };
-        let tables = |g: &mut Builder, scale: &dyn Fn(usize) -> f32| {
-            let mut table = |name, halves: [fn(f32) -> f32; 2]| {
-                let mut values = Vec::with_capacity(context * config.head_dim);
-                for position in 0..context {
+        let table = |halves: [fn(f32) -> f32; 2], scale: &dyn Fn(usize) -> f32| {
+            let mut values = Vec::with_capacity(positions.rows() * config.head_dim);
+            for length in positions.lengths() {
+                let frequencies = config.frequencies(rope, length);
+                for position in 0..length {
                     for wave in halves {
                         values.extend(frequencies.iter().enumerate().map(|(pair, step)| {
                             wave(position as f32 * step) * magnitude(pair) * scale(position)
                         }));
                     }
                 }
-                let table = Tensor::from_f32([context, config.head_dim], values)?;
-                super::look_up(g, name, Constant::new(table), positions)
-            };
-            Ok::<_, Error>(Self {
-                cos: table("cos", [f32::cos, f32::cos])?,
-                sin: table("sin", [|angle| -angle.sin(), f32::sin])?,
+            }
+            Tensor::from_f32([positions.rows(), config.head_dim], values).map(Constant::new)
+        };
+        let rotation = |g: &mut Builder, scale: &dyn Fn(usize) -> f32| {
+            let cos = table([f32::cos, f32::cos], scale)?;
+            let sin = table([|angle| -angle.sin(), f32::sin], scale)?;
+            Ok::<_, Error>(Rotation {
+                cos: gather(g, "cos", cos, rows)?,
+                sin: gather(g, "sin", sin, rows)?,
             })
         };
-        let for_keys = tables(g, &|_| 1.0)?;
-        let for_queries = match config.query_scaling.filter(|it| context > it.period) {
-            Some(scaling) => g.scoped("query", |g| tables(g, &|position| scaling.at(position)))?,
-            None => for_keys,
+        let keys = rotation(g, &|_| 1.0)?;
+        let queries = match config
+            .query_scaling
+            .filter(|it| positions.context > it.period)
+        {
+            Some(scaling) => {
+                g.scoped("query", |g| rotation(g, &|position| scaling.at(position)))?
+            }
+            None => keys,
         };
-        Ok([for_queries, for_keys])
+        Ok(Self { queries, keys })
     }
+}
 
+impl Rotation {
     pub fn apply(self, g: &mut Builder, x: NodeId) -> Result<NodeId, Error> {
         let rotated = rotate_half(g, x)?;
         // Recipes may name these nodes.

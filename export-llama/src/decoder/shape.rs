@@ -1,9 +1,13 @@
-//! Gives a decoder other sizes and outputs, while it keeps its weights and encodings.
+//! The sizes in which a decoder's methods differ.
 
-use ptero_exir::{Builder, Error, Graph, Node, NodeId, Op, passes};
-use ptero_runner_llama::Role;
+use ptero_pipeline::{Dim, Sizes};
 
-use super::input_role;
+/// The tokens of one call.
+pub(super) const TOKENS: Dim = Dim::Sum(&["tokens"]);
+/// The slots of a cache.
+pub(crate) const PAST: Dim = Dim::Sum(&["past"]);
+/// All that a token can attend to.
+pub(super) const CONTEXT: Dim = Dim::Sum(&["past", "tokens"]);
 
 /// The sizes of one call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,7 +19,7 @@ pub(crate) struct Shape {
 
 impl Shape {
     /// A whole text at once, with no cache.
-    pub fn window(tokens: usize) -> Self {
+    pub fn whole(tokens: usize) -> Self {
         Self { tokens, past: 0 }
     }
 
@@ -27,52 +31,19 @@ impl Shape {
         }
     }
 
-    fn of(self, role: Role, node: &Node) -> Vec<usize> {
-        let mut sizes = node.ty.shape.clone();
-        match role {
-            Role::Mask { .. } => (sizes[2], sizes[3]) = (self.tokens, self.past + self.tokens),
-            Role::Keys { .. } => sizes[3] = self.past,
-            Role::Values { .. } => sizes[2] = self.past,
-            _ => sizes[1] = self.tokens,
+    /// The shape that has these [`sizes`](Self::sizes).
+    pub fn of(sizes: &Sizes) -> Self {
+        Self {
+            tokens: sizes["tokens"],
+            past: sizes["past"],
         }
-        sizes
     }
-}
 
-/// The same decoder, float or quantized, as the method `name` with another shape.
-pub(crate) fn reshape(graph: &Graph, name: &str, shape: Shape) -> Result<Graph, Error> {
-    rebuild(graph, name, graph.outputs(), |g, id, node| {
-        let mut node = node.clone();
-        if node.op == Op::Input {
-            node.ty.shape = shape.of(input_role(graph, id), &node);
-        } else if node.op == Op::Reshape {
-            // Every reshape of a decoder has the tokens where their ids have them.
-            node.ty.shape = shape.of(Role::Tokens, &node);
-        } else {
-            return g.apply_as(&node.name, node.op, &node.inputs, node.ty.element);
-        }
-        g.copy(&node, &node.inputs)
-    })
-}
-
-/// The part of `graph` that gives the nodes with these names. It takes the same inputs.
-pub(crate) fn with_outputs(graph: &Graph, names: &[String]) -> Result<Graph, Error> {
-    let find = |name: &String| graph.find(name).expect("a node of every decoder");
-    let outputs: Vec<NodeId> = names.iter().map(find).collect();
-    let copy = |g: &mut Builder, _, node: &Node| g.copy(node, &node.inputs);
-    passes::remove_dead_code(&rebuild(graph, graph.name(), &outputs, copy)?)
-}
-
-fn rebuild(
-    graph: &Graph,
-    name: &str,
-    outputs: &[NodeId],
-    add: impl Fn(&mut Builder, NodeId, &Node) -> Result<NodeId, Error>,
-) -> Result<Graph, Error> {
-    // Each node gives one node, so ids stay valid.
-    let mut builder = Builder::new(name);
-    for (id, node) in graph.nodes() {
-        add(&mut builder, id, node)?;
+    pub fn context(self) -> usize {
+        self.past + self.tokens
     }
-    builder.finish(outputs)
+
+    pub fn sizes(self) -> Sizes {
+        Sizes::from([("tokens", self.tokens), ("past", self.past)])
+    }
 }

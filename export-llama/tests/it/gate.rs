@@ -17,7 +17,7 @@ fn sandbox() -> Sandbox {
 fn plan(sandbox: &Sandbox) -> Export<'static> {
     let mut options = ExportOptions::for_cpu();
     options.recipe = Recipe::named("16a8w").unwrap();
-    options.context = Some(64);
+    options.contexts = vec![64];
     options.output = Some(sandbox.path("x.pte"));
     options.cache = Some(sandbox.home());
     options.source = offline();

@@ -3,9 +3,11 @@
 mod dependencies;
 mod gate;
 mod guides;
+mod long_rope;
 mod outliers;
 mod prequantized;
 mod released;
+mod stages;
 mod support;
 mod text;
 mod transformers;

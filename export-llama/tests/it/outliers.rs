@@ -62,7 +62,8 @@ fn kl(sandbox: &Sandbox, recipe: &str, equalize: bool) -> f64 {
     };
     let mut options = ExportOptions::for_cpu();
     options.recipe = Recipe::from_toml(&text.lines().map(change).collect::<String>()).unwrap();
-    (options.context, options.max_kl) = (Some(32), 99.0);
+    options.contexts = vec![32];
+    options.max_kl = 99.0;
     options.output = Some(sandbox.path("x.pte"));
     (options.cache, options.source) = (None, offline());
     let export = Export::plan(sandbox.path("m"), options, &|_| {}).unwrap();

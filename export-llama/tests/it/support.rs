@@ -1,8 +1,8 @@
 use std::path::Path;
 
-use ptero_export_llama::Checkpoint;
 use ptero_export_llama::checkpoint::{Error, ModelSource, SourceOptions};
 use ptero_export_llama::hub::Hub;
+use ptero_export_llama::{Checkpoint, FloatModel};
 pub use ptero_tests::{assert_fails, edit_json as edit};
 
 pub fn quiet(_: &str, _: u64, _: u64) {}
@@ -28,17 +28,9 @@ pub fn open(model: &Path) -> Result<Checkpoint, Error> {
 
 /// Every weight, in an order that is the same for all layouts.
 pub fn try_values(model: &Checkpoint) -> Result<Vec<Vec<f32>>, ptero_exir::Error> {
-    let mut constants = vec![&model.embedding, &model.final_norm, &model.head];
-    for it in &model.layers {
-        constants.extend([&it.attention_norm, &it.mlp_norm]);
-        constants.extend(it.query_norm.iter().chain(&it.key_norm));
-        for linear in [
-            &it.query, &it.key, &it.value, &it.output, &it.gate, &it.up, &it.down,
-        ] {
-            constants.extend([&linear.weight].into_iter().chain(&linear.bias));
-        }
-    }
-    constants.iter().map(|it| it.load_real()).collect()
+    let graph = FloatModel::new(model).graph().unwrap();
+    let constants = graph.nodes().filter_map(|(_, node)| node.constant());
+    constants.map(|it| it.load_real()).collect()
 }
 
 pub fn values(model: &Path) -> Vec<Vec<f32>> {

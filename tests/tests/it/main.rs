@@ -14,6 +14,7 @@ mod families;
 mod field_cases;
 mod lengths;
 mod operators;
+mod own_files;
 mod quality_check;
 mod real_model;
 mod released;

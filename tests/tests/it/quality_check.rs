@@ -170,12 +170,10 @@ fn weights_edited_in_place_are_quantized_again() {
 #[test]
 fn the_twin_passes_its_selftest_until_its_weights_are_damaged() {
     let sandbox = prepare(Sandbox::new(), &random(1));
-    sandbox.write("x.cpu.pte", "the twin of an earlier export");
     let outcome = sandbox
         .ptero(&format!("{EXPORT} --backend cpu --max-kl 9 -o x.pte"))
         .succeeds();
     assert!(outcome.stdout.ends_with("x.report.html\n"), "{outcome}");
-    assert!(!sandbox.path("x.cpu.pte").exists());
     assert_eq!(
         sandbox.read_json("x.report.json")["samples"]
             .as_array()

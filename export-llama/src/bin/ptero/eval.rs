@@ -50,6 +50,10 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     ptero_backend_qnn::diagnostics::set_verbose(args.verbose);
+    if let Some(path) = &args.save_logits {
+        let checked = ptero_pipeline::npy::check_replaceable(path, "save_logits", &[&args.file]);
+        checked.map_err(Error::from)?;
+    }
     supervisor::step("loading the file");
     let mut load = LoadOptions::default();
     (load.threads, load.qnn_sdk) = (args.threads, args.qnn_sdk);

@@ -24,6 +24,9 @@ pub struct Args {
     /// The program; X.cpu.pte and X.report.* go beside it [default: <model>-<soc>.pte]
     #[arg(short, long, value_name = "X.pte")]
     output: Option<PathBuf>,
+    /// Set where `output` is another tool's default name, which the user did not choose.
+    #[arg(skip)]
+    pub output_is_default: bool,
     /// 16a4w, 16a8w, 16a16w, 8a8w, fp16, or a file from `ptero recipe`
     #[arg(long, default_value = Recipe::NAMES[0])]
     recipe: String,
@@ -212,15 +215,14 @@ fn options(args: Args, soc: Option<Soc>) -> anyhow::Result<ExportOptions> {
     options.soc = soc;
     options.backend = args.backend;
     options.output = args.output;
+    options.output_is_default = args.output_is_default;
     options.recipe = crate::recipe::find(&args.recipe)?;
     options.effort = args.effort;
     options.goal = (args.target_size.map(Goal::FileBytes))
         .or(args.target_read.map(Goal::ReadBytes))
         .or(args.target_kl.map(Goal::Kl));
     options.mode = args.mode;
-    options.context = args.context.iter().copied().max();
-    options.shorter_contexts = args.context;
-    (options.shorter_contexts).retain(|&length| Some(length) != options.context);
+    options.contexts = args.context;
     options.prefill = args.prefill;
     options.shards = args.shards;
     options.optimization_level = args.optimization_level;

@@ -42,10 +42,9 @@ pub fn find(name: &str) -> Result<Recipe, Error> {
     let path = Path::new(name);
     Recipe::named(name).or_else(|unknown| {
         let is_meant_as_file = path.exists() || name.contains(['/', '.']);
-        if is_meant_as_file {
-            Recipe::from_file(path)
-        } else {
-            Err(unknown)
+        match is_meant_as_file {
+            true => Ok(Recipe::from_file(path)?),
+            false => Err(unknown.into()),
         }
     })
 }

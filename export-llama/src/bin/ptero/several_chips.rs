@@ -65,7 +65,9 @@ fn for_chip(options: &ExportOptions, chip: Soc) -> ExportOptions {
     let mut options = options.clone();
     options.soc = Some(chip);
     options.output = options.output.map(|path| named_for(path, chip));
-    options.dump_ir = options.dump_ir.map(|folder| folder.join(chip.to_string()));
+    let own_folder = |folder: PathBuf| folder.join(chip.to_string());
+    options.dump_ir = options.dump_ir.map(own_folder);
+    options.dump_layers = options.dump_layers.map(own_folder);
     options
 }
 

@@ -120,8 +120,10 @@ impl Gap {
 #[test]
 #[ignore = "needs QNN_SDK_ROOT"]
 fn the_classifier_example_agrees_everywhere() {
-    let sdk = Sdk::find(Some(&inputs::sdk())).unwrap();
-    let answers = classifier::classify(&sdk).unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let (report, answers) = classifier::classify(&inputs::sdk(), folder.path()).unwrap();
+    assert!(report.cosine > Some(0.99) && report.emulator_cosine > Some(0.999));
+    assert_eq!(report.checked.len(), 2, "{:?}", report.checked);
     assert_eq!(answers.len(), 12);
     for answer in answers {
         assert_eq!(
