@@ -1,4 +1,4 @@
-# libptero_jni.so exports its one function under this class's and this method's name.
+# libptero_jni.so exports its functions under this class's and these methods' names.
 -keep class dev.ptero.Native {
     native <methods>;
 }

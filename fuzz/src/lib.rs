@@ -6,6 +6,7 @@
 pub mod chat_template;
 pub mod checkpoint;
 pub mod compile_spec;
+pub mod data_file;
 pub mod ir_text;
 pub mod program;
 pub mod qnn_blob;
@@ -14,6 +15,7 @@ pub mod samples;
 mod tests;
 pub mod tokenizer;
 pub mod twin_blob;
+pub mod xnnpack_blob;
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};

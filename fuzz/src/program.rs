@@ -14,7 +14,7 @@ use ptero_runtime::{
 use crate::{accepted, foreign_programs};
 
 /// A file may ask for gigabytes of cache. The fuzzer learns nothing from filling them.
-const MEMORY_LIMIT: u64 = 1 << 20;
+pub(crate) const MEMORY_LIMIT: u64 = 1 << 20;
 
 /// Takes QNN's delegates and computes nothing.
 struct Idle;

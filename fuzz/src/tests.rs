@@ -59,9 +59,11 @@ targets!(
     samples,
     checkpoint,
     compile_spec,
+    data_file,
     ir_text,
     program,
     qnn_blob,
     tokenizer,
-    twin_blob
+    twin_blob,
+    xnnpack_blob
 );

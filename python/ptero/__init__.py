@@ -8,6 +8,7 @@
 
 from ._export import export
 from ._model import Chat, Model, load
+from ._module import Module, load_module
 from ._native import __version__
 from ._stream import Stream
 from ._types import (
@@ -35,6 +36,7 @@ __all__ = [
     "Logprobs",
     "Message",
     "Model",
+    "Module",
     "SettingError",
     "Settings",
     "StateError",
@@ -44,4 +46,5 @@ __all__ = [
     "__version__",
     "export",
     "load",
+    "load_module",
 ]

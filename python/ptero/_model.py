@@ -20,10 +20,16 @@ Prompt = str | Sequence[Message]
 
 def load(path: Path, **options: Unpack[LoadOptions]) -> Model:
     """Checks a `.pte` file against this machine, and loads it on the backend it was made for."""
-    plain = {
-        key: os.fspath(it) if isinstance(it, os.PathLike) else it for key, it in options.items()
-    }
-    return Model(_native.Model(path, _json(plain)))
+    return Model(_native.Model(path, _load_options(options)))
+
+
+def _load_options(options: LoadOptions) -> str:
+    def plain(value: object) -> object:
+        if isinstance(value, list | tuple):
+            return [plain(item) for item in value]
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+    return _json({key: plain(value) for key, value in options.items()})
 
 
 class Model:

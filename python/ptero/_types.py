@@ -45,6 +45,7 @@ class LoadOptions(TypedDict, total=False):
 
     threads: int | None
     tokenizer: Path | None
+    data: Path | Sequence[Path] | None
     qnn_sdk: Path | None
     performance: str | None
     speculate: Literal["off", "lookup"] | None

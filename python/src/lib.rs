@@ -1,6 +1,8 @@
 //! `ptero._native`: the runner for Python. Options, requests and answers cross as JSON, and the
 //! package in `ptero/` gives them their types.
 
+mod module;
+
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -203,5 +205,6 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<Cancel>()?;
     module.add_class::<Chat>()?;
+    module.add_class::<module::Module>()?;
     module.add_class::<Model>()
 }

@@ -94,9 +94,21 @@ def check_chat(model: ptero.Model) -> None:
     assert Path("notes.txt").read_text() == "mine"
 
 
+def check_module() -> None:
+    with ptero.load_module("m.cpu.pte", threads=1) as module:
+        assert module.backend == "cpu" and "kv_forward" in module.methods
+        # This environment has no NumPy, which only turns arrays into such triples and back.
+        raises(ptero.Error, "pip install numpy", module.call)
+        call = module._native.call
+        assert call("get_max_context_len", []) == [("i64", [], (256).to_bytes(8, "little"))]
+        raises(ptero.SettingError, "got 1", lambda: call("kv_forward", [("u8", [1], b"x")]))
+    raises(ptero.Error, "closed", lambda: call("kv_forward", []))
+
+
 assert resources.files("ptero").joinpath("py.typed").is_file()
 check_export()
 check_export_options()
+check_module()
 with ptero.load("m.cpu.pte", threads=1) as loaded:
     assert (loaded.backend, loaded.context_length) == ("cpu", 256)
     token_ids = check_answers(loaded).token_ids

@@ -44,6 +44,9 @@ typedef enum PteroStop {
 // A loaded model and its conversation. Any thread may use it, one call at a time.
 typedef struct PteroModel PteroModel;
 
+// Any `.pte` file, loaded. Any thread may use it, one call at a time.
+typedef struct PteroModule PteroModule;
+
 // Gets each token, on the thread that asked for the answer, and returns false to stop.
 //
 // `text` has `length` bytes of whole UTF-8 characters and then a zero byte. It may be empty, and
@@ -107,6 +110,20 @@ typedef struct PteroAnswer {
   // Why the answer ended.
   enum PteroStop stop;
 } PteroAnswer;
+
+// An input or an output, in row-major order.
+typedef struct PteroTensor {
+  // The elements' type: `f32`, `f64`, `f16`, `bf16`, `i8` to `i64`, `u8` to `u64`, or `bool`.
+  const char *dtype;
+  // The number of dimensions.
+  size_t rank;
+  // The size of each.
+  const size_t *shape;
+  // The elements.
+  const void *data;
+  // Their size in bytes.
+  size_t bytes;
+} PteroTensor;
 
 // What `ptero_selftest` found.
 typedef struct PteroSelftest {
@@ -266,6 +283,53 @@ const char *ptero_warnings(const struct PteroModel *model);
 //
 // `model` is null or from `ptero_load`. No other call uses it, now or later.
 void ptero_free(struct PteroModel *model);
+
+// Opens any `.pte` file on the backend that it was made for. On failure `*module` is null.
+//
+// # Safety
+//
+// `path` is a C string, `options` is null or valid, and `module` can be written.
+enum PteroStatus ptero_module_load(const char *path,
+                                   const struct PteroLoadOptions *options,
+                                   struct PteroModule **module);
+
+// Runs a method, or with a null `method`, `forward` or the only one. Floats go in and come out as
+// floats, even where the method works on integer codes.
+//
+// `*outputs` gets a list of `*output_count` tensors. They are valid until the module's next call,
+// or until it is freed.
+//
+// # Safety
+//
+// `module` is from `ptero_module_load`, `method` is null or a C string, `inputs` points to
+// `input_count` valid tensors, and `outputs` and `output_count` can be written.
+enum PteroStatus ptero_module_call(const struct PteroModule *module,
+                                   const char *method,
+                                   const struct PteroTensor *inputs,
+                                   size_t input_count,
+                                   const struct PteroTensor **outputs,
+                                   size_t *output_count);
+
+// `cpu`, `qnn` or `qnn-emulator`, valid until the module is freed. Empty for a null module.
+//
+// # Safety
+//
+// `module` is null or from `ptero_module_load`.
+const char *ptero_module_backend(const struct PteroModule *module);
+
+// The warnings of loading, one on each line, valid until the module is freed.
+//
+// # Safety
+//
+// `module` is null or from `ptero_module_load`.
+const char *ptero_module_warnings(const struct PteroModule *module);
+
+// Releases a module and its outputs. Null is ignored.
+//
+// # Safety
+//
+// `module` is null or from `ptero_module_load`, and nothing uses it now or later.
+void ptero_module_free(struct PteroModule *module);
 
 // Verifies a `.pte` file, loads it, and holds each method against the answers that the export
 // stored in it. The model is released before this returns.

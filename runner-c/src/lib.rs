@@ -23,6 +23,7 @@
 
 mod conversation;
 mod model;
+mod module;
 mod options;
 mod selftest;
 mod status;
@@ -34,6 +35,10 @@ pub use conversation::{
 pub use model::{
     PteroAnswer, PteroModel, PteroStop, PteroTokenCallback, ptero_backend, ptero_cancel,
     ptero_free, ptero_generate, ptero_load, ptero_reset, ptero_warnings,
+};
+pub use module::{
+    PteroModule, PteroTensor, ptero_module_backend, ptero_module_call, ptero_module_free,
+    ptero_module_load, ptero_module_warnings,
 };
 pub use options::{PteroGenerateOptions, PteroLoadOptions};
 pub use selftest::{PteroSelftest, ptero_selftest};

@@ -1,12 +1,13 @@
 //! The native half of the Kotlin library in `android/`, whose tests are also this crate's.
 //!
-//! One function crosses the boundary. It takes a request as Java's maps, lists and strings, and
+//! But for the bytes of tensors, one function crosses the boundary. It takes a request as Java's maps, lists and strings, and
 //! answers in the same way. Java holds numbers for the native objects and never a pointer, so no
 //! order of calls can make it use freed memory.
 
 mod device;
 mod failure;
 mod handles;
+mod module;
 mod request;
 mod values;
 

@@ -10,9 +10,9 @@ use ptero_runner_llama::{
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use crate::device;
 use crate::failure::Failure;
 use crate::handles::{self, Handle, with};
+use crate::{device, module};
 
 #[derive(Deserialize)]
 #[serde(tag = "request", rename_all = "snake_case", deny_unknown_fields)]
@@ -42,6 +42,15 @@ pub enum Request {
     Selftest {
         path: PathBuf,
         options: Map<String, Value>,
+    },
+    LoadModule {
+        path: PathBuf,
+        options: Map<String, Value>,
+    },
+    CallModule {
+        module: Handle,
+        method: Option<String>,
+        inputs: Vec<module::Tensor>,
     },
     CountText {
         model: Handle,
@@ -139,6 +148,12 @@ impl Request {
             Self::UseDspFolder { folder } => json!(device::use_dsp_folder(&folder)),
             Self::Load { path, options } => load(&path, &load_options(&options)?)?,
             Self::Selftest { path, options } => json!(selftest(&path, &load_options(&options)?)?),
+            Self::LoadModule { path, options } => module::load(&path, &load_options(&options)?)?,
+            Self::CallModule {
+                module,
+                method,
+                inputs,
+            } => module::call(module, method, &inputs)?,
             Self::CountText { model, text } => with(model, |model: &mut Model| {
                 Ok(model
                     .count_tokens(Prompt::Raw(&text), &Generation::default())?

@@ -77,6 +77,12 @@ fn the_library_keeps_the_headers_promises() {
 }
 
 #[test]
+fn a_module_calls_a_method_on_tensors() {
+    let folder = tempfile::tempdir().unwrap();
+    succeed(&mut compile("tests/it/module.c", folder.path()));
+}
+
+#[test]
 fn selftest_tells_a_pass_from_a_failure_and_from_an_error() {
     use ptero_runner_llama::{Model, Probe};
     let folder = tempfile::tempdir().unwrap();

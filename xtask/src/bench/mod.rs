@@ -12,6 +12,7 @@ mod sizes;
 mod speculation;
 mod traffic;
 mod twin;
+mod xnnpack;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -41,6 +42,9 @@ pub struct Args {
     /// For one twin row: an exported .cpu.pte with a context of 1024, in place of a fresh export
     #[arg(long, value_name = "FILE")]
     twin: Option<PathBuf>,
+    /// For the row `xnnpack`: SmolLM2-135M as ExecuTorch exports it, in place of a fresh export
+    #[arg(long, value_name = "FILE")]
+    xnnpack: Option<PathBuf>,
     /// A folder with llama.cpp's sources in `src` and their native build in `build`
     #[arg(long, value_name = "DIR")]
     llama_cpp: Option<PathBuf>,

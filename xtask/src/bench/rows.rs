@@ -6,7 +6,7 @@ use xshell::cmd;
 use super::export::{Export, Exporter};
 use super::measure::Cost;
 use super::twin::Race;
-use super::{Args, executorch, json, number, quality, speculation, traffic};
+use super::{Args, executorch, json, number, quality, speculation, traffic, xnnpack};
 use crate::inputs::{self, GRANITE, LARGE_MODEL, SMALL_MODEL};
 use crate::workspace::{root, work_dir};
 
@@ -41,6 +41,8 @@ pub enum Row {
     TwinLarge,
     /// Decode at the end of contexts of 512 and 4096, against llama.cpp
     Context,
+    /// Decode, prefill, memory and load of an 8da4w file, against ExecuTorch's runtime
+    Xnnpack,
     /// Cycles of the inner loops on Arm, as llvm-mca counts them; needs aarch64-linux-gnu-g++
     Arm,
     /// The runner's own work for each token
@@ -53,7 +55,10 @@ pub enum Row {
 
 impl Row {
     pub fn needs_sdk(self) -> bool {
-        !matches!(self, Self::Arm | Self::Runner | Self::Tokenizer)
+        !matches!(
+            self,
+            Self::Arm | Self::Xnnpack | Self::Runner | Self::Tokenizer
+        )
     }
 }
 
@@ -102,6 +107,7 @@ impl<'a> Bench<'a> {
                     .map(|bytes| (executorch::NAME, bytes / 1e6));
                 print("DDR reads of one decode call", "MB", ours / 1e6, peer);
             }
+            Row::Xnnpack => xnnpack::run(self.args, &self.exporter)?,
             Row::Traffic => traffic::prefill_against_decode(&self.exporter)?,
             Row::Lengths => traffic::lengths(&self.exporter, self.args.released.as_deref())?,
             Row::Twin => self.twin(SMALL_MODEL, "16a4w", "Q4_0")?,

@@ -86,7 +86,7 @@ pub fn test(args: &TestArgs) -> Result<()> {
                     .env(linux.variable("RUNNER"), QEMU)
                     .env("QEMU_LD_PREFIX", &sysroot)
                     .envs([("QEMU_CPU", cpu), ("PTERO_TEST_ISA", isa)]);
-                test.run()
+                anyhow::Ok(test.run()?)
             };
             step(&format!("test the {isa} kernels"), || {
                 [KERNEL_TESTS, NODE_TESTS].into_iter().try_for_each(test)

@@ -15,7 +15,7 @@ use crate::progress::Progress;
 #[derive(clap::Args)]
 #[command(after_help = example("eval model.cpu.pte --against HuggingFaceTB/SmolLM2-135M-Instruct --text notes.txt"))]
 pub struct Args {
-    /// The .pte file: a twin, or a file for the emulator, which takes seconds a call
+    /// The .pte file: a twin, ExecuTorch's for XNNPACK, or one for the emulator, which takes seconds a call
     file: PathBuf,
     /// The float model: a Hugging Face id, a folder or a checkpoint file
     #[arg(long, value_name = "MODEL")]
@@ -34,7 +34,10 @@ pub struct Args {
     save_logits: Option<PathBuf>,
     #[command(flatten)]
     source: SourceArgs,
-    /// The twin's threads [default: all cores]
+    /// A .ptd file with the weights of an ExecuTorch file; repeat it for more
+    #[arg(long, value_name = "FILE")]
+    data: Vec<PathBuf>,
+    /// Threads for a CPU file [default: all cores]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
     /// Qualcomm's SDK [default: QNN_SDK_ROOT, else the installed one]
@@ -56,7 +59,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     supervisor::step("loading the file");
     let mut load = LoadOptions::default();
-    (load.threads, load.qnn_sdk) = (args.threads, args.qnn_sdk);
+    load.threads = args.threads;
+    load.qnn_sdk = args.qnn_sdk;
+    load.data = args.data;
     let mut model = Model::load(&args.file, &load).map_err(Error::from)?;
     model.findings().iter().for_each(console::finding);
 

@@ -40,6 +40,7 @@ fn every_python_snippet_runs() {
         let sandbox = Sandbox::with_sdk();
         TinyModel::new(Family::Qwen3).write_hugging_face(&sandbox.path(MODEL));
         sandbox.write("loaded.pte", common.read("model.cpu.pte"));
+        sandbox.write("square.pte", common.read("square.pte"));
         if !snippet.code.contains("ptero.export(") {
             sandbox.write("model.cpu.pte", common.read("model.cpu.pte"));
         }

@@ -15,6 +15,13 @@ public enum class Backend {
     CPU,
 }
 
+internal fun backendNamed(name: String): Backend =
+    when (name) {
+        "cpu" -> Backend.CPU
+        "qnn" -> Backend.NPU
+        else -> Backend.EMULATOR
+    }
+
 /** How closely this device repeats what the export saw. */
 public class Selftest internal constructor(
     json: Json,
@@ -49,12 +56,7 @@ public class Model private constructor(
     @Volatile
     private var isClosed = false
 
-    public val backend: Backend =
-        when (json.text("backend")) {
-            "cpu" -> Backend.CPU
-            "qnn" -> Backend.NPU
-            else -> Backend.EMULATOR
-        }
+    public val backend: Backend = backendNamed(json.text("backend"))
 
     /** Why [backend] runs it, in words for a log. */
     public val backendReason: String =

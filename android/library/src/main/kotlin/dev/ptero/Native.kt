@@ -29,6 +29,10 @@ internal object Native {
         listener: Predicate<Any>?,
     ): Any
 
+    external fun storeBytes(bytes: ByteArray): Long
+
+    external fun loadBytes(handle: Long): ByteArray?
+
     fun call(
         request: String,
         vararg arguments: Pair<String, Any?>,

@@ -37,6 +37,9 @@ public class LoadOptions private constructor(
     /** A tokenizer, for a file that holds none. */
     public fun tokenizer(file: File): LoadOptions = with("tokenizer" to file.path)
 
+    /** The `.ptd` files with the weights of an ExecuTorch file, if they are not named like it. */
+    public fun data(vararg files: File): LoadOptions = with("data" to files.map { it.path })
+
     /** The folder of Qualcomm's libraries, if they are not the app's own. */
     public fun qnnLibraries(folder: File): LoadOptions = with("qnn_sdk" to folder.path)
 

@@ -35,6 +35,19 @@ class TinyModelTest {
     }
 
     @Test
+    fun aModuleCallsAMethodOnTensors() {
+        Module.load(twinFile).use { module ->
+            assertEquals(Backend.CPU, module.backend)
+            assertTrue("kv_forward" in module.methods)
+            assertEquals(listOf(128L), module.call(emptyList(), "get_max_context_len")[0].toLongArray().toList())
+            val floats = Tensor(intArrayOf(2), floatArrayOf(1.5f, -2f))
+            assertEquals(listOf(1.5f, -2f), floats.toFloatArray().toList())
+            assertFails<InvalidOptionException>("got 1") { module.call(listOf(floats), "kv_forward") }
+            assertFails<InvalidOptionException>("takes 12 bytes") { module.call(listOf(Tensor("f32", intArrayOf(3), floats.bytes))) }
+        }
+    }
+
+    @Test
     fun speculationSavesCallsAndChangesNoAnswer() {
         val expected = Model.load(twinFile).use { it.complete("the cat", options).tokenIds }
         val drafted = Model.load(twinFile, LoadOptions().speculateByLookup().draftModel(twinFile)).use { it.complete("the cat", options) }
