@@ -126,5 +126,9 @@ impl Backends {
 
 pub(super) fn load_decoder(program: &Program, options: &LoadOptions) -> Result<Decoder, Error> {
     let backends = Backends::start(program, options)?;
-    Decoder::load_profiled(program, &backends.list(), options.profiler.clone())
+    let mut decoder = Decoder::load_profiled(program, &backends.list(), options.profiler.clone())?;
+    if let Some(bytes) = options.cache_bytes {
+        decoder.set_prefix_budget(bytes);
+    }
+    Ok(decoder)
 }
