@@ -54,7 +54,7 @@ pub use error::Error;
 pub use execute::{Observer, evaluate, evaluate_with, execute, execute_batch, execute_observed};
 pub use graph::{Graph, Node, NodeId};
 pub use lower::{
-    DelegateMethod, HostLookUp, Partitioned, Partitioner, Preprocess, Preprocessed, Shard, Support,
+    DelegateMethod, HostGather, Partitioned, Partitioner, Preprocess, Preprocessed, Shard, Support,
     Target, emit, emit_into, lower, partition,
 };
 pub use op::{BinaryOp, Op, PadMode, PoolKind, ReduceKind, UnaryOp};

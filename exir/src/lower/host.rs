@@ -8,24 +8,24 @@ use super::emit::declare;
 use super::{DelegateMethod, Partitioner, Preprocess, Preprocessed, Support, packed_table};
 use crate::{Data, Error, Graph, Node, NodeId, Op, TensorType};
 
-pub(super) const BACKEND_ID: &str = "HostLookUp";
+pub(super) const BACKEND_ID: &str = "HostGather";
 
 /// Takes one [`Op::Gather`] of a constant table and emits it as ExecuTorch's `aten::embedding`, so
 /// the table stays in the mapped file and takes no memory on an accelerator. Rows of 8-bit codes
 /// whose low four bits are zero take half the room.
 #[derive(Clone, Copy, Debug)]
-pub struct HostLookUp<'a> {
+pub struct HostGather<'a> {
     node: &'a str,
 }
 
-impl<'a> HostLookUp<'a> {
+impl<'a> HostGather<'a> {
     /// The target for the gather called `node`.
     pub fn of(node: &'a str) -> Self {
         Self { node }
     }
 }
 
-impl Partitioner for HostLookUp<'_> {
+impl Partitioner for HostGather<'_> {
     fn backend_id(&self) -> &str {
         BACKEND_ID
     }
@@ -40,7 +40,7 @@ impl Partitioner for HostLookUp<'_> {
     }
 }
 
-impl Preprocess for HostLookUp<'_> {
+impl Preprocess for HostGather<'_> {
     fn preprocess(&self, graphs: &[Graph], work_dir: &Path) -> Result<Preprocessed, Error> {
         let constant = graphs.first().and_then(table).and_then(Node::constant);
         let missing = || Error::lowering(format!("`{}` has no table", self.node));

@@ -12,7 +12,7 @@ use std::path::Path;
 
 pub use backend::{DelegateMethod, Partitioner, Preprocess, Preprocessed, Support, Target};
 pub use emit::{emit, emit_into};
-pub use host::HostLookUp;
+pub use host::HostGather;
 pub use partition::{Partitioned, Shard, partition};
 use ptero_program_schema::ProgramBuilder;
 

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use ptero_backend_qnn::BACKEND_ID;
 use ptero_backend_qnn::export::{Compiled, link};
-use ptero_exir::{Graph, HostLookUp, NodeId, Partitioner, Preprocess, Support};
+use ptero_exir::{Graph, HostGather, NodeId, Partitioner, Preprocess, Support};
 
 use super::Subject;
 use crate::error::Error;
@@ -40,7 +40,7 @@ pub(super) fn compile(
         ..
     }: Subject,
 ) -> Result<Compilation, Error> {
-    let host = npu.host_gather.as_deref().map(HostLookUp::of);
+    let host = npu.host_gather.as_deref().map(HostGather::of);
     let mut partitioners = Vec::from_iter(host.iter().map(|it| it as &dyn Partitioner));
     partitioners.push(&TakesAll);
     let partitioned = ptero_exir::partition(&graphs(methods), &partitioners, &npu.shards.cuts())?;
