@@ -40,6 +40,8 @@ mod reply;
 mod schema;
 mod toolbox;
 
+use std::fmt;
+
 use ptero_tokenizer::MessageStyle;
 use serde::{Deserialize, Serialize};
 
@@ -101,7 +103,7 @@ pub enum Origin {
     Default,
 }
 
-/// A [`Dialect`] as a person reads it.
+/// A [`Dialect`] as a person reads it. It displays as the form of calls.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Summary {
@@ -111,6 +113,17 @@ pub struct Summary {
     pub origin: Origin,
     /// The markers around reasoning, if the model has any.
     pub reasoning: Option<String>,
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let origin = match self.origin {
+            Origin::Template => "as the template writes it",
+            Origin::Markers => "as the model's markers imply",
+            Origin::Default => "by default, as the template shows none",
+        };
+        write!(f, "{} ({origin})", self.call)
+    }
 }
 
 impl Dialect {

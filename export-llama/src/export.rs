@@ -190,5 +190,13 @@ fn language(source: &ModelSource, options: &ExportOptions, log: &Log) -> Result<
     let given: Vec<u32> = options.stop_ids.iter().copied().filter(exists).collect();
     language.stop_ids.retain(|id| !given.contains(id));
     language.stop_ids.splice(..0, given);
+    let dialect = language.dialect();
+    if let Some(dialect) = dialect.filter(|it| it.origin == ptero_dialect::Origin::Default) {
+        log.warn(format!(
+            "the chat template shows no tool call, so the model may not be trained for tools; \
+             if it is given any, it is asked to write {}",
+            dialect.call
+        ));
+    }
     Ok(language)
 }

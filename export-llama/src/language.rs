@@ -54,6 +54,14 @@ impl Language {
         })
     }
 
+    /// How the model writes tool calls and reasoning, if it has a chat template.
+    pub fn dialect(&self) -> Option<ptero_dialect::Summary> {
+        let template = self.template.as_ref()?;
+        let dialect =
+            ptero_dialect::Dialect::of_model(template, Some(&self.tokenizer), &self.stop_ids);
+        Some(dialect.summary())
+    }
+
     /// The ids of a whole sample.
     pub fn encode(&self, sample: &Sample) -> Result<Vec<u32>, Error> {
         self.encode_start(sample, usize::MAX, &mut |_| {})

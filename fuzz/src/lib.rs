@@ -14,6 +14,7 @@ pub mod samples;
 #[cfg(test)]
 mod tests;
 pub mod tokenizer;
+pub mod tool_calls;
 pub mod twin_blob;
 pub mod xnnpack_blob;
 

@@ -64,6 +64,7 @@ targets!(
     program,
     qnn_blob,
     tokenizer,
+    tool_calls,
     twin_blob,
     xnnpack_blob
 );

@@ -4,7 +4,6 @@ use std::ffi::{CString, c_char, c_void};
 use std::ptr::NonNull;
 
 use ptero_runner_llama::{Chat, Model, Request, Token, messages_from_json};
-use serde_json::Value;
 
 use crate::model::{PteroModel, PteroTokenCallback, Session, deliver, required};
 use crate::options;
@@ -21,8 +20,8 @@ unsafe fn read_request(json: *const c_char, model: &Model) -> Result<Request, Fa
 }
 
 /// JSON spells a zero byte as an escape, so it is always a C string.
-fn to_c(json: &Value) -> *mut c_char {
-    CString::new(json.to_string())
+fn to_c(json: serde_json::Result<String>) -> *mut c_char {
+    CString::new(json.unwrap_or_default())
         .unwrap_or_default()
         .into_raw()
 }
@@ -79,7 +78,7 @@ pub unsafe extern "C" fn ptero_reply(
         };
         let finished = request.reply(model, chat, on_token)?;
         if let Some(answer) = answer {
-            *answer = to_c(&finished.to_json());
+            *answer = to_c(serde_json::to_string(&finished));
         }
         Ok(())
     })
@@ -114,7 +113,7 @@ pub unsafe extern "C" fn ptero_get_messages(
         let messages = required(messages, "messages")?;
         *messages = std::ptr::null_mut();
         let session = required(handle, "model")?.lock()?;
-        *messages = to_c(&serde_json::json!(session.chat.messages()));
+        *messages = to_c(serde_json::to_string(session.chat.messages()));
         Ok(())
     })
 }

@@ -63,6 +63,7 @@ pub use model::{
 };
 pub use module::{Module, tensor_from_bytes};
 pub use ptero_backend_qnn::{Performance, Soc};
+pub use ptero_dialect::{Origin as DialectOrigin, Summary as DialectSummary};
 pub use ptero_problem::{Explain, Problem, Text};
 pub use ptero_runtime::{OwnedTensor, Profiler};
 pub use ptero_tokenizer::{ChatConfig, ChatOptions, Message};

@@ -9,8 +9,8 @@ use serde_json::Value;
 
 use crate::layout::Layout;
 use crate::literal::quoted;
-use crate::pattern::{ECHO, ID, NAME, NUMBER, PLACEHOLDERS, atoms};
-use crate::{Error, Tool, Toolbox};
+use crate::pattern::{ECHO, ID, NAME, NUMBER, PLACEHOLDERS, atoms, is_word};
+use crate::{Error, Markers, Tool, Toolbox};
 
 /// What a grammar needs of the constraint engine and the vocabulary.
 pub trait Engine {
@@ -22,20 +22,31 @@ pub trait Engine {
     fn special_token(&self, text: &str) -> Option<u32>;
 }
 
+impl Markers {
+    /// The grammar of an answer without tools, whose text matches the rule `text`.
+    pub fn grammar(&self, text: &str, engine: &dyn Engine) -> String {
+        let layout = Layout::json("", None, "");
+        let mut rules = Rules::new(engine, &layout);
+        let joint = rules.optional(&self.joint);
+        let open = rules.optional(&self.text_open);
+        format!("start: {joint} {open} text\ntext: {text}\n")
+    }
+}
+
 impl Toolbox {
     /// A grammar in which every call is one of a tool, in the model's form and valid for its schema.
     ///
     /// Unless a call is [forced](Self::forced), the answer may be text instead. That matches the
     /// rule `text` if there is one, and otherwise it is free and may lead up to the calls.
     pub fn grammar(&self, text: Option<&str>, engine: &dyn Engine) -> Result<String, Error> {
-        let mut rules = Rules {
-            engine,
-            layout: &self.layout,
-            source: String::new(),
-            names: HashMap::new(),
-            steps: 0,
-        };
+        let mut rules = Rules::new(engine, &self.layout);
+        if self.layout.end.contains(ECHO) {
+            rules.any_name = rules.choice(self.tools.iter().map(|it| spelled(&it.name)).collect());
+        }
         let is_free = text.is_none() && !self.forced;
+        // Llama's templates show a bare call, and its models often announce it.
+        let python_tag = engine.special_token("<|python_tag|>");
+        let python_tag = python_tag.filter(|_| self.layout.tag().is_none());
         let mut firsts = Vec::new();
         let mut nexts = Vec::new();
         for tool in &self.tools {
@@ -45,10 +56,14 @@ impl Toolbox {
                     tool: tool.name.clone(),
                     cause,
                 })?;
-            let first = match is_free {
+            let whole = rules.pattern(self.layout.first.trim_start(), &tool.name);
+            let mut first = match is_free {
                 true => rules.first_after_text(tool),
-                false => rules.pattern(self.layout.first.trim_start(), &tool.name),
+                false => whole.clone(),
             };
+            if let Some(id) = python_tag {
+                first = format!("({first} | <[{id}]> {whole})");
+            }
             firsts.push(format!("{first} {arguments}"));
             if let Some(next) = self.layout.next.as_ref().filter(|_| self.parallel) {
                 nexts.push(format!("{} {arguments}", rules.pattern(next, &tool.name)));
@@ -59,6 +74,10 @@ impl Toolbox {
             calls += &format!(" {}*", rules.choice(nexts));
         }
         calls += &format!(" {}", rules.pattern(&self.layout.end, ""));
+        // A line end before the stop token must not commit the model to another call.
+        if self.parallel {
+            calls += &format!(" {BLANK}");
+        }
 
         let joint = rules.optional(&self.markers.joint);
         let start = match text.filter(|_| !self.forced) {
@@ -66,18 +85,18 @@ impl Toolbox {
             Some(text) => {
                 let open = rules.optional(&self.markers.text_open);
                 format!(
-                    "{joint} ({open} {} | {BLANK_LEAD} {calls})",
+                    "{joint} ({open} {} | {BLANK} {calls})",
                     rules.rule("", text.into())
                 )
             }
-            None => format!("{joint} {BLANK_LEAD} {calls}"),
+            None => format!("{joint} {BLANK} {calls}"),
         };
         Ok(format!("start: {start}\nTEXT: /(?s:.+)/\n{}", rules.source))
     }
 }
 
-/// What models write between their reasoning and a call.
-const BLANK_LEAD: &str = r#"(" " | "\n" "\n"?)?"#;
+/// What models write around their calls.
+const BLANK: &str = r#"(" " | "\n" "\n"?)?"#;
 const ID_CHARACTER: &str = "/[a-zA-Z0-9_]/";
 
 /// A piece of fixed text.
@@ -94,9 +113,22 @@ struct Rules<'a> {
     names: HashMap<String, String>,
     /// How many schemas have been spelled out.
     steps: usize,
+    /// The rule for the name in a closing tag.
+    any_name: String,
 }
 
-impl Rules<'_> {
+impl<'a> Rules<'a> {
+    fn new(engine: &'a dyn Engine, layout: &'a Layout) -> Self {
+        Self {
+            engine,
+            layout,
+            source: String::new(),
+            names: HashMap::new(),
+            steps: 0,
+            any_name: String::new(),
+        }
+    }
+
     /// Defines a rule, unless there is one like it, and gives its name.
     fn rule(&mut self, attributes: &str, body: String) -> String {
         let count = self.names.len();
@@ -178,10 +210,13 @@ impl Rules<'_> {
             (part, rest) = rest.split_at(len);
             parts.push(match first {
                 NAME => spelled(name),
-                ID | ECHO => format!("{ID_CHARACTER}{{1,64}}"),
+                ID => format!("{ID_CHARACTER}{{1,64}}"),
+                ECHO => self.any_name.clone(),
                 NUMBER => "/[0-9]/{1,3}".into(),
-                // Within a line, a blank may be all that parts two words.
-                _ if part == " " => spelled(part),
+                // White space may be all that parts two words.
+                _ if first.is_whitespace() && (part == " " || rest.starts_with(is_word)) => {
+                    spelled(part)
+                }
                 _ if first.is_whitespace() => format!("({} | \"\\n\")?", spelled(part)),
                 _ => self.exactly(part),
             });

@@ -12,6 +12,18 @@ use crate::{Dialect, Markers, Origin, common};
 use probe::{Prober, TEXT, VALUES};
 
 impl Dialect {
+    /// Like [`Self::learn`], with the stop tokens given as ids.
+    pub fn of_model(
+        template: &ChatTemplate,
+        tokenizer: Option<&Tokenizer>,
+        stop_ids: &[u32],
+    ) -> Self {
+        let spelling =
+            |&id| Some(String::from_utf8_lossy(tokenizer?.token_bytes(id)?).into_owned());
+        let stop_tokens: Vec<_> = stop_ids.iter().filter_map(spelling).collect();
+        Self::learn(template, tokenizer, &stop_tokens)
+    }
+
     /// Probes `template`. A template that fails or shows no call gets the form that its markers or
     /// those of `tokenizer` point to, or else the most common one.
     ///

@@ -41,7 +41,7 @@ fn arguments(rng: &mut impl Rng, strings: &[&str]) -> Value {
 
 /// The prompt, and what a model writes after it to give this answer, as far as the template shows
 /// it. Nothing here comes from the dialect.
-fn written(
+pub fn written(
     template: &ChatTemplate,
     calls: &[(&str, Value)],
     answer: &Message,

@@ -109,6 +109,7 @@ impl Kind for LanguageModel<'_> {
         report: &mut Report,
     ) -> Result<Check<'a>, Error> {
         let lengths = self.model.lengths;
+        report.dialect = self.model.language.dialect();
         report.mode = self.options.mode;
         report.context = lengths.context;
         report.contexts = lengths.contexts();

@@ -8,6 +8,7 @@ mod text;
 use std::collections::BTreeMap;
 
 use ptero_backend_qnn::export::{Compiled, CompiledMethod};
+use ptero_runner_llama::DialectSummary;
 use serde::{Deserialize, Serialize};
 
 use crate::choices::{Backend, Effort, Mode};
@@ -62,6 +63,9 @@ pub struct Report {
     pub contexts: Vec<usize>,
     /// The tokens in one prefill call.
     pub prefill: Option<usize>,
+    /// How the model writes tool calls and reasoning, if it has a chat template.
+    #[serde(default)]
+    pub dialect: Option<DialectSummary>,
     /// The seed.
     pub seed: u64,
     /// What the model was calibrated on.

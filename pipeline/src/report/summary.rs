@@ -165,6 +165,12 @@ impl Report {
                 format!("also {shorter:?}, for as long as the text fits"),
             );
         }
+        if let Some(dialect) = &self.dialect {
+            add(
+                "tools",
+                dialect.to_string().replace(char::is_control, "\u{FFFD}"),
+            );
+        }
         let recipe = &self.recipe;
         let bits = self.bits_per_weight;
         add("recipe", format!("{recipe}, {bits:.2} bits a weight"));

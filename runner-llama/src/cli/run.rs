@@ -103,9 +103,8 @@ impl Run {
             stream.finish()?;
             let answer = answer?;
             if self.json {
-                let mut object = answer.to_json();
-                object["backend"] = model.backend().to_string().into();
-                return console::print_json(&object);
+                let backend = model.backend().to_string();
+                return console::print_json(&WithBackend { answer, backend });
             }
             conclude_answer(model, &answer)
         })
@@ -218,4 +217,12 @@ pub(super) fn conclude_answer(model: &Model, answer: &Answer) -> Result<(), Fail
         speed(stats.decode_tokens_per_s()),
     ));
     Ok(())
+}
+
+/// What `--json` prints.
+#[derive(serde::Serialize)]
+struct WithBackend {
+    #[serde(flatten)]
+    answer: Answer,
+    backend: String,
 }

@@ -8,12 +8,15 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 
 use ptero_backend_qnn::{Description, Wrapper};
+use ptero_dialect::Dialect;
 use ptero_runtime::schema::{self, BackendDelegate, ExecutionPlan, Value};
 use ptero_runtime::{MethodMeta, Program, TensorInfo};
+use ptero_tokenizer::ChatTemplate;
 use serde::Serialize;
 
 use crate::decoder::Contract;
-use crate::{Error, Manifest};
+use crate::model::load_tokenizer;
+use crate::{DialectSummary, Error, Manifest};
 pub(crate) use data::{data_keys, describe_xnnpack, needs_data_file, with_data};
 pub(crate) use summary::Size;
 pub use xnnpack::XnnpackInfo;
@@ -38,6 +41,8 @@ pub struct Inspection {
     pub language_model: Option<LanguageModelInfo>,
     /// What ptero's exporter recorded: recipe, measured quality and more.
     pub manifest: Option<Manifest>,
+    /// How its model writes tool calls and reasoning, if it has a chat template.
+    pub dialect: Option<DialectSummary>,
     /// The methods that compute something.
     pub methods: Vec<MethodInfo>,
     /// What the other methods return.
@@ -177,6 +182,7 @@ pub fn inspect(path: impl AsRef<Path>) -> Result<Inspection, Error> {
             .or_else(|| stated?.sdk_version.clone()),
         executorch_releases: qnn.map(|it| releases(it, contract.as_ref())),
         language_model: contract.as_ref().map(LanguageModelInfo::of),
+        dialect: stated.and_then(|manifest| dialect(&program, manifest)),
         manifest,
         methods,
         metadata: (constant.iter().map(|it| (it.name.clone(), constants(it)))).collect(),
@@ -186,6 +192,14 @@ pub fn inspect(path: impl AsRef<Path>) -> Result<Inspection, Error> {
         xnnpack: XnnpackInfo::of(&program, &mut problems),
         problems: problems.into_iter().collect(),
     })
+}
+
+fn dialect(program: &Program, manifest: &Manifest) -> Option<DialectSummary> {
+    let template = ChatTemplate::new(manifest.chat_template.clone()?).ok()?;
+    let tokenizer = load_tokenizer(program, None, manifest.vocab_size as usize)
+        .ok()
+        .flatten();
+    Some(Dialect::of_model(&template, tokenizer.as_ref(), &manifest.stop_ids).summary())
 }
 
 /// Opens a file to describe it, without reading its weights.

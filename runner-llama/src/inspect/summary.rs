@@ -69,6 +69,10 @@ impl Display for Inspection {
             "Data",
             self.needs_data_file.then_some("in a separate .ptd file"),
         )?;
+        if let Some(dialect) = &self.dialect {
+            row(f, "Tool calls", dialect)?;
+            optional_row(f, "Reasoning", dialect.reasoning.as_ref())?;
+        }
         for problem in &self.problems {
             row(f, "Problem", problem)?;
         }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use ptero_tokenizer::Message;
+use serde::ser::SerializeMap;
 use serde_json::{Value, json};
 
 use super::ToolCall;
@@ -57,17 +58,43 @@ impl Answer {
         if !self.reasoning.is_empty() {
             message = message.with_reasoning(&self.reasoning);
         }
-        self.tool_calls.iter().fold(message, |message, call| {
-            message.with_tool_call(&call.id, &call.name, call.arguments.clone())
-        })
+        for call in &self.tool_calls {
+            let arguments = call.arguments_json.as_str().into();
+            message = message.with_tool_call(&call.id, &call.name, arguments);
+        }
+        message.with_parsed_arguments()
     }
 
-    /// The answer as `run --json` prints it, but for `backend`.
+    /// The answer to a prompt that was cancelled before it was laid out.
+    pub(super) fn cancelled() -> Self {
+        Self {
+            text: String::new(),
+            reasoning: String::new(),
+            tool_calls: Vec::new(),
+            logprobs: Vec::new(),
+            token_ids: Vec::new(),
+            stop: Stop::Cancelled,
+            dropped_turns: 0,
+            notes: Vec::new(),
+            stats: Stats::default(),
+        }
+    }
+
+    /// The answer as `run --json` prints it, but for `backend`. A [`Value`] cannot hold every
+    /// number, so each call also has its [`ToolCall::arguments_json`].
     pub fn to_json(&self) -> Value {
+        let call = |call: &ToolCall| {
+            json!({
+                "id": call.id,
+                "name": call.name,
+                "arguments": call.arguments,
+                "arguments_json": call.arguments_json,
+            })
+        };
         json!({
             "text": self.text,
             "reasoning": self.reasoning,
-            "tool_calls": self.tool_calls,
+            "tool_calls": Value::from_iter(self.tool_calls.iter().map(call)),
             "token_ids": self.token_ids,
             "logprobs": self.logprobs,
             "stop": self.stop,
@@ -82,6 +109,20 @@ impl Answer {
             "prefill_tokens_per_s": self.stats.prefill_tokens_per_s(),
             "decode_tokens_per_s": self.stats.decode_tokens_per_s(),
         })
+    }
+}
+
+/// As [`Answer::to_json`], but each call has only its `arguments`, with their exact numbers.
+impl serde::Serialize for Answer {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        for (key, value) in self.to_json().as_object().into_iter().flatten() {
+            match key.as_str() {
+                "tool_calls" => map.serialize_entry(key, &self.tool_calls)?,
+                _ => map.serialize_entry(key, value)?,
+            }
+        }
+        map.end()
     }
 }
 

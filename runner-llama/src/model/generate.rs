@@ -3,7 +3,6 @@
 use std::ops::ControlFlow;
 use std::time::Instant;
 
-use super::tools::Toolbox;
 use super::writer::Writer;
 use super::{Answer, Generation, Model, Prompt, Stats, Stop, Token};
 use crate::Error;
@@ -20,7 +19,14 @@ impl Model {
         generation: &Generation,
         on_token: impl FnMut(Token<'_>) -> ControlFlow<()>,
     ) -> Result<Answer, Error> {
-        let prompt = self.encode(prompt, &generation.chat_options())?;
+        let mut options = generation.chat_options();
+        options.cancel = Some(generation.cancel.flag());
+        let prompt = match self.encode(prompt, &options) {
+            Err(Error::Tokenizer(ptero_tokenizer::Error::Cancelled)) => {
+                return Ok(Answer::cancelled());
+            }
+            prompt => prompt?,
+        };
         self.continue_from(&prompt, generation, on_token, |_, _| Ok(None))
     }
 
@@ -39,7 +45,7 @@ impl Model {
             let tokens = prompt.len();
             return Err(Error::ContextExceeded { tokens, context });
         }
-        let toolbox = Toolbox::new(generation, self.template.as_ref())?;
+        let toolbox = self.toolbox(generation)?;
         let mut writer = self.writer(prompt, generation, toolbox.as_ref(), &mut on_token)?;
         self.decoder.set_stays_wide(false);
         if let Some(drafter) = &mut self.drafter {

@@ -1,7 +1,9 @@
 //! The settings of one answer.
 
+use ptero_dialect::RESPONSE_SCHEMA;
 use ptero_problem::Text;
 use ptero_tokenizer::ChatOptions;
+use serde_json::json;
 
 use super::{Constraint, ToolChoice};
 use crate::{Cancel, Error, Logprobs, Sampling, TokenRules};
@@ -42,7 +44,7 @@ pub struct Generation {
     pub tool_choice: ToolChoice,
     /// Gives at most one tool call.
     pub single_tool_call: bool,
-    /// Gives what a model writes between `<think>` and `</think>` as reasoning, and not as text.
+    /// Gives what a model writes between its tags for reasoning, such as `<think>`, as reasoning, and not as text.
     pub separate_reasoning: bool,
     /// The template's `reasoning_effort`. Unless the template's `enable_thinking` is set, `none`
     /// and `minimal` also turn reasoning off, and the other levels turn it on.
@@ -92,6 +94,15 @@ impl Generation {
     /// What the chat template is given for this answer.
     pub(crate) fn chat_options(&self) -> ChatOptions {
         let mut options = self.template.clone();
+        // A model that does not know what to write tends to call a tool again.
+        let schema = match &self.constraint {
+            Some(Constraint::JsonSchema(schema)) => Some(schema.clone()),
+            Some(Constraint::JsonObject) => Some(json!({"type": "object"})),
+            Some(Constraint::Regex(_)) | None => None,
+        };
+        if let Some(schema) = schema.filter(|_| !options.tools.is_empty()) {
+            options.variables.insert(RESPONSE_SCHEMA.into(), schema);
+        }
         if self.tool_choice == ToolChoice::None {
             options.tools.clear();
         }

@@ -83,7 +83,7 @@ impl Generation {
             "json_schema" => self.constraint = Some(Constraint::JsonSchema(value.clone())),
             "regex" => self.constraint = Some(Constraint::Regex(read(value)?)),
             "tools" => self.template.tools = read(value)?,
-            "tool_choice" => self.tool_choice = tool_choice(value)?,
+            "tool_choice" => self.tool_choice = ToolChoice::from_json(value)?,
             "parallel_tool_calls" => self.single_tool_call = !read::<bool>(value)?,
             "thinking" => self.template.enable_thinking = Some(read(value)?),
             "reasoning_effort" => self.reasoning_effort = Some(reasoning_effort(value)?),
@@ -142,14 +142,6 @@ fn response_format(format: &Value) -> Result<Option<Constraint>, String> {
     }
 }
 
-fn tool_choice(choice: &Value) -> Result<ToolChoice, String> {
-    match (choice.as_str(), choice["function"]["name"].as_str()) {
-        (Some(choice), _) => Ok(choice.into()),
-        (_, Some(name)) => Ok(ToolChoice::Named(name.into())),
-        _ => Err("expected `auto`, `none`, `required`, or a function with its name".into()),
-    }
-}
-
 /// Reads a list of messages in OpenAI's form, and gives them the form that chat templates expect.
 ///
 /// Content may be null or a list of text parts, the role `developer` means `system`, and the
@@ -166,6 +158,8 @@ fn message(value: &Value) -> Result<Message, String> {
     let mut message = read::<Message>(value)?.with_parsed_arguments();
     match message.role.as_str() {
         "developer" => message.role = "system".into(),
+        // The older interface's name for a result.
+        "function" => message.role = "tool".into(),
         "system" | "user" | "tool" if value["content"].is_null() => {
             return Err("it has no `content`".into());
         }
@@ -175,20 +169,29 @@ fn message(value: &Value) -> Result<Message, String> {
     // Clients send back every field of an answer, and templates take an empty list for a call.
     let is_empty = |value: &Value| value.is_null() || value.as_array().is_some_and(Vec::is_empty);
     message.extra.retain(|_, value| !is_empty(value));
-    if let Some(key) = ["audio", "function_call"]
-        .iter()
-        .find(|&&key| message.extra.contains_key(key))
+    if message.extra.contains_key("audio") {
+        return Err("`audio` is not supported".into());
+    }
+    if let (true, Some(Value::String(refusal))) =
+        (message.content.is_empty(), message.extra.get("refusal"))
     {
-        return Err(format!("`{key}` is not supported"));
+        message.content = refusal.clone();
+    }
+    if let Some(call) = message.extra.shift_remove("function_call") {
+        message
+            .extra
+            .entry("tool_calls")
+            .or_insert(vec![call].into());
     }
     if let Some(calls) = message.extra.shift_remove("tool_calls") {
         for call in calls.as_array().ok_or("its `tool_calls` must be a list")? {
-            let function = call.get("function").unwrap_or(call);
+            let function = call.get("function").or(call.get("custom")).unwrap_or(call);
             let name = function["name"]
                 .as_str()
                 .ok_or("a tool call lacks its name")?;
             let id = call["id"].as_str().unwrap_or_default();
-            message = message.with_tool_call(id, name, function["arguments"].clone());
+            let arguments = function.get("input").unwrap_or(&function["arguments"]);
+            message = message.with_tool_call(id, name, arguments.clone());
         }
     }
     Ok(message)

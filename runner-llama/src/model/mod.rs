@@ -10,7 +10,6 @@ mod generation;
 mod generation_config;
 mod json;
 mod load_options;
-mod reply;
 mod request;
 mod speculation;
 mod state;
@@ -20,6 +19,7 @@ mod writer;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
+use ptero_dialect::Dialect;
 use ptero_runtime::Program;
 use ptero_tokenizer::{ChatConfig, ChatOptions, ChatTemplate, Message, SpecialTokens, Tokenizer};
 
@@ -72,6 +72,7 @@ pub struct Model {
     manifest: Option<Manifest>,
     tokenizer: Option<Tokenizer>,
     template: Option<ChatTemplate>,
+    dialect: OnceLock<Dialect>,
     bos_id: Option<u32>,
     stop_ids: Vec<u32>,
     findings: Vec<Finding>,
@@ -161,6 +162,7 @@ impl Model {
             findings: diagnosis.findings,
             program,
             fingerprint: OnceLock::new(),
+            dialect: OnceLock::new(),
             vocabulary: None,
             drafter: None,
         };
@@ -242,8 +244,8 @@ impl Model {
             Prompt::Messages(messages) => {
                 let tokenizer = tokenizer()?;
                 let template = self.template.as_ref().ok_or(Error::NoChatTemplate)?;
-                let messages = tools::prompt::spell_out(template, messages, options);
-                Ok(tokenizer.encode_chat(template, &messages, options)?)
+                let (messages, options) = self.dialect()?.fit(template, messages, options)?;
+                Ok(tokenizer.encode_chat(template, &messages, &options)?)
             }
         }
     }

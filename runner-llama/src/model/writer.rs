@@ -3,20 +3,17 @@
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
+use ptero_dialect::{Phase, Reply, Toolbox};
 use ptero_tokenizer::{StreamDecoder, Tokenizer};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::constraint::Guide;
 use super::cycle::Cycles;
-use super::reply::{Phase, Reply, THINK, THINK_END};
-use super::tools::Toolbox;
-use super::{Answer, Constraint, Generation, Model, Stats, Stop, Token};
+use super::{Answer, Constraint, Generation, Model, Stats, Stop, Token, ToolCall};
 use crate::{Error, Logits, Logprobs, Sampler};
 
 /// More than most tokens have, so that the text rarely grows its buffer.
 const BYTES_PER_TOKEN: usize = 8;
-/// A template that opens or closes the reasoning itself does so within its last few tokens.
-const PROMPT_END_TOKENS: usize = 16;
 
 type OnToken<'a> = &'a mut dyn FnMut(Token<'_>) -> ControlFlow<()>;
 
@@ -57,10 +54,8 @@ impl Model {
         if self.tokenizer.is_none() && !generation.stop_strings.is_empty() {
             return Err(Error::NoTokenizer);
         }
-        let phase = match generation.separate_reasoning {
-            true => self.phase_after(prompt),
-            false => Phase::Text,
-        };
+        let (markers, phase) = self.markers(prompt, generation, toolbox.is_some());
+        let guide = self.guide(generation, toolbox, &markers, phase)?;
         let most_tokens = (generation.max_new_tokens.unwrap_or(usize::MAX)).min(self.context_len());
         let constraint = generation.constraint.as_ref();
         let may_cycle =
@@ -69,7 +64,7 @@ impl Model {
             true => &[][..],
             false => &generation.stop_strings,
         };
-        let mut reply = Reply::new(phase, stop_strings, toolbox);
+        let mut reply = Reply::new(markers, phase, stop_strings, toolbox);
         reply.text.reserve(BYTES_PER_TOKEN * most_tokens);
         let sampler = Sampler::new(generation.sampling)?.with_stop_ids(&self.stop_ids);
         Ok(Writer {
@@ -78,7 +73,7 @@ impl Model {
             generation,
             stop_ids: self.stop_ids.clone(),
             sampler: sampler.with_prompt(prompt),
-            guide: self.guide(constraint, toolbox, phase)?,
+            guide,
             cycles: (!may_cycle).then(Cycles::new),
             text_decoder: self.tokenizer.as_ref().map(|it| (it.clone(), it.decoder())),
             reply,
@@ -88,29 +83,13 @@ impl Model {
             sampling_time: Duration::ZERO,
         })
     }
-
-    /// Whether the answer to `prompt` starts within its reasoning, may open it, or has none.
-    fn phase_after(&self, prompt: &[u32]) -> Phase {
-        let Some(tokenizer) = &self.tokenizer else {
-            return Phase::Text;
-        };
-        let template = self.template.as_ref().map(|it| &it.config().template);
-        let reasons = template.is_some_and(|it| it.contains(THINK) || it.contains(THINK_END));
-        let end = tokenizer.decode(&prompt[prompt.len().saturating_sub(PROMPT_END_TOKENS)..]);
-        match end.trim_end() {
-            end if end.ends_with(THINK) => Phase::Reasoning,
-            end if end.ends_with(THINK_END) => Phase::Text,
-            _ if reasons || tokenizer.token_to_id(THINK).is_some() => Phase::Opening,
-            _ => Phase::Text,
-        }
-    }
 }
 
 impl Writer<'_> {
     /// Picks the next token and streams it. Gives the token if the answer goes on.
     pub fn write(&mut self, logits: Logits<'_>) -> Result<ControlFlow<Stop, u32>, Error> {
         let started = Instant::now();
-        let phase = self.reply.phase;
+        let phase = self.reply.phase();
         self.update_bias();
         let allowed = self.guide.as_mut().map(|guide| guide.allowed(phase));
         let id = self.sampler.sample_among(logits, allowed.transpose()?);
@@ -135,11 +114,8 @@ impl Writer<'_> {
                 .token_bytes(id)
                 .filter(|_| tokenizer.is_special(id));
             let marker = special.and_then(|bytes| str::from_utf8(bytes).ok());
-            let generation = self.generation;
-            let is_stop = |text: &str| generation.stop_strings.iter().any(|stop| stop == text);
-            let counts = |text: &&str| {
-                generation.keep_special_tokens || self.reply.awaits(text) || is_stop(text)
-            };
+            let keeps_all = self.generation.keep_special_tokens;
+            let counts = |text: &&str| keeps_all || self.reply.awaits(text);
             match marker.filter(counts) {
                 Some(marker) => self.reply.push(marker),
                 None => self.reply.push(decoder.push(id)),
@@ -148,7 +124,7 @@ impl Writer<'_> {
         self.stream(id, true);
         Ok(ControlFlow::Break(if self.on_token.is_none() {
             Stop::Cancelled
-        } else if self.reply.phase == Phase::Stopped {
+        } else if self.reply.phase() == Phase::Stopped {
             Stop::StopString
         } else if is_complete {
             Stop::StopToken
@@ -186,16 +162,18 @@ impl Writer<'_> {
     }
 
     pub fn finish(mut self, prompt: &[u32], stop: Stop, mut stats: Stats) -> Answer {
-        let mut tool_calls = self.reply.finish();
+        let ending = self.reply.finish(!stop.is_cut());
         let was_held = self.streamed != (self.reply.text.len(), self.reply.reasoning.len());
         if let (true, Some(&id)) = (was_held, self.token_ids.last()) {
             self.stream(id, false);
         }
         // Ids come from the tokens, so that a seeded answer is the same in every part.
-        for (index, call) in (0..).zip(&mut tool_calls) {
-            let hash = |seed, ids: &[u32]| xxh3_64_with_seed(bytemuck::cast_slice(ids), seed);
-            call.id = format!("call_{:016x}", hash(hash(index, prompt), &self.token_ids));
-        }
+        let hash = |seed, ids: &[u32]| xxh3_64_with_seed(bytemuck::cast_slice(ids), seed);
+        let tool_calls = (0..).zip(ending.calls).map(|(index, call)| {
+            let id = format!("call_{:016x}", hash(hash(index, prompt), &self.token_ids));
+            ToolCall::new(id, call)
+        });
+        let tool_calls = tool_calls.collect();
         stats.sampling = self.sampling_time;
         Answer {
             text: self.reply.text,
@@ -210,6 +188,7 @@ impl Writer<'_> {
                 .notes
                 .iter()
                 .map(ToString::to_string)
+                .chain(ending.notes)
                 .collect(),
             stats,
         }

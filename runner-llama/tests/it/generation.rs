@@ -196,6 +196,101 @@ fn a_forced_or_strict_call_is_held_to_its_schema() {
 }
 
 #[test]
+fn only_allowed_tools_are_called_though_all_are_shown() {
+    let mut model = open("", FAMILIES[0].1);
+    let all = ask(&mut model, json!({"tools": tools(false)})).unwrap();
+    for mode in ["auto", "required"] {
+        let allowed =
+            json!({"mode": mode, "tools": [{"type": "function", "function": {"name": "time"}}]});
+        let choice = json!({"type": "allowed_tools", "allowed_tools": allowed});
+        let answer = ask(
+            &mut model,
+            json!({"tools": tools(false), "tool_choice": choice}),
+        )
+        .unwrap();
+        assert_eq!(answer.tool_calls[0].name, "time");
+        assert_eq!(answer.stats.prompt_tokens, all.stats.prompt_tokens);
+    }
+}
+
+#[test]
+fn a_strict_call_may_follow_text() {
+    const ROME: &str = "\n{\"name\": \"weather\", \"arguments\": {\"city\": \"Rome\"}}\n";
+    let mut model = open("", &["Let me see.", "<tool_call>", ROME, "</tool_call>"]);
+    let answer = ask(&mut model, json!({"tools": tools(true)})).unwrap();
+    assert_eq!((&*answer.text, answer.tool_calls.len()), ("Let me see.", 1));
+}
+
+#[test]
+fn arguments_keep_their_digits_in_the_answer_and_in_the_next_prompt() {
+    const EXACT: &str =
+        r#"{"name": "time", "args": {"a":123456789012345678901234,"b":3E89067666761390}}"#;
+    let mut model = open("", &["<tool_call>", EXACT]);
+    let generation = generation(json!({"tools": tools(false)})).unwrap();
+    let mut chat = Chat::new(None);
+    let answer = chat.send(&mut model, "Hi", &generation, |_| ControlFlow::Continue(()));
+    let printed = serde_json::to_string(&answer.unwrap()).unwrap();
+    let messages = messages_from_json(&json!(chat.messages())).unwrap();
+    let ids = model.encode(Prompt::Messages(&messages), &generation.template);
+    for text in [
+        printed,
+        model
+            .tokenizer()
+            .unwrap()
+            .decode(&ids.unwrap())
+            .replace(' ', ""),
+    ] {
+        assert_contains(
+            &text,
+            &[r#"{"a":123456789012345678901234,"b":3E89067666761390}"#],
+        );
+    }
+}
+
+#[test]
+fn a_broken_call_comes_back_with_its_special_marker_and_a_note() {
+    let mut model = open("<|tool_call|>", &["<|tool_call|>", "[{\"name\": 3"]);
+    let answer = ask(&mut model, json!({"tools": tools(false)})).unwrap();
+    assert_eq!(answer.text, "<|tool_call|>[{\"name\": 3");
+    assert_contains(&answer.notes[0], &["looks like a tool call"]);
+}
+
+#[test]
+fn with_tools_the_model_is_shown_the_schema_of_its_answer() {
+    let mut model = open("", &[]);
+    for (tools, is_shown) in [(tools(false), true), (json!([]), false)] {
+        let settings = json!({"tools": tools, "json_schema": {"enum": ["tide"]}, "max_tokens": 1});
+        ask(&mut model, settings).unwrap();
+        let prompt = model.tokenizer().unwrap().decode(model.decoder().tokens());
+        assert_eq!(
+            prompt.contains(r#"{"enum":["tide"]}"#),
+            is_shown,
+            "{prompt}"
+        );
+    }
+}
+
+#[test]
+fn a_continued_message_stays_one_message() {
+    let mut model = open("", &[]);
+    let generation = generation(json!({"continue_final_message": true})).unwrap();
+    let mut chat = Chat::from_messages(vec![Message::user("Hi"), Message::assistant("Ok,")]);
+    let answer = chat.reply(&mut model, &generation, |_| ControlFlow::Continue(()));
+    assert_eq!(answer.unwrap().text, " café");
+    assert_eq!(chat.messages()[1..], [Message::assistant("Ok, café")]);
+}
+
+#[test]
+fn reasoning_that_opens_with_several_tokens_is_free_of_the_constraint() {
+    let mut model = open(
+        "</musing_think>",
+        &["<musing", "_think>", "Hm.", "</musing_think>", "Yes"],
+    );
+    let answer = ask(&mut model, json!({"regex": "No"})).unwrap();
+    assert_eq!((&*answer.reasoning, &*answer.text), ("Hm.", "No"));
+}
+
+#[test]
 fn a_template_without_tools_still_shows_them_with_calls_and_results() {
     let mut model = open("", FAMILIES[0].1);
     let generation = generation(json!({"tools": tools(false)})).unwrap();

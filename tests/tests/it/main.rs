@@ -20,3 +20,4 @@ mod real_model;
 mod released;
 mod speculation;
 mod support;
+mod tool_cases;

@@ -168,7 +168,9 @@ fn text_content<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D:
         _ => return Err(D::Error::custom("`content` is neither text nor a list")),
     };
     let lines = parts.iter().map(|part| {
-        let text = part.as_str().or_else(|| part["text"].as_str());
+        let text = part
+            .as_str()
+            .or_else(|| part["text"].as_str().or(part["refusal"].as_str()));
         text.ok_or_else(|| {
             let kind = part["type"].as_str().unwrap_or("unknown");
             D::Error::custom(format!(

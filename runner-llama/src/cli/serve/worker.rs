@@ -194,7 +194,7 @@ fn ending(answer: &Answer, reasoning_tokens: usize) -> Ending {
     let call = |call: &ToolCall| Call {
         id: call.id.clone(),
         name: call.name.clone(),
-        arguments: call.arguments.to_string(),
+        arguments: call.arguments_json.clone(),
     };
     Ending {
         is_cut: answer.stop.is_cut(),

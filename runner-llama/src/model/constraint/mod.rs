@@ -1,6 +1,7 @@
 //! Holds an answer to a grammar, through `llguidance`.
 
 mod grammar;
+mod opening;
 mod schema;
 
 use std::fmt;
@@ -9,13 +10,14 @@ use std::sync::Arc;
 use llguidance::api::TopLevelGrammar;
 use llguidance::toktrie::{ApproximateTokEnv, SimpleVob, TokEnv, TokRxInfo, TokTrie};
 use llguidance::{Matcher, ParserFactory};
+use ptero_dialect::{Markers, Phase, Toolbox};
 use ptero_problem::problem;
-use ptero_tokenizer::Tokenizer;
+use ptero_tokenizer::{SpecialTokens, Tokenizer};
 
-use super::Model;
-use super::reply::{Phase, THINK};
-use super::tools::Toolbox;
+use super::tools::holds_calls;
+use super::{Generation, Model};
 use crate::Error;
+use opening::Opening;
 pub(super) use schema::{Schema, Strictness};
 
 /// The trie has few bits for a token's length. Longer tokens are never allowed.
@@ -129,8 +131,9 @@ fn on_large_stack<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T, String>
 pub(super) struct Guide {
     matcher: Matcher,
     vocabulary: Arc<Vocabulary>,
-    /// The token that opens reasoning, while it may still come.
-    think: Option<u32>,
+    opening: Opening,
+    /// The matcher before any token, while those that it takes may turn out to open reasoning.
+    unused: Option<Matcher>,
     allowed: SimpleVob,
 }
 
@@ -138,16 +141,17 @@ impl Model {
     /// Gives `None` for an answer that may be anything.
     pub(super) fn guide(
         &mut self,
-        constraint: Option<&Constraint>,
+        generation: &Generation,
         toolbox: Option<&Toolbox>,
+        markers: &Markers,
         phase: Phase,
     ) -> Result<Option<Guide>, Error> {
-        let holds_calls = |it: &Toolbox| it.forced || it.tools.iter().any(|tool| tool.strict);
-        if constraint.is_none() && !toolbox.is_some_and(holds_calls) {
+        let constraint = generation.constraint.as_ref();
+        if constraint.is_none() && !toolbox.is_some_and(|it| holds_calls(it, generation)) {
             return Ok(None);
         }
         let tokenizer = self.tokenizer.as_ref().ok_or(Error::NoTokenizer)?;
-        let grammar = grammar::lark(constraint, toolbox, tokenizer)?;
+        let grammar = grammar::lark(constraint, toolbox, markers, tokenizer)?;
         let vocabulary = match &self.vocabulary {
             Some(vocabulary) => vocabulary,
             None => {
@@ -161,12 +165,14 @@ impl Model {
         if let Some(warning) = matcher.grammar_warnings().first() {
             return Err(unusable(warning));
         }
+        let open = markers.reasoning_open().filter(|_| phase == Phase::Opening);
+        let mut tokens = tokenizer.encode(open.unwrap_or_default(), SpecialTokens::Recognize)?;
+        tokens.retain(|&id| (id as usize) < self.decoder.vocab_size());
         Ok(Some(Guide {
+            unused: (!tokens.is_empty()).then(|| matcher.deep_clone()),
+            opening: Opening::new(tokens),
             matcher,
             vocabulary: vocabulary.clone(),
-            think: tokenizer
-                .token_to_id(THINK)
-                .filter(|_| phase == Phase::Opening),
             allowed: SimpleVob::new(),
         }))
     }
@@ -178,9 +184,12 @@ impl Guide {
         if phase == Phase::Reasoning {
             return Ok(self.vocabulary.unending.as_slice());
         }
-        self.allowed = self.matcher.compute_mask_or_eos().map_err(unusable)?;
-        if let Some(think) = self.think {
-            self.allowed.allow_token(think);
+        match self.opening.is_committed {
+            true => self.allowed.set_all(false),
+            false => self.allowed = self.matcher.compute_mask_or_eos().map_err(unusable)?,
+        }
+        if let Some(id) = self.opening.next() {
+            self.allowed.allow_token(id);
         }
         Ok(self.allowed.as_slice())
     }
@@ -192,7 +201,17 @@ impl Guide {
 
     /// Takes the token that was picked in `phase`, and says whether nothing can follow it.
     pub fn accept(&mut self, id: u32, phase: Phase) -> Result<bool, Error> {
-        if self.think.take() == Some(id) || phase == Phase::Reasoning {
+        if phase == Phase::Reasoning {
+            return Ok(false);
+        }
+        if self.opening.accept(id) {
+            if let Some(unused) = self.unused.take_if(|_| self.opening.next().is_none()) {
+                self.matcher = unused;
+                self.opening.is_committed = false;
+            } else if !self.opening.is_committed {
+                let taken = self.matcher.try_consume_tokens(&[id]).map_err(unusable)?;
+                self.opening.is_committed = taken == 0;
+            }
             return Ok(false);
         }
         self.matcher.consume_token(id).map_err(unusable)?;
@@ -230,7 +249,7 @@ mod tests {
         let vocab = json!({"type": "BPE", "vocab": {"1": 0, "[": 1}, "merges": []});
         let file = json!({"pre_tokenizer": {"type": "ByteLevel"}, "model": vocab});
         let tokenizer = Tokenizer::from_bytes(file.to_string().as_bytes())?;
-        let lark = grammar::lark(Some(&constraint), None, &tokenizer)?;
+        let lark = grammar::lark(Some(&constraint), None, &Markers::default(), &tokenizer)?;
         let mut matcher = Vocabulary::new(&tokenizer, 2, &[])?.compile(lark)?;
         matcher.compute_mask().map_err(unusable)
     }
