@@ -336,3 +336,19 @@ fn a_cached_prefix_serves_only_its_owner_and_outlives_a_side_request() {
     cached("Give this chat a title.", owner.clone());
     assert!(cached(&secret, owner) > 0.9);
 }
+
+#[test]
+fn a_file_that_is_overwritten_gives_no_answer_and_shows_in_the_health() {
+    let sandbox = Sandbox::with_toy(Toy::default());
+    let file = sandbox.path().join("toy.pte");
+    let bytes = std::fs::read(&file).unwrap();
+    let server = Server::start(sandbox, "");
+    let health = || server.ask("GET /health", "", "").status;
+    server.post(CHAT, &chat(json!({}))).json(200);
+
+    std::fs::write(&file, &bytes[..bytes.len() / 2]).unwrap();
+    let error = &server.post(CHAT, &chat(json!({}))).json(503)["error"];
+    assert_eq!(error["code"], "model_changed");
+    assert_contains(error["fix"].as_str().unwrap(), &["rename"]);
+    assert_eq!(health(), 503);
+}

@@ -3,10 +3,14 @@
 use std::fmt::Display;
 
 use hyper::StatusCode;
+use ptero_runtime::schema::Error as ProgramError;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::Error;
+use crate::{Error, ErrorKind, Explain};
+
+/// The code of an answer from a file that was overwritten after it was loaded.
+pub(super) const MODEL_CHANGED: &str = "model_changed";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct ApiError {
@@ -14,6 +18,8 @@ pub(super) struct ApiError {
     pub message: String,
     pub param: Option<String>,
     pub code: Option<String>,
+    /// The part of the message that says what to do.
+    fix: Option<String>,
 }
 
 impl ApiError {
@@ -23,6 +29,7 @@ impl ApiError {
             message: message.to_string(),
             param: None,
             code: None,
+            fix: None,
         }
     }
 
@@ -78,22 +85,33 @@ impl ApiError {
             status if status.is_server_error() => "server_error",
             _ => "invalid_request_error",
         };
-        json!({"error": {"message": self.message, "type": kind, "param": self.param, "code": self.code}})
+        json!({"error": {
+            "message": self.message,
+            "type": kind,
+            "param": self.param,
+            "code": self.code,
+            "fix": self.fix,
+        }})
     }
 }
 
 impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
-        match &error {
+        let fix = error.problem().fix.map(|fix| fix.to_string());
+        let converted = match &error {
             Error::Field { name, .. } => Self {
                 param: Some(name.clone()),
                 ..Self::invalid(&error)
             },
             Error::ContextExceeded { tokens, context } => Self::overflow(*tokens, *context, 0),
-            Error::Runtime(_) | Error::Allocation { .. } => {
+            Error::Runtime(ptero_runtime::Error::Program(ProgramError::Changed { .. })) => {
+                Self::new(StatusCode::SERVICE_UNAVAILABLE, error).code(MODEL_CHANGED)
+            }
+            _ if error.kind() == ErrorKind::Device => {
                 Self::new(StatusCode::INTERNAL_SERVER_ERROR, error)
             }
             _ => Self::invalid(error),
-        }
+        };
+        Self { fix, ..converted }
     }
 }

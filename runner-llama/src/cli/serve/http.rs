@@ -170,11 +170,10 @@ impl Server {
             "max_model_len": self.model.context_len,
         });
         match path {
-            "/health" if self.queue.is_reloading() => Err(ApiError::new(
-                StatusCode::SERVICE_UNAVAILABLE,
-                "the model is loading again",
-            )),
-            "/health" => Ok(json!({"status": "ok"})),
+            "/health" => match self.queue.outage() {
+                Some(outage) => Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, outage)),
+                None => Ok(json!({"status": "ok"})),
+            },
             "/v1/models" => Ok(json!({"object": "list", "data": [model]})),
             _ if path.strip_prefix("/v1/models/") == Some(&self.model.name) => Ok(model),
             _ => Err(ApiError::new(

@@ -10,7 +10,7 @@ use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::{Notify, mpsc};
 
-use super::error::ApiError;
+use super::error::{ApiError, MODEL_CHANGED};
 use super::http::Busy;
 use super::protocol::{self, Event, Job, ModelInfo, Order, Progress};
 use crate::cli::{Failure, console};
@@ -21,7 +21,8 @@ const MAX_WAITING: usize = 64;
 pub(super) struct Queue {
     waiting: RefCell<VecDeque<Waiting>>,
     arrival: Notify,
-    is_reloading: Cell<bool>,
+    /// Why the model cannot answer now.
+    outage: Cell<Option<&'static str>>,
 }
 
 struct Waiting {
@@ -55,8 +56,8 @@ impl Queue {
         Ok(progress)
     }
 
-    pub fn is_reloading(&self) -> bool {
-        self.is_reloading.get()
+    pub fn outage(&self) -> Option<&'static str> {
+        self.outage.get()
     }
 
     /// Returns only if the model can no longer be loaded.
@@ -69,21 +70,34 @@ impl Queue {
             };
             if let Some(crash) = crash {
                 console::warn(format_args!("{crash}. Loading the model again"));
-                self.is_reloading.set(true);
+                self.outage.set(Some("the model is loading again"));
                 if let Err(failure) = worker.loaded().await {
                     return failure;
                 }
-                self.is_reloading.set(false);
+                self.outage.set(None);
             }
         }
     }
 
     /// Runs one job. A request with more goes to the back, so that it holds up no other for long.
     async fn take_turn(&self, worker: &mut Worker, mut waiting: Waiting) -> Result<(), String> {
-        if let Some(job) = waiting.jobs.pop_front()
-            && worker.answer(job, &waiting.client).await?
-            && !waiting.jobs.is_empty()
-        {
+        let Some(job) = waiting.jobs.pop_front() else {
+            return Ok(());
+        };
+        let last = worker.answer(job, &waiting.client).await?;
+        match &last {
+            Progress::Failed(error) if error.code.as_deref() == Some(MODEL_CHANGED) => {
+                let outage = "the model's file was overwritten; start the server again";
+                if self.outage.replace(Some(outage)).is_none() {
+                    console::warn(format_args!("{}", error.message));
+                }
+            }
+            Progress::Done(_) => self.outage.set(None),
+            _ => {}
+        }
+        let has_failed = matches!(last, Progress::Failed(_));
+        let _ = waiting.client.send(last);
+        if !has_failed && !waiting.jobs.is_empty() {
             self.waiting.borrow_mut().push_back(waiting);
         }
         Ok(())
@@ -139,13 +153,13 @@ impl Worker {
         }
     }
 
-    /// Tells whether the job succeeded. Fails with the description of a crash, which the client
-    /// has been told of.
+    /// Passes the pieces on, and returns the job's last message. Fails with the description of a
+    /// crash, which the client has been told of.
     async fn answer(
         &mut self,
         job: Job,
         client: &mpsc::UnboundedSender<Progress>,
-    ) -> Result<bool, String> {
+    ) -> Result<Progress, String> {
         self.last_job += 1;
         self.order(&Order::Start(self.last_job, job.into())).await;
         let mut is_stopping = false;
@@ -160,12 +174,10 @@ impl Worker {
             };
             match event {
                 Event::Job(number, progress) if number == self.last_job => {
-                    let is_last = !matches!(progress, Progress::Piece(_));
-                    let has_failed = matches!(progress, Progress::Failed(_));
-                    let _ = client.send(progress);
-                    if is_last {
-                        return Ok(!has_failed);
+                    if !matches!(progress, Progress::Piece(_)) {
+                        return Ok(progress);
                     }
+                    let _ = client.send(progress);
                 }
                 Event::Crashed(crash) => {
                     let error = ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, &crash);
