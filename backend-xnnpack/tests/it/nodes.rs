@@ -4,6 +4,8 @@ use std::process::Command;
 
 use ptero_backend_xnnpack::{Isa, Options, XnnpackBackend};
 use ptero_runtime::{Method, OwnedTensor, Program};
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
 
 use crate::graphs::{every_node, floats};
 use crate::required;
@@ -36,6 +38,27 @@ fn every_instruction_set_gives_the_same_bits() {
         });
         assert_eq!(hash, 1_259_653_214_094_001_809, "{isa}");
     }
+}
+
+#[test]
+fn a_changed_graph_runs_or_is_refused() {
+    const ROUNDS: usize = 1500;
+    let mut random = ChaCha8Rng::seed_from_u64(0);
+    let backend = crate::backend(1).with_memory_limit(1 << 20);
+    let whole = every_node();
+    let blob = whole.windows(4).position(|it| it == b"XH00").unwrap();
+    let len = u32::from_le_bytes(whole[blob + 10..].as_chunks().0[0]) as usize;
+    let runs = |_: &usize| {
+        let mut bytes = whole.clone();
+        let at = blob + 4 * random.random_range(0..len / 4);
+        let word = [0, u32::MAX, random.random_range(0..64), random.random()];
+        bytes[at..at + 4].copy_from_slice(&word[random.random_range(0..4)].to_le_bytes());
+        let program = Program::from_bytes_unverified(bytes).unwrap();
+        let method = Method::load(&program, "forward", &[&backend]);
+        method.and_then(|mut it| it.run(&[input()])).is_ok()
+    };
+    let accepted = (0..ROUNDS).filter(runs).count();
+    assert!((1..ROUNDS / 2).contains(&accepted), "{accepted}");
 }
 
 #[test]

@@ -26,7 +26,7 @@ const CPUS: [(&str, &str); 3] = [
 const KERNEL_TESTS: &str =
     "-p ptero-cpu -p ptero-backend-cpu -p ptero-backend-xnnpack --lib -- --include-ignored";
 /// XNNPACK's nodes, which must give the bits that they give on x86.
-const NODE_TESTS: &str = "-p ptero-backend-xnnpack --test it nodes::";
+const NODE_TESTS: &str = "-p ptero-backend-xnnpack --test it nodes::every_instruction_set";
 
 #[derive(clap::Args)]
 pub struct TestArgs {
