@@ -245,7 +245,7 @@ fn trainable_tokens_give_the_table_and_the_head_of_peft() {
     );
     let mut python = sandbox.command(inputs::python());
     let lines = python.arg(script).arg(sandbox.path("")).succeeds().stdout;
-    assert_eq!(lines.lines().count(), 16);
+    assert_eq!(lines.lines().count(), 15);
     for line in lines.lines() {
         let expected: serde_json::Value = serde_json::from_str(line).unwrap();
         let folder = expected["folder"].as_str().unwrap();

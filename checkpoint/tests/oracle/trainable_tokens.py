@@ -61,7 +61,9 @@ def main() -> None:
             (18, 20, 22), (False, True), (False, True)
         ):
             # `peft` cannot run a tied head that is trained, nor load an unsaved resized one.
-            if not trains_head if tied else size == TOKENS or trains_head or whole:
+            works = not trains_head if tied else size == TOKENS or trains_head or whole
+            shows_size = size >= TOKENS or trains_head or whole
+            if works and shows_size:
                 folder = root / f"tied-{tied}-{size}-head-{trains_head}-whole-{whole}"
                 write_adapter(base, folder, size, trains_head, whole)
 

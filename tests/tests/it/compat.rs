@@ -1,6 +1,6 @@
 //! How upstream's flags are translated. The module `field_cases` runs the results.
 
-use ptero_tests::{Outcome, Run, Sandbox};
+use ptero_tests::{Family, Outcome, Run, Sandbox, TinyModel};
 
 const CHECKPOINT: &str = "export_llama -c w.pth -kv --disable_dynamic_shape --qnn";
 
@@ -333,6 +333,24 @@ fn a_failed_export_leaves_no_folder() {
         .exits_with(1);
     outcome.has_one_error(&["w.pth"]);
     assert!(sandbox.names().is_empty());
+}
+
+#[test]
+fn upstreams_default_name_replaces_no_other_models_export() {
+    let sandbox = Sandbox::new();
+    for (seed, name) in [(1, "one"), (2, "two")] {
+        let model = TinyModel::new(Family::Qwen25).layers(1).seed(seed);
+        model.write_hugging_face(&sandbox.path(name));
+    }
+    let export = |flags| sandbox.ptero(&format!("compat export_llama -X {flags}"));
+    export("-c one").succeeds();
+    let first = sandbox.read("llama3.pte");
+    export("-c two")
+        .exits_with(2)
+        .has_one_error(&["llama3.pte exists"]);
+    assert!(sandbox.read("llama3.pte") == first);
+    export("-c two -n llama3").succeeds();
+    assert!(sandbox.read("llama3.pte") != first);
 }
 
 #[test]

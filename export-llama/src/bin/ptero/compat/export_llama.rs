@@ -181,6 +181,7 @@ impl Upstream for Flags {
             return Err(Failure::usage(reason).into());
         }
         let (output, recipe, adapter) = (self.output(), self.recipe()?, self.adapter()?);
+        translation.names_output = self.output_name.is_some();
         let is_prequantized = self.is_prequantized();
         models::translate(
             translation,

@@ -68,9 +68,9 @@ pub(super) struct Flags {
     /// The seed of calibration and of the rotations
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
-    /// The folder to write in
-    #[arg(short, long, value_name = "DIR", default_value = "llama_qnn")]
-    artifact: PathBuf,
+    /// The folder to write in [default: llama_qnn]
+    #[arg(short, long, value_name = "DIR")]
+    artifact: Option<PathBuf>,
     /// Write a file that the x86 emulator can load
     #[arg(short = 'x', long)]
     enable_x86_64: bool,
@@ -171,7 +171,9 @@ impl Upstream for Flags {
             let reason = format!("--backend {} is not supported, only htp", self.backend);
             return Err(Failure::usage(reason).into());
         }
-        let output = self.artifact.join(format!("{mode}_llama_qnn.pte"));
+        translation.names_output = self.artifact.is_some();
+        let folder = self.artifact.as_deref().unwrap_or(Path::new("llama_qnn"));
+        let output = folder.join(format!("{mode}_llama_qnn.pte"));
         self.explain_running(&output, translation);
 
         let name = self.decoder_model.as_deref();

@@ -130,7 +130,12 @@ fn execute(request: Request) -> anyhow::Result<ExitCode> {
     translation.option("--output", output.display());
     translation.note(RUNNERS);
 
-    let Translation { words, notes, .. } = translation;
+    let Translation {
+        words,
+        notes,
+        names_output,
+        ..
+    } = translation;
     let command = clap::Command::new("ptero export").no_binary_name(true);
     let matches = export::Args::augment_args(command).try_get_matches_from(&words)?;
     notes.iter().for_each(console::note);
@@ -144,7 +149,9 @@ fn execute(request: Request) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let _folders = NewFolders::for_file(output)?;
-    export::run(export::Args::from_arg_matches(&matches)?)
+    let mut args = export::Args::from_arg_matches(&matches)?;
+    args.output_is_default = !names_output;
+    export::run(args)
 }
 
 /// A command that worked with upstream's calibration should not fail for want of its text.

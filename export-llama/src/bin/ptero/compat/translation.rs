@@ -20,6 +20,8 @@ pub(super) struct Translation {
     pub notes: Vec<String>,
     /// Those values of `--calibration` that are data sets on the hub.
     pub data_sets: Vec<String>,
+    /// Whether the user chose the output, and so what it may replace.
+    pub names_output: bool,
 }
 
 impl Translation {
