@@ -63,6 +63,12 @@ impl From<ptero_exir::Error> for Error {
     }
 }
 
+impl From<ptero_backend_qnn::Error> for Error {
+    fn from(error: ptero_backend_qnn::Error) -> Self {
+        Self::Pipeline(error.into())
+    }
+}
+
 /// For what fails while the pipeline calls the decoder back.
 impl From<Error> for ptero_pipeline::Error {
     fn from(error: Error) -> Self {

@@ -71,7 +71,9 @@ impl Report {
             false => format!("'./{}'", file.replace('\'', r"'\''")),
         };
         match self.backend {
-            _ if self.measure != Measure::Kl => format!("ptero inspect {file}"),
+            _ if self.measure != Measure::Kl => {
+                format!("ptero call {file} --input x.npy --output results")
+            }
             Backend::Qnn => format!("ptero deploy {file} --runner ptero-run"),
             Backend::Cpu => format!("ptero run {file} --prompt Hello"),
         }

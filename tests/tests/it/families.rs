@@ -1,7 +1,7 @@
 //! The families whose maths departs from Llama's, through the whole export.
 
-use ptero_tests::{Run, Sandbox, Variant};
-use serde_json::Value;
+use ptero_tests::{Run, Sandbox, Variant, edit_json};
+use serde_json::{Value, json};
 
 use crate::support::write_quick_recipe;
 
@@ -45,4 +45,22 @@ fn every_family_compiles_for_both_generations_and_runs_on_the_emulator() {
             assert!(emulator_kl < 0.01, "{variant:?} on {soc}: {report:#}");
         }
     }
+}
+
+/// One length lies before the crossing, and the emulator's calls in the other lie around it.
+#[test]
+#[ignore = "needs QNN_SDK_ROOT"]
+fn long_rope_holds_on_the_emulator_on_both_sides_of_its_crossing() {
+    let sandbox = Sandbox::with_sdk();
+    Variant::Phi4Mini.write(&sandbox.path("m"));
+    let changes = json!({"original_max_position_embeddings": 40});
+    edit_json(&sandbox.path("m/config.json"), &changes);
+    write_quick_recipe(&sandbox, "16a16w");
+    for recipe in ["fp16", "16a16w.toml"] {
+        let options = format!("--context 24,48 --prefill 12 --emulator --recipe {recipe}");
+        let export = format!("export m --soc SM8650 -o x.pte --json {options}");
+        let report = sandbox.ptero(&export).succeeds().json();
+        assert!(figure(&report, "emulator_float_kl") < 2e-3, "{report:#}");
+    }
+    sandbox.ptero("selftest x.pte").succeeds();
 }
