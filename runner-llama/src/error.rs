@@ -92,6 +92,8 @@ pub enum Error {
     Constraint(String),
     /// A keyword of a JSON schema cannot be enforced, or an answer is not valid under it.
     Schema(Problem),
+    /// [`Cancel`](crate::Cancel) stopped a step. An answer tells of it by its `stop` instead.
+    Cancelled,
     /// A saved state cannot be written or restored.
     State {
         /// The state's file.
@@ -142,7 +144,7 @@ impl Error {
             | Self::Field { .. } => ErrorKind::Option,
             Self::Constraint(_) | Self::Schema(_) => ErrorKind::Schema,
             Self::State { .. } => ErrorKind::State,
-            Self::Tokenizer(_) => ErrorKind::Other,
+            Self::Tokenizer(_) | Self::Cancelled => ErrorKind::Other,
         }
     }
 }
@@ -213,6 +215,7 @@ impl Explain for Error {
             Self::Schema(problem) => problem
                 .clone()
                 .within("cannot hold the answer to this schema"),
+            Self::Cancelled => problem!("the request was cancelled"),
             Self::State { path, cause } => cause.problem().within(path.display()),
         }
     }

@@ -46,7 +46,10 @@ impl Model {
             return Err(Error::ContextExceeded { tokens, context });
         }
         let toolbox = self.toolbox(generation)?;
-        let mut writer = self.writer(prompt, generation, toolbox.as_ref(), &mut on_token)?;
+        let mut writer = match self.writer(prompt, generation, toolbox.as_ref(), &mut on_token) {
+            Err(Error::Cancelled) => return Ok(Answer::cancelled()),
+            writer => writer?,
+        };
         self.decoder.set_stays_wide(false);
         if let Some(drafter) = &mut self.drafter {
             drafter.begin(&generation.cache_owner, prompt);

@@ -188,6 +188,10 @@ fn a_schema_that_would_take_long_is_refused_at_once() {
     let mut model = open();
     for (schema, named) in [
         (
+            json!({"allOf": vec![link(29); 999], "$defs": doubling}),
+            "written out",
+        ),
+        (
             json!({"required": names(20_000).collect::<Value>()}),
             "`required`",
         ),
@@ -208,6 +212,18 @@ fn a_schema_that_would_take_long_is_refused_at_once() {
             &[named],
         );
     }
+}
+
+#[test]
+fn a_cancelled_request_does_not_wait_for_its_grammar() {
+    // Only the engine finds that these branches overlap.
+    let schema = json!({"oneOf": [{"type": "number"}, {"type": "integer"}]});
+    let mut model = open();
+    let request = json!({"prompt_ids": [1], "json_schema": schema});
+    let request = Request::parse(&model, &request.to_string()).unwrap();
+    request.generation.cancel.cancel();
+    let answer = request.answer(&mut model, |_| ControlFlow::Continue(()));
+    assert_eq!(answer.unwrap().stop, Stop::Cancelled);
 }
 
 #[test]

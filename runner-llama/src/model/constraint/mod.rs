@@ -6,6 +6,8 @@ mod schema;
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
 
 use llguidance::api::TopLevelGrammar;
 use llguidance::toktrie::{ApproximateTokEnv, SimpleVob, TokEnv, TokRxInfo, TokTrie};
@@ -16,7 +18,7 @@ use ptero_tokenizer::{SpecialTokens, Tokenizer};
 
 use super::tools::holds_calls;
 use super::{Generation, Model};
-use crate::Error;
+use crate::{Cancel, Error};
 use opening::Opening;
 pub(super) use schema::{Schema, Strictness};
 
@@ -110,21 +112,32 @@ impl Vocabulary {
         Ok(Self { factory, unending })
     }
 
-    fn compile(&self, lark: String) -> Result<Matcher, Error> {
-        let compile = || self.factory.create_parser(TopLevelGrammar::from_lark(lark));
-        let parser = on_large_stack(compile).map_err(unusable)?;
-        Ok(Matcher::new(Ok(parser.map_err(unusable)?)))
+    /// The engine cannot be interrupted, so after a cancellation its thread finishes unheard.
+    fn compile(self: &Arc<Self>, lark: String, cancel: &Cancel) -> Result<Matcher, Error> {
+        const POLL: Duration = Duration::from_millis(10);
+        let vocabulary = self.clone();
+        let (sender, receiver) = mpsc::channel();
+        let compile = move || {
+            let grammar = TopLevelGrammar::from_lark(lark);
+            drop(sender.send(vocabulary.factory.create_parser(grammar)));
+        };
+        large_stack().spawn(compile).map_err(unusable)?;
+        while !cancel.is_cancelled() {
+            match receiver.recv_timeout(POLL) {
+                Ok(parser) => return Ok(Matcher::new(Ok(parser.map_err(unusable)?))),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => {
+                    return Err(unusable("llguidance failed on it"));
+                }
+            }
+        }
+        Err(Error::Cancelled)
     }
 }
 
-/// Works on a thread of its own, as the caller's stack may be too small for a deep schema.
-fn on_large_stack<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T, String> {
-    std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().stack_size(COMPILER_STACK_BYTES);
-        let thread = thread.spawn_scoped(scope, work);
-        let outcome = thread.map_err(|error| error.to_string())?.join();
-        outcome.map_err(|_| "the library for schemas failed on it".into())
-    })
+/// The caller's stack may be too small for a deep schema.
+fn large_stack() -> std::thread::Builder {
+    std::thread::Builder::new().stack_size(COMPILER_STACK_BYTES)
 }
 
 /// Says which tokens may come next in one answer. Reasoning is free, but cannot end the answer.
@@ -160,7 +173,7 @@ impl Model {
                 &*self.vocabulary.insert(Arc::new(vocabulary))
             }
         };
-        let mut matcher = vocabulary.compile(grammar)?;
+        let mut matcher = vocabulary.compile(grammar, &generation.cancel)?;
         // A warning names something in the schema that would not be enforced.
         if let Some(warning) = matcher.grammar_warnings().first() {
             return Err(unusable(warning));
@@ -250,7 +263,8 @@ mod tests {
         let file = json!({"pre_tokenizer": {"type": "ByteLevel"}, "model": vocab});
         let tokenizer = Tokenizer::from_bytes(file.to_string().as_bytes())?;
         let lark = grammar::lark(Some(&constraint), None, &Markers::default(), &tokenizer)?;
-        let mut matcher = Vocabulary::new(&tokenizer, 2, &[])?.compile(lark)?;
+        let vocabulary = Arc::new(Vocabulary::new(&tokenizer, 2, &[])?);
+        let mut matcher = vocabulary.compile(lark, &Cancel::default())?;
         matcher.compute_mask().map_err(unusable)
     }
 

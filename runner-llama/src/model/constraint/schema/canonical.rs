@@ -20,6 +20,8 @@ const MAX_COUNTED_PROPERTIES: usize = 300;
 /// How many schemas may apply to one value, and through how many references in a row.
 const MAX_APPLIED: usize = 20_000;
 const MAX_REFERENCE_CHAIN: usize = 64;
+/// The same count, over all references.
+const MAX_EXPANDED: usize = 500_000;
 /// A demand for more items or characters than this may need an exact cycle.
 const LONG: u64 = 16;
 
@@ -44,6 +46,7 @@ pub(super) fn read(document: &Value, strictness: Strictness) -> Refusal<Schema> 
         strictness,
         targets: Vec::new(),
         numbers: HashMap::new(),
+        uses: Vec::new(),
         counts: Counts::default(),
     };
     let mut root = match reader.schema(document, "#")? {
@@ -56,10 +59,12 @@ pub(super) fn read(document: &Value, strictness: Strictness) -> Refusal<Schema> 
         definitions.push(reader.schema(target, &place)?);
     }
     let mut known = vec![None; definitions.len()];
-    for definition in &definitions {
-        applied(definition, &definitions, &mut known, 0)?;
+    let mut counts = reader.counts;
+    for (definition, uses) in definitions.iter().zip(reader.uses) {
+        let (count, _) = applied(definition, &definitions, &mut known, 0)?;
+        let what = "objects with its `$ref`s written out";
+        spend(&mut counts.expanded, uses * count, MAX_EXPANDED, what)?;
     }
-    let counts = reader.counts;
     if counts.limits_properties && counts.properties > MAX_COUNTED_PROPERTIES {
         return Err(problem!(
             "`minProperties` and `maxProperties` cannot be enforced in a schema with over \
@@ -84,12 +89,15 @@ struct Reader<'a> {
     /// What references point to, with its place. Each becomes the definition of its number.
     targets: Vec<(String, &'a Value)>,
     numbers: HashMap<String, usize>,
+    /// How many references each target has.
+    uses: Vec<usize>,
     counts: Counts,
 }
 
 #[derive(Default)]
 struct Counts {
     schemas: usize,
+    expanded: usize,
     required: usize,
     constants: usize,
     patterns_size: usize,
@@ -283,8 +291,10 @@ impl Reader<'_> {
         };
         let number = *self.numbers.entry(reference.into()).or_insert_with(|| {
             self.targets.push((format!("{reference:.200}"), target));
+            self.uses.push(0);
             self.targets.len() - 1
         });
+        self.uses[number] += 1;
         Outcome::Keep(format!("{DEFINITIONS}{number}").into())
     }
 

@@ -46,7 +46,12 @@ impl Schema {
 
     /// Says why `text` is not JSON that is valid under this schema.
     pub fn check(&self, text: &str) -> Result<(), String> {
-        super::on_large_stack(|| validate::check(&self.root, text))?
+        std::thread::scope(|scope| {
+            let check = || validate::check(&self.root, text);
+            let thread = super::large_stack().spawn_scoped(scope, check);
+            let outcome = thread.map_err(|error| error.to_string())?.join();
+            outcome.unwrap_or_else(|_| Err("the validator failed on it".into()))
+        })
     }
 }
 
