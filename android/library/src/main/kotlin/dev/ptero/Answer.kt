@@ -84,7 +84,7 @@ public class Answer internal constructor(
     /** What the caller should know, such as that a setting had no effect. */
     public val notes: List<String> = json.list("notes").map { it as String }
 
-    /** How many of the conversation's oldest turns were forgotten to make room. */
+    /** How many of the conversation's oldest turns left the prompt to make room. */
     public val droppedTurns: Int = json.int("dropped_turns")
     public val promptTokens: Int = json.int("prompt_tokens")
 
