@@ -76,6 +76,10 @@ pub(crate) fn read(
         {
             continue;
         }
+        // A table that was copied from Markdown ends in the fence of its code block.
+        if before > 0 && row.iter().eq(["```"]) {
+            continue;
+        }
         let cells = row
             .iter()
             .map(|it| (!it.trim().is_empty()).then_some(it).into());

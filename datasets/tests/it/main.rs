@@ -77,6 +77,7 @@ fn tables_are_read_as_spreadsheets_save_them() {
         "id,question,answer\n1,Hé?,\"是 😀\"\n",
         "sep=;\n Prompt ;RESPONSE;;\nHé?;是 😀;;\n;;;\n\n",
         "My questions, 2024\n\nquestion\tanswer\tsystem\nHé?\t是 😀\n",
+        "```csv\nquestion,answer\nHé?,是 😀\n```\n",
         "input|output\nHé?|是 😀\ninput|output",
         &format!("messages\n{messages}"),
     ] {

@@ -1,6 +1,6 @@
 //! Reads a prompt as people save it.
 
-use std::io::Read;
+use std::io::ErrorKind;
 use std::path::Path;
 
 use super::Failure;
@@ -10,20 +10,14 @@ const MAX_BYTES: u64 = 16 << 20;
 
 /// The bytes of a file, or of stdin for `-`.
 pub(super) fn read_bytes(path: &Path) -> Result<Vec<u8>, Failure> {
-    let mut bytes = Vec::new();
-    let mut read = |source: &mut dyn Read| source.take(MAX_BYTES + 1).read_to_end(&mut bytes);
-    let len = if path == Path::new("-") {
-        read(&mut std::io::stdin())
-    } else {
-        std::fs::File::open(path).and_then(|mut file| read(&mut file))
+    let bytes = match path == Path::new("-") {
+        true => ptero_files::read_from(std::io::stdin(), MAX_BYTES),
+        false => ptero_files::read(path, MAX_BYTES),
     };
-    match len.map_err(|error| unreadable(path, error))? as u64 {
-        0..=MAX_BYTES => Ok(bytes),
-        _ => Err(unreadable(
-            path,
-            "it is over 16 MiB, which no context holds",
-        )),
-    }
+    bytes.map_err(|error| match error.kind() {
+        ErrorKind::FileTooLarge => unreadable(path, "it is over 16 MiB, which no context holds"),
+        _ => unreadable(path, error),
+    })
 }
 
 /// The text, with Unix line ends and without the one that editors put last.

@@ -1,10 +1,10 @@
 //! `tokenize`: the ids of a text.
 
-use std::io::Read;
+use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail};
 use ptero_runner_llama::Model;
 use ptero_runner_llama::cli::{console, example};
 use ptero_tokenizer::{Pretrained, SpecialTokens};
@@ -52,14 +52,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 /// Every character counts here, so line ends and byte order marks stay as they are.
 fn read_stdin() -> anyhow::Result<String> {
-    let mut bytes = Vec::new();
-    let mut stdin = std::io::stdin().take(MAX_INPUT_BYTES + 1);
-    let length = stdin.read_to_end(&mut bytes).context("cannot read stdin")?;
-    ensure!(
-        length as u64 <= MAX_INPUT_BYTES,
-        "stdin has more than {} MiB; split the text",
-        MAX_INPUT_BYTES >> 20
-    );
+    let bytes = match ptero_files::read_from(std::io::stdin(), MAX_INPUT_BYTES) {
+        Err(error) if error.kind() == ErrorKind::FileTooLarge => {
+            let mebibytes = MAX_INPUT_BYTES >> 20;
+            bail!("stdin has more than {mebibytes} MiB; split the text")
+        }
+        outcome => outcome.context("cannot read stdin")?,
+    };
     String::from_utf8(bytes).map_err(|error| {
         let offset = error.utf8_error().valid_up_to();
         anyhow::anyhow!("stdin is not UTF-8 at byte {offset}; convert it, as with `iconv -t UTF-8`")
