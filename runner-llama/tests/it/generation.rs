@@ -222,6 +222,16 @@ fn a_strict_call_may_follow_text() {
 }
 
 #[test]
+fn a_call_that_ends_unclosed_reasoning_counts_only_if_it_fits_a_strict_schema() {
+    let mut model = open("", &["<think>", "Hm.", "<tool_call>", CALL, "</tool_call>"]);
+    let answer = ask(&mut model, json!({"tools": tools(false)})).unwrap();
+    assert_eq!((&*answer.reasoning, answer.tool_calls.len()), ("Hm.", 1));
+    let answer = ask(&mut model, json!({"tools": tools(true)})).unwrap();
+    assert!(answer.tool_calls.is_empty() && answer.stop == Stop::StopToken);
+    assert_contains(&answer.notes[0], &["breaks the schema of `weather`"]);
+}
+
+#[test]
 fn arguments_keep_their_digits_in_the_answer_and_in_the_next_prompt() {
     const EXACT: &str =
         r#"{"name": "time", "args": {"a":123456789012345678901234,"b":3E89067666761390}}"#;

@@ -140,10 +140,13 @@ fn large_stack() -> std::thread::Builder {
     std::thread::Builder::new().stack_size(COMPILER_STACK_BYTES)
 }
 
-/// Says which tokens may come next in one answer. Reasoning is free, but cannot end the answer.
+/// Says which tokens may come next in one answer. Reasoning is free, but cannot end an answer that
+/// must have a form.
 pub(super) struct Guide {
     matcher: Matcher,
     vocabulary: Arc<Vocabulary>,
+    /// Whether only calls are held, so that the answer may be anything else, or end at any time.
+    is_free: bool,
     opening: Opening,
     /// The matcher before any token, while those that it takes may turn out to open reasoning.
     unused: Option<Matcher>,
@@ -183,6 +186,7 @@ impl Model {
         tokens.retain(|&id| (id as usize) < self.decoder.vocab_size());
         Ok(Some(Guide {
             unused: (!tokens.is_empty()).then(|| matcher.deep_clone()),
+            is_free: constraint.is_none() && !toolbox.is_some_and(|it| it.forced),
             opening: Opening::new(tokens),
             matcher,
             vocabulary: vocabulary.clone(),
@@ -194,6 +198,11 @@ impl Model {
 impl Guide {
     /// One bit for each token.
     pub fn allowed(&mut self, phase: Phase) -> Result<&[u32], Error> {
+        if phase == Phase::Reasoning && self.is_free {
+            self.allowed.clone_from(&self.vocabulary.unending);
+            self.allowed.set_all(true);
+            return Ok(self.allowed.as_slice());
+        }
         if phase == Phase::Reasoning {
             return Ok(self.vocabulary.unending.as_slice());
         }
