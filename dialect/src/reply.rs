@@ -3,6 +3,7 @@
 use std::mem::take;
 
 use crate::parse::Parsed;
+use crate::pattern::atoms;
 use crate::{Call, Markers, Toolbox};
 
 /// Text is placed in pieces of at most this size, and the start of a part is judged by as much.
@@ -107,6 +108,26 @@ impl<'a> Reply<'a> {
             Phase::Calls => is_markup || is_filler,
             Phase::Stopped => false,
         }
+    }
+
+    /// Whether the reasoning, though not closed, has just come to the end of calls that fit their
+    /// schemas. An answer that must call can stop there.
+    pub fn ends_with_call(&self) -> bool {
+        let Some(toolbox) = self.toolbox.filter(|_| self.searched.is_some()) else {
+            return false;
+        };
+        let closer = atoms(&toolbox.layout.end).last().unwrap_or("}");
+        if !self.pending.trim_end().ends_with(closer) {
+            return false;
+        }
+        let parsed = toolbox.parse(&self.pending);
+        let fits = |call: &Call| {
+            let tool = toolbox.named(&call.name).zip(toolbox.validate);
+            tool.is_none_or(|(tool, validate)| {
+                validate(&tool.parameters, &call.arguments_json).is_ok()
+            })
+        };
+        !parsed.calls.is_empty() && parsed.text.is_empty() && parsed.calls.iter().all(fits)
     }
 
     /// Takes the next piece of the answer.

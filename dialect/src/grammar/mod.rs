@@ -208,15 +208,15 @@ impl<'a> Rules<'a> {
                 .max(first.len_utf8());
             let part;
             (part, rest) = rest.split_at(len);
+            let follows_name = pattern[..pattern.len() - rest.len() - len].ends_with(NAME);
+            let parts_words = rest.starts_with(is_word) || follows_name && rest.is_empty();
             parts.push(match first {
                 NAME => spelled(name),
                 ID => format!("{ID_CHARACTER}{{1,64}}"),
                 ECHO => self.any_name.clone(),
                 NUMBER => "/[0-9]/{1,3}".into(),
                 // White space may be all that parts two words.
-                _ if first.is_whitespace() && (part == " " || rest.starts_with(is_word)) => {
-                    spelled(part)
-                }
+                _ if first.is_whitespace() && (part == " " || parts_words) => spelled(part),
                 _ if first.is_whitespace() => format!("({} | \"\\n\")?", spelled(part)),
                 _ => self.exactly(part),
             });

@@ -91,7 +91,7 @@ impl Writer<'_> {
         let started = Instant::now();
         let phase = self.reply.phase();
         self.update_bias();
-        let allowed = self.guide.as_mut().map(|guide| guide.allowed(phase));
+        let allowed = self.guide.as_mut().map(|guide| guide.allowed(&self.reply));
         let id = self.sampler.sample_among(logits, allowed.transpose()?);
         let is_stop_token = self.is_stop_token(id);
         let is_complete = match &mut self.guide {

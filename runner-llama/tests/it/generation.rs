@@ -229,6 +229,13 @@ fn a_call_that_ends_unclosed_reasoning_counts_only_if_it_fits_a_strict_schema() 
     let answer = ask(&mut model, json!({"tools": tools(true)})).unwrap();
     assert!(answer.tool_calls.is_empty() && answer.stop == Stop::StopToken);
     assert_contains(&answer.notes[0], &["breaks the schema of `weather`"]);
+    let any_city = json!([{"name": "weather", "parameters": {}}]);
+    let answer = ask(
+        &mut model,
+        json!({"tools": any_city, "tool_choice": "required"}),
+    )
+    .unwrap();
+    assert_eq!((&*answer.reasoning, answer.tool_calls.len()), ("Hm.", 1));
 }
 
 #[test]

@@ -12,7 +12,7 @@ use std::time::Duration;
 use llguidance::api::TopLevelGrammar;
 use llguidance::toktrie::{ApproximateTokEnv, SimpleVob, TokEnv, TokRxInfo, TokTrie};
 use llguidance::{Matcher, ParserFactory};
-use ptero_dialect::{Markers, Phase, Toolbox};
+use ptero_dialect::{Markers, Phase, Reply, Toolbox};
 use ptero_problem::problem;
 use ptero_tokenizer::{SpecialTokens, Tokenizer};
 
@@ -140,8 +140,8 @@ fn large_stack() -> std::thread::Builder {
     std::thread::Builder::new().stack_size(COMPILER_STACK_BYTES)
 }
 
-/// Says which tokens may come next in one answer. Reasoning is free, but cannot end an answer that
-/// must have a form.
+/// Says which tokens may come next in one answer. Reasoning is free, but only a valid call in it
+/// can end an answer that must have a form.
 pub(super) struct Guide {
     matcher: Matcher,
     vocabulary: Arc<Vocabulary>,
@@ -197,8 +197,9 @@ impl Model {
 
 impl Guide {
     /// One bit for each token.
-    pub fn allowed(&mut self, phase: Phase) -> Result<&[u32], Error> {
-        if phase == Phase::Reasoning && self.is_free {
+    pub fn allowed(&mut self, reply: &Reply) -> Result<&[u32], Error> {
+        let phase = reply.phase();
+        if phase == Phase::Reasoning && (self.is_free || reply.ends_with_call()) {
             self.allowed.clone_from(&self.vocabulary.unending);
             self.allowed.set_all(true);
             return Ok(self.allowed.as_slice());
