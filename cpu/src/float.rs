@@ -6,10 +6,9 @@
 #![allow(unsafe_code)]
 
 use crate::pool::Grid;
-use crate::{Processor, vectorized};
-
-const LANES: usize = 8;
-type Lanes = [f32; LANES];
+use crate::prefetch::prefetch;
+use crate::vector::{LANES, Lanes, Vector, add_lanes};
+use crate::{Cpu, Isa, Processor, vectorized};
 
 /// The most rows in a [`Tile`].
 pub const TILE_ROWS: usize = 4;
@@ -48,6 +47,11 @@ impl<'a> Rows<'a> {
         &self.data[index * self.stride..][..self.len]
     }
 
+    /// Asks for all rows at once, as the processor does not follow a wide stride by itself.
+    pub fn prefetch(&self) {
+        (0..self.count).for_each(|index| prefetch(self.row(index)));
+    }
+
     /// At most `count` rows from `start` on.
     pub fn rows(self, start: usize, count: usize) -> Self {
         Self {
@@ -65,12 +69,6 @@ impl<'a> Rows<'a> {
             ..self
         }
     }
-}
-
-#[inline(always)]
-fn add_lanes(lanes: Lanes) -> f32 {
-    let [a, b, c, d, e, f, g, h] = lanes;
-    ((a + e) + (c + g)) + ((b + f) + (d + h))
 }
 
 /// The sum of `values`.
@@ -150,50 +148,60 @@ vectorized! {
     }
 }
 
-/// The dot products of `R` rows with `C` rows of `b` from `first` on.
+/// The dot products of the `R` rows of `a` with every row of `b`, four of those at a time.
+///
+/// # Safety
+/// The CPU has the vector's instructions.
 #[inline(always)]
-fn dot_block<const R: usize, const C: usize>(a: Rows, b: Rows, first: usize, tile: &mut Tile) {
+unsafe fn dot_rows<V: Vector, const R: usize>(a: Rows, b: Rows, tile: &mut [[f32; TILE_COLUMNS]]) {
     let steps = a.len / LANES;
     let mut left: [&[Lanes]; R] = [&[]; R];
-    let mut right: [&[Lanes]; C] = [&[]; C];
     for (index, row) in left.iter_mut().enumerate() {
         *row = &a.row(index).as_chunks().0[..steps];
     }
-    for (index, row) in right.iter_mut().enumerate() {
-        *row = &b.row(first + index).as_chunks().0[..steps];
-    }
-    let mut sums = [[[0.0; LANES]; C]; R];
-    for step in 0..steps {
-        for (sums, left) in sums.iter_mut().zip(left) {
-            for (sums, right) in sums.iter_mut().zip(right) {
-                // SAFETY: every row was cut to `steps` above.
-                let (x, y) = unsafe { (left.get_unchecked(step), right.get_unchecked(step)) };
-                for lane in 0..LANES {
-                    sums[lane] = x[lane].mul_add(y[lane], sums[lane]);
+    for first in (0..b.count).step_by(4) {
+        let mut right: [&[Lanes]; 4] = [&[]; 4];
+        for (index, row) in right.iter_mut().enumerate() {
+            // The last row stands in for those that are missing.
+            *row = &b.row((first + index).min(b.count - 1)).as_chunks().0[..steps];
+        }
+        let mut sums = [[V::zeroed(); 4]; R];
+        // SAFETY: every row was cut to `steps` above, and the instructions are the caller's promise.
+        unsafe {
+            for step in 0..steps {
+                for (sums, left) in sums.iter_mut().zip(&left) {
+                    let x: V = bytemuck::cast(*left.get_unchecked(step));
+                    for (sum, right) in sums.iter_mut().zip(&right) {
+                        *sum = x.mul_add(bytemuck::cast(*right.get_unchecked(step)), *sum);
+                    }
                 }
             }
-        }
-    }
-    // Through memory, or the vectorizer would take its lanes across the sums.
-    let sums = std::hint::black_box(&sums);
-    for (row, sums) in sums.iter().enumerate() {
-        for (column, &lanes) in sums.iter().enumerate() {
-            tile[row][first + column] = add_lanes(lanes);
+            for (row, sums) in sums.iter().enumerate() {
+                tile[row][first..][..4].copy_from_slice(&V::sums(*sums));
+            }
         }
     }
 }
 
+/// # Safety
+/// The CPU has the vector's instructions.
 #[inline(always)]
-fn dot_rows<const R: usize, const C: usize>(a: Rows, b: Rows, tile: &mut Tile) {
-    let whole = b.count - b.count % C;
-    for first in (0..whole).step_by(C) {
-        dot_block::<R, C>(a, b, first, tile);
-    }
-    for first in whole..b.count {
-        dot_block::<R, 1>(a, b, first, tile);
+unsafe fn dots_with<V: Vector>(a: Rows, b: Rows, tile: &mut Tile) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match a.count {
+            1 => dot_rows::<V, 1>(a, b, tile),
+            3 => dot_rows::<V, 3>(a, b, tile),
+            // Four rows at once would not fit AVX2's registers.
+            _ => {
+                for top in (0..a.count).step_by(2) {
+                    dot_rows::<V, 2>(a.rows(top, 2), b, &mut tile[top..]);
+                }
+            }
+        }
     }
     for at in a.len - a.len % LANES..a.len {
-        for (row, sums) in tile[..R].iter_mut().enumerate() {
+        for (row, sums) in tile[..a.count].iter_mut().enumerate() {
             for (column, sum) in sums[..b.count].iter_mut().enumerate() {
                 *sum = a.row(row)[at].mul_add(b.row(column)[at], *sum);
             }
@@ -201,14 +209,25 @@ fn dot_rows<const R: usize, const C: usize>(a: Rows, b: Rows, tile: &mut Tile) {
     }
 }
 
-vectorized! {
-    /// Sets the tile to `a` times the transpose of `b`.
-    pub fn dots(a: Rows, b: Rows, tile: &mut Tile) {
-        match a.count {
-            1 => dot_rows::<1, 4>(a, b, tile),
-            2 => dot_rows::<2, 4>(a, b, tile),
-            3 => dot_rows::<3, 3>(a, b, tile),
-            _ => dot_rows::<TILE_ROWS, 2>(a, b, tile),
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2,fma")]
+fn dots_avx2(a: Rows, b: Rows, tile: &mut Tile) {
+    // SAFETY: this function has the instructions.
+    unsafe { dots_with::<std::arch::x86_64::__m256>(a, b, tile) }
+}
+
+/// Sets the tile to `a` times the transpose of `b`. Its further columns may get anything.
+pub fn dots(cpu: Cpu, a: Rows, b: Rows, tile: &mut Tile) {
+    // SAFETY: a `Cpu` names only an instruction set that was detected, and all of x86's have AVX2.
+    unsafe {
+        match cpu.isa() {
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx2 | Isa::AvxVnni | Isa::Avx512Vnni => dots_avx2(a, b, tile),
+            #[cfg(target_arch = "aarch64")]
+            Isa::Neon | Isa::NeonDot | Isa::NeonI8mm => {
+                dots_with::<[std::arch::aarch64::float32x4_t; 2]>(a, b, tile)
+            }
+            _ => dots_with::<Lanes>(a, b, tile),
         }
     }
 }
@@ -302,7 +321,7 @@ pub fn multiply(processor: &Processor, a: Rows, b: Factor, output: &mut [f32]) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Isa, Options};
+    use crate::Options;
 
     #[test]
     fn the_exponential_is_close_to_the_true_one() {

@@ -21,6 +21,7 @@ mod isa;
 pub mod pool;
 pub mod prefetch;
 mod processor;
+mod vector;
 
 pub use aligned::Aligned;
 pub use error::Error;

@@ -62,12 +62,25 @@ def run() -> tuple[float, float]:
 prefills, decodes = zip(*[run() for _ in range(1 + RUNS)][1:], strict=True)
 memory = status_mib("VmHWM:") - before
 
-# Each token of the answer follows the answer's own earlier ones, so one near tie hides no other.
-gaps = []
-logits, _ = forward(question, 0)
-for position, token in enumerate(answer, len(question)):
-    gaps.append(float(logits.max() - logits[token]))
-    logits, _ = forward([token], position)
+
+def along_answer(prompt_calls: list[list[int]]) -> torch.Tensor:
+    """The logits before each token of the answer, so that one near tie hides no other."""
+    position = 0
+    rows = []
+    for ids in prompt_calls + [[token] for token in answer[:-1]]:
+        rows.append(forward(ids, position)[0].clone())
+        position += len(ids)
+    return torch.stack(rows[-len(answer) :])
+
+
+def gaps_of(picks: list[int]) -> list[float]:
+    return [float(row.max() - row[pick]) for row, pick in zip(reference, picks, strict=True)]
+
+
+reference = along_answer([question])
+gaps = gaps_of(answer)
+# An activation that rounds the other way moves the logits, so ExecuTorch differs from itself too.
+own_gaps = gaps_of(along_answer([[token] for token in question]).argmax(1).tolist())
 
 report = {
     "load_s": load,
@@ -76,5 +89,7 @@ report = {
     "peak_mib": memory,
     "same_tokens": gaps.count(0),
     "largest_gap": max(gaps),
+    "own_same_tokens": own_gaps.count(0),
+    "own_largest_gap": max(own_gaps),
 }
 print(json.dumps(report))

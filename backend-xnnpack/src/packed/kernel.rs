@@ -18,6 +18,26 @@ pub struct Panel<'a> {
     pub lines: &'a [Line],
     pub scales: &'a [GroupScales],
     pub blocks_per_group: usize,
+    /// The distance to the next panel.
+    pub bytes: usize,
+}
+
+impl Panel<'_> {
+    /// Asks for what lies ahead of `count` lines from `first` on, and of a group's scales.
+    #[inline(always)]
+    fn prefetch(&self, first: usize, count: usize, group: usize) {
+        let mut ahead = first * size_of::<Line>() + PREFETCH_BYTES;
+        if ahead >= size_of_val(self.lines) {
+            ahead += self.bytes - size_of_val(self.lines);
+        }
+        let start = self.lines.as_ptr().wrapping_byte_add(ahead);
+        for line in 0..count {
+            prefetch_line(start.wrapping_add(line).cast());
+        }
+        // The scales lie behind the lines, but are needed from the first block on.
+        let scales = self.scales.as_ptr().wrapping_add(group);
+        prefetch_line(scales.wrapping_byte_add(self.bytes).cast());
+    }
 }
 
 /// One instruction set's way with the 16 columns of a panel. Every method needs a CPU that has it.
@@ -107,9 +127,7 @@ unsafe fn tile<I: Instructions, const R: usize, const LINES: usize>(
     let mut left_in_group = panel.blocks_per_group;
     for (index, lines) in blocks.iter().enumerate() {
         if R == 1 {
-            for line in lines {
-                prefetch_line(line.as_ptr().wrapping_add(PREFETCH_BYTES));
-            }
+            panel.prefetch(index * LINES, LINES, group);
         }
         // SAFETY: the lengths were checked above, and the instructions are the caller's promise.
         unsafe {

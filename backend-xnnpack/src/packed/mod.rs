@@ -11,6 +11,7 @@
 mod arm;
 mod kernel;
 mod pack;
+mod slab;
 mod stage;
 #[cfg(test)]
 mod tests;
@@ -18,9 +19,11 @@ mod tests;
 mod x86;
 
 use std::ops::Range;
+use std::sync::{OnceLock, Weak};
 
 use ptero_cpu::pool::Grid;
-use ptero_cpu::{Aligned, Processor, vectorized};
+use ptero_cpu::prefetch::prefetch;
+use ptero_cpu::{Processor, vectorized};
 
 use self::kernel::{Panel, TILE_ROWS};
 pub use self::pack::{Packer, Source};
@@ -95,6 +98,7 @@ impl Layout {
             lines: lines.as_chunks().0,
             scales: bytemuck::cast_slice(&scales[..self.groups * size_of::<GroupScales>()]),
             blocks_per_group: self.blocks / self.groups,
+            bytes: self.panel_bytes(),
         }
     }
 }
@@ -102,7 +106,9 @@ impl Layout {
 /// Packed weights.
 pub struct Matrix {
     layout: Layout,
-    panels: Aligned,
+    panels: slab::Part,
+    /// The matrix that was packed next, which as a rule is also multiplied next.
+    next: OnceLock<Weak<Matrix>>,
     /// Keeps the addresses by which the packer knows this matrix from being used again.
     _source: Source,
 }
@@ -157,14 +163,21 @@ impl Matrix {
         let cpu = processor.cpu();
         let stride = layout.blocks + 1;
         let panel_bytes = layout.panel_bytes();
-        let panels: &[u8] = self.panels.get(layout.len());
+        let panels: &[u8] = &self.panels;
         let grid = Grid::new(output, layout.columns, rows, [BAND, 2 * PANEL]);
-        processor.pool().crew().for_each(grid, |mut part| {
+        let after = |matrix: &Self| matrix.next.get()?.upgrade();
+        let next = after(self);
+        let upcoming = [next.clone(), next.as_deref().and_then(after)];
+        let mut crew = processor.pool().crew();
+        crew.upcoming =
+            (upcoming.each_ref()).map(|it| it.as_ref().map_or(&[][..], |it| &it.panels));
+        crew.for_each(grid, |mut part| {
             let mut totals = [[0.0; PANEL]; TILE_ROWS];
             for first in part.columns.clone().step_by(PANEL) {
                 let bytes = &panels[first / PANEL * panel_bytes..][..panel_bytes];
                 let panel = layout.panel(bytes);
                 let columns = bytemuck::from_bytes(&bytes[layout.columns_start()..]);
+                prefetch(&bytes[layout.columns_start()..]);
                 let width = PANEL.min(layout.columns - first);
                 let offset = first - part.columns.start;
                 for top in part.rows.clone().step_by(TILE_ROWS) {

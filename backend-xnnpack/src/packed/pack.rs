@@ -1,12 +1,13 @@
 //! Packs weights when a delegate is loaded, and gives the file's pages back.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 use ptero_cpu::pool::Grid;
-use ptero_cpu::{Aligned, Cpu, Processor};
+use ptero_cpu::{Cpu, Processor};
 use ptero_runtime::Bytes;
 
+use super::slab::Slabs;
 use super::{BLOCK, Block, Columns, GroupScales, Layout, Matrix, PANEL, kernel};
 use crate::Error;
 use crate::graph::Bits;
@@ -47,14 +48,21 @@ type Key = (Bits, Option<usize>, [usize; 5]);
 /// Packs each matrix once, however many delegates use it.
 pub struct Packer {
     processor: Processor,
-    known: Mutex<HashMap<Key, Weak<Matrix>>>,
+    packed: Mutex<Packed>,
+}
+
+#[derive(Default)]
+struct Packed {
+    known: HashMap<Key, Weak<Matrix>>,
+    latest: Weak<Matrix>,
+    slabs: Slabs,
 }
 
 impl Packer {
     pub fn new(processor: Processor) -> Self {
         Self {
             processor,
-            known: Mutex::default(),
+            packed: Mutex::default(),
         }
     }
 
@@ -76,7 +84,12 @@ impl Packer {
             scales.len(),
         ];
         let key = (bits, group, numbers);
-        let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut packed = self.packed.lock().unwrap_or_else(PoisonError::into_inner);
+        let Packed {
+            known,
+            latest,
+            slabs,
+        } = &mut *packed;
         if let Some(matrix) = known.get(&key).and_then(Weak::upgrade) {
             return Ok(matrix);
         }
@@ -97,14 +110,9 @@ impl Packer {
             )
         });
         let ones: Vec<_> = ones.collect();
-        let mut panels = Aligned::new(layout.len())?;
+        let mut panels = slabs.take(layout.len())?;
         let len = layout.panel_bytes();
-        let grid = Grid::new(
-            panels.get_mut(layout.len()),
-            len,
-            0..columns.div_ceil(PANEL),
-            [1, len],
-        );
+        let grid = Grid::new(&mut panels[..], len, 0..columns.div_ceil(PANEL), [1, len]);
         self.processor.pool().crew().for_each(grid, |mut part| {
             let panel = part.rows.start;
             pack_panel(
@@ -121,9 +129,13 @@ impl Packer {
         let matrix = Arc::new(Matrix {
             layout,
             panels,
+            next: OnceLock::new(),
             _source: source,
         });
         known.insert(key, Arc::downgrade(&matrix));
+        if let Some(previous) = std::mem::replace(latest, Arc::downgrade(&matrix)).upgrade() {
+            previous.next.get_or_init(|| latest.clone());
+        }
         Ok(matrix)
     }
 }

@@ -318,6 +318,8 @@ impl Attention<'_> {
             let len = KEYS.min(end - first_key);
             let keys = self.keys.rows(at, len, &mut room.keys);
             let values = self.values.rows(at, len, &mut room.values);
+            keys.prefetch();
+            values.prefetch();
             for (band, sums) in sums.iter_mut().enumerate() {
                 let top = band * TILE_ROWS;
                 let queries = queries.rows(top, TILE_ROWS);

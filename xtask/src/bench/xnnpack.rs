@@ -62,11 +62,23 @@ pub fn run(args: &Args, exporter: &Exporter) -> Result<()> {
             theirs,
         );
     }
-    if let Some(peer) = &peer {
-        let same = format!("XNNPACK file: greedy tokens, of {TOKENS}, that ExecuTorch picks too");
-        print(&same, "tokens", number(peer, "/same_tokens")?, None);
-        let gap = "XNNPACK file: the most that ExecuTorch prefers another by";
-        print(gap, "nats", number(peer, "/largest_gap")?, None);
+    let Some(peer) = &peer else { return Ok(()) };
+    for (what, unit, key) in [
+        (
+            "greedy tokens that ExecuTorch picks too",
+            "of 128",
+            "same_tokens",
+        ),
+        (
+            "the most that ExecuTorch prefers another by",
+            "nats",
+            "largest_gap",
+        ),
+    ] {
+        let ours = number(peer, &format!("/{key}"))?;
+        let own = number(peer, &format!("/own_{key}"))?;
+        let itself = ("ExecuTorch, given the prompt token by token", own);
+        print(&format!("XNNPACK file: {what}"), unit, ours, Some(itself));
     }
     Ok(())
 }
