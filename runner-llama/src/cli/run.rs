@@ -199,6 +199,10 @@ pub(super) fn conclude_answer(model: &Model, answer: &Answer) -> Result<(), Fail
             model.context_len()
         ));
     }
+    let own_limit = model.default_generation().max_new_tokens;
+    if answer.stop == Stop::MaxNewTokens && own_limit == Some(answer.token_ids.len()) {
+        note("the answer was cut at the model's own limit; --max-new-tokens sets another");
+    }
     if answer.stop == Stop::Repetition {
         note("the answer was cut here, because the model was stuck repeating itself");
     }

@@ -171,6 +171,17 @@ fn the_makers_stops_and_limits_apply_under_the_callers() {
 }
 
 #[test]
+fn the_command_line_tells_of_a_cut_at_the_makers_limit() {
+    let sandbox = Sandbox::new();
+    let manifest = stating(json!({"max_new_tokens": 2}));
+    let mut program = LONG.builder();
+    sandbox.write_program("m.pte", program.add_named_data(Manifest::KEY, manifest));
+    let outcome = sandbox.run("run m.pte -p Hi").succeeds();
+    assert_eq!(outcome.stdout, "Ok\n");
+    assert_contains(&outcome.stderr, &["the model's own limit"]);
+}
+
+#[test]
 #[ignore = "needs PTERO_TEST_PYTHON"]
 fn a_generation_config_gives_the_tokens_of_transformers() {
     let prompt = [b'x', b'\n'].map(u32::from);
