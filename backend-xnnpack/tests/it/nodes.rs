@@ -70,7 +70,7 @@ fn the_results_are_xnnpacks() {
     let output = Command::new(required("PTERO_TEST_PYTHON"))
         .arg(concat!(
             env!("CARGO_MANIFEST_DIR"),
-            "/tests/oracle/run_program.py"
+            "/tests/oracle/run_nodes.py"
         ))
         .arg(folder.path())
         .output()

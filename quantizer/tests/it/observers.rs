@@ -55,14 +55,14 @@ impl Observer for DeviationObserver {
 }
 
 #[test]
-fn an_observer_from_outside_sets_the_encoding() {
+fn an_observer_from_outside_sets_the_encoding() -> Result<(), Box<dyn std::error::Error>> {
     let graph = transformer(32, 11).unwrap();
     let mut config = Config::new(Width::U16, WeightFormat::PerChannel { bits: 16 });
     config.headroom = 1.0;
     let batches = Random::new(11).batches(4);
-    let mut prepared = prepare(&graph, &GenericRules, &config).unwrap();
+    let mut prepared = prepare(&graph, &GenericRules, &config)?;
     prepared.observe_with(|name| name == "head", DeviationObserver::default);
-    prepared.calibrate(&batches, &mut ()).unwrap();
+    prepared.calibrate(&batches, &mut ())?;
 
     let logits = outputs(&graph, &batches);
     let deviation = (logits.iter().map(|x| x * x).sum::<f32>() / logits.len() as f32).sqrt();
@@ -70,4 +70,5 @@ fn an_observer_from_outside_sets_the_encoding() {
         .encoding()
         .unwrap();
     assert!((encoding.scale * 65535.0 / deviation - 8.0).abs() < 0.01);
+    Ok(())
 }

@@ -1,6 +1,6 @@
 """Runs FOLDER/program.pte on ExecuTorch's runtime.
 
-Usage: run_program.py FOLDER
+Usage: run_nodes.py FOLDER
 
 `forward` gets the floats in FOLDER/input, and the floats of output N go to FOLDER/output.N.
 """
