@@ -23,7 +23,7 @@ object Log {
 
 fun show(text: String) = print(text)
 
-fun weather(arguments: String) = "Rain for $arguments"
+fun weather(arguments: Map<String, Any?>) = "Rain for $arguments"
 
 fun main(): Unit =
     runBlocking {
