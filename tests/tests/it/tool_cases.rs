@@ -164,7 +164,6 @@ impl Case {
             calls.map(|it| json!({"role": "tool", "tool_call_id": it["id"], "content": "high"}));
         let messages = request["messages"].as_array_mut().unwrap();
         messages.extend([message.clone()].into_iter().chain(results));
-        request["max_tokens"] = 1.into();
         self.serve(request);
     }
 }
