@@ -102,6 +102,7 @@ impl Case {
             Some(_) => "completions",
             None => "chat/completions",
         };
+        let has_one_token = request["max_tokens"] == 1;
         let mut choices = |stream: bool| -> Vec<Value> {
             request["stream"] = stream.into();
             let (status, body) = self.post(route, &request);
@@ -129,8 +130,11 @@ impl Case {
                         .push(json!([call["function"]["name"], arguments]));
                 }
             }
-            let calls_tools = choices.iter().any(|it| it["finish_reason"] == "tool_calls");
-            assert_eq!(calls_tools, !answer.calls.is_empty(), "{choices:?}");
+            // Some of these models write a whole call in one token, and a cut answer says so first.
+            let ends_with = |reason| choices.iter().any(|it| it["finish_reason"] == reason);
+            let is_cut = has_one_token && ends_with("length");
+            let calls_tools = !answer.calls.is_empty() && !is_cut;
+            assert_eq!(ends_with("tool_calls"), calls_tools, "{choices:?}");
             answer
         };
         let whole = choices(false);
