@@ -86,11 +86,15 @@ impl Bytes {
     pub fn release_pages(&self) {
         #[cfg(unix)]
         if let (Backing::File { map, .. }, false) = (&*self.backing, self.range.is_empty()) {
+            // Touching one byte can map all of a large page, and with it bytes that were given back
+            // before. So whole large pages are given back.
+            const LARGE_PAGE: usize = 2 << 20;
+            let start = self.range.start / LARGE_PAGE * LARGE_PAGE;
+            let end = self.range.end.next_multiple_of(LARGE_PAGE).min(map.len());
             let advice = memmap2::UncheckedAdvice::DontNeed;
             // SAFETY: the map is a read-only, shared view of a file, so dropped pages come back
             // with the same contents. A refusal only leaves the pages where they were.
-            let _ =
-                unsafe { map.unchecked_advise_range(advice, self.range.start, self.range.len()) };
+            let _ = unsafe { map.unchecked_advise_range(advice, start, end - start) };
         }
     }
 }
