@@ -3,7 +3,7 @@
 use ptero_tests::{Family, Run, Sandbox, TinyModel, inputs};
 use serde_json::{Value, json};
 
-use crate::support::{EXPORT, Server, joined, prepare, prompt, write_quick_recipe};
+use crate::support::{EXPORT, Server, install_wheel, joined, prepare, prompt, write_quick_recipe};
 
 /// Saves the cache of a prompt, and checks that a new process goes on from it as if it had not.
 fn assert_restores(sandbox: &Sandbox, file: &str) {
@@ -112,14 +112,7 @@ fn run_client(sandbox: &Sandbox, script: &str) {
 fn the_wheel_exports_and_answers_in_a_fresh_environment() {
     let model = TinyModel::new(Family::Qwen3);
     let sandbox = prepare(Sandbox::new(), &model);
-    let python = |arguments: &str| {
-        let mut command = sandbox.command(inputs::python());
-        command.args(arguments.split(' '));
-        command
-    };
-    python("-m venv --without-pip fresh").succeeds();
-    let mut install = python("-m pip --python fresh/bin/python install --no-index");
-    install.arg(inputs::wheel()).succeeds();
+    install_wheel(&sandbox);
 
     let mut command = sandbox.command(sandbox.path("fresh/bin/ptero"));
     assert!(

@@ -1,7 +1,7 @@
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Stdio};
 
-use ptero_tests::{Run, Sandbox, TinyModel};
+use ptero_tests::{Run, Sandbox, TinyModel, inputs};
 use serde_json::Value;
 
 /// Longer than one prefill call, and no multiple of it.
@@ -57,6 +57,18 @@ pub fn tokenize(sandbox: &Sandbox, tokenizer: &str, text: &str) -> Vec<u32> {
     let mut command = sandbox.ptero(&format!("tokenize --tokenizer {tokenizer} --raw --json"));
     let stdin = std::fs::File::open(sandbox.path("stdin.txt")).unwrap();
     command.stdin(stdin).succeeds().token_ids()
+}
+
+/// Makes the Python environment `fresh`, which holds the wheel and nothing else.
+pub fn install_wheel(sandbox: &Sandbox) {
+    let python = |arguments: &str| {
+        let mut command = sandbox.command(inputs::python());
+        command.args(arguments.split(' '));
+        command
+    };
+    python("-m venv --without-pip fresh").succeeds();
+    let mut install = python("-m pip --python fresh/bin/python install --no-index");
+    install.arg(inputs::wheel()).succeeds();
 }
 
 /// `ptero serve` on a free port of loopback, until this is dropped.

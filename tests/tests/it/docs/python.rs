@@ -3,23 +3,15 @@
 use ptero_tests::{Family, Run, Sandbox, TinyModel, inputs};
 
 use super::{sandbox_with_model, snippets};
-use crate::support::Server;
+use crate::support::{Server, install_wheel};
 
 const URL: &str = "http://127.0.0.1:8080/v1";
 /// A folder of this name stands in for the hub's model.
 const MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
 /// Returns the folder of the package, which is apart from the oracles'.
-fn install_wheel(sandbox: &Sandbox) -> String {
-    let python = |arguments: &str| {
-        let mut command = sandbox.command(inputs::python());
-        command.args(arguments.split(' '));
-        command
-    };
-    python("-m venv --without-pip fresh").succeeds();
-    python("-m pip --python fresh/bin/python install --no-index")
-        .arg(inputs::wheel())
-        .succeeds();
+fn installed_package(sandbox: &Sandbox) -> String {
+    install_wheel(sandbox);
     let mut ask = sandbox.command(sandbox.path("fresh/bin/python"));
     ask.args([
         "-c",
@@ -33,7 +25,7 @@ fn install_wheel(sandbox: &Sandbox) -> String {
 fn every_python_snippet_runs() {
     let common = sandbox_with_model();
     let server = Server::start(&common, "model.cpu.pte");
-    let packages = install_wheel(&common);
+    let packages = installed_package(&common);
 
     for snippet in snippets::with_released("python") {
         println!("{}:\n{}", snippet.page, snippet.code);
