@@ -31,8 +31,8 @@ mod weight_files;
 mod weights;
 
 pub use config::{
-    Activation, Biases, Family, LayerConfig, LayerRope, ModelConfig, QueryScaling, Rope,
-    RopeScaling,
+    Activation, Biases, Family, LayerConfig, LayerRope, MixerConfig, ModelConfig, QueryScaling,
+    Rope, RopeScaling,
 };
 pub use error::Error;
 pub use source::{ModelSource, SourceOptions};

@@ -4,10 +4,28 @@
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct LayerConfig {
+    /// How its tokens see each other.
+    pub mixer: MixerConfig,
     /// How many keys a query sees, its own included, if not all.
     pub window: Option<usize>,
     /// The position embedding.
     pub rope: LayerRope,
+    /// The width of a head, if it is not the model's.
+    pub head_dim: Option<usize>,
+    /// The number of key and value heads, if it is not the model's.
+    pub kv_heads: Option<usize>,
+    /// The inner width of the MLP, if it is not the model's.
+    pub hidden_dim: Option<usize>,
+    /// The earlier layer whose keys and values it attends to, if it has none of its own.
+    pub cache_of: Option<usize>,
+}
+
+/// The part of a layer through which tokens see each other.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum MixerConfig {
+    /// Grouped-query attention.
+    #[default]
+    Attention,
 }
 
 /// Which of the model's position embeddings a layer uses.

@@ -13,7 +13,7 @@ use ptero_problem::{Text, option, problem, text};
 use serde_json::{Map, Value};
 
 pub use self::family::Family;
-pub use self::layer::{Activation, LayerConfig, LayerRope, QueryScaling};
+pub use self::layer::{Activation, LayerConfig, LayerRope, MixerConfig, QueryScaling};
 pub use self::rope::{Rope, RopeScaling};
 use super::Error;
 use super::adapter::Adapter;
