@@ -37,6 +37,7 @@ mod cancel;
 pub mod cli;
 mod decoder;
 mod doctor;
+mod embedder;
 mod error;
 mod inspect;
 mod logits;
@@ -50,6 +51,7 @@ mod selftest;
 pub use cancel::Cancel;
 pub use decoder::Decoder;
 pub use doctor::{Diagnosis, DoctorOptions, Finding, Severity, doctor};
+pub use embedder::{EncoderConfig, EncoderInput, EncoderTask, Pooling};
 pub use error::{Error, ErrorKind};
 pub use inspect::{
     DelegateInfo, Inspection, LanguageModelInfo, MethodInfo, QnnInfo, XnnpackInfo, inspect,

@@ -41,6 +41,9 @@ pub struct Manifest {
     /// The defaults of an answer that the checkpoint states, if it states any.
     #[serde(default, rename = "sampling", skip_serializing_if = "Option::is_none")]
     pub generation_config: Option<crate::GenerationConfig>,
+    /// What a model that embeds or reranks texts needs besides its methods.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub encoder: Option<crate::EncoderConfig>,
     /// The chip that the model was quantized for, such as `SM8650`.
     pub soc: Option<String>,
     /// The version of Qualcomm's SDK that compiled the file.
@@ -136,6 +139,7 @@ impl Manifest {
             bos_id: None,
             stop_ids: Vec::new(),
             generation_config: None,
+            encoder: None,
             soc: None,
             sdk_version: None,
             recipe: None,
