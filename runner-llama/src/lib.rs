@@ -51,7 +51,10 @@ mod selftest;
 pub use cancel::Cancel;
 pub use decoder::Decoder;
 pub use doctor::{Diagnosis, DoctorOptions, Finding, Severity, doctor};
-pub use embedder::{EncoderConfig, EncoderInput, EncoderTask, Pooling};
+pub use embedder::{
+    DenseActivation, EncoderBatch, EncoderConfig, EncoderHead, EncoderInput, EncoderStep,
+    EncoderTask, Pooling,
+};
 pub use error::{Error, ErrorKind};
 pub use inspect::{
     DelegateInfo, Inspection, LanguageModelInfo, MethodInfo, QnnInfo, XnnpackInfo, inspect,

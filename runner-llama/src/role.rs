@@ -49,9 +49,9 @@ pub enum Role {
     /// The logits after each token, `[1, n, vocabulary]`.
     Logits,
     /// In an encoder, which text of a pair each token is from, `[1, n]`.
-    Segments,
-    /// In an encoder, each token's share of the result, `[1, 1, n]`. The shares add up to 1.
-    Pooling,
+    TokenTypes,
+    /// What an encoder makes of each token, `[1, n, size]`.
+    Hidden,
     /// A tensor that only the caller gives a meaning to, such as an image or a class's score.
     Data,
     /// A role that a later ptero defined. A method with one cannot be called.
@@ -89,8 +89,8 @@ impl Role {
             | Self::Positions
             | Self::Valid
             | Self::Logits
-            | Self::Segments
-            | Self::Pooling
+            | Self::TokenTypes
+            | Self::Hidden
             | Self::Data
             | Self::Unknown => None,
         }

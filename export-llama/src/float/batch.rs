@@ -103,7 +103,7 @@ pub(crate) fn inputs(
                 let zeros = || Tensor::from_f32(shape, vec![0.0; count]);
                 state.next().map_or_else(zeros, Ok)
             }
-            Role::Segments | Role::Pooling => unreachable!("only an encoder takes {role:?}"),
+            Role::TokenTypes | Role::Hidden => unreachable!("only an encoder has {role:?}"),
             Role::Logits | Role::Data | Role::Unknown => unreachable!("no decoder takes {role:?}"),
         }
     };

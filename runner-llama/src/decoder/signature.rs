@@ -207,7 +207,7 @@ impl Signature {
                 Role::Keys { .. } | Role::Values { .. } | Role::State { .. } => {
                     Some(Input::State(*pieces.get(&role).unwrap_or(&usize::MAX)))
                 }
-                Role::Segments | Role::Pooling => return Err(UNKNOWN_ROLE.into()),
+                Role::TokenTypes | Role::Hidden => return Err(UNKNOWN_ROLE.into()),
                 Role::Logits | Role::Data | Role::Unknown => return Err(UNKNOWN_ROLE.into()),
             };
             let misfit = || format!("its input {tensor} cannot serve as {role:?}");
