@@ -20,6 +20,7 @@
 mod adapter;
 mod config;
 mod error;
+mod files;
 mod json;
 mod names;
 mod place;
@@ -35,6 +36,7 @@ pub use config::{
     Rope, RopeScaling,
 };
 pub use error::Error;
+pub use files::{ModelFiles, ModelKind};
 pub use source::{ModelSource, SourceOptions};
 pub use store::WeightStore;
 pub use weights::{Linear, Weights, reorder_heads, scaled};

@@ -11,7 +11,7 @@ use crate::adapter::{self, Adapter};
 use crate::config::{ConfigFile, Dialect};
 use crate::json::JsonObject;
 use crate::place::Place;
-use crate::{Error, ModelConfig, WeightStore, store, weight_files};
+use crate::{Error, ModelConfig, ModelFiles, WeightStore, store, weight_files};
 
 const GENERATION_CONFIG: &str = "generation_config.json";
 const TOKENIZER_NAMES: [&str; 2] = ["tokenizer.json", "tokenizer.model"];
@@ -64,7 +64,19 @@ impl ModelSource {
         options: &SourceOptions,
         progress: Progress,
     ) -> Result<Self, Error> {
-        let (mut place, mut weights) = Place::locate(model.as_ref(), &options.hub)?;
+        Self::read(ModelFiles::locate(model, &options.hub)?, options, progress)
+    }
+
+    /// Like [`resolve`](Self::resolve), for a model that has been found.
+    pub fn read(
+        files: ModelFiles,
+        options: &SourceOptions,
+        progress: Progress,
+    ) -> Result<Self, Error> {
+        let ModelFiles {
+            mut place,
+            mut weights,
+        } = files;
         let adapter_file = weights
             .take_if(|path| adapter::is_weights(path) || path.ends_with(adapter::CONFIG_NAME));
         let mut name = model_name(&place, weights.as_deref());

@@ -23,7 +23,7 @@
 //! ```
 //!
 //! [`evaluate`] measures a file on any text. Qualcomm's library runs in the calling process unless
-//! [`ExportOptions::worker`] is set. The default feature `hub` adds downloads and with them TLS,
+//! [`Options::worker`] is set. The default feature `hub` adds downloads and with them TLS,
 //! and `cli` adds the `ptero` binary.
 
 mod calibration;
@@ -54,5 +54,6 @@ pub use ptero_datasets as datasets;
 pub use ptero_hub as hub;
 pub use ptero_pipeline::{
     Backend, CalibrationSummary, Effort, Evaluation, Event, Goal, LayerDifference, LayerReport,
-    Listener, Mode, Quantized, Recipe, Report, SampleReport, ShardReport, Soc, SpeedEstimate,
+    Listener, Mode, Options, Quantized, Recipe, Report, SampleReport, ShardReport, Soc,
+    SpeedEstimate,
 };

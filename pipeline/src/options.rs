@@ -24,7 +24,7 @@ pub struct Options {
     /// Says that the user did not choose [`output`](Self::output). As with the default name, a
     /// file there is then replaced only if it is an export of the same model.
     pub output_is_default: bool,
-    /// How to quantize.
+    /// How to quantize. An exporter may replace the default with one that suits the kind of model.
     pub recipe: Recipe,
     /// How long to quantize.
     pub effort: Effort,
@@ -69,6 +69,10 @@ pub struct Options {
 impl Options {
     /// The default of [`max_kl`](Self::max_kl).
     pub const DEFAULT_MAX_KL: f64 = DEFAULT_MAX_KL;
+    /// The default of [`min_cosine`](Self::min_cosine).
+    pub const DEFAULT_MIN_COSINE: f64 = 0.99;
+    /// The default of [`min_emulator_cosine`](Self::min_emulator_cosine).
+    pub const DEFAULT_MIN_EMULATOR_COSINE: f64 = 0.999;
 
     /// The defaults for the NPU of `soc`.
     pub fn for_npu(soc: Soc) -> Self {
@@ -93,8 +97,8 @@ impl Options {
             optimization_level: None,
             max_kl: Self::DEFAULT_MAX_KL,
             max_emulator_kl: None,
-            min_cosine: 0.99,
-            min_emulator_cosine: 0.999,
+            min_cosine: Self::DEFAULT_MIN_COSINE,
+            min_emulator_cosine: Self::DEFAULT_MIN_EMULATOR_COSINE,
             dump_layers: None,
             emulator: false,
             seed: 0,

@@ -35,6 +35,9 @@ pub struct Recipe {
     /// Without it, the model runs in fp16.
     #[serde(skip_serializing_if = "Option::is_none")]
     quantize: Option<Quantization>,
+    /// Whether nobody chose it.
+    #[serde(skip)]
+    is_default: bool,
 }
 
 /// The settings of a recipe other than fp16.
@@ -147,7 +150,13 @@ impl Recipe {
         Ok(Self {
             name: name.into(),
             quantize,
+            is_default: false,
         })
+    }
+
+    /// Whether this is [`Recipe::default`], for which a kind of model may put its own.
+    pub fn is_default(&self) -> bool {
+        self.is_default
     }
 
     /// Reads a file that [`to_toml`](Self::to_toml) wrote and someone may have edited.
@@ -228,7 +237,10 @@ impl Recipe {
 
 impl Default for Recipe {
     fn default() -> Self {
-        Self::named(Self::NAMES[0]).expect("a built-in name")
+        Self {
+            is_default: true,
+            ..Self::named(Self::NAMES[0]).expect("a built-in name")
+        }
     }
 }
 

@@ -5,9 +5,7 @@ use std::process::ExitCode;
 
 use ptero_export_llama::checkpoint::SourceOptions;
 use ptero_export_llama::hub::Hub;
-use ptero_export_llama::{
-    Backend, Effort, Error, Export, ExportOptions, Goal, Mode, Recipe, Report, Soc,
-};
+use ptero_export_llama::{Backend, Effort, Error, Export, ExportOptions, Goal, Mode, Report, Soc};
 use ptero_runner_llama::cli::{Failure, console, example};
 
 use crate::progress::Progress;
@@ -27,9 +25,10 @@ pub struct Args {
     /// Set where `output` is another tool's default name, which the user did not choose.
     #[arg(skip)]
     pub output_is_default: bool,
-    /// 16a4w, 16a8w, 16a16w, 8a8w, fp16, or a file from `ptero recipe`
-    #[arg(long, default_value = Recipe::NAMES[0])]
-    recipe: String,
+    /// 16a4w, 16a8w, 16a16w, 8a8w, fp16, or a file from `ptero recipe` [default: 16a4w for a
+    /// language model, else 16a8w]
+    #[arg(long)]
+    recipe: Option<String>,
     /// How long to quantize
     #[arg(long, value_enum, default_value = "normal")]
     effort: Effort,
@@ -69,6 +68,12 @@ pub struct Args {
     /// Reject an export on which Qualcomm's emulator is further from the twin [default: 0.03; 0.05 on v68]
     #[arg(long, value_name = "X")]
     max_emulator_kl: Option<f64>,
+    /// For outputs that are not logits, reject an export whose mean cosine with the float model is lower
+    #[arg(long, value_name = "X", default_value_t = ExportOptions::DEFAULT_MIN_COSINE)]
+    min_cosine: f64,
+    /// The same limit for Qualcomm's emulator against the twin
+    #[arg(long, value_name = "X", default_value_t = ExportOptions::DEFAULT_MIN_EMULATOR_COSINE)]
+    min_emulator_cosine: f64,
     /// Make a file that the x86 emulator can load; in hybrid mode it is twice as large
     #[arg(long)]
     emulator: bool,
@@ -216,7 +221,9 @@ fn options(args: Args, soc: Option<Soc>) -> anyhow::Result<ExportOptions> {
     options.backend = args.backend;
     options.output = args.output;
     options.output_is_default = args.output_is_default;
-    options.recipe = crate::recipe::find(&args.recipe)?;
+    if let Some(name) = &args.recipe {
+        options.recipe = crate::recipe::find(name)?;
+    }
     options.effort = args.effort;
     options.goal = (args.target_size.map(Goal::FileBytes))
         .or(args.target_read.map(Goal::ReadBytes))
@@ -229,6 +236,8 @@ fn options(args: Args, soc: Option<Soc>) -> anyhow::Result<ExportOptions> {
     options.calibration = args.calibration;
     options.max_kl = args.max_kl;
     options.max_emulator_kl = args.max_emulator_kl;
+    options.min_cosine = args.min_cosine;
+    options.min_emulator_cosine = args.min_emulator_cosine;
     options.dump_layers = args.dump_layers;
     options.emulator = args.emulator;
     options.seed = args.seed;
@@ -237,7 +246,7 @@ fn options(args: Args, soc: Option<Soc>) -> anyhow::Result<ExportOptions> {
     options.stop_ids = args.stop_ids;
     options.qnn_sdk = args.qnn_sdk;
     options.accept_qnn_license = args.accept_qnn_license;
-    options.cache = options.cache.filter(|_| !args.no_cache);
+    options.cache = options.cache.take().filter(|_| !args.no_cache);
     options.dump_ir = args.dump_ir;
     options.worker = Some(vec![own_program()?.into(), crate::WORKER.into()]);
     options.verbose = args.verbose;

@@ -27,6 +27,7 @@ pub fn export(
     let own_cache = own_cache.transpose()?;
     options.cache = options
         .cache
+        .take()
         .or(own_cache.as_ref().map(|it| it.path().into()));
 
     let progress = Progress::new();
@@ -64,10 +65,10 @@ pub fn export(
 fn for_chip(options: &ExportOptions, chip: Soc) -> ExportOptions {
     let mut options = options.clone();
     options.soc = Some(chip);
-    options.output = options.output.map(|path| named_for(path, chip));
+    options.output = options.output.take().map(|path| named_for(path, chip));
     let own_folder = |folder: PathBuf| folder.join(chip.to_string());
-    options.dump_ir = options.dump_ir.map(own_folder);
-    options.dump_layers = options.dump_layers.map(own_folder);
+    options.dump_ir = options.dump_ir.take().map(own_folder);
+    options.dump_layers = options.dump_layers.take().map(own_folder);
     options
 }
 

@@ -1,11 +1,11 @@
 //! Reads a language model, and takes it through the pipeline.
 
-use std::path::{Path, PathBuf};
-
-use ptero_checkpoint::ModelSource;
-use ptero_pipeline::{Listener, Log, Origin, Pipeline, Plan, Quantized, Report, Stage};
+use ptero_checkpoint::{ModelFiles, ModelSource};
+use ptero_pipeline::{Log, Pipeline, Plan, Quantized, Report, Stage};
 use ptero_problem::{option, text};
 
+use super::Planned;
+use super::request::{Profile, Request};
 use crate::calibration::{Calibration, calibration_tokens};
 use crate::check::DecoderCalls;
 use crate::decoder::{self, Checkpoint};
@@ -17,41 +17,62 @@ use crate::lengths::Lengths;
 use crate::model::Model;
 use crate::options::ExportOptions;
 
-/// An export that has passed every check that needs no weight.
-///
-/// [`run`](Self::run) does the rest. Its steps are also there one by one, for a caller with
-/// calibration tokens or a pass of its own: [`calibration`](Self::calibration),
-/// [`quantize`](Self::quantize), [`finish`](Self::finish).
-pub struct Export<'a> {
+const PROFILE: Profile = Profile {
+    what: "a language model",
+    recipe: "16a4w",
+    honours: &[
+        "mode",
+        "context",
+        "prefill",
+        "bos_id",
+        "stop_ids",
+        "max_kl",
+        "max_emulator_kl",
+        "calibration",
+        "config",
+        "tokenizer",
+        "adapter",
+        "spinquant",
+    ],
+};
+
+pub(super) struct LanguageExport<'a> {
     model: Model,
     options: ExportOptions,
     plan: Plan,
     pipeline: Pipeline<'a>,
 }
 
-impl<'a> Export<'a> {
-    /// Finds `model`, which is a Hugging Face id, a folder or a checkpoint file, and checks it and
-    /// `options` against each other. Weights are fetched only after that.
-    pub fn plan(
-        model: impl AsRef<Path>,
-        options: ExportOptions,
-        listener: Listener<'a>,
-    ) -> Result<Self, Error> {
-        let model = model.as_ref();
-        let general = options.general();
-        general.check()?;
-        let log = Log::new(listener, options.dump_ir.clone());
+impl<'a> Planned<'a> for LanguageExport<'a> {
+    fn pipeline(&self) -> &Pipeline<'a> {
+        &self.pipeline
+    }
+
+    fn run(&self) -> Result<Report, Error> {
+        self.finish(&self.quantize(&self.calibration()?)?)
+    }
+
+    fn as_language(&self) -> Option<&LanguageExport<'a>> {
+        Some(self)
+    }
+}
+
+impl<'a> LanguageExport<'a> {
+    pub fn plan(mut request: Request<'_, 'a>, files: ModelFiles) -> Result<Self, Error> {
+        request.fit(&PROFILE)?;
+        let Request { options, log, .. } = &request;
+        let listener = log.listener();
         for sentence in options.without_effect() {
             log.warn(sentence);
         }
-        let find = || ModelSource::resolve(model, &options.source, &downloads(listener));
-        let source = log.time(Stage::Read, find)?;
+        let read = || ModelSource::read(files, &options.source, &downloads(listener));
+        let source = log.time(Stage::Read, read)?;
+        source.notes().iter().for_each(|text| log.note(text));
         if let Some(reason) = source.offline_reason() {
             log.note(format!("the model comes from the hub's cache, as {reason}"));
         }
-        source.notes().iter().for_each(|text| log.note(text));
-        let language = language(&source, &options, &log)?;
-        let pipeline = Pipeline::open(origin(model, &source, &options), general, log)?;
+        let language = language(&source, options, log)?;
+        let (pipeline, options) = request.open(source.name())?;
 
         let lengths = Lengths::of(&options, source.config())?;
         let outline = decoder::outline(source.config())?;
@@ -86,22 +107,6 @@ impl<'a> Export<'a> {
         Ok(export)
     }
 
-    /// The path that the program will have.
-    pub fn output(&self) -> &Path {
-        self.pipeline.output()
-    }
-
-    /// The path that the report's page will have, if the export is `accepted` or if it is not.
-    pub fn report_page(&self, accepted: bool) -> PathBuf {
-        self.pipeline.report_page(accepted)
-    }
-
-    /// Calibrates, quantizes, checks, compiles and writes.
-    pub fn run(self) -> Result<Report, Error> {
-        let quantized = self.quantize(&self.calibration()?)?;
-        self.finish(&quantized)
-    }
-
     /// The user's calibration text and the built-in one, as tokens.
     pub fn calibration(&self) -> Result<Calibration, Error> {
         if self.plan.recipe().quantization().is_none() {
@@ -129,10 +134,7 @@ impl<'a> Export<'a> {
     }
 
     /// Checks the quality of `quantized`, compiles it and writes the files.
-    ///
-    /// # Errors
-    /// [`Error::Rejected`] if it fails the quality check. Then only `X.rejected.report.*` are written.
-    pub fn finish(self, quantized: &Quantized) -> Result<Report, Error> {
+    pub fn finish(&self, quantized: &Quantized) -> Result<Report, Error> {
         Ok(self
             .pipeline
             .finish(&[(&self.kind(None), &self.plan, quantized)])?)
@@ -145,31 +147,6 @@ impl<'a> Export<'a> {
             calibration,
         }
     }
-}
-
-/// Does one job for the export that started this process as its
-/// [worker](ExportOptions::worker). The job comes on stdin, and the process exits at once if the
-/// export ends first.
-pub fn serve_as_worker() -> Result<(), Error> {
-    Ok(ptero_pipeline::serve_as_worker::<DecoderCalls>()?)
-}
-
-fn origin(model: &Path, source: &ModelSource, options: &ExportOptions) -> Origin {
-    let mut origin = Origin::new(source.name());
-    // What is no path is an id on the hub.
-    for place in [model].into_iter().chain(options.source.adapter.as_deref()) {
-        let place = place.canonicalize().unwrap_or_else(|_| place.into());
-        origin.identity.extend(place.as_os_str().as_encoded_bytes());
-        origin.identity.push(0);
-    }
-    let given = options
-        .source
-        .config
-        .iter()
-        .chain(&options.source.tokenizer);
-    origin.inputs = given.chain(&options.calibration).cloned().collect();
-    origin.inputs.push(model.into());
-    origin
 }
 
 /// The model's tokenizer and template, with the ids that the user gave.
