@@ -1,8 +1,8 @@
 //! Weights by the names of `transformers`, whatever holds them.
 
-use ptero_exir::Constant;
+use ptero_exir::{Builder, Composite, Constant, Element, NodeId};
 
-use crate::Error;
+use crate::{Activation, Error};
 
 /// The weights of a projection.
 #[derive(Clone, Debug)]
@@ -14,6 +14,21 @@ pub struct Linear {
 }
 
 impl Linear {
+    /// Adds `x Wᵀ + b` to a graph.
+    pub fn apply(
+        &self,
+        g: &mut Builder,
+        name: &str,
+        x: NodeId,
+    ) -> Result<NodeId, ptero_exir::Error> {
+        let product = g.linear(name, x, self.weight.clone())?;
+        let Some(bias) = &self.bias else {
+            return Ok(product);
+        };
+        let bias = g.constant(&format!("{name}.bias"), bias.clone())?;
+        g.add(&format!("{name}.biased"), product, bias)
+    }
+
     /// The projection whose outputs are `factor` times as large.
     pub fn scaled(&self, factor: f32) -> Self {
         Self {
@@ -58,9 +73,14 @@ impl<'a> Weights<'a> {
         (self.fetch)(&format!("{}{module}.weight", self.prefix), shape)
     }
 
+    /// The tensor `bias` of `module`.
+    pub fn bias(&self, module: &str, len: usize) -> Result<Constant, Error> {
+        (self.fetch)(&format!("{}{module}.bias", self.prefix), &[len])
+    }
+
     /// The projection `module`, whose shape is `[outputs, inputs]`.
     pub fn linear(&self, module: &str, shape: [usize; 2], biased: bool) -> Result<Linear, Error> {
-        let bias = || (self.fetch)(&format!("{}{module}.bias", self.prefix), &shape[..1]);
+        let bias = || self.bias(module, shape[0]);
         Ok(Linear {
             weight: self.weight(module, &shape)?,
             bias: biased.then(bias).transpose()?,
@@ -78,4 +98,18 @@ pub fn reorder_heads(constant: &Constant, order: Vec<usize>) -> Constant {
         }
         Ok(())
     })
+}
+
+impl Activation {
+    /// Adds the function to a graph.
+    pub fn apply(self, g: &mut Builder, x: NodeId) -> Result<NodeId, ptero_exir::Error> {
+        match self {
+            Self::Silu => {
+                let sigmoid = g.sigmoid("sigmoid", x)?;
+                g.mul("silu", x, sigmoid)
+            }
+            Self::Gelu => g.composite("gelu", Composite::Gelu, x, Element::F32),
+            Self::GeluTanh => g.composite("gelu", Composite::GeluTanh, x, Element::F32),
+        }
+    }
 }

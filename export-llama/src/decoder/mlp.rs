@@ -1,7 +1,7 @@
 //! The gated MLP: `down(activation(gate(x)) * up(x))`.
 
 use ptero_checkpoint::{Activation, Linear, ModelConfig, Weights};
-use ptero_exir::{Builder, Composite, Element, Error, NodeId};
+use ptero_exir::{Builder, Error, NodeId};
 
 use super::steps::{project, with_residual_scale};
 
@@ -30,14 +30,7 @@ impl Mlp {
     pub fn forward(&self, g: &mut Builder, x: NodeId) -> Result<NodeId, Error> {
         let gate = project(g, "gate", x, &self.gate)?;
         let up = project(g, "up", x, &self.up)?;
-        let activated = match self.activation {
-            Activation::Silu => {
-                let sigmoid = g.sigmoid("sigmoid", gate)?;
-                g.mul("silu", gate, sigmoid)?
-            }
-            Activation::Gelu => g.composite("gelu", Composite::Gelu, gate, Element::F32)?,
-            Activation::GeluTanh => g.composite("gelu", Composite::GeluTanh, gate, Element::F32)?,
-        };
+        let activated = self.activation.apply(g, gate)?;
         let hidden = g.mul("hidden", activated, up)?;
         project(g, "down", hidden, &self.down)
     }

@@ -36,12 +36,7 @@ pub(super) fn project(
     x: NodeId,
     linear: &Linear,
 ) -> Result<NodeId, Error> {
-    let product = g.linear(name, x, linear.weight.clone())?;
-    let Some(bias) = &linear.bias else {
-        return Ok(product);
-    };
-    let bias = g.constant(&format!("{name}.bias"), bias.clone())?;
-    g.add(&format!("{name}.biased"), product, bias)
+    linear.apply(g, name, x)
 }
 
 /// `cap * tanh(x / cap)`, or `x` where there is no cap.

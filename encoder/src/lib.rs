@@ -1,0 +1,3 @@
+//! Text encoders as networks for `ptero-pipeline`: embedding models and rerankers.
+
+pub mod layers;
