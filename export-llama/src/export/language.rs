@@ -7,7 +7,6 @@ use ptero_problem::{option, text};
 use super::Planned;
 use super::request::{Profile, Request};
 use crate::calibration::{Calibration, calibration_tokens};
-use crate::check::DecoderCalls;
 use crate::decoder::{self, Checkpoint};
 use crate::error::Error;
 use crate::events::downloads;
