@@ -1,5 +1,6 @@
 //! Stopping a generation from outside.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -18,6 +19,14 @@ impl Cancel {
     /// Withdraws the request.
     pub fn clear(&self) {
         self.0.store(false, Ordering::Relaxed);
+    }
+
+    /// What a callback returns to stop once that was asked for.
+    pub fn flow(&self) -> ControlFlow<()> {
+        match self.is_cancelled() {
+            true => ControlFlow::Break(()),
+            false => ControlFlow::Continue(()),
+        }
     }
 
     pub(crate) fn flag(&self) -> Arc<AtomicBool> {

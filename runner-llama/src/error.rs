@@ -34,6 +34,8 @@ pub enum Error {
         /// What does not fit.
         problem: String,
     },
+    /// The file holds another kind of model than the call needs, or one that cannot be called.
+    WrongModel(Problem),
     /// The checks before loading found that the file cannot run here.
     CannotRun {
         /// Each reason, with its fix.
@@ -71,6 +73,22 @@ pub enum Error {
         tokens: usize,
         /// The most that fit.
         context: usize,
+    },
+    /// A text to embed, or a document with its query, has more tokens than the model takes.
+    TextTooLong {
+        /// Which of the texts it is, counted from 0.
+        index: usize,
+        /// Its tokens, with the prompt and the special ones.
+        tokens: usize,
+        /// The most that the model takes.
+        max_tokens: usize,
+    },
+    /// An option does not suit this model.
+    Option {
+        /// The option's name.
+        name: &'static str,
+        /// Why not.
+        problem: Problem,
     },
     /// A token id is outside the vocabulary.
     UnknownToken {
@@ -131,6 +149,7 @@ impl Error {
             | Self::Manifest(_)
             | Self::NoLanguageModel { .. }
             | Self::Contract { .. }
+            | Self::WrongModel(_)
             | Self::NoTokenizer
             | Self::NoChatTemplate => ErrorKind::File,
             Self::CannotRun { .. } | Self::Runtime(_) | Self::Allocation { .. } => {
@@ -138,7 +157,9 @@ impl Error {
             }
             Self::TryTwin { cause, .. } => cause.kind(),
             Self::ContextExceeded { .. } => ErrorKind::Context,
+            Self::TextTooLong { .. } => ErrorKind::Context,
             Self::EmptyPrompt
+            | Self::Option { .. }
             | Self::UnknownToken { .. }
             | Self::Setting(_)
             | Self::Field { .. } => ErrorKind::Option,
@@ -203,6 +224,15 @@ impl Explain for Error {
                 "the prompt has {tokens} tokens and the file's context holds {context}";
                 "shorten the prompt, or export the model with a longer context (", option("context"), ")"
             ),
+            Self::TextTooLong {
+                index,
+                tokens,
+                max_tokens,
+            } => problem!(
+                "the text at index {index} comes to {tokens} tokens and the model takes {max_tokens}";
+                "split it, or have its end cut off with ", option("truncate")
+            ),
+            Self::WrongModel(problem) | Self::Option { problem, .. } => problem.clone(),
             Self::UnknownToken { id, vocab } => problem!(
                 "token id {id} is outside the model's vocabulary";
                 "ids must be below {vocab}"

@@ -28,6 +28,7 @@
 //! # Ok::<(), ptero_runner_llama::Error>(())
 //! ```
 //!
+//! An [`Embedder`] turns texts into vectors, or reranks them.
 //! A [`Module`] calls the methods of any file on tensors.
 //! [`inspect()`] says what is in a file, and [`doctor()`] whether it can run. The default feature
 //! `cli` adds the `ptero-run` binary and the module `cli`; a library user can turn it off.
@@ -52,8 +53,9 @@ pub use cancel::Cancel;
 pub use decoder::Decoder;
 pub use doctor::{Diagnosis, DoctorOptions, Finding, Severity, doctor};
 pub use embedder::{
-    DenseActivation, EncoderBatch, EncoderConfig, EncoderHead, EncoderInput, EncoderStep,
-    EncoderTask, Pooling,
+    DenseActivation, EmbedInput, EmbedOptions, EmbedRequest, Embedder, Embeddings, EncoderBatch,
+    EncoderConfig, EncoderHead, EncoderInput, EncoderStep, EncoderTask, Pooling, Progress, Ranked,
+    Ranking, Reading, RerankRequest,
 };
 pub use error::{Error, ErrorKind};
 pub use inspect::{

@@ -10,7 +10,7 @@ use ptero_runtime::Profiler;
 
 use super::output::{self, Kind};
 use super::{Failure, console, profile, supervisor};
-use crate::{LoadOptions, Model, Severity, Speculation};
+use crate::{Embedder, Error, Finding, LoadOptions, Model, Severity, Speculation};
 
 /// Set, it makes a CPU file draft as the NPU would, for the benchmark that counts the NPU's calls.
 const AS_NPU_VARIABLE: &str = "PTERO_DRAFT_AS_NPU";
@@ -96,12 +96,34 @@ impl BackendArgs {
         options: LoadOptions,
         work: impl FnOnce(&mut Model) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
+        let load = |options: &LoadOptions| Model::load(file, options);
+        self.with(file, options, load, Model::findings, work)
+    }
+
+    /// The same for an embedding model or a reranker.
+    pub fn with_embedder(
+        &self,
+        file: &Path,
+        work: impl FnOnce(&mut Embedder) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        let load = |options: &LoadOptions| Embedder::load(file, options);
+        self.with(file, LoadOptions::default(), load, Embedder::findings, work)
+    }
+
+    fn with<M>(
+        &self,
+        file: &Path,
+        options: LoadOptions,
+        load: impl FnOnce(&LoadOptions) -> Result<M, Error>,
+        findings: impl FnOnce(&M) -> &[Finding],
+        work: impl FnOnce(&mut M) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
         self.check_trace([Some(file)])?;
         ptero_backend_qnn::diagnostics::set_verbose(self.verbose);
         let options = self.over(options);
         supervisor::step(format!("loading {}", file.display()));
-        let mut model = Model::load(file, &options)?;
-        for finding in model.findings() {
+        let mut model = load(&options)?;
+        for finding in findings(&model) {
             if self.verbose || finding.severity > Severity::Note {
                 console::finding(finding);
             }

@@ -1,4 +1,4 @@
-//! `bench`: the speed of prefill and decode.
+//! `bench`: the speed of prefill and decode, or of an encoder.
 
 use std::num::NonZeroUsize;
 use std::ops::ControlFlow;
@@ -9,15 +9,16 @@ use clap::Args;
 use serde_json::json;
 
 use super::args::BackendArgs;
+use super::bench_encoder::Speed;
 use super::{Failure, console};
-use crate::{BackendKind, Generation, LoadOptions, Model, Prompt, Stats};
+use crate::{BackendKind, Embedder, Generation, LoadOptions, Model, Prompt, Stats, embedder};
 
 /// The arguments of `bench`.
 #[derive(Args, Clone, Debug)]
 pub struct Bench {
     /// The model, a .pte file
     file: PathBuf,
-    /// The length of the prompt [default: 128, or half of a smaller context]
+    /// The length of the prompt, or of each passage to embed [default: 128, or half of a smaller context]
     #[arg(long, value_name = "N")]
     prompt_tokens: Option<NonZeroUsize>,
     /// The decode steps after the prompt [default: 128, or as many as fit]
@@ -37,9 +38,35 @@ impl Bench {
     pub(super) fn run(self) -> Result<(), Failure> {
         let options = LoadOptions::default();
         let start = Instant::now();
+        if embedder::is_encoder(&self.file) {
+            if self.new_tokens.is_some() {
+                let problem = "--new-tokens is for a model that writes text; leave it out";
+                return Err(Failure::usage(problem));
+            }
+            return (self.backend).with_embedder(&self.file, |embedder| {
+                self.measure_encoder(embedder, start.elapsed().as_secs_f64())
+            });
+        }
         (self.backend).with_model(&self.file, options, |model| {
             self.measure(model, start.elapsed().as_secs_f64())
         })
+    }
+
+    fn runs(&self, backend: BackendKind) -> usize {
+        let emulated = backend == BackendKind::Emulator;
+        if emulated {
+            console::note("this times Qualcomm's emulator, which says nothing about a phone");
+        }
+        (self.repeat).map_or(if emulated { 1 } else { 3 }, usize::from)
+    }
+
+    fn measure_encoder(&self, embedder: &mut Embedder, load: f64) -> Result<(), Failure> {
+        let runs = self.runs(embedder.backend());
+        let speed = Speed::measure(embedder, self.prompt_tokens.map(usize::from), runs, load)?;
+        match self.json {
+            true => console::print_json(&speed),
+            false => speed.print(),
+        }
     }
 
     fn measure(&self, model: &mut Model, load: f64) -> Result<(), Failure> {
@@ -52,13 +79,10 @@ impl Bench {
                  {context}; ask for fewer, or export the model with a larger --context"
             )));
         }
-        let emulated = model.backend() == BackendKind::Emulator;
-        if emulated {
-            console::note("this times Qualcomm's emulator, which says nothing about a phone");
-        } else {
+        let repeat = self.runs(model.backend());
+        if model.backend() != BackendKind::Emulator {
             run_once(model, prompt, new.min(2))?;
         }
-        let repeat = (self.repeat).map_or(if emulated { 1 } else { 3 }, usize::from);
         let runs = (0..repeat).map(|_| run_once(model, prompt, new));
         let runs = runs.collect::<Result<Vec<_>, _>>()?;
         let median = |speed: fn(&Stats) -> f64| {

@@ -19,9 +19,11 @@
 mod advice;
 mod args;
 mod bench;
+mod bench_encoder;
 mod call;
 mod chat;
 pub mod console;
+mod embed;
 mod explain;
 mod failure;
 mod generation_args;
@@ -35,6 +37,7 @@ mod saved;
 mod selftest;
 mod serve;
 pub mod supervisor;
+mod texts;
 mod upstream;
 
 use std::process::ExitCode;
@@ -55,6 +58,12 @@ pub enum Command {
     /// Hold a conversation
     #[command(after_help = example("chat model.pte --system \"Answer in one sentence.\""))]
     Chat(chat::Chat),
+    /// Turn texts into vectors with an embedding model
+    #[command(after_help = example("embed embedder.cpu.pte --text \"A cat sleeps.\" \"Rain is due.\""))]
+    Embed(embed::Embed),
+    /// Put texts in the order of how well they answer a query
+    #[command(after_help = example("rerank reranker.cpu.pte --query \"Will it rain?\" --text-file passages.txt"))]
+    Rerank(embed::Rerank),
     /// Answer over HTTP, with OpenAI's interface
     #[command(after_help = example("serve model.cpu.pte --port 8080"))]
     Serve(serve::Serve),
@@ -70,7 +79,7 @@ pub enum Command {
     /// Check that this machine answers as the model did when it was exported
     #[command(after_help = example("selftest model.pte --json"))]
     Selftest(selftest::Selftest),
-    /// Measure the speed of prefill and decode
+    /// Measure the speed of prefill and decode, or of embedding
     #[command(after_help = example("bench model.cpu.pte --prompt-tokens 128 --new-tokens 64 --threads 2"))]
     Bench(bench::Bench),
 }
@@ -81,6 +90,8 @@ impl Command {
         conclude(match self {
             Self::Run(run) => run.run(),
             Self::Chat(chat) => chat.run(),
+            Self::Embed(embed) => embed.run(),
+            Self::Rerank(rerank) => rerank.run(),
             Self::Serve(serve) => serve.run(),
             Self::Call(call) => call.run(),
             Self::Inspect(inspect) => inspect.run(),

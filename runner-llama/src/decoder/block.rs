@@ -8,7 +8,7 @@ use crate::Error;
 
 /// Tensors that never move, so that a backend can register each with its device once.
 #[derive(Debug)]
-pub(super) struct Block {
+pub(crate) struct Block {
     buffer: Buffer,
     parts: Vec<Range<usize>>,
 }

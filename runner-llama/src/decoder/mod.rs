@@ -19,6 +19,7 @@ use ptero_runtime::{Backend, Method, Profiler, Program};
 
 use crate::role::ShortRope;
 use crate::{Error, Manifest};
+pub(crate) use block::Block;
 use checkpoints::Checkpoints;
 pub(crate) use contract::Contract;
 use prefixes::Prefixes;

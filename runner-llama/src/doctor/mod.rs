@@ -14,7 +14,7 @@ use ptero_runtime::{MethodMeta, Program};
 use crate::decoder::Contract;
 use crate::inspect::{self, Size};
 use crate::model::{self, BACKEND_IDS};
-use crate::{Error, Manifest};
+use crate::{Error, Manifest, embedder};
 pub use finding::{Diagnosis, Finding, Severity};
 use npu::Target;
 
@@ -68,6 +68,19 @@ pub fn doctor(file: Option<&Path>, options: &DoctorOptions) -> Diagnosis {
         diagnosis.report_error(Severity::Error, "manifest", error);
     }
     check_program(&mut diagnosis, &program, target, sdk);
+    if let Ok(Some(manifest)) = Manifest::of(&program)
+        && let Some(config) = &manifest.encoder
+    {
+        match embedder::check(&program, &manifest, config) {
+            Ok(_) => diagnosis.pass("the encoder's methods and tokenizer fit its manifest".into()),
+            Err(error) => diagnosis.report_error(Severity::Error, "contract", error),
+        }
+        if options.tokenizer.is_some() {
+            let cause = "a tokenizer file has no effect, as an encoder always takes its own";
+            diagnosis.report(Severity::Warning, "options", cause, "leave it out");
+        }
+        return diagnosis;
+    }
     match Contract::detect(&program) {
         Ok(contract) => check_tokenizer(&mut diagnosis, &program, &contract, options),
         // The runtime crate can still run it.

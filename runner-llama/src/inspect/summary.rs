@@ -2,8 +2,10 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use serde_json::json;
+
 use super::{Inspection, LanguageModelInfo, MethodInfo};
-use crate::Manifest;
+use crate::{EncoderConfig, EncoderTask, Manifest};
 
 /// A number of bytes, rounded to a readable unit.
 pub(crate) struct Size(pub u64);
@@ -103,9 +105,32 @@ fn write_language_model(f: &mut Formatter<'_>, model: &LanguageModelInfo) -> fmt
     optional_row(f, "Types", model.integers_declared_as_f32.then_some(types))
 }
 
+fn write_encoder(f: &mut Formatter<'_>, encoder: &EncoderConfig) -> fmt::Result {
+    let dimensions = encoder.dimensions();
+    let scaled = if encoder.normalizes() { "" } else { "not " };
+    let task = match encoder.task {
+        EncoderTask::Embed => format!("embeds texts: {dimensions} dimensions, {scaled}normalized"),
+        EncoderTask::Rerank => "reranks documents for a query".into(),
+    };
+    row(f, "Task", task)?;
+    row(f, "Longest", format!("{} tokens", encoder.max_tokens))?;
+    let pooling = encoder.pooling.iter().map(|how| json!(how));
+    let pooling = Vec::from_iter(pooling.filter_map(|name| Some(name.as_str()?.to_owned())));
+    row(f, "Pooling", pooling.join(", "))?;
+    for (name, prompt) in &encoder.prompts {
+        let is_default = encoder.default_prompt_name.as_ref() == Some(name);
+        let mark = if is_default { " (the default)" } else { "" };
+        row(f, "Prompt", format!("{name}{mark}: {prompt:?}"))?;
+    }
+    Ok(())
+}
+
 fn write_manifest(f: &mut Formatter<'_>, manifest: &Manifest) -> fmt::Result {
-    let template = manifest.chat_template.as_ref();
-    row(f, "Template", template.map_or("none", |_| "in the file"))?;
+    match (&manifest.encoder, &manifest.chat_template) {
+        (Some(encoder), _) => write_encoder(f, encoder)?,
+        (None, Some(_)) => row(f, "Template", "in the file")?,
+        (None, None) => row(f, "Template", "none")?,
+    }
     let bits = (manifest.bits_per_weight).map(|bits| format!(", {bits:.2} bits a weight"));
     let recipe = (manifest.recipe.clone()).map(|name| name + &bits.unwrap_or_default());
     optional_row(f, "Recipe", recipe)?;
@@ -124,6 +149,10 @@ fn write_manifest(f: &mut Formatter<'_>, manifest: &Manifest) -> fmt::Result {
         "against the twin",
     );
     optional_row(f, "Emulator", emulated)?;
+    let cosine =
+        |cosine: Option<f64>, other: &str| Some(format!("cosine {:.5} to {other}", cosine?));
+    optional_row(f, "Quality", cosine(quality.cosine, "the float model"))?;
+    optional_row(f, "Emulator", cosine(quality.emulator_cosine, "the twin"))?;
     optional_row(f, "Built for", manifest.emulator.then_some("the emulator"))?;
     optional_row(f, "CPU twin", manifest.twin.as_ref())
 }

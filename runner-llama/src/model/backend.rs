@@ -1,6 +1,7 @@
 //! The backends that a [`Model`](super::Model) runs on.
 
 use std::fmt;
+use std::path::Path;
 
 use ptero_backend_cpu::CpuBackend;
 use ptero_backend_qnn::QnnBackend;
@@ -8,8 +9,8 @@ use ptero_backend_xnnpack::XnnpackBackend;
 use ptero_runtime::{Backend, Program};
 
 use super::LoadOptions;
-use crate::doctor::{Diagnosis, Severity};
-use crate::{Decoder, Error, inspect};
+use crate::doctor::{self, Diagnosis, Severity};
+use crate::{Decoder, Error, Manifest, inspect};
 
 pub(crate) const BACKEND_IDS: [&str; 3] = [
     ptero_backend_qnn::BACKEND_ID,
@@ -48,13 +49,41 @@ impl BackendKind {
         }
     }
 
-    /// Reports the options that this backend has no use for.
-    pub(crate) fn check_options(
+    /// The checks before a load. Their errors end it, and the rest is given to the caller.
+    pub(crate) fn check(
         self,
         program: &Program,
         options: &LoadOptions,
-        diagnosis: &mut Diagnosis,
-    ) {
+    ) -> Result<Diagnosis, Error> {
+        let mut diagnosis = doctor::before_load(program, options.qnn_sdk.as_deref());
+        if !diagnosis.is_ok() {
+            let mut findings = diagnosis.findings;
+            findings.retain(|finding| finding.severity == Severity::Error);
+            return Err(Error::CannotRun { findings });
+        }
+        self.check_options(program, options, &mut diagnosis);
+        Ok(diagnosis)
+    }
+
+    /// Adds to the failure of the NPU's file at `path` where its twin should be.
+    pub(crate) fn point_to_twin(
+        self,
+        cause: Error,
+        path: &Path,
+        manifest: Option<&Manifest>,
+    ) -> Error {
+        let twin = manifest.and_then(|manifest| Path::new(manifest.twin.as_ref()?).file_name());
+        match twin.filter(|_| self != Self::Cpu) {
+            Some(name) => Error::TryTwin {
+                cause: Box::new(cause),
+                twin: path.with_file_name(name),
+            },
+            None => cause,
+        }
+    }
+
+    /// Reports the options that this backend has no use for.
+    fn check_options(self, program: &Program, options: &LoadOptions, diagnosis: &mut Diagnosis) {
         let unused = [
             (
                 "the thread count",

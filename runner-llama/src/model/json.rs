@@ -96,14 +96,14 @@ impl Generation {
     }
 }
 
-pub(super) fn field(name: impl Into<String>, problem: impl Into<String>) -> Error {
+pub(crate) fn field(name: impl Into<String>, problem: impl Into<String>) -> Error {
     Error::Field {
         name: name.into(),
         problem: problem.into(),
     }
 }
 
-pub(super) fn read<'v, T: Deserialize<'v>>(value: &'v Value) -> Result<T, String> {
+pub(crate) fn read<'v, T: Deserialize<'v>>(value: &'v Value) -> Result<T, String> {
     T::deserialize(value).map_err(|error| error.to_string())
 }
 

@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 use super::Speculation;
 use super::json::{field, read};
-use crate::Error;
+use crate::{Diagnosis, Error, Severity};
 
 /// Choices for [`Model::load`](crate::Model::load). A file that ptero exported needs none of them.
 #[derive(Clone, Debug)]
@@ -87,6 +87,23 @@ impl LoadOptions {
         }
         *self = updated;
         Ok(())
+    }
+
+    /// Warns of the options that only a language model has a use for, which `work` needs none of.
+    pub(crate) fn report_decoder_options(&self, diagnosis: &mut Diagnosis, work: &str) {
+        let unused = [
+            ("the tokenizer", self.tokenizer.is_some()),
+            ("the chat template", self.chat_template.is_some()),
+            ("speculation", self.speculation != Speculation::Off),
+            (
+                "the size of the cache of prompts",
+                self.cache_bytes.is_some(),
+            ),
+        ];
+        for (option, _) in unused.into_iter().filter(|&(_, is_given)| is_given) {
+            let cause = format!("{option} has no effect on {work}");
+            diagnosis.report(Severity::Warning, "options", cause, "leave it out");
+        }
     }
 
     fn set(&mut self, name: &str, value: &Value) -> Result<(), String> {

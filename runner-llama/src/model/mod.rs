@@ -24,8 +24,8 @@ use ptero_runtime::Program;
 use ptero_tokenizer::{ChatConfig, ChatOptions, ChatTemplate, Message, SpecialTokens, Tokenizer};
 
 use crate::decoder::Contract;
-use crate::doctor::{self, Diagnosis, Finding, Severity};
-use crate::{Decoder, Error, Manifest, inspect};
+use crate::doctor::{Diagnosis, Finding, Severity};
+use crate::{Decoder, Error, Manifest, embedder, inspect};
 pub use answer::{Answer, Stats, Stop, Token};
 pub use backend::BackendKind;
 pub(crate) use backend::{BACKEND_IDS, Backends};
@@ -34,6 +34,7 @@ pub use constraint::Constraint;
 pub use generation::Generation;
 pub use generation_config::GenerationConfig;
 pub use json::messages_from_json;
+pub(crate) use json::{field, read};
 pub use load_options::LoadOptions;
 pub use request::Request;
 pub use speculation::Speculation;
@@ -95,25 +96,9 @@ impl Model {
         let program = inspect::with_data(inspect::open_verified(path)?, path, &options.data)?;
         let manifest = Manifest::of(&program)?;
         let backend = BackendKind::of(&program);
-        let twin = (manifest.as_ref())
-            .and_then(|manifest| Path::new(manifest.twin.as_ref()?).file_name())
-            .filter(|_| backend != BackendKind::Cpu)
-            .map(|name| path.with_file_name(name));
-        let point_to_twin = |cause: Error| match &twin {
-            Some(twin) => Error::TryTwin {
-                cause: Box::new(cause),
-                twin: twin.clone(),
-            },
-            None => cause,
-        };
-
-        let mut diagnosis = doctor::before_load(&program, options.qnn_sdk.as_deref());
-        if !diagnosis.is_ok() {
-            let mut findings = diagnosis.findings;
-            findings.retain(|finding| finding.severity == Severity::Error);
-            return Err(point_to_twin(Error::CannotRun { findings }));
-        }
-        backend.check_options(&program, options, &mut diagnosis);
+        embedder::refuse_encoder(manifest.as_ref())?;
+        let point_to_twin = |cause| backend.point_to_twin(cause, path, manifest.as_ref());
+        let mut diagnosis = backend.check(&program, options).map_err(point_to_twin)?;
         let vocab = Contract::detect(&program)?.vocab;
         let tokenizer = load_tokenizer(&program, options.tokenizer.as_deref(), vocab)?;
         let config = match (&manifest, &tokenizer) {
@@ -173,7 +158,10 @@ impl Model {
     /// The tokenizer in a `.pte` file. This loads no weights and needs no backend.
     pub fn read_tokenizer(path: impl AsRef<Path>) -> Result<Tokenizer, Error> {
         let program = inspect::open_verified(path.as_ref())?;
-        let vocab = Contract::detect(&program)?.vocab;
+        let vocab = match Manifest::of(&program)? {
+            Some(manifest) if manifest.encoder.is_some() => manifest.vocab_size as usize,
+            _ => Contract::detect(&program)?.vocab,
+        };
         load_tokenizer(&program, None, vocab)?.ok_or(Error::NoTokenizer)
     }
 

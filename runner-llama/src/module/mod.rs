@@ -8,9 +8,9 @@ use std::path::Path;
 
 use ptero_runtime::{Method, MethodMeta, OwnedTensor, Program, TensorInfo};
 
-use crate::doctor::{self, Finding, Severity};
+use crate::doctor::Finding;
 use crate::model::Backends;
-use crate::{BackendKind, Error, LoadOptions, Speculation, inspect};
+use crate::{BackendKind, Error, LoadOptions, inspect};
 pub use convert::tensor_from_bytes;
 
 /// Any `.pte` file, whose methods take and give tensors. Floats go in and come out as floats, even
@@ -45,26 +45,8 @@ impl Module {
     pub fn load(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self, Error> {
         let path = path.as_ref();
         let program = inspect::with_data(inspect::open_verified(path)?, path, &options.data)?;
-        let mut diagnosis = doctor::before_load(&program, options.qnn_sdk.as_deref());
-        if !diagnosis.is_ok() {
-            let mut findings = diagnosis.findings;
-            findings.retain(|finding| finding.severity == Severity::Error);
-            return Err(Error::CannotRun { findings });
-        }
-        BackendKind::of(&program).check_options(&program, options, &mut diagnosis);
-        let unused = [
-            ("the tokenizer", options.tokenizer.is_some()),
-            ("the chat template", options.chat_template.is_some()),
-            ("speculation", options.speculation != Speculation::Off),
-            (
-                "the size of the cache of prompts",
-                options.cache_bytes.is_some(),
-            ),
-        ];
-        for (option, _) in unused.into_iter().filter(|&(_, is_given)| is_given) {
-            let cause = format!("{option} has no effect on a call of a method");
-            diagnosis.report(Severity::Warning, "options", cause, "leave it out");
-        }
+        let mut diagnosis = BackendKind::of(&program).check(&program, options)?;
+        options.report_decoder_options(&mut diagnosis, "a call of a method");
         let mut method_options = ptero_runtime::LoadOptions::default();
         method_options.profiler.clone_from(&options.profiler);
         Ok(Self {

@@ -114,7 +114,7 @@ fn errors_have_openais_shape_and_name_their_field() {
         ("POST /v1/chat/completions", "{}".into(), 400),
         ("POST /v1/completions", " ".repeat(3 << 20), 413),
         ("GET /v1/completions", String::new(), 405),
-        ("POST /v1/embeddings", String::new(), 404),
+        ("POST /v1/images", String::new(), 404),
     ] {
         assert!(server.ask(route, "", &body).json(status)["error"]["message"].is_string());
     }

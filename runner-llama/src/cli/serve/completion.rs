@@ -153,16 +153,16 @@ impl Layout for Completion {
             Progress::Failed(error) => event(error.to_json()),
             Progress::Piece(piece) => self.add_piece(piece),
             Progress::Done(ending) => self.end_choice(ending),
-            Progress::Tokens(_) | Progress::Text(_) => String::new(),
+            _ => String::new(),
         }
     }
 
-    fn whole(&mut self) -> Option<Value> {
+    fn whole(&mut self) -> Option<String> {
         (self.choices.len() == self.prompts).then(|| {
             let choices = std::mem::take(&mut self.choices);
             let mut whole = self.with_notes(self.object(choices));
             whole["usage"] = self.usage();
-            whole
+            whole.to_string()
         })
     }
 }

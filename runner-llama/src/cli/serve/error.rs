@@ -103,6 +103,11 @@ impl From<Error> for ApiError {
                 param: Some(name.clone()),
                 ..Self::invalid(&error)
             },
+            Error::Option { name, .. } => Self {
+                param: Some((*name).into()),
+                ..Self::invalid(&error)
+            },
+            Error::TextTooLong { .. } => Self::invalid(error).code("context_length_exceeded"),
             Error::ContextExceeded { tokens, context } => Self::overflow(*tokens, *context, 0),
             Error::Runtime(ptero_runtime::Error::Program(ProgramError::Changed { .. })) => {
                 Self::new(StatusCode::SERVICE_UNAVAILABLE, error).code(MODEL_CHANGED)

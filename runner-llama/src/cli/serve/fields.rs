@@ -4,6 +4,7 @@
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
+use super::body;
 use super::error::ApiError;
 use super::protocol::{Job, Owner, Task};
 use crate::Generation;
@@ -19,8 +20,12 @@ pub(super) struct Fields {
 }
 
 impl Fields {
-    /// Takes the fields that mean the same on every route.
-    pub fn parse(body: &[u8]) -> Result<Self, ApiError> {
+    /// Takes the fields that mean the same on every route. Only pictures may be over `limit` bytes.
+    pub fn parse(body: &[u8], limit: usize) -> Result<Self, ApiError> {
+        // Parsed JSON can take many times the memory of its text, but a string cannot.
+        if body.len() > limit && body::bytes_outside_data_urls(body) > limit {
+            return Err(body::too_much_text(limit));
+        }
         let mut rest: Map<String, Value> = serde_json::from_slice(body)
             .map_err(|error| ApiError::invalid(format!("the body is no JSON object: {error}")))?;
         rest.retain(|_, value| !value.is_null());
@@ -28,13 +33,14 @@ impl Fields {
             let problem = format!("the body is nested over {MAX_DEPTH} deep");
             return Err(ApiError::invalid(problem));
         }
+        if body.len() > limit && rest.iter().map(text_bytes).sum::<usize>() > limit {
+            return Err(body::too_much_text(limit));
+        }
         let mut fields = Self {
             rest,
             owner: Owner::default(),
             notes: Vec::new(),
         };
-        // There is one model, whatever the client calls it.
-        fields.take("model");
         fields.owner = Owner {
             user: fields.read("user")?,
             safety_identifier: fields.read("safety_identifier")?,
@@ -128,6 +134,11 @@ impl Fields {
         Ok(generation)
     }
 
+    /// Takes all remaining fields.
+    pub fn take_rest(&mut self) -> Map<String, Value> {
+        std::mem::take(&mut self.rest)
+    }
+
     pub fn job(&self, task: Task) -> Job {
         Job {
             task,
@@ -141,6 +152,18 @@ impl Fields {
 pub(super) struct Streaming {
     pub is_on: bool,
     pub has_usage: bool,
+}
+
+/// The bytes of all strings in a field, but for those that stand where pictures do.
+fn text_bytes((name, value): (&String, &Value)) -> usize {
+    const PICTURE_FIELDS: [&str; 4] = ["url", "image_url", "image", "images"];
+    match value {
+        Value::String(_) if PICTURE_FIELDS.contains(&name.as_str()) => 0,
+        Value::String(text) => text.len(),
+        Value::Array(items) => items.iter().map(|item| text_bytes((name, item))).sum(),
+        Value::Object(members) => members.iter().map(text_bytes).sum(),
+        _ => 0,
+    }
 }
 
 fn depth(value: &Value) -> usize {

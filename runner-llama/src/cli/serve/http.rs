@@ -13,19 +13,20 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Response, StatusCode};
 use hyper_util::rt::TokioIo;
+use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 
-use super::body::{self, Body};
+use super::body::{self, Body, Share};
 use super::error::ApiError;
 use super::fields::Fields;
 use super::guard::Guard;
 use super::layout::Work;
-use super::protocol::{ModelInfo, Progress};
-use super::queue::Queue;
-use super::responses::{self, History};
-use super::{completion, tokenize};
+use super::models::{Models, Served};
+use super::protocol::Progress;
+use super::responses::History;
+use super::route::Route;
 
 const MAX_CONNECTIONS: usize = 256;
 const MAX_HEADER_BYTES: usize = 32 << 10;
@@ -35,20 +36,22 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 pub(super) struct Server {
     pub guard: Guard,
-    pub queue: Queue,
-    pub model: ModelInfo,
+    pub models: Models,
     pub history: Rc<RefCell<History>>,
 }
 
 /// Since when a connection has waited for its client. `None` while it waits for the model.
 type Clock = Rc<Cell<Option<Instant>>>;
 
-/// Keeps a connection open while its request is queued or being answered.
-pub(super) struct Busy(Clock);
+/// Keeps a connection open, and its body counted, while its request is queued or being answered.
+pub(super) struct Busy {
+    clock: Clock,
+    _share: Share,
+}
 
 impl Drop for Busy {
     fn drop(&mut self) {
-        self.0.set(Some(Instant::now()));
+        self.clock.set(Some(Instant::now()));
     }
 }
 
@@ -100,8 +103,14 @@ impl Server {
 
     async fn respond(&self, request: hyper::Request<Incoming>, clock: &Clock) -> Response<Body> {
         let (head, body) = request.into_parts();
-        let body = body::read(body).await;
-        let origin = match self.guard.check_caller(&head.headers) {
+        let caller = self.guard.check_caller(&head.headers);
+        let is_trusted = caller.is_ok() && self.guard.check_key(&head.headers).is_ok();
+        let limit = match Route::at(head.uri.path()).filter(|_| is_trusted) {
+            Some(route) => route.body_limit(self.models.take_pictures()),
+            None => body::MAX_REQUEST_BYTES,
+        };
+        let body = body::read(body, limit).await;
+        let origin = match caller {
             Ok(origin) => origin,
             Err(error) => return refusal(&error),
         };
@@ -121,7 +130,7 @@ impl Server {
     async fn route(
         &self,
         head: &Parts,
-        body: Result<Vec<u8>, ApiError>,
+        body: Result<(Vec<u8>, Share), ApiError>,
         clock: &Clock,
     ) -> Result<Response<Body>, ApiError> {
         let path = head.uri.path();
@@ -143,52 +152,52 @@ impl Server {
                 .then_some(())
                 .ok_or(ApiError::new(StatusCode::METHOD_NOT_ALLOWED, message))
         };
-        let read: fn(Fields, &Self) -> Result<Work, ApiError> = match path {
-            "/v1/chat/completions" => |fields, it| completion::chat(fields, &it.model),
-            "/v1/completions" => |fields, it| completion::text(fields, &it.model),
-            "/v1/responses" => |fields, it| responses::read(fields, &it.model, &it.history),
-            "/tokenize" => |fields, it| tokenize::tokenize(fields, &it.model),
-            "/detokenize" => |fields, _| tokenize::detokenize(fields),
-            _ => {
-                let found = self.look_up(path)?;
-                return takes(Method::GET).map(|()| json_response(StatusCode::OK, &found));
-            }
+        let Some(route) = Route::at(path) else {
+            let found = self.look_up(path)?;
+            return takes(Method::GET).map(|()| json_response(StatusCode::OK, found.to_string()));
         };
         takes(Method::POST)?;
-        let work = read(Fields::parse(&body?)?, self)?;
+        let (body, share) = body?;
+        let mut fields = Fields::parse(&body, route.text_limit())?;
+        drop(body);
+        let model = self.models.pick(&fields.take("model"), route)?;
+        let work = route.read(fields, &model.info, &self.history)?;
         clock.set(None);
-        self.complete(work, Busy(clock.clone())).await
+        let busy = Busy {
+            clock: clock.clone(),
+            _share: share,
+        };
+        Self::complete(model, work, busy).await
     }
 
     fn look_up(&self, path: &str) -> Result<Value, ApiError> {
-        let model = json!({
-            "id": self.model.name,
-            "object": "model",
-            "created": 0,
-            "owned_by": "ptero",
-            "backend": self.model.backend,
-            "max_model_len": self.model.context_len,
-        });
+        if let Some(name) = path.strip_prefix("/v1/models/") {
+            let name = percent_decode_str(name).decode_utf8_lossy();
+            return self.models.named(&name).map(Served::describe);
+        }
         match path {
-            "/health" => match self.queue.outage() {
+            "/health" => match self.models.outage() {
                 Some(outage) => Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, outage)),
                 None => Ok(json!({"status": "ok"})),
             },
-            "/v1/models" => Ok(json!({"object": "list", "data": [model]})),
-            _ if path.strip_prefix("/v1/models/") == Some(&self.model.name) => Ok(model),
+            "/v1/models" => {
+                let models = Vec::from_iter(self.models.iter().map(Served::describe));
+                Ok(json!({"object": "list", "data": models}))
+            }
             _ => Err(ApiError::new(
                 StatusCode::NOT_FOUND,
                 format!(
                     "there is no {path}; the routes are /v1/chat/completions, /v1/responses, \
-                     /v1/completions, /tokenize, /detokenize, /v1/models and /health"
+                     /v1/completions, /v1/embeddings, /v1/rerank, /tokenize, /detokenize, \
+                     /v1/models and /health"
                 ),
             )),
         }
     }
 
-    async fn complete(&self, work: Work, busy: Busy) -> Result<Response<Body>, ApiError> {
+    async fn complete(model: &Served, work: Work, busy: Busy) -> Result<Response<Body>, ApiError> {
         let mut layout = work.layout;
-        let mut progress = self.queue.submit(work.jobs, busy)?;
+        let mut progress = model.queue.submit(work.jobs, busy)?;
         // A stream starts with its first token, so that a refusal still has its status.
         while let Some(next) = progress.recv().await {
             if let Progress::Failed(error) = next {
@@ -205,12 +214,12 @@ impl Server {
         }
         let whole = layout.whole();
         let ending = || ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "the server is ending");
-        Ok(json_response(StatusCode::OK, &whole.ok_or_else(ending)?))
+        Ok(json_response(StatusCode::OK, whole.ok_or_else(ending)?))
     }
 }
 
 fn refusal(error: &ApiError) -> Response<Body> {
-    let mut response = json_response(error.status(), &error.to_json());
+    let mut response = json_response(error.status(), error.to_json().to_string());
     let advice = match error.status() {
         StatusCode::TOO_MANY_REQUESTS => Some((header::RETRY_AFTER, "1")),
         StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, "Bearer")),
@@ -221,8 +230,8 @@ fn refusal(error: &ApiError) -> Response<Body> {
     response
 }
 
-fn json_response(status: StatusCode, value: &Value) -> Response<Body> {
-    let ready = Some(value.to_string());
+fn json_response(status: StatusCode, json: String) -> Response<Body> {
+    let ready = Some(json);
     response(
         status,
         "application/json",

@@ -3,8 +3,6 @@
 use std::hash::{BuildHasher, RandomState};
 use std::time::SystemTime;
 
-use serde_json::Value;
-
 use super::error::ApiError;
 use super::protocol::{Job, Progress};
 
@@ -19,8 +17,8 @@ pub(super) trait Layout {
     /// Returns the server-sent events that tell of `progress`, if there are any.
     fn add(&mut self, progress: Progress) -> String;
 
-    /// The response to a request that is not streamed, once all of its jobs are done.
-    fn whole(&mut self) -> Option<Value>;
+    /// The JSON for a request that is not streamed, once all of its jobs are done.
+    fn whole(&mut self) -> Option<String>;
 
     /// Puts an error in the route's own words.
     fn explain(&self, error: ApiError) -> ApiError {

@@ -1,18 +1,21 @@
 //! `serve`: OpenAI's HTTP interface.
 //!
-//! This process speaks HTTP and keeps the queue. The model runs in a [`worker`] process, which is
-//! started again if Qualcomm's library ends it.
+//! This process speaks HTTP and keeps a queue for each model. Each model runs in a [`worker`]
+//! process, which is started again if Qualcomm's library ends it.
 
 mod body;
 mod completion;
+mod embeddings;
 mod error;
 mod fields;
 mod guard;
 mod http;
 mod layout;
+mod models;
 mod protocol;
 mod queue;
 mod responses;
+mod route;
 mod tokenize;
 mod worker;
 
@@ -28,14 +31,17 @@ use clap::builder::NonEmptyStringValueParser;
 use super::args::BackendArgs;
 use super::{Failure, console, supervisor};
 use guard::Guard;
+use models::Models;
 use protocol::Event;
-use queue::{Queue, Worker};
+use queue::Worker;
+use responses::History;
 
 /// The arguments of `serve`.
 #[derive(Args, Clone, Debug)]
 pub struct Serve {
-    /// The model, a .pte file
-    file: PathBuf,
+    /// The models, .pte files; a request's `model` picks one of several
+    #[arg(required = true, value_name = "FILE")]
+    pub(super) files: Vec<PathBuf>,
     /// The address to listen on; 0.0.0.0 opens the server to the network
     #[arg(long, value_name = "HOST", default_value = "127.0.0.1")]
     host: String,
@@ -65,31 +71,45 @@ impl Serve {
             let problem = "--profile would grow for as long as the server runs; use it with `run`";
             return Err(Failure::usage(problem));
         }
-        let listener = TcpListener::bind((&*self.host, self.port)).map_err(|error| {
+        if self.files.len() > 1 && (self.tokenizer.is_some() || !self.backend.data.is_empty()) {
+            let problem = "--tokenizer and --data belong to one file; serve that file by itself";
+            return Err(Failure::usage(problem));
+        }
+        let mut listener = TcpListener::bind((&*self.host, self.port)).map_err(|error| {
             let (host, port) = (&self.host, self.port);
             Failure::failed(format!(
                 "cannot listen on {host}:{port}: {error}; choose another --port or --host"
             ))
         })?;
-        let (own_end, worker_end) = UnixStream::pair().map_err(cannot_start)?;
-        let (listener, own_end) = supervisor::keep_running(
-            (listener, own_end),
-            || worker::run(&self, &worker_end),
-            |crash| protocol::send(&worker_end, &Event::Crashed(crash)).is_ok(),
-        )
-        .map_err(cannot_start)?;
-        drop(worker_end);
+        let mut own_ends = Vec::new();
+        for file in &self.files {
+            let (own_end, worker_end) = UnixStream::pair().map_err(cannot_start)?;
+            own_ends.push(own_end);
+            // A worker ends when its socket closes, so no other worker may hold that open.
+            (listener, own_ends) = supervisor::keep_running(
+                (listener, own_ends),
+                || worker::run(&self, file, &worker_end),
+                |crash| protocol::send(&worker_end, &Event::Crashed(crash)).is_ok(),
+            )
+            .map_err(cannot_start)?;
+        }
 
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build();
-        let serving = self.serve(listener, own_end);
+        let serving = self.serve(listener, own_ends);
         tokio::task::LocalSet::new().block_on(&runtime.map_err(cannot_start)?, serving)
     }
 
-    async fn serve(self, listener: TcpListener, worker: UnixStream) -> Result<(), Failure> {
-        let mut worker = Worker::new(worker).map_err(cannot_start)?;
-        let model = worker.loaded().await?;
+    async fn serve(self, listener: TcpListener, sockets: Vec<UnixStream>) -> Result<(), Failure> {
+        let mut workers = Vec::new();
+        let mut loaded = Vec::new();
+        for socket in sockets {
+            let mut worker = Worker::new(socket).map_err(cannot_start)?;
+            loaded.push(worker.loaded().await?);
+            workers.push(worker);
+        }
+        let models = Models::new(&self.files, loaded)?;
         let address = listener.local_addr().map_err(cannot_start)?;
         if !address.ip().is_loopback() && self.api_key.is_none() {
             console::warn(format_args!(
@@ -97,11 +117,13 @@ impl Serve {
             ));
         }
         supervisor::step("serving");
-        console::say(format_args!(
-            "serving {} on {} at http://{address}/v1",
-            model.name.escape_debug(),
-            model.backend
-        ));
+        for model in models.iter() {
+            console::say(format_args!(
+                "serving {} on {} at http://{address}/v1",
+                model.info.name.escape_debug(),
+                model.info.backend
+            ));
+        }
         if !io::stdout().is_terminal() {
             // A script learns the port from this. A server that nobody reads from goes on.
             let _ = console::print(format_args!("http://{address}/v1\n"));
@@ -112,12 +134,19 @@ impl Serve {
                 origins: self.allow_origin,
                 hosts: [self.allow_host, vec![self.host]].concat(),
             },
-            queue: Queue::default(),
-            history: Rc::default(),
-            model,
+            history: Rc::new(History::new(models.take_pictures()).into()),
+            models,
         });
+        let (report, mut failures) = tokio::sync::mpsc::unbounded_channel();
+        for (index, worker) in workers.into_iter().enumerate() {
+            let server = server.clone();
+            let report = report.clone();
+            tokio::task::spawn_local(async move {
+                report.send(server.models[index].queue.work_off(worker).await)
+            });
+        }
         tokio::select! {
-            failure = server.queue.work_off(worker) => Err(failure),
+            Some(failure) = failures.recv() => Err(failure),
             error = http::listen(listener, server.clone()) => error.map_err(cannot_start),
         }
     }

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::error::ApiError;
+use crate::{EmbedRequest, Embeddings, EncoderTask, Ranking, RerankRequest};
 
 /// To the worker. Each order also stops the answer that is under way.
 #[derive(Debug, Serialize, Deserialize)]
@@ -46,6 +47,8 @@ pub(super) enum Task {
         parse_special: bool,
     },
     Detokenize(Vec<u32>),
+    Embed(EmbedRequest),
+    Rerank(RerankRequest),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -70,6 +73,10 @@ pub(super) struct ModelInfo {
     pub name: String,
     pub backend: String,
     pub context_len: usize,
+    /// `None` for a model that writes text.
+    pub task: Option<EncoderTask>,
+    pub dimensions: Option<usize>,
+    pub takes_pictures: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -79,6 +86,8 @@ pub(super) enum Progress {
     /// The result of a task that only needs the tokenizer, with each id's bytes.
     Tokens(Vec<(u32, Vec<u8>)>),
     Text(String),
+    Embedded(Embeddings),
+    Ranked(Ranking),
     Failed(ApiError),
 }
 

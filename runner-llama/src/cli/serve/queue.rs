@@ -92,7 +92,9 @@ impl Queue {
                     console::warn(format_args!("{}", error.message));
                 }
             }
-            Progress::Done(_) => self.outage.set(None),
+            Progress::Done(_) | Progress::Embedded(_) | Progress::Ranked(_) => {
+                self.outage.set(None)
+            }
             _ => {}
         }
         let has_failed = matches!(last, Progress::Failed(_));

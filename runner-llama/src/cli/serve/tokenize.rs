@@ -80,13 +80,13 @@ impl Layout for Tokens {
         self.result = match progress {
             Progress::Tokens(tokens) => Some(self.describe(&tokens)),
             Progress::Text(text) => Some(json!({"content": text, "prompt": text})),
-            Progress::Piece(_) | Progress::Done(_) | Progress::Failed(_) => None,
+            _ => None,
         };
         String::new()
     }
 
-    fn whole(&mut self) -> Option<Value> {
-        self.result.take()
+    fn whole(&mut self) -> Option<String> {
+        self.result.as_ref().map(Value::to_string)
     }
 }
 

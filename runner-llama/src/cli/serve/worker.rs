@@ -1,8 +1,9 @@
-//! The process that holds the model, and answers one job at a time.
+//! The process that holds a model, and answers one job at a time.
 
 use std::io::{BufRead, BufReader};
 use std::ops::ControlFlow;
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::sync::mpsc;
 
 use ptero_tokenizer::{SpecialTokens, Tokenizer};
@@ -13,59 +14,97 @@ use super::error::ApiError;
 use super::protocol::{
     self, Call, Ending, Event, Input, Job, ModelInfo, Order, Piece, Progress, Task, Usage,
 };
-use crate::cli::supervisor;
+use crate::cli::{Failure, console, supervisor};
 use crate::{
-    Answer, Cancel, Error, Generation, LoadOptions, Logprobs, Model, Prompt, Token, ToolCall,
-    ToolChoice,
+    Answer, Cancel, Embedder, EncoderTask, Error, Generation, LoadOptions, Logprobs, Model, Prompt,
+    Token, ToolCall, ToolChoice, embedder,
 };
 
 /// What OpenAI reports for a token that is too unlikely to tell.
 const LOWEST_LOGPROB: f32 = -9999.0;
 
+type Jobs = mpsc::Receiver<(u64, Box<Job>, Cancel)>;
+
 /// Ends with the server, whatever it is doing then.
-pub(super) fn run(serve: &Serve, socket: &UnixStream) {
+pub(super) fn run(serve: &Serve, file: &Path, socket: &UnixStream) {
     // A failure means that the server is gone, which `take_orders` sees too.
     let send = |event| drop(protocol::send(socket, &event));
     let (queue, jobs) = mpsc::channel();
     std::thread::scope(|scope| {
         scope.spawn(move || take_orders(socket, &queue));
-        let options = LoadOptions {
-            tokenizer: serve.tokenizer.clone(),
-            ..LoadOptions::default()
-        };
-        let work = |model: &mut Model| {
-            let tokenizer = model.tokenizer().ok_or(Error::NoTokenizer)?.clone();
-            let file_name = || {
-                serve
-                    .file
-                    .file_stem()
-                    .unwrap_or_default()
-                    .to_string_lossy()
-                    .into()
-            };
-            send(Event::Loaded(ModelInfo {
-                name: model
-                    .manifest()
-                    .map_or_else(file_name, |it| it.model.clone()),
-                backend: model.backend().to_string(),
-                context_len: model.context_len(),
-            }));
-            for (number, job, cancel) in &jobs {
-                let report = |progress| send(Event::Job(number, progress));
-                let outcome = work_on(&job, model, &tokenizer, cancel, report);
-                report(outcome.unwrap_or_else(Progress::Failed));
-            }
-            Ok(())
-        };
         // Unwinding would wait for the other thread, and so for ever.
-        let work =
-            std::panic::AssertUnwindSafe(|| serve.backend.with_model(&serve.file, options, work));
+        let work = std::panic::AssertUnwindSafe(|| match embedder::is_encoder(file) {
+            true => run_encoder(serve, file, &jobs, send),
+            false => run_decoder(serve, file, &jobs, send),
+        });
         match std::panic::catch_unwind(work) {
             Ok(Ok(())) => {}
             Ok(Err(failure)) => send(Event::CannotLoad(failure.to_string())),
             Err(_) => supervisor::end_now(1),
         }
     });
+}
+
+fn run_decoder(
+    serve: &Serve,
+    file: &Path,
+    jobs: &Jobs,
+    send: impl Fn(Event),
+) -> Result<(), Failure> {
+    let options = LoadOptions {
+        tokenizer: serve.tokenizer.clone(),
+        ..LoadOptions::default()
+    };
+    serve.backend.with_model(file, options, |model| {
+        let tokenizer = model.tokenizer().ok_or(Error::NoTokenizer)?.clone();
+        let stem = || {
+            file.file_stem()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into()
+        };
+        send(Event::Loaded(ModelInfo {
+            name: model.manifest().map_or_else(stem, |it| it.model.clone()),
+            backend: model.backend().to_string(),
+            context_len: model.context_len(),
+            task: None,
+            dimensions: None,
+            takes_pictures: false,
+        }));
+        for (number, job, cancel) in jobs {
+            let report = |progress| send(Event::Job(number, progress));
+            let outcome = work_on(&job, model, &tokenizer, cancel, report);
+            report(outcome.unwrap_or_else(Progress::Failed));
+        }
+        Ok(())
+    })
+}
+
+fn run_encoder(
+    serve: &Serve,
+    file: &Path,
+    jobs: &Jobs,
+    send: impl Fn(Event),
+) -> Result<(), Failure> {
+    if serve.tokenizer.is_some() {
+        console::warn("--tokenizer has no effect, as an encoder always takes its own");
+    }
+    serve.backend.with_embedder(file, |embedder| {
+        let config = embedder.config();
+        send(Event::Loaded(ModelInfo {
+            name: embedder.manifest().model.clone(),
+            backend: embedder.backend().to_string(),
+            context_len: config.max_tokens,
+            task: Some(config.task),
+            dimensions: (config.task == EncoderTask::Embed).then(|| config.dimensions()),
+            takes_pictures: false,
+        }));
+        for (number, job, cancel) in jobs {
+            let outcome = encode(&job, embedder, &cancel);
+            send(Event::Job(number, outcome.unwrap_or_else(Progress::Failed)));
+        }
+        Ok(())
+    })
 }
 
 fn take_orders(socket: &UnixStream, queue: &mpsc::Sender<(u64, Box<Job>, Cancel)>) {
@@ -96,16 +135,37 @@ fn work_on(
     };
     generation.cache_owner = json!([job.owner, generation.cache_owner]).to_string();
     generation.cancel = cancel;
-    let with_bytes = |ids: Vec<u32>| {
-        let bytes = |id| tokenizer.token_bytes(id).unwrap_or_default().to_vec();
-        Progress::Tokens(ids.into_iter().map(|id| (id, bytes(id))).collect())
-    };
     match &job.task {
         Task::Answer(input) => answer(model, prompt(input), generation, tokenizer, report),
         Task::Encode(input) => {
             let ids = model.encode(prompt(input), &generation.chat_options())?;
-            Ok(with_bytes(ids))
+            Ok(with_bytes(ids, tokenizer))
         }
+        task => use_tokenizer(task, tokenizer),
+    }
+}
+
+fn encode(job: &Job, embedder: &mut Embedder, cancel: &Cancel) -> Result<Progress, ApiError> {
+    if let Some(name) = job.settings.keys().next() {
+        return Err(ApiError::field(name, "it is for a model that writes text"));
+    }
+    match &job.task {
+        Task::Embed(request) => Ok(Progress::Embedded(
+            request.run(embedder, |_| cancel.flow())?,
+        )),
+        Task::Rerank(request) => Ok(Progress::Ranked(request.run(embedder, |_| cancel.flow())?)),
+        Task::Encode(Input::Text(text)) => {
+            let tokenizer = embedder.tokenizer();
+            let encoding = tokenizer.encode_input(text, None, None);
+            Ok(with_bytes(encoding.map_err(Error::from)?.ids, tokenizer))
+        }
+        task => use_tokenizer(task, embedder.tokenizer()),
+    }
+}
+
+/// The tasks that any kind of model can do.
+fn use_tokenizer(task: &Task, tokenizer: &Tokenizer) -> Result<Progress, ApiError> {
+    match task {
         Task::Tokenize {
             text,
             parse_special,
@@ -114,9 +174,8 @@ fn work_on(
                 true => SpecialTokens::Recognize,
                 false => SpecialTokens::AsText,
             };
-            Ok(with_bytes(
-                tokenizer.encode(text, special).map_err(Error::from)?,
-            ))
+            let ids = tokenizer.encode(text, special).map_err(Error::from)?;
+            Ok(with_bytes(ids, tokenizer))
         }
         Task::Detokenize(ids) => {
             match ids.iter().find(|&&id| tokenizer.token_bytes(id).is_none()) {
@@ -127,7 +186,16 @@ fn work_on(
                 None => Ok(Progress::Text(tokenizer.decode(ids))),
             }
         }
+        _ => Err(ApiError::field(
+            "model",
+            "this kind of model takes no such request",
+        )),
     }
+}
+
+fn with_bytes(ids: Vec<u32>, tokenizer: &Tokenizer) -> Progress {
+    let bytes = |id| tokenizer.token_bytes(id).unwrap_or_default().to_vec();
+    Progress::Tokens(ids.into_iter().map(|id| (id, bytes(id))).collect())
 }
 
 fn prompt(input: &Input) -> Prompt<'_> {

@@ -7,6 +7,7 @@ pub mod layout;
 pub mod sandbox;
 pub mod server;
 pub mod toy;
+pub mod toy_encoder;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};

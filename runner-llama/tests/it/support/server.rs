@@ -23,7 +23,7 @@ pub struct Reply {
 
 impl Server {
     pub fn start(sandbox: Sandbox, flags: &str) -> Self {
-        let mut child = sandbox.spawn(format!("serve toy.pte --port 0 {flags}").trim_end());
+        let mut child = sandbox.spawn(format!("serve --port 0 toy.pte {flags}").trim_end());
         let mut url = String::new();
         (BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut url)).unwrap();
         let Some(address) = url.split('/').nth(2) else {

@@ -6,11 +6,13 @@ use std::rc::Rc;
 
 use serde_json::{Value, json};
 
-use crate::cli::serve::body::MAX_REQUEST_BYTES;
+use crate::cli::serve::body::{MAX_PICTURES_BYTES, MAX_REQUEST_BYTES, bytes_outside_data_urls};
 use crate::cli::serve::error::ApiError;
 use crate::cli::serve::protocol::Owner;
 
 const MAX_BYTES: usize = 16 << 20;
+/// The same on a server whose conversations may hold photographs.
+const MAX_BYTES_WITH_PICTURES: usize = 256 << 20;
 /// About what an entry takes besides its text.
 const ENTRY_BYTES: usize = 256;
 
@@ -20,14 +22,26 @@ type Key = (Option<String>, Option<String>, String);
 
 /// Maps a response's id to all of its conversation's items, and an item's id to that item. Each
 /// is a JSON list, kept as text so that its memory is known.
-#[derive(Default)]
 pub(in crate::cli::serve) struct History {
     entries: HashMap<Rc<Key>, String>,
     oldest_first: VecDeque<Rc<Key>>,
     bytes: usize,
+    max_bytes: usize,
 }
 
 impl History {
+    pub fn new(holds_pictures: bool) -> Self {
+        Self {
+            entries: HashMap::new(),
+            oldest_first: VecDeque::new(),
+            bytes: 0,
+            max_bytes: match holds_pictures {
+                true => MAX_BYTES_WITH_PICTURES,
+                false => MAX_BYTES,
+            },
+        }
+    }
+
     /// The items of the response `previous`, then those of `input`, with references replaced.
     pub(super) fn resolve(
         &self,
@@ -47,16 +61,20 @@ impl History {
             }
         };
         let mut recalled_bytes = 0;
+        let mut recalled_text_bytes = 0;
         let mut recall = |field: &str, id: &str| -> Result<Vec<Value>, ApiError> {
             let text = self
                 .entries
                 .get(&key(owner, id))
                 .ok_or_else(|| forgotten(field, id))?;
             recalled_bytes += text.len();
-            if recalled_bytes > MAX_REQUEST_BYTES {
+            recalled_text_bytes += bytes_outside_data_urls(text.as_bytes());
+            if recalled_text_bytes > MAX_REQUEST_BYTES || recalled_bytes > MAX_PICTURES_BYTES {
                 let problem = format!(
-                    "it stands for over {} MiB; shorten the conversation",
-                    MAX_REQUEST_BYTES >> 20
+                    "it stands for over {} MiB of text, or {} MiB with pictures; \
+                     shorten the conversation",
+                    MAX_REQUEST_BYTES >> 20,
+                    MAX_PICTURES_BYTES >> 20
                 );
                 return Err(ApiError::field(field, problem));
             }
@@ -84,7 +102,7 @@ impl History {
         self.bytes += cost(&key, &text);
         self.entries.insert(key.clone(), text);
         self.oldest_first.push_back(key);
-        while self.bytes > MAX_BYTES
+        while self.bytes > self.max_bytes
             && let Some(oldest) = self.oldest_first.pop_front()
         {
             self.bytes -= cost(&oldest, &self.entries.remove(&oldest).unwrap_or_default());
@@ -150,7 +168,7 @@ mod tests {
 
     #[test]
     fn the_oldest_entries_go_and_references_cannot_multiply_a_request() {
-        let mut history = History::default();
+        let mut history = History::new(false);
         let owner = Owner::default();
         let item = [json!("x".repeat(1 << 20))];
         for id in 0..20 {

@@ -74,13 +74,13 @@ impl Layout for Output {
             Progress::Piece(piece) => self.add_piece(piece),
             Progress::Done(ending) => self.finish(ending),
             Progress::Failed(error) => self.fail(&super::explain(error)),
-            Progress::Tokens(_) | Progress::Text(_) => {}
+            _ => {}
         }
         std::mem::take(&mut self.unsent_events)
     }
 
-    fn whole(&mut self) -> Option<Value> {
-        (self.response["status"] != "in_progress").then(|| self.response.take())
+    fn whole(&mut self) -> Option<String> {
+        (self.response["status"] != "in_progress").then(|| self.response.to_string())
     }
 
     fn explain(&self, error: ApiError) -> ApiError {
