@@ -69,7 +69,9 @@ pub use feedforward::Feedforward;
 pub use kind::{Calls, Case, Check, Context, Kind, Needs, Rows, Samples, Tailored, Traffic};
 pub use log::{Log, Stage};
 pub use measure::{Evaluation, Measure, Tally, relative_probability};
-pub use network::{Block, BlockKind, Dim, Layout, Method, Methods, Network, Sizes};
+pub use network::{
+    Block, BlockKind, Calibrated, Dim, Layout, Method, Methods, Network, Part, Sizes,
+};
 pub use options::Options;
 pub use outputs::Origin;
 pub use pipeline::{Pipeline, export};

@@ -147,7 +147,7 @@ impl Tally {
     }
 
     /// The mean KL or cosine.
-    pub(crate) fn mean(&self) -> f64 {
+    pub fn mean(&self) -> f64 {
         self.measure.convert(self.distance())
     }
 

@@ -1,12 +1,14 @@
 //! Notes a network's roles, sizes and blocks while its graph is built.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use ptero_exir::{Builder, Element, NodeId};
 use ptero_problem::problem;
 use ptero_runner_llama::{Role, ShortRope};
 
 use super::method::{Dim, Sizes};
+use super::part::{Part, Placed};
 use super::{Block, BlockKind, Network};
 use crate::error::Error;
 
@@ -17,6 +19,7 @@ pub struct Layout {
     inputs: Vec<Role>,
     blocks: Vec<Block>,
     dims: HashMap<String, Vec<Dim>>,
+    parts: Vec<Placed>,
     short_rope: Option<ShortRope>,
 }
 
@@ -57,6 +60,19 @@ impl Layout {
         Ok(id)
     }
 
+    /// Adds `part` under the scope `name`, and gives its outputs. Each method builds it anew.
+    pub fn part(
+        &mut self,
+        g: &mut Builder,
+        name: &str,
+        part: impl Part + 'static,
+        inputs: &[NodeId],
+    ) -> Result<Vec<NodeId>, Error> {
+        let (placed, outputs) = Placed::build(g, name, Arc::new(part), inputs)?;
+        self.parts.push(placed);
+        Ok(outputs)
+    }
+
     /// Ends a block at the node `end`. The report shows it under the name `layer`.
     pub fn end_block(&mut self, g: &Builder, layer: &str, kind: BlockKind, end: NodeId) {
         self.blocks.push(Block {
@@ -89,6 +105,7 @@ impl Layout {
         network.inputs = self.inputs;
         network.outputs = roles;
         network.dims = self.dims;
+        network.parts = self.parts;
         network.short_rope = self.short_rope;
         if !self.blocks.is_empty() {
             network.blocks = self.blocks;

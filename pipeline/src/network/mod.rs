@@ -2,6 +2,7 @@
 
 mod layout;
 mod method;
+mod part;
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -13,6 +14,8 @@ use ptero_runner_llama::{MethodRoles, Role, ShortRope};
 use crate::error::Error;
 pub use layout::Layout;
 pub use method::{Dim, Method, Methods, Sizes};
+use part::Placed;
+pub use part::{Calibrated, Part};
 
 /// A graph, the role of each of its inputs and outputs, and its blocks.
 ///
@@ -27,6 +30,7 @@ pub struct Network {
     blocks: Vec<Block>,
     /// The shape of each input and reshape that differs between methods.
     dims: HashMap<String, Vec<Dim>>,
+    parts: Vec<Placed>,
     short_rope: Option<ShortRope>,
 }
 
@@ -107,6 +111,7 @@ impl Network {
             outputs: vec![Role::Data; graph.outputs().len()],
             blocks,
             dims: HashMap::new(),
+            parts: Vec::new(),
             short_rope: None,
             graph,
         }
@@ -176,22 +181,39 @@ impl Network {
     /// The same weights and encodings as the method `name`, with other `sizes`. With none, the
     /// shapes stay.
     pub fn resized(&self, name: &str, sizes: &Sizes) -> Result<Self, Error> {
-        // Each node gives one node, so ids stay valid.
+        let old = &self.graph;
         let mut g = Builder::new(name);
-        for (_, node) in self.graph.nodes() {
-            let mut node = node.clone();
-            if let Some(dims) = self.dims.get(&node.name).filter(|_| !sizes.is_empty()) {
-                node.ty.shape = Dim::shape(dims, sizes)?;
-            } else if !matches!(node.op, Op::Input | Op::Reshape) {
-                g.apply_as(&node.name, node.op, &node.inputs, node.ty.element)?;
+        // Nothing stands for the inner nodes of a part, and nothing outside it reads them.
+        let mut new_ids: Vec<Option<NodeId>> = Vec::with_capacity(old.len());
+        let renewed = |new_ids: &[Option<NodeId>], ids: &[NodeId]| {
+            let found: Option<Vec<_>> = ids.iter().map(|id| new_ids[id.index()]).collect();
+            found.ok_or_else(|| Error::Mismatch(problem!("`{name}` reads the inside of a part")))
+        };
+        let mut is_rebuilt = vec![false; self.parts.len()];
+        for (_, node) in old.nodes() {
+            if let Some(index) = self.parts.iter().position(|it| it.holds(&node.name)) {
+                if !std::mem::replace(&mut is_rebuilt[index], true) {
+                    self.parts[index].rebuild(&mut g, old)?;
+                }
+                new_ids.push(g.graph().find(&node.name));
                 continue;
             }
-            g.copy(&node, &node.inputs)?;
+            let inputs = renewed(&new_ids, &node.inputs)?;
+            let mut node = node.clone();
+            let dims = self.dims.get(&node.name).filter(|_| !sizes.is_empty());
+            if let Some(dims) = dims {
+                node.ty.shape = Dim::shape(dims, sizes)?;
+            }
+            let states_its_shape = dims.is_some() || matches!(node.op, Op::Input | Op::Reshape);
+            new_ids.push(Some(match states_its_shape {
+                true => g.copy(&node, &inputs)?,
+                false => g.apply_as(&node.name, node.op, &inputs, node.ty.element)?,
+            }));
         }
-        self.with_graph(g.finish(self.graph.outputs())?)
+        self.with_graph(g.finish(&renewed(&new_ids, old.outputs())?)?)
     }
 
-    /// The part of the network that gives the nodes with these names. It takes the same inputs.
+    /// As much of the network as gives the nodes with these names. It takes the same inputs.
     pub fn exposing(&self, names: &[String]) -> Result<Self, Error> {
         let mut g = Builder::new(self.graph.name());
         for (_, node) in self.graph.nodes() {
@@ -282,6 +304,7 @@ impl Network {
             outputs,
             blocks: self.blocks.clone(),
             dims: self.dims.clone(),
+            parts: self.parts.clone(),
             short_rope: self.short_rope,
         }
     }
