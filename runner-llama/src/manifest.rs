@@ -164,7 +164,10 @@ impl Manifest {
     /// Sets the methods, and raises the format version if a reader of version 2 would call them
     /// wrongly.
     pub fn set_methods(&mut self, methods: Vec<MethodRoles>) {
-        if methods.iter().any(|it| it.short_rope.is_some()) {
+        if methods
+            .iter()
+            .any(|it| it.short_rope.is_some() || it.inputs.contains(&crate::Role::LastToken))
+        {
             self.format_version = self.format_version.max(3);
         }
         self.methods = methods;

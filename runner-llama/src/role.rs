@@ -16,9 +16,11 @@ pub enum Role {
     },
     /// The position of each token in the text, `[1, n]`.
     Positions,
-    /// 1 for each token and 0 for padding, `[1, n]`. A method with [`Self::State`] needs it, unless
-    /// it takes one token.
+    /// 1 for each token and 0 for padding, `[1, n]`. A method with [`Self::State`] needs it or
+    /// [`Self::LastToken`], unless it takes one token.
     Valid,
+    /// The index of the last token that is no padding, `[1, 1, 1]`.
+    LastToken,
     /// A layer's keys, `[1, heads, head size, slots]`: its cache as an input, and the new entries
     /// as an output.
     Keys {
@@ -39,7 +41,7 @@ pub enum Role {
     },
     /// State of one size however long the text is, such as a recurrent layer's. The input is the
     /// state before the call, which starts as real zeros, and the output is the state after the last
-    /// token that is [valid](Self::Valid).
+    /// token that is no padding.
     State {
         /// The layer, counted from 0.
         layer: usize,
@@ -88,6 +90,7 @@ impl Role {
             | Self::Mask { .. }
             | Self::Positions
             | Self::Valid
+            | Self::LastToken
             | Self::Logits
             | Self::TokenTypes
             | Self::Hidden

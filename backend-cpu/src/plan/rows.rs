@@ -69,13 +69,13 @@ pub fn analyze(net: &Net, logits: Option<usize>) -> Vec<Rows> {
         let input = node.inputs[operand];
         follow(node, operand, &net.nodes[input].shape, axes[input]?)
     };
-    for node in &net.nodes {
+    for (node, needs_padding) in net.nodes.iter().zip(computed_with_padding(net)) {
         let inherited =
             (0..node.inputs.len()).find_map(|operand| follow_operand(&axes, node, operand));
         axes.push(if node.op == Op::Input {
             entry_axis(node)
         } else {
-            inherited
+            inherited.filter(|_| !needs_padding)
         });
     }
 
@@ -96,6 +96,20 @@ pub fn analyze(net: &Net, logits: Option<usize>) -> Vec<Rows> {
         only_logits: only_logits[id],
     };
     net.nodes.iter().enumerate().map(rows).collect()
+}
+
+/// The nodes whose rows of padding count. A graph that is told where its tokens end, by an index
+/// that is no row of tokens, clears those rows itself before it sums over all. That ends at a norm.
+fn computed_with_padding(net: &Net) -> Vec<bool> {
+    let mut counts: Vec<bool> = Vec::with_capacity(net.nodes.len());
+    for node in &net.nodes {
+        counts.push(match node.op {
+            Op::Input => node.element == Element::I32 && entry_axis(node).is_none(),
+            Op::RmsNorm { .. } => false,
+            _ => node.inputs.iter().any(|&input| counts[input]),
+        });
+    }
+    counts
 }
 
 fn entry_axis(input: &Node) -> Option<usize> {

@@ -49,6 +49,7 @@ pub(crate) enum Input {
     Tokens(ScalarType),
     Positions(ScalarType),
     Valid(ScalarType),
+    LastToken(ScalarType),
     Mask {
         scalar: ScalarType,
         /// The slots of the caches that it is for, and their window if they are rings.
@@ -158,6 +159,7 @@ impl Signature {
             Input::Tokens(scalar) | Input::Positions(scalar) | Input::Valid(scalar) => {
                 self.width * scalar.size()
             }
+            Input::LastToken(scalar) => scalar.size(),
             Input::Mask { scalar, slots, .. } => self.width * (slots + self.width) * scalar.size(),
             Input::State(_) => 0,
         })
@@ -189,6 +191,8 @@ impl Signature {
                 Role::Tokens => is_row.then_some(Input::Tokens(scalar)),
                 Role::Positions => is_row.then_some(Input::Positions(scalar)),
                 Role::Valid => is_row.then_some(Input::Valid(scalar)),
+                Role::LastToken => (is_index(tensor) && tensor.element_count() == 1)
+                    .then_some(Input::LastToken(scalar)),
                 Role::Mask { window } => {
                     let slots = slots_of_mask(tensor, width)?;
                     let ring = window.filter(|_| kinds.contains(&StateKind::Cache { window }));
@@ -270,7 +274,8 @@ impl Signature {
 
     fn check_completeness(&self, mask_slots: &MaskSlots) -> Result<(), String> {
         let has = |kind| self.pieces.iter().any(|piece| piece.kind == kind);
-        let has_valid = (self.inputs.iter()).any(|it| matches!(it, Input::Valid(_)));
+        let has_valid =
+            (self.inputs.iter()).any(|it| matches!(it, Input::Valid(_) | Input::LastToken(_)));
         if self.keeps_own_cache() && self.inputs.len() == 1 {
             Err(NO_CACHE.into())
         } else if self.keeps_own_cache() != self.own_cache.is_some() {

@@ -105,6 +105,9 @@ impl Stage {
                 Input::Valid(scalar) => {
                     write_indices(bytes, scalar, repeat_n(1, tokens.len()).chain(repeat(0)));
                 }
+                Input::LastToken(scalar) => {
+                    write_indices(bytes, scalar, repeat(tokens.len() as u32 - 1));
+                }
                 Input::Mask {
                     scalar,
                     slots,
