@@ -31,6 +31,7 @@ mod tensor_index;
 mod weight_files;
 mod weights;
 
+pub use config::DeltaRuleConfig;
 pub use config::{
     Activation, Biases, Family, LayerConfig, LayerRope, MixerConfig, ModelConfig, QueryScaling,
     Rope, RopeScaling,
@@ -39,4 +40,4 @@ pub use error::Error;
 pub use files::{ModelFiles, ModelKind};
 pub use source::{ModelSource, SourceOptions};
 pub use store::WeightStore;
-pub use weights::{Linear, Weights, reorder_heads, scaled};
+pub use weights::{Linear, Weights, reorder_heads, scaled, slice_rows};

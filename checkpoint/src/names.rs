@@ -39,6 +39,19 @@ pub(crate) const TORCHTUNE: Naming = &[
     ("down_proj", "w2"),
 ];
 
+/// What `transformers` itself calls them in LFM2.
+pub(crate) const LFM2: Naming = &[
+    ("model.norm.", "model.embedding_norm."),
+    ("input_layernorm", "operator_norm"),
+    ("post_attention_layernorm", "ffn_norm"),
+    ("q_norm", "q_layernorm"),
+    ("k_norm", "k_layernorm"),
+    ("o_proj", "out_proj"),
+    ("mlp.gate_proj", "feed_forward.w1"),
+    ("mlp.up_proj", "feed_forward.w3"),
+    ("mlp.down_proj", "feed_forward.w2"),
+];
+
 /// Modules that hold the rows of one or more of the decoder's projections, in this order.
 pub(crate) const FUSED: [(&str, &[&str]); 4] = [
     (
@@ -51,11 +64,12 @@ pub(crate) const FUSED: [(&str, &[&str]); 4] = [
 ];
 
 /// The outermost modules of a decoder, in any naming.
-const ROOTS: [&str; 6] = [
+const ROOTS: [&str; 7] = [
     "embed_tokens",
     "tok_embeddings",
     "layers",
     "norm",
+    "embedding_norm",
     "lm_head",
     "output",
 ];
@@ -78,11 +92,19 @@ pub(crate) fn bare(name: &str) -> String {
         .filter(|it| !WRAPPERS.contains(it))
         .collect();
     let root = parts.iter().position(|part| ROOTS.contains(part));
-    parts[root.filter(|_| !is_vision(name)).unwrap_or(0)..].join(".")
+    let is_decoders = !is_vision(name) && !is_draft_head(name);
+    parts[root.filter(|_| is_decoders).unwrap_or(0)..].join(".")
+}
+
+/// Whether a tensor belongs to Qwen3.5's head for drafts, on which no logit of the model depends.
+pub(crate) fn is_draft_head(name: &str) -> bool {
+    name.split('.').any(|part| part == "mtp")
 }
 
 pub(crate) fn is_vision(name: &str) -> bool {
-    name.contains("vision_tower.") || name.contains("multi_modal_projector.")
+    name.contains("visual.")
+        || name.contains("vision_tower.")
+        || name.contains("multi_modal_projector.")
 }
 
 pub(crate) fn spell(naming: Naming, name: &str) -> String {

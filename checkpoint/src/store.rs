@@ -2,10 +2,9 @@
 //! however they lay it out.
 
 use std::fmt;
-use std::ops::Range;
 use std::path::Path;
 
-use ptero_exir::{Constant, Element, Tensor, TensorType};
+use ptero_exir::Constant;
 use ptero_problem::problem;
 use ptero_weights::Tensors;
 use sha2::{Digest, Sha256};
@@ -14,6 +13,7 @@ use crate::adapter::{Adapter, Merger};
 use crate::config::{ConfigFile, Dialect};
 use crate::names::{self, EMBEDDING, HEAD, Naming};
 use crate::tensor_index::TensorIndex;
+use crate::weights::{select_rows, slice_rows};
 use crate::{Error, Family, ModelConfig, reorder_heads};
 
 /// The size of the vocabulary, if `tensors` has an embedding table.
@@ -190,6 +190,12 @@ impl WeightStore {
     /// The tensor `name`, which must have this shape. Its values are read at each load, as `f32`.
     pub fn get(&self, name: &str, shape: &[usize]) -> Result<Constant, Error> {
         let model = &self.config.model;
+        if model.family == Family::Lfm2 {
+            return self.adapted(&names::spell(names::LFM2, name), shape);
+        }
+        if let Some(half) = self.query_or_gate(name, shape)? {
+            return Ok(half);
+        }
         for (fused, parts) in names::FUSED {
             let Some(index) = parts.iter().position(|part| name.contains(part)) else {
                 continue;
@@ -211,6 +217,20 @@ impl WeightStore {
             ));
         }
         self.adapted(name, shape)
+    }
+
+    /// With a gate on attention, `q_proj` holds each head's query and then that head's `gate_proj`.
+    fn query_or_gate(&self, name: &str, shape: &[usize]) -> Result<Option<Constant>, Error> {
+        const HALVES: [&str; 2] = ["self_attn.q_proj", "self_attn.gate_proj"];
+        let model = &self.config.model;
+        let half = HALVES.iter().position(|module| name.contains(module));
+        let Some(half) = half.filter(|_| model.attention_gate) else {
+            return Ok(None);
+        };
+        let whole_shape = [&[2 * shape[0]], &shape[1..]].concat();
+        let whole = self.adapted(&name.replace(HALVES[half], HALVES[0]), &whole_shape)?;
+        let rows = (0..whole_shape[0]).filter(|row| row / model.head_dim % 2 == half);
+        Ok(Some(select_rows(whole, rows.collect())))
     }
 
     fn adapted(&self, name: &str, shape: &[usize]) -> Result<Constant, Error> {
@@ -240,13 +260,4 @@ impl WeightStore {
         }
         Ok(constant)
     }
-}
-
-fn slice_rows(whole: Constant, rows: Range<usize>) -> Constant {
-    let shape = [&[rows.len()], &whole.ty().shape[1..]].concat();
-    let columns: usize = shape[1..].iter().product();
-    Constant::lazy(TensorType::new(Element::F32, shape.clone()), move || {
-        let values = &whole.load_real()?[rows.start * columns..rows.end * columns];
-        Tensor::from_f32(shape.clone(), values.to_vec())
-    })
 }

@@ -87,8 +87,11 @@ impl TensorIndex {
     /// Every tensor must have been used, but for those of an image encoder if the model has one.
     pub fn refuse_leftovers(&self, has_vision: bool) -> Result<(), Error> {
         let used = self.used.borrow();
-        let is_spare =
-            |name| names::is_derived_buffer(name) || has_vision && names::is_vision(name);
+        let is_spare = |name| {
+            names::is_derived_buffer(name)
+                || names::is_draft_head(name)
+                || has_vision && names::is_vision(name)
+        };
         let mut unused = self
             .tensors
             .iter()

@@ -1,6 +1,8 @@
 //! Weights by the names of `transformers`, whatever holds them.
 
-use ptero_exir::{Builder, Composite, Constant, Element, NodeId};
+use std::ops::Range;
+
+use ptero_exir::{Builder, Composite, Constant, Element, NodeId, Tensor, TensorType};
 
 use crate::{Activation, Error};
 
@@ -27,6 +29,14 @@ impl Linear {
         };
         let bias = g.constant(&format!("{name}.bias"), bias.clone())?;
         g.add(&format!("{name}.biased"), product, bias)
+    }
+
+    /// The projection that gives only these outputs.
+    pub fn rows(&self, rows: Range<usize>) -> Self {
+        Self {
+            weight: slice_rows(self.weight.clone(), rows.clone()),
+            bias: self.bias.clone().map(|bias| slice_rows(bias, rows)),
+        }
     }
 
     /// The projection whose outputs are `factor` times as large.
@@ -78,6 +88,11 @@ impl<'a> Weights<'a> {
         (self.fetch)(&format!("{}{module}.bias", self.prefix), &[len])
     }
 
+    /// The tensor `name`, which is no module's weight.
+    pub fn tensor(&self, name: &str, shape: &[usize]) -> Result<Constant, Error> {
+        (self.fetch)(&format!("{}{name}", self.prefix), shape)
+    }
+
     /// The projection `module`, whose shape is `[outputs, inputs]`.
     pub fn linear(&self, module: &str, shape: [usize; 2], biased: bool) -> Result<Linear, Error> {
         let bias = || self.bias(module, shape[0]);
@@ -112,4 +127,19 @@ impl Activation {
             Self::GeluTanh => g.composite("gelu", Composite::GeluTanh, x, Element::F32),
         }
     }
+}
+
+/// A range of the first axis of `whole`.
+pub fn slice_rows(whole: Constant, rows: Range<usize>) -> Constant {
+    select_rows(whole, rows.collect())
+}
+
+pub(crate) fn select_rows(whole: Constant, rows: Vec<usize>) -> Constant {
+    let shape = [&[rows.len()], &whole.ty().shape[1..]].concat();
+    let columns: usize = shape[1..].iter().product();
+    Constant::lazy(TensorType::new(Element::F32, shape.clone()), move || {
+        let values = whole.load_real()?;
+        let picked = rows.iter().map(|row| &values[row * columns..][..columns]);
+        Tensor::from_f32(shape.clone(), Vec::from_iter(picked).concat())
+    })
 }

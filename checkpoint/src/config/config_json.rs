@@ -11,7 +11,7 @@ use crate::json::JsonObject;
 const EXPERT_COUNTS: [&str; 3] = ["num_experts", "num_local_experts", "n_routed_experts"];
 
 /// The models that put an image encoder before a decoder that we know.
-const WITH_VISION: [&str; 2] = ["gemma3", "mistral3"];
+const WITH_VISION: [&str; 4] = ["gemma3", "lfm2_vl", "mistral3", "qwen3_5"];
 /// Phi-3's folders bring the code that has since become part of `transformers`.
 const ADOPTED_CODE: &str = "modeling_phi3.Phi3ForCausalLM";
 
@@ -108,6 +108,14 @@ fn architecture(json: &JsonObject) -> Result<&'static Architecture, Error> {
             (Some(name), None) | (None, Some(name)) => format!("`{name}`"),
             (None, None) => "with no name".into(),
         };
+        let mut decoders = [json.clone()].into_iter().chain(json.object("text_config"));
+        let has_experts = |decoder: JsonObject| {
+            let count = |key| decoder.value(key).and_then(|it| it.as_u64());
+            EXPERT_COUNTS.into_iter().any(|key| count(key) > Some(1))
+        };
+        if decoders.any(has_experts) {
+            return json.unsupported(format!("mixtures of experts, such as {name}"));
+        }
         let classes: Vec<_> = ARCHITECTURES.iter().map(|known| known.class).collect();
         let supported = classes.join(", ");
         json.unsupported(format!("the architecture {name}; it supports {supported}"))

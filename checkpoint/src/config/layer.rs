@@ -1,5 +1,11 @@
 //! The settings of a layer.
 
+use crate::Error;
+use crate::json::JsonObject;
+
+/// Each tap is a few operators of every layer.
+const MAX_TAPS: usize = 16;
+
 /// What sets one layer apart from the others.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -26,6 +32,39 @@ pub enum MixerConfig {
     /// Grouped-query attention.
     #[default]
     Attention,
+    /// A gated, causal convolution of each channel.
+    ShortConv {
+        /// The tokens that it reads, the current one included.
+        taps: usize,
+        /// Whether it and its projections add a bias.
+        biased: bool,
+    },
+    /// Linear attention by the gated delta rule.
+    DeltaRule(DeltaRuleConfig),
+}
+
+/// The sizes of a [`MixerConfig::DeltaRule`]. Each value head has a matrix of `key_dim` by
+/// `value_dim` as its state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DeltaRuleConfig {
+    /// The number of query and key heads.
+    pub key_heads: usize,
+    /// Their width.
+    pub key_dim: usize,
+    /// The number of value heads, a multiple of `key_heads`.
+    pub value_heads: usize,
+    /// Their width.
+    pub value_dim: usize,
+    /// The tokens that the convolution before the rule reads.
+    pub taps: usize,
+}
+
+/// The length of a convolution, which `key` states.
+pub(super) fn taps(json: &JsonObject, key: &str) -> Result<usize, Error> {
+    match json.require_size(key, MAX_TAPS)? {
+        1 => Err(json.unsupported(format!("a convolution over a single token (`{key}` is 1)"))),
+        taps => Ok(taps),
+    }
 }
 
 /// Which of the model's position embeddings a layer uses.

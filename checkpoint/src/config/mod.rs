@@ -13,6 +13,7 @@ use ptero_problem::{Text, option, problem, text};
 use serde_json::{Map, Value};
 
 pub use self::family::Family;
+pub use self::layer::DeltaRuleConfig;
 pub use self::layer::{Activation, LayerConfig, LayerRope, MixerConfig, QueryScaling};
 pub use self::rope::{Rope, RopeScaling};
 use super::Error;
@@ -76,6 +77,8 @@ pub struct ModelConfig {
     pub local_rope: Option<Rope>,
     /// How many of a head's first channels RoPE turns.
     pub rotary_dim: usize,
+    /// Whether attention's result is multiplied by the sigmoid of a further projection.
+    pub attention_gate: bool,
     /// A factor on the queries that grows with the position.
     pub query_scaling: Option<QueryScaling>,
     /// What follows the MLP's gate.
@@ -126,6 +129,7 @@ impl ModelConfig {
             rope,
             local_rope: None,
             rotary_dim: sizes.head_dim,
+            attention_gate: false,
             query_scaling: None,
             activation: Activation::Silu,
             output_norms: false,
@@ -137,6 +141,11 @@ impl ModelConfig {
             score_cap: None,
             logit_cap: None,
         }
+    }
+
+    /// Whether a layer carries state that cannot be cut at an earlier token.
+    pub fn has_fixed_state(&self) -> bool {
+        (self.layers.iter()).any(|layer| layer.mixer != MixerConfig::Attention)
     }
 
     /// Takes RoPE from the layers whose index `lacks_rope` accepts.
@@ -311,6 +320,8 @@ fn refuse_other_layers(json: &JsonObject, model: &ModelConfig) -> Result<(), Err
     let types: Vec<String> = json.get("layer_types")?.unwrap_or_default();
     for (kind, layer) in types.iter().zip(&model.layers) {
         let feature = match (kind.as_str(), layer.window) {
+            // A family gives another mixer only to the layers that name it.
+            _ if layer.mixer != MixerConfig::Attention => continue,
             ("full_attention" | "attention", None) | ("sliding_attention", Some(_)) => continue,
             ("sliding_attention", None) => {
                 format!(
@@ -321,6 +332,9 @@ fn refuse_other_layers(json: &JsonObject, model: &ModelConfig) -> Result<(), Err
             _ => format!("layers of the type `{kind}`"),
         };
         return Err(json.unsupported(format!("{feature} (`layer_types`)")));
+    }
+    if (model.layers.iter()).all(|layer| layer.mixer != MixerConfig::Attention) {
+        return Err(json.unsupported("models in which no layer has attention"));
     }
     Ok(())
 }

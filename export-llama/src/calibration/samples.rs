@@ -68,10 +68,11 @@ impl Calibration {
             all.push(inputs);
         }
         let gradient_tokens = gradient_tokens(context.plan, context.options.effort);
+        let for_statistics = STATISTICS_TOKENS.div_ceil(length).min(all.len());
         Ok(Samples {
-            network,
+            network: decoder::fit_gains(network, &all[..for_statistics], positions)?,
             batches: all,
-            for_statistics: STATISTICS_TOKENS.div_ceil(length),
+            for_statistics,
             for_gradients: gradient_tokens.div_ceil(length),
             summary,
         })
@@ -86,6 +87,11 @@ impl Calibration {
         } = context;
         // It is worse text than the built-in one, which only a high effort uses up.
         if options.effort != Effort::High {
+            return Ok(Continuations::default());
+        }
+        // The texts would advance side by side in one call, and fixed state holds a single one.
+        if model.checkpoint.config.has_fixed_state() {
+            log.note("a model with fixed state writes no calibration text of its own");
             return Ok(Continuations::default());
         }
         let with_room = CACHE_BYTES / (4 * plan.size().cache_entries()).max(1);

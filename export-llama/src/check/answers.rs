@@ -5,8 +5,9 @@ use std::collections::HashSet;
 use ptero_pipeline::{Log, Report, SampleReport};
 use ptero_runner_llama::{Decoder, Logits};
 
+use super::cases::hold;
 use crate::error::Error;
-use crate::float::{FloatCache, FloatModel, Place};
+use crate::float::{Draft, DraftChecker, FloatModel};
 use crate::language::Language;
 use crate::model::Model;
 
@@ -133,16 +134,11 @@ pub(super) fn compare(
         let (held, bytes) = &mut caches[index];
         twin.read_cache(held, &mut &bytes[..])
             .expect("the twin's own cache");
-        twin.rewind(
-            held.iter()
-                .zip(&answer.tokens)
-                .take_while(|(a, b)| a == b)
-                .count()
-                .min(answer.tokens.len() - 1),
-        );
-        let drafted = answer.continued(twin, DRAFT_TOKENS, &language.stop_ids)?;
-        (*held, *bytes) = (twin.tokens().to_vec(), Vec::new());
+        // Saved before the draft, since not all state can go back from it.
+        hold(twin, &answer.tokens, answer.tokens.len() - 1)?;
+        (*held, *bytes) = (twin.saved_tokens().to_vec(), Vec::new());
         twin.write_cache(bytes).expect("writing to memory");
+        let drafted = answer.continued(twin, DRAFT_TOKENS, &language.stop_ids)?;
         Ok(drafted.tokens[answer.tokens.len()..].to_vec())
     })?;
     for (((text, _), prompt), float) in PROMPTS.iter().zip(&prompts).zip(&floats) {
@@ -189,38 +185,27 @@ fn float_answers(
     context: usize,
     mut draft: impl FnMut(usize, &Answer) -> Result<Vec<u32>, Error>,
 ) -> Result<Vec<Answer>, Error> {
-    let mut cache = FloatCache::new(&model.checkpoint, context)?;
+    let mut checker = DraftChecker::new(&model.checkpoint, answers.len(), context)?;
     let head = FloatModel::new(&model.checkpoint).head()?;
-    let mut known = vec![0; answers.len()];
     for _ in 0..MOST_FLOAT_PASSES {
-        let mut tokens = Vec::new();
-        let mut places = Vec::new();
         let mut drafts = Vec::new();
-        for (index, answer) in answers.iter().enumerate().filter(|it| !it.1.is_done()) {
-            let draft = draft(index, answer)?;
-            let length = answer.tokens.len();
-            tokens.extend(&answer.tokens[known[index]..]);
-            let first_row = tokens.len() - 1;
-            tokens.extend(&draft);
-            places.extend(Place::of_text(index, known[index]..length + draft.len()));
-            drafts.push((index, first_row, draft));
+        for (text, answer) in answers.iter().enumerate().filter(|it| !it.1.is_done()) {
+            drafts.push(Draft {
+                text,
+                certain: &answer.tokens,
+                tokens: draft(text, answer)?,
+            });
         }
         if drafts.is_empty() {
             break;
         }
-        let states = cache.extend(&tokens, &places)?;
         // One product for all answers, as it reads the whole head.
-        let wanted = drafts
-            .iter()
-            .flat_map(|(_, first, draft)| *first..=first + draft.len());
-        let states = states.select(&Vec::from_iter(wanted));
+        let states = checker.check(&drafts)?;
         let rows = Vec::from_iter(head.rows(&states, 0..states.len()));
         let mut rows = &rows[..];
-        for (index, _, draft) in drafts {
+        for (text, draft) in Vec::from_iter(drafts.into_iter().map(|it| (it.text, it.tokens))) {
             let own = rows.split_off(..=draft.len()).expect("a row a token");
-            answers[index].follow(own.iter(), &draft, &model.language.stop_ids);
-            known[index] = answers[index].tokens.len() - 1;
-            cache.forget(index, known[index]);
+            answers[text].follow(own.iter(), &draft, &model.language.stop_ids);
         }
     }
     Ok(answers)

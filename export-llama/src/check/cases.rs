@@ -12,7 +12,7 @@ use ptero_pipeline::{
     Budget, Calls, Case, Context, Emulation, Emulator, Error, Network, Report, Rows,
 };
 use ptero_problem::problem;
-use ptero_runner_llama::Decoder;
+use ptero_runner_llama::{Decoder, Role};
 use ptero_runtime::{Backend, Program};
 use serde::{Deserialize, Serialize};
 
@@ -145,6 +145,16 @@ impl<'a> Plan<'a> {
     }
 }
 
+/// Makes `decoder` hold exactly the first `len` tokens of `text`. As far as it has tokens before
+/// that point, they are the text's. A rewind may keep fewer, and those are fed again.
+pub(super) fn hold(decoder: &mut Decoder, text: &[u32], len: usize) -> Result<(), Error> {
+    let kept = decoder.rewind(len);
+    if kept < len {
+        decoder.feed(&text[kept..len])?;
+    }
+    Ok(())
+}
+
 /// The tokens that a method gets at first, and those that it gets if it seems to fail.
 fn new_tokens(shape: Shape, context: Context) -> [usize; 2] {
     let patience = if context.options.emulator {
@@ -187,9 +197,15 @@ impl Calls for Plan<'_> {
         let saved = fs::read(&self.cache).map_err(Error::io("read", &self.cache))?;
         let mut saved = &saved[..];
         let mut caches = Vec::new();
-        for (_, input) in method.inputs().filter(|(role, _)| role.is_cache()) {
+        // Nothing is saved at the start of a text, where all state is zeros.
+        let is_saved = |role: Role| role.is_cache() || role.state().is_some() && self.cached > 0;
+        for (_, input) in method.inputs().filter(|&(role, _)| is_saved(role)) {
             let ty = &method.graph()[input].ty;
-            let elements = elements_per_slot(method, input).expect("a cache has slots");
+            let Some(elements) = elements_per_slot(method, input) else {
+                let fixed = saved.split_off(..ty.byte_size() as usize);
+                caches.push(codes(ty, fixed.expect("the twin's state").to_vec())?);
+                continue;
+            };
             let slot = elements * ty.element.byte_size() as usize;
             let mut bytes = vec![0; ty.byte_size() as usize];
             for row in bytes.chunks_exact_mut(self.shape.past * slot) {

@@ -15,7 +15,7 @@ use crate::error::Error;
 use crate::float::{Batch, FloatModel, Head, Prefixes};
 use crate::model::Model;
 pub(crate) use cases::DecoderCalls;
-use cases::Plan;
+use cases::{Plan, hold};
 
 /// For the first range, where most prompts lie.
 const SHORT_TOKENS: Budget = Budget {
@@ -80,7 +80,7 @@ fn compare<'a>(model: &'a Model, context: Context, twin: &mut Decoder) -> Result
         let mut rows = Vec::new();
         twin.assume_len(plan.tokens.len());
         visit(twin, &plan.tokens, plan.compared(), |_, row| rows.push(row))?;
-        twin.rewind(plan.cached);
+        hold(twin, &plan.tokens, plan.cached)?;
         plan.save_cache(|file| twin.write_cache(file))?;
         cases.push(plan.into_case(float, rows));
     }
@@ -109,7 +109,13 @@ pub(crate) fn without_twin<'a>(model: &'a Model, context: Context) -> Result<Che
             .then(|| float.run(&plan.tokens))
             .transpose()?;
         let (states, cache) = own.as_ref().unwrap_or(&whole);
-        let cache = cache.prefix(plan.cached);
+        let cache = match model.checkpoint.config.has_fixed_state() && plan.cached > 0 {
+            true => float
+                .run(&plan.tokens[..plan.cached])?
+                .1
+                .prefix(plan.cached),
+            false => cache.prefix(plan.cached),
+        };
         plan.save_cache(|file| std::io::Write::write_all(file, bytemuck::cast_slice(&cache)))?;
         let rows = head.rows(states, plan.compared()).collect();
         cases.push(plan.into_case(rows, Vec::new()));
@@ -177,10 +183,7 @@ pub(crate) fn visit(
     mut each: impl FnMut(usize, Vec<f32>),
 ) -> Result<(), Error> {
     let start = positions.start;
-    decoder.rewind(start);
-    if let missing @ [_, ..] = &text[decoder.tokens().len()..start] {
-        decoder.feed(missing)?;
-    }
+    hold(decoder, text, start)?;
     let each = |index, logits: ptero_runner_llama::Logits| each(start + index, logits.to_vec());
     Ok(decoder.feed_each(&text[positions], each)?)
 }

@@ -83,6 +83,16 @@ impl<'a> Call<'a> {
         }
     }
 
+    /// The mask with no window.
+    pub fn causal_mask(&self) -> NodeId {
+        self.masks[&None]
+    }
+
+    /// The index of the last token that is no padding, in a model with fixed state.
+    pub fn last_token(&self) -> NodeId {
+        self.state(Role::LastToken)
+    }
+
     /// The input that has this role.
     pub fn state(&self, role: Role) -> NodeId {
         let input = self.state.iter().find(|it| it.0 == role);

@@ -1,6 +1,7 @@
 //! The one decoder that serves every model family, under ExecuTorch's static LLM contract.
 //!
-//! Inputs: tokens, the masks, positions, each layer's keys, each layer's values, any other state.
+//! Inputs: tokens, the masks, positions, each layer's keys, each layer's values, and any fixed state
+//! with the index of the last token.
 //! Outputs: logits, then what each piece of state gains, in the same order.
 
 mod call;
@@ -19,6 +20,7 @@ use ptero_runner_llama::{MethodRoles, Role};
 
 use call::Call;
 use mixer::State;
+pub(crate) use mixer::fit_gains;
 pub use model::Checkpoint;
 pub(crate) use rope::Positions;
 use shape::TOKENS;
@@ -60,7 +62,18 @@ pub(crate) fn build(
         Element::I32,
         &per_token,
     )?;
-    let state = state_inputs(&mut g, &mut layout, model)?;
+    let mut state = state_inputs(&mut g, &mut layout, model)?;
+    if config.has_fixed_state() {
+        let role = Role::LastToken;
+        let last = layout.input(
+            &mut g,
+            "last_token",
+            role,
+            Element::I32,
+            &[Dim::Fixed(1); 3],
+        )?;
+        state.push((role, last));
+    }
 
     // First, as it may run outside the NPU.
     let embedded = steps::gather(&mut g, names::EMBEDDING, model.embedding.clone(), tokens)?;

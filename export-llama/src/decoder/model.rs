@@ -1,10 +1,11 @@
 //! A decoder's weights.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 
 use ptero_checkpoint::{Error, ModelConfig, ModelSource, Weights, scaled};
 use ptero_exir::Constant;
 use ptero_hub::Progress;
+use ptero_quantizer::{Override, Width};
 
 use super::layer::Layer;
 use super::steps::load_norm;
@@ -75,13 +76,18 @@ impl Checkpoint {
         excerpt
     }
 
-    /// Patterns for the mixers' nodes that always need 16 bits.
-    pub(crate) fn wide_nodes(&self) -> BTreeSet<String> {
-        let mut patterns = BTreeSet::new();
-        for mixer in self.layers.iter().map(|layer| &layer.mixer) {
-            let pattern = |node| format!("layers.*.{}.{node}", mixer.name());
-            patterns.extend(mixer.wide_nodes().iter().map(pattern));
+    /// What the mixers need, whatever the recipe gives to other nodes.
+    pub(crate) fn overrides(&self) -> Vec<Override> {
+        let mut seen = HashSet::new();
+        let mut overrides = Vec::new();
+        let mixers = self.layers.iter().map(|layer| &layer.mixer);
+        for mixer in mixers.filter(|mixer| seen.insert(mixer.name())) {
+            let wide = (mixer.wide_nodes().iter()).map(|node| Override::width(node, Width::U16));
+            for mut exception in wide.chain(mixer.overrides()) {
+                exception.pattern = format!("layers.*.{}.{}", mixer.name(), exception.pattern);
+                overrides.push(exception);
+            }
         }
-        patterns
+        overrides
     }
 }

@@ -6,6 +6,8 @@ use ptero_pipeline::{Dim, Sizes};
 pub(super) const TOKENS: Dim = Dim::Sum(&["tokens"]);
 /// The slots of a cache.
 pub(crate) const PAST: Dim = Dim::Sum(&["past"]);
+/// 0 at the start of a text, and 1 after it. State that is all zeros then takes no memory.
+pub(super) const STARTED: Dim = Dim::Sum(&["started"]);
 /// All that a token can attend to.
 pub(super) const CONTEXT: Dim = Dim::Sum(&["past", "tokens"]);
 
@@ -44,6 +46,10 @@ impl Shape {
     }
 
     pub fn sizes(self) -> Sizes {
-        Sizes::from([("tokens", self.tokens), ("past", self.past)])
+        Sizes::from([
+            ("tokens", self.tokens),
+            ("past", self.past),
+            ("started", self.past.min(1)),
+        ])
     }
 }

@@ -73,6 +73,7 @@ impl<'a> LanguageExport<'a> {
         let language = language(&source, options, log)?;
         let (pipeline, options) = request.open(source.name())?;
 
+        kind::check_chip(source.config(), &options)?;
         let lengths = Lengths::of(&options, source.config())?;
         let outline = decoder::outline(source.config())?;
         let plan = pipeline.plan(&outline, kind::methods(lengths, &options))?;

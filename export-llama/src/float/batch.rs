@@ -53,7 +53,7 @@ pub(crate) struct Place {
 }
 
 impl Place {
-    /// A slot of the cache that no token sees.
+    /// A slot of the cache that no token sees, or a row of padding.
     pub const NOWHERE: Self = Self {
         text: usize::MAX,
         position: 0,
@@ -97,6 +97,10 @@ pub(crate) fn inputs(
                 let cells = new.iter().flat_map(row);
                 let added = cells.map(|is_seen| if is_seen { 0.0 } else { hidden });
                 Tensor::from_f32(shape, added.collect())
+            }
+            Role::LastToken => {
+                let last = new.iter().rposition(|it| it.text != Place::NOWHERE.text);
+                Tensor::from_i32(shape, vec![last.unwrap_or(0) as i32])
             }
             Role::Valid => Tensor::from_i32(shape, vec![1; count]),
             Role::Keys { .. } | Role::Values { .. } | Role::State { .. } => {

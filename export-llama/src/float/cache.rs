@@ -1,6 +1,6 @@
 //! The float model with a cache, so that a text costs memory by its length and not its square.
 
-use ptero_exir::{NodeId, Tensor, execute};
+use ptero_exir::{NodeId, Tensor, execute_batch};
 use ptero_pipeline::Network;
 
 use super::batch::{HIDDEN_EXACTLY, Place, inputs};
@@ -29,7 +29,8 @@ pub(crate) fn elements_per_slot(network: &Network, input: NodeId) -> Option<usiz
     )
 }
 
-/// Texts that grow side by side, and do not see each other.
+/// Texts that grow side by side, and do not see each other. With fixed state, it holds one text.
+#[derive(Clone)]
 pub(crate) struct FloatCache {
     /// Gives all of the state, and then the last hidden states.
     network: Network,
@@ -56,19 +57,47 @@ impl FloatCache {
     pub fn extend(&mut self, tokens: &[u32], places: &[Place]) -> Result<States, Error> {
         let rows = rows_at_once(self.places.len() + tokens.len());
         let mut hidden = Vec::new();
-        for (tokens, places) in tokens.chunks(rows).zip(places.chunks(rows)) {
-            let shape = Shape {
-                tokens: tokens.len(),
-                past: self.places.len(),
-            };
-            let step = self.network.resized("step", &shape.sizes())?;
-            self.places.extend(places);
-            let state = std::mem::take(&mut self.state);
-            let inputs = inputs(&step, tokens, &self.places, state, HIDDEN_EXACTLY)?;
-            self.state = execute(step.graph(), inputs)?;
-            hidden.extend(self.state.pop().expect("the hidden states").into_real());
+        for call in tokens.chunks(rows).zip(places.chunks(rows)) {
+            hidden.extend(Self::extend_each(std::slice::from_mut(self), &[call])?);
         }
-        Ok(States::new(hidden, self.dim))
+        Ok(States::joined(hidden))
+    }
+
+    /// Adds one of `calls` to each of `caches`, which have equally many slots. It reads each weight
+    /// once, so shorter calls are padded.
+    pub(super) fn extend_each(
+        caches: &mut [Self],
+        calls: &[(&[u32], &[Place])],
+    ) -> Result<Vec<States>, Error> {
+        let shape = Shape {
+            tokens: calls.iter().map(|it| it.0.len()).max().unwrap_or(0),
+            past: caches[0].places.len(),
+        };
+        let step = caches[0].network.resized("step", &shape.sizes())?;
+        let mut batch = Vec::new();
+        for (cache, &(tokens, places)) in caches.iter_mut().zip(calls) {
+            let mut tokens = tokens.to_vec();
+            tokens.resize(shape.tokens, 0);
+            cache.places.extend(places);
+            cache.places.resize(shape.context(), Place::NOWHERE);
+            let state = std::mem::take(&mut cache.state);
+            batch.push(inputs(
+                &step,
+                &tokens,
+                &cache.places,
+                state,
+                HIDDEN_EXACTLY,
+            )?);
+        }
+        let outputs = execute_batch(step.graph(), batch)?;
+        let mut states = Vec::new();
+        for ((cache, (tokens, _)), mut outputs) in caches.iter_mut().zip(calls).zip(outputs) {
+            let mut hidden = outputs.pop().expect("the hidden states").into_real();
+            hidden.truncate(tokens.len() * cache.dim);
+            states.push(States::new(hidden, cache.dim));
+            cache.state = outputs;
+        }
+        Ok(states)
     }
 
     /// Hides the tokens of `text` from `position` on, so that others can take their places.
@@ -80,7 +109,8 @@ impl FloatCache {
         }
     }
 
-    /// The first `tokens` slots of every cache, in the order of `Decoder::write_cache`.
+    /// The first `tokens` slots of every cache, in the order of `Decoder::write_cache`. Fixed state
+    /// is that after all tokens, so with it `tokens` must be all or none.
     pub fn prefix(&self, tokens: usize) -> Vec<f32> {
         let inputs = self.network.inputs().filter(|it| it.0.state().is_some());
         let mut prefix = Vec::new();
@@ -89,6 +119,8 @@ impl FloatCache {
                 let values = cache.to_real();
                 let rows = values.chunks_exact(self.places.len() * slot);
                 prefix.extend(rows.flat_map(|row| &row[..tokens * slot]));
+            } else if tokens > 0 {
+                prefix.extend(&*cache.to_real());
             }
         }
         prefix

@@ -5,6 +5,7 @@
 
 mod batch;
 mod cache;
+mod drafts;
 mod states;
 
 use ptero_exir::{Graph, Tensor, execute_batch};
@@ -16,6 +17,7 @@ pub(crate) use batch::{
 };
 use cache::MOST_ROWS;
 pub(crate) use cache::{FloatCache, elements_per_slot, rows_at_once};
+pub(crate) use drafts::{Draft, DraftChecker};
 pub(crate) use states::{Head, Prefixes, States};
 
 /// A checkpoint run as it is, in `f32`. Weights are read as they are needed, at every call.
@@ -60,8 +62,19 @@ impl FloatModel {
         let last_start = batches.iter().map(|batch| batch.first_position).max();
         let context = last_start.unwrap_or(0) + length;
         if length > MOST_ROWS {
-            let run = |it: &Batch| {
-                FloatCache::new(&self.checkpoint, context)?.extend(&it.texts.concat(), &it.places())
+            let empty = FloatCache::new(&self.checkpoint, context)?;
+            let run = |batch: &Batch| {
+                let tokens = batch.texts.concat();
+                let places = batch.places();
+                // Fixed state keeps texts apart only within a first call.
+                let is_apart = self.checkpoint.config.has_fixed_state();
+                let mut rest = &tokens[..];
+                let mut parts = Vec::new();
+                for places in places.chunk_by(|a, b| a.text == b.text || !is_apart) {
+                    let own = rest.split_off(..places.len()).expect("a token a place");
+                    parts.push(empty.clone().extend(own, places)?);
+                }
+                Ok(States::joined(parts))
             };
             return batches.iter().map(run).collect();
         }

@@ -29,6 +29,13 @@ impl States {
         Self(matrix(values, dim))
     }
 
+    /// The rows of `parts`, of which there is at least one, in their order.
+    pub(super) fn joined(parts: impl IntoIterator<Item = Self>) -> Self {
+        let parts = Vec::from_iter(parts);
+        let views = Vec::from_iter(parts.iter().map(|part| part.0.view()));
+        Self(ndarray::concatenate(Axis(0), &views).expect("rows of one width"))
+    }
+
     pub fn len(&self) -> usize {
         self.0.nrows()
     }

@@ -1,5 +1,6 @@
 //! The decoder as a kind of network: all that the pipeline asks of it.
 
+mod chip;
 mod head;
 mod metadata;
 mod needs;
@@ -22,6 +23,7 @@ use crate::float::{Batch, HIDDEN_IN_CODES};
 use crate::lengths::Lengths;
 use crate::model::Model;
 use crate::options::ExportOptions;
+pub(crate) use chip::check_chip;
 
 /// The encoding in which ExecuTorch's runners write the mask.
 const MASK_ENCODING: Encoding = Encoding {
@@ -54,8 +56,7 @@ impl LanguageModel<'_> {
                 overrides.push(Override::encoding(name, Width::U16, MASK_ENCODING));
             }
         }
-        let wide = self.model.checkpoint.wide_nodes();
-        overrides.extend(wide.iter().map(|it| Override::width(it, Width::U16)));
+        overrides.extend(self.model.checkpoint.overrides());
         overrides
     }
 }

@@ -1,5 +1,8 @@
 //! What sets each family apart, as `transformers` defines it.
 
+mod lfm2;
+mod qwen3_5;
+
 use std::fmt;
 
 use super::config_json::{activation, rotary_dim};
@@ -18,6 +21,10 @@ pub enum Family {
     Qwen2,
     /// Qwen3.
     Qwen3,
+    /// The text decoder of Qwen3.5.
+    Qwen3_5,
+    /// LFM2 and LFM2.5.
+    Lfm2,
     /// Granite 3.x, and the dense models of Granite 4.0.
     Granite,
     /// SmolLM3.
@@ -71,6 +78,8 @@ pub(super) const ARCHITECTURES: &[Architecture] = &[
         defaults: r#"{"head_dim": 128, "sliding_window": 4096}"#,
         adjust: qwen3,
     },
+    qwen3_5::ARCHITECTURE,
+    lfm2::ARCHITECTURE,
     Architecture {
         family: Family::Granite,
         model_type: "granite",

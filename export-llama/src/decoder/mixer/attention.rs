@@ -4,8 +4,10 @@ use ptero_checkpoint::{LayerConfig, Linear, ModelConfig, Weights, reorder_heads,
 use ptero_exir::{Builder, Constant, NodeId, Op};
 use ptero_pipeline::Dim::Fixed;
 use ptero_pipeline::{BlockKind, Error, Layout};
+use ptero_quantizer::Override;
 use ptero_runner_llama::Role;
 
+use super::attention_gate::AttentionGate;
 use super::{Mixer, State, Update};
 use crate::decoder::call::Call;
 use crate::decoder::rope::partial_order;
@@ -19,6 +21,7 @@ pub(super) struct Attention {
     value: Heads,
     output: Linear,
     settings: LayerConfig,
+    gate: Option<AttentionGate>,
     keys: Role,
     values: Role,
 }
@@ -67,6 +70,7 @@ impl Attention {
             query: query.ordered_for_rope(config).scaled(scale),
             key: key.ordered_for_rope(config),
             value,
+            gate: AttentionGate::load(config, &weights)?,
             output: with_residual_scale(config, output),
             settings: config.layers[layer],
             keys: Role::Keys { layer, window },
@@ -105,6 +109,10 @@ impl Mixer for Attention {
         &["masked", "probabilities"]
     }
 
+    fn overrides(&self) -> Vec<Override> {
+        self.gate.iter().flat_map(|it| it.overrides()).collect()
+    }
+
     fn forward(
         &self,
         g: &mut Builder,
@@ -134,7 +142,10 @@ impl Mixer for Attention {
         let probabilities = g.apply("probabilities", Op::Softmax, &[masked])?;
         let mixed = g.apply("mixed", Op::MatMul, &[probabilities, values])?;
 
-        let by_token = g.transpose("by_token", mixed, &[0, 2, 1, 3])?;
+        let mut by_token = g.transpose("by_token", mixed, &[0, 2, 1, 3])?;
+        if let Some(gate) = &self.gate {
+            by_token = gate.forward(g, layout, x, by_token)?;
+        }
         let width = Fixed(self.query.count * config.head_dim);
         let joined = layout.reshape(g, "joined", by_token, &[Fixed(1), TOKENS, width])?;
         let update = |role, output, whole| Update {

@@ -1,17 +1,26 @@
 //! Mixers: the part of a layer through which tokens see each other. Each has a file of its own.
 
 mod attention;
+mod attention_gate;
+mod bounded;
+mod causal_conv;
+mod delta;
+mod short_conv;
 
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use ptero_checkpoint::{ModelConfig, Weights};
+use ptero_checkpoint::{MixerConfig, ModelConfig, Weights};
 use ptero_exir::{Builder, NodeId};
 use ptero_pipeline::{BlockKind, Dim, Error, Layout};
+use ptero_quantizer::Override;
 use ptero_runner_llama::Role;
 
 use super::call::Call;
 use attention::Attention;
+use delta::DeltaRule;
+pub(crate) use delta::fit_gains;
+use short_conv::ShortConv;
 
 /// The mixer of the layer `index`, from that layer's `weights`.
 pub(super) fn load(
@@ -19,7 +28,13 @@ pub(super) fn load(
     index: usize,
     weights: &Weights,
 ) -> Result<Arc<dyn Mixer>, ptero_checkpoint::Error> {
-    Ok(Arc::new(Attention::load(config, index, weights)?))
+    Ok(match config.layers[index].mixer {
+        MixerConfig::Attention => Arc::new(Attention::load(config, index, weights)?),
+        MixerConfig::ShortConv { taps, biased } => {
+            Arc::new(ShortConv::load(config, index, taps, biased, weights)?)
+        }
+        MixerConfig::DeltaRule(sizes) => Arc::new(DeltaRule::load(config, index, sizes, weights)?),
+    })
 }
 
 pub(super) trait Mixer: Debug + Send + Sync {
@@ -34,6 +49,11 @@ pub(super) trait Mixer: Debug + Send + Sync {
 
     /// Its nodes that need 16 bits, whatever the recipe gives to others.
     fn wide_nodes(&self) -> &'static [&'static str];
+
+    /// Its other exceptions to any recipe, with patterns within its scope.
+    fn overrides(&self) -> Vec<Override> {
+        Vec::new()
+    }
 
     /// Mixes `x`, which is normalized and has the shape `[1, tokens, dim]`. Also gives an update
     /// for each piece of its state.
@@ -60,4 +80,15 @@ pub(super) struct Update {
     pub output: NodeId,
     /// All of the state after the call.
     pub whole: NodeId,
+}
+
+impl Update {
+    /// For a fixed tensor, which `next` replaces.
+    fn fixed(role: Role, next: NodeId) -> Self {
+        Self {
+            role,
+            output: next,
+            whole: next,
+        }
+    }
 }
