@@ -21,6 +21,7 @@ mod sandbox;
 pub use binaries::Binary;
 pub use checks::{as_people_save, assert_fails, edit_json};
 pub use hub::{Fault, LocalHub, Request};
+pub use model::Hybrid;
 pub use model::{
     Dtype, Family, TinyModel, Variant, Weight, Weights, write_safetensors, write_torch,
 };

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use ptero_export_llama::{FloatModel, checkpoint};
+use ptero_tests::Hybrid;
 use ptero_tests::{
     Dtype, Family, Run, Sandbox, TinyModel, Variant, Weight, inputs, write_safetensors,
 };
@@ -17,7 +18,7 @@ const TOLERANCE: f32 = 1e-3;
 struct Case {
     folder: PathBuf,
     tokens: Vec<u32>,
-    starts: [usize; 2],
+    starts: &'static [usize],
     /// The forms that Python saves the model in, which must all give the same logits.
     forms: &'static [&'static str],
     /// The settings of each LoRA adapter that Python puts on the model, in `folder/adapter-N`.
@@ -59,9 +60,8 @@ fn check(sandbox: &Sandbox, cases: &[Case]) {
 
 fn logits(model: &Path, case: &Case) -> Vec<f32> {
     let model = FloatModel::new(&open(model).unwrap());
-    case.starts
-        .map(|start| model.logits(&case.tokens, start).unwrap())
-        .concat()
+    let from = |&start: &usize| model.logits(&case.tokens, start).unwrap();
+    case.starts.iter().flat_map(from).collect()
 }
 
 fn tiny_case(sandbox: &Sandbox, name: &str, model: &TinyModel) -> Case {
@@ -75,12 +75,39 @@ fn variant_case(sandbox: &Sandbox, variant: Variant) -> Case {
     case_in(sandbox, &name)
 }
 
+/// Fixed state does not see positions, so these run a long text.
+fn hybrid_cases(sandbox: &Sandbox) -> Vec<Case> {
+    let planted = [Hybrid::lfm2(), Hybrid::qwen3_5()].map(Hybrid::planted);
+    let mut cases = Vec::new();
+    for (index, model) in planted
+        .into_iter()
+        .chain(Hybrid::other_shapes())
+        .enumerate()
+    {
+        let name = format!("hybrid-{index}");
+        model.write(&sandbox.path(&name).join("model"));
+        let mut case = case_in(sandbox, &name);
+        case.tokens = (0..4010).map(|it| it * it % 1009 % 317).collect();
+        case.starts = &[0];
+        case.forms = &[];
+        cases.push(case);
+    }
+    for (name, model) in [("lfm2", Hybrid::lfm2()), ("qwen3_5", Hybrid::qwen3_5())] {
+        model.write(&sandbox.path(name).join("model"));
+        let mut case = case_in(sandbox, name);
+        case.forms = &["current", "with_vision"];
+        case.adapters = vec![json!({"target_modules": "all-linear"})];
+        cases.push(case);
+    }
+    cases
+}
+
 fn case_in(sandbox: &Sandbox, name: &str) -> Case {
     Case {
         folder: sandbox.path(name),
         // RoPE sees only distances, so it is the length that brings out its slow frequencies.
         tokens: (0..200).map(|it| it * it % 317).collect(),
-        starts: [0, 3800],
+        starts: &[0, 3800],
         forms: &["current"],
         adapters: Vec::new(),
     }
@@ -127,6 +154,7 @@ fn every_family_has_the_logits_of_transformers() {
     edit(&case.folder.join("model/config.json"), &changes);
     cases.push(case);
 
+    cases.extend(hybrid_cases(&sandbox));
     for variant in Variant::ALL {
         let mut case = variant_case(&sandbox, variant);
         if matches!(variant, Variant::Gemma3 | Variant::Ministral3) {
@@ -230,7 +258,7 @@ fn smollm2_has_the_logits_of_transformers_in_both_layouts() {
         tokens: tokenizer
             .encode(text, ptero_tokenizer::SpecialTokens::Recognize)
             .unwrap(),
-        starts: [0, 4000],
+        starts: &[0, 4000],
         // Any other family's folder can be checked in its own layout.
         forms: match open(&real).unwrap().config.family {
             checkpoint::Family::Llama => &["meta"],

@@ -74,16 +74,24 @@ def save_meta(model: Any, folder: Path) -> None:
 
 
 def save_with_vision(model: Any, folder: Path) -> None:
-    """The decoder behind an image encoder, as Gemma 3 from 4B up and Ministral 3 are published."""
+    """The decoder behind an image encoder, as Gemma 3 from 4B up and others are published."""
     outer, encoder = {
         "gemma3_text": ("gemma3", "siglip_vision_model"),
         "ministral3": ("mistral3", "pixtral"),
+        "lfm2": ("lfm2_vl", "siglip2_vision_model"),
+        "qwen3_5_text": ("qwen3_5", "qwen3_5_vision"),
     }[model.config.model_type]
     sizes = {"hidden_size": 8, "intermediate_size": 8, "image_size": 32, "patch_size": 2}
     vision = {"model_type": encoder, "num_hidden_layers": 1, "num_attention_heads": 1, **sizes}
+    if outer == "qwen3_5":
+        vision |= {"depth": 1, "num_heads": 1, "out_hidden_size": model.config.hidden_size}
     config = AutoConfig.for_model(outer, text_config=model.config.to_dict(), vision_config=vision)
     whole = AutoModelForImageTextToText.from_config(config)
     whole.model.language_model.load_state_dict(model.model.state_dict())
+    if outer == "qwen3_5":
+        whole.lm_head.load_state_dict(model.lm_head.state_dict())
+        # Its files also hold a head for drafts, whose modules have the decoder's names.
+        whole.mtp = torch.nn.ModuleDict({"norm": torch.nn.RMSNorm(8)})
     whole.save_pretrained(folder)
 
 

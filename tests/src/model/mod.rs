@@ -3,6 +3,7 @@
 mod circuit;
 mod formats;
 mod layouts;
+mod recurrent;
 mod tokenizers;
 mod variants;
 
@@ -10,6 +11,8 @@ use std::collections::BTreeMap;
 
 pub use formats::{Dtype, write_safetensors, write_torch};
 pub use variants::Variant;
+
+pub use recurrent::Hybrid;
 
 /// A line of models.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
