@@ -12,6 +12,7 @@ mod export_npu;
 mod failures;
 mod families;
 mod field_cases;
+mod fixed_state;
 mod lengths;
 mod operators;
 mod own_files;
