@@ -4,7 +4,7 @@
 
 use std::path::PathBuf;
 
-use ptero_tests::{Family, TinyModel};
+use ptero_tests::{Family, Hybrid, TinyModel};
 
 fn main() {
     let mut arguments = std::env::args().skip(1);
@@ -21,5 +21,10 @@ fn main() {
             "{name}: 1,2,3 is followed by {:?}",
             model.continuation(&[1, 2, 3], 16)
         );
+    }
+    for (name, model) in [("lfm2", Hybrid::lfm2()), ("qwen3.5", Hybrid::qwen3_5())] {
+        model.write(&folder.join(name));
+        let planted = model.planted();
+        planted.write(&folder.join(format!("{name}-planted")));
     }
 }
