@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
-use ptero_problem::{Explain, Problem, Text, option, problem, text};
+use ptero_problem::{Explain, Problem, Text, option, option_set, problem, text};
 use ptero_runtime::schema::Error as ProgramError;
+use ptero_tokenizer::Error as TokenizerError;
 
 use crate::{Finding, ManifestError, StateError};
 
@@ -90,6 +91,28 @@ pub enum Error {
         /// Why not.
         problem: Problem,
     },
+    /// A picture cannot be read.
+    Picture {
+        /// Which of the prompt's pictures, counted from 1.
+        number: Option<usize>,
+        /// Why not.
+        cause: ptero_picture::Error,
+    },
+    /// A picture was given, and the file has nothing to read it with.
+    NoImageEncoder,
+    /// The prompt does not fit the context with its pictures.
+    PictureDoesNotFit {
+        /// The prompt's tokens.
+        tokens: usize,
+        /// How many of them the pictures take.
+        picture_tokens: usize,
+        /// The most that fit.
+        context: usize,
+        /// The most tiles for each picture that leave room for an answer, if any number does.
+        max_tiles: Option<usize>,
+        /// The prompt's tokens with so many tiles, or else with one.
+        tokens_then: usize,
+    },
     /// A token id is outside the vocabulary.
     UnknownToken {
         /// The id.
@@ -141,7 +164,19 @@ pub enum ErrorKind {
     Other,
 }
 
+impl From<ptero_picture::Error> for Error {
+    fn from(cause: ptero_picture::Error) -> Self {
+        let number = None;
+        Self::Picture { number, cause }
+    }
+}
+
 impl Error {
+    pub(crate) fn in_picture(index: usize, cause: ptero_picture::Error) -> Self {
+        let number = Some(index + 1);
+        Self::Picture { number, cause }
+    }
+
     /// Whose fault it is.
     pub fn kind(&self) -> ErrorKind {
         match self {
@@ -156,10 +191,15 @@ impl Error {
                 ErrorKind::Device
             }
             Self::TryTwin { cause, .. } => cause.kind(),
-            Self::ContextExceeded { .. } => ErrorKind::Context,
+            Self::ContextExceeded { .. } | Self::PictureDoesNotFit { .. } => ErrorKind::Context,
             Self::TextTooLong { .. } => ErrorKind::Context,
             Self::EmptyPrompt
             | Self::Option { .. }
+            | Self::Picture { .. }
+            | Self::NoImageEncoder
+            | Self::Tokenizer(
+                TokenizerError::PictureUrl { .. } | TokenizerError::PicturePlaces { .. },
+            )
             | Self::UnknownToken { .. }
             | Self::Setting(_)
             | Self::Field { .. } => ErrorKind::Option,
@@ -233,6 +273,39 @@ impl Explain for Error {
                 "split it, or have its end cut off with ", option("truncate")
             ),
             Self::WrongModel(problem) | Self::Option { problem, .. } => problem.clone(),
+            Self::Picture { number, cause } => match number {
+                Some(number) => cause.problem().within(format_args!("picture {number}")),
+                None => cause.problem(),
+            },
+            Self::NoImageEncoder => problem!(
+                "the file holds no image encoder, so the model cannot see pictures";
+                "leave the picture out, or export a model that takes pictures, such as \
+                 HuggingFaceTB/SmolVLM-256M-Instruct"
+            ),
+            Self::PictureDoesNotFit {
+                tokens,
+                picture_tokens,
+                context,
+                max_tiles,
+                tokens_then,
+            } => {
+                let fix = match max_tiles {
+                    Some(tiles) => text![
+                        "give ",
+                        option_set("max_tiles", tiles),
+                        ", with which it has {tokens_then}"
+                    ],
+                    None => text![
+                        "with one tile for each picture it still has {tokens_then}, so give fewer \
+                         pictures or less text"
+                    ],
+                };
+                problem!(
+                    "the prompt has {tokens} tokens, {picture_tokens} of them for pictures, and the \
+                     file's context holds {context} with the answer";
+                    fix, ", or export the model with a longer context (", option("context"), ")"
+                )
+            }
             Self::UnknownToken { id, vocab } => problem!(
                 "token id {id} is outside the model's vocabulary";
                 "ids must be below {vocab}"

@@ -40,6 +40,7 @@ mod decoder;
 mod doctor;
 mod embedder;
 mod error;
+mod image_encoder;
 mod inspect;
 mod logits;
 mod manifest;
@@ -58,6 +59,7 @@ pub use embedder::{
     Ranking, Reading, RerankRequest,
 };
 pub use error::{Error, ErrorKind};
+pub use image_encoder::ImageEncoder;
 pub use inspect::{
     DelegateInfo, Inspection, LanguageModelInfo, MethodInfo, QnnInfo, XnnpackInfo, inspect,
 };
@@ -71,9 +73,10 @@ pub use model::{
 pub use module::{Module, tensor_from_bytes};
 pub use ptero_backend_qnn::{Performance, Soc};
 pub use ptero_dialect::{Origin as DialectOrigin, Summary as DialectSummary};
+pub use ptero_picture::{Error as PictureError, Picture, PixelFormat};
 pub use ptero_problem::{Explain, Problem, Text};
 pub use ptero_runtime::{OwnedTensor, Profiler};
-pub use ptero_tokenizer::{ChatConfig, ChatOptions, Message};
+pub use ptero_tokenizer::{Attachment, ChatConfig, ChatOptions, Message};
 pub use role::{MethodRoles, Role, ShortRope, StateKind};
 pub use sampler::{Logprobs, Sampler, Sampling, TokenRules};
 pub use selftest::{MethodResult, Probe, Selftest, selftest};

@@ -67,6 +67,9 @@ pub struct Manifest {
     /// decoder, with ExecuTorch's order of inputs and outputs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub methods: Vec<MethodRoles>,
+    /// How pictures reach the decoder, if the model takes them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    image_encoder: Option<crate::ImageEncoder>,
 }
 
 /// Agreement between the forms of one model. Each figure is absent unless it was measured.
@@ -149,6 +152,7 @@ impl Manifest {
             twin: None,
             twin_of: None,
             methods: Vec::new(),
+            image_encoder: None,
         }
     }
 
@@ -171,6 +175,18 @@ impl Manifest {
             self.format_version = self.format_version.max(3);
         }
         self.methods = methods;
+    }
+
+    /// Describes the image encoder, and raises the format version, as a reader of version 2 cannot
+    /// call a decoder that takes pictures.
+    pub fn set_image_encoder(&mut self, encoder: crate::ImageEncoder) {
+        self.format_version = self.format_version.max(3);
+        self.image_encoder = Some(encoder);
+    }
+
+    /// How pictures reach the decoder, if the model takes them.
+    pub fn image_encoder(&self) -> Option<&crate::ImageEncoder> {
+        self.image_encoder.as_ref()
     }
 
     /// What the model's folder adds to the tokenizer file under [`Self::TOKENIZER_KEY`].

@@ -21,6 +21,9 @@ pub enum Role {
     Valid,
     /// The index of the last token that is no padding, `[1, 1, 1]`.
     LastToken,
+    /// What is added to each token's embedding, `[1, n, width]`: a row of the
+    /// [image encoder](crate::ImageEncoder) for a picture's token, and zeros for any other.
+    PictureRows,
     /// A layer's keys, `[1, heads, head size, slots]`: its cache as an input, and the new entries
     /// as an output.
     Keys {
@@ -91,6 +94,7 @@ impl Role {
             | Self::Positions
             | Self::Valid
             | Self::LastToken
+            | Self::PictureRows
             | Self::Logits
             | Self::TokenTypes
             | Self::Hidden

@@ -50,6 +50,10 @@ pub enum Error {
     },
     /// A chat template has no content.
     EmptyTemplate,
+    /// A picture's URL does not hold the picture.
+    PictureUrl { reason: &'static str },
+    /// The prompt does not have one place for each of the conversation's pictures.
+    PicturePlaces { pictures: usize, places: usize },
     /// The caller stopped the rendering of a chat template.
     Cancelled,
 }
@@ -95,6 +99,14 @@ impl Explain for Error {
             Self::NoEmbedding { token, id, model } => problem!(
                 "the chat format uses the token {token} ({id}), but the model has only {model} embeddings";
                 "resize them and train again, or use the tokenizer files that came with the model"
+            ),
+            Self::PictureUrl { reason } => problem!(
+                "a picture's URL {reason}";
+                "send the file itself, as in `data:image/jpeg;base64,...`"
+            ),
+            Self::PicturePlaces { pictures, places } => problem!(
+                "the conversation has {pictures} pictures, and the prompt has a place for {places}";
+                "put pictures in a user's message, for a model that takes them"
             ),
             Self::Cancelled => problem!("the rendering of the chat template was cancelled"),
             Self::EmptyTemplate => problem!(

@@ -50,7 +50,7 @@ mod unigram;
 mod vocabulary;
 mod wordpiece;
 
-pub use chat::{ChatConfig, ChatOptions, ChatTemplate, Message, MessageStyle};
+pub use chat::{Attachment, ChatConfig, ChatOptions, ChatTemplate, Message, MessageStyle};
 pub use decode::StreamDecoder;
 pub use error::{Error, Result};
 pub use formats::Format;

@@ -173,8 +173,37 @@ impl Tokenizer {
         messages: &[Message],
         options: &ChatOptions,
     ) -> Result<Vec<u32>> {
+        let pictures = messages.iter().flat_map(Message::pictures).count();
+        if pictures > 0 {
+            let places = 0;
+            return Err(Error::PicturePlaces { pictures, places });
+        }
         let (text, shield) = template.render_shielded(messages, options, &self.0.special)?;
         self.encode_shielded(&text, SpecialTokens::Recognize, &shield)
+    }
+
+    /// Like [`Self::encode_chat`], for messages with pictures. The template writes the special
+    /// token `marker` for each picture, and the next of `pictures` replaces it before encoding.
+    pub fn encode_chat_with_pictures(
+        &self,
+        template: &ChatTemplate,
+        messages: &[Message],
+        options: &ChatOptions,
+        marker: &str,
+        pictures: &[String],
+    ) -> Result<Vec<u32>> {
+        let (text, shield) = template.render_shielded(messages, options, &self.0.special)?;
+        let places = text.matches(marker).count();
+        if places != pictures.len() {
+            let pictures = pictures.len();
+            return Err(Error::PicturePlaces { pictures, places });
+        }
+        let mut expanded = String::new();
+        for (index, between) in text.split(marker).enumerate() {
+            expanded += between;
+            expanded.extend(pictures.get(index).map(String::as_str));
+        }
+        self.encode_shielded(&expanded, SpecialTokens::Recognize, &shield)
     }
 
     fn encode_shielded(

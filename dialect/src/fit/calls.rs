@@ -174,8 +174,16 @@ pub(super) fn results_as_user_turns(messages: &[Message]) -> Vec<Message> {
         if run[0].role != "tool" {
             return run[0].clone();
         }
-        let result = |it: &Message| format!("<tool_response>\n{}\n</tool_response>", it.content);
-        Message::user(run.iter().map(result).collect::<Vec<_>>().join("\n"))
+        let mut turn = Message::user("");
+        for result in run {
+            if !turn.content.is_empty() {
+                turn.content.push('\n');
+            }
+            turn.content.push_str("<tool_response>\n");
+            turn.push_content(result);
+            turn.content.push_str("\n</tool_response>");
+        }
+        turn
     };
     runs.map(turn).collect()
 }

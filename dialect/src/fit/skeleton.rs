@@ -26,6 +26,8 @@ impl Skeleton {
             format!("m{PREFIX}{:0INDEX_DIGITS$}", marks - 1)
         };
         for message in &mut conversation.messages {
+            // A picture would split the mark. The tokenizer checks that each one shows.
+            message.clear_pictures();
             if !message.content.trim().is_empty() && ROLES.contains(&&*message.role) {
                 message.content = mark();
             }

@@ -103,6 +103,7 @@ pub(crate) fn inputs(
                 Tensor::from_i32(shape, vec![last.unwrap_or(0) as i32])
             }
             Role::Valid => Tensor::from_i32(shape, vec![1; count]),
+            Role::PictureRows => Tensor::from_f32(shape, vec![0.0; count]),
             Role::Keys { .. } | Role::Values { .. } | Role::State { .. } => {
                 let zeros = || Tensor::from_f32(shape, vec![0.0; count]);
                 state.next().map_or_else(zeros, Ok)

@@ -13,9 +13,12 @@ use super::generation_args::GenerationArgs;
 use super::supervisor::Interrupt;
 use super::{Failure, output, run, saved};
 use crate::model::is_vacant;
-use crate::{Error, Generation, LoadOptions, Message, Model, Prompt, Severity, Stop};
+use crate::{
+    Error, ErrorKind, Generation, LoadOptions, Message, Model, Picture, Prompt, Severity, Stop,
+};
 
 const HELP: &str = "/reset starts over, /quit or Ctrl-D ends, and Ctrl-C stops an answer";
+const IMAGE_HELP: &str = "/image FILE adds a picture to your next message";
 const MAX_LINE_BYTES: usize = 16 << 20;
 
 /// The arguments of `chat`.
@@ -29,6 +32,9 @@ pub struct Chat {
     /// The conversation so far, as a JSON list of messages in OpenAI's form
     #[arg(long, value_name = "FILE", conflicts_with = "system")]
     messages: Option<PathBuf>,
+    /// A picture in JPEG, PNG or WebP, shown before the first message; may be repeated
+    #[arg(long, value_name = "FILE")]
+    image: Vec<PathBuf>,
     /// Go on with the conversation in this file if it exists, and save it there after each turn
     #[arg(long, value_name = "FILE")]
     state: Option<PathBuf>,
@@ -44,7 +50,8 @@ pub struct Chat {
 impl Chat {
     pub(super) fn run(self) -> Result<(), Failure> {
         let mut settings = self.generation.settings(None)?;
-        let history = run::read_history(self.system.as_deref(), self.messages.as_deref())?;
+        let mut history = run::read_history(self.system.as_deref(), self.messages.as_deref())?;
+        let pictures = run::fill_places(&mut history, run::read_pictures(&self.image)?)?;
         let state = self.state.as_deref();
         state.map(output::check_folder).transpose()?;
         self.backend.check_trace([state])?;
@@ -54,6 +61,9 @@ impl Chat {
             ..LoadOptions::default()
         };
         self.backend.with_model(&self.file, options, |model| {
+            if !self.image.is_empty() && !model.takes_pictures() {
+                return Err(Error::NoImageEncoder.into());
+            }
             model.tokenizer().ok_or(Error::NoTokenizer)?;
             model.chat_template().ok_or(Error::NoChatTemplate)?;
             let is_interactive = io::stdin().is_terminal();
@@ -65,6 +75,7 @@ impl Chat {
                 chat: self.open(model, history.unwrap_or_default(), &generation)?,
                 model,
                 generation,
+                pictures,
                 state,
                 is_interactive,
             };
@@ -107,6 +118,8 @@ struct Session<'a> {
     model: &'a mut Model,
     chat: crate::Chat,
     generation: Generation,
+    /// The pictures for the next message.
+    pictures: Vec<Picture>,
     state: Option<&'a Path>,
     is_interactive: bool,
 }
@@ -115,7 +128,7 @@ impl Session<'_> {
     fn converse(&mut self) -> Result<(), Failure> {
         let mut input = Input::open()?;
         if self.is_interactive {
-            note(HELP);
+            self.help();
         }
         // A Ctrl-C that comes just after an answer has ended must not end the chat.
         let late_interrupt = self.is_interactive.then(Interrupt::catch);
@@ -136,12 +149,16 @@ impl Session<'_> {
                     let text = line
                         .strip_prefix('/')
                         .filter(|rest| command(rest).is_some());
-                    self.answer(Some(Message::user(text.unwrap_or(line))))?;
+                    let text = text.unwrap_or(line).to_owned();
+                    let pictures = std::mem::take(&mut self.pictures);
+                    self.answer(run::question(Some(text), pictures))?;
                 }
                 Some(("quit" | "exit", "")) => break,
-                Some(("help", "")) => note(HELP),
+                Some(("help", "")) => self.help(),
+                Some(("image", path)) => self.add_picture(path)?,
                 Some(("reset", "")) => {
                     self.chat.reset();
+                    self.pictures.clear();
                     if self.state.is_none() {
                         self.model.decoder_mut().reset();
                     }
@@ -157,6 +174,39 @@ impl Session<'_> {
                     ),
                 ),
             }
+        }
+        if !self.pictures.is_empty() {
+            note("no message followed the last picture, so the model has not seen it");
+        }
+        Ok(())
+    }
+
+    fn help(&self) {
+        note(HELP);
+        if self.model.takes_pictures() {
+            note(IMAGE_HELP);
+        }
+    }
+
+    /// A script ends at a picture that cannot be read, as its next question would be about that.
+    fn add_picture(&mut self, typed: &str) -> Result<(), Failure> {
+        let picture = match self.model.takes_pictures() {
+            false => Err(Error::NoImageEncoder),
+            true if typed.is_empty() => Err(Error::Setting(IMAGE_HELP.into())),
+            true => Picture::open(typed_path(typed)).map_err(Error::from),
+        };
+        match picture {
+            Ok(picture) => {
+                let size = picture.size();
+                note(format_args!(
+                    "a picture of {size} pixels goes with your next message"
+                ));
+                self.pictures.push(picture);
+            }
+            Err(error) if self.is_interactive => {
+                console::labelled(Severity::Error, super::explained(&error));
+            }
+            Err(error) => return Err(error.into()),
         }
         Ok(())
     }
@@ -188,14 +238,18 @@ impl Session<'_> {
         let (_interrupt, cancel) = Interrupt::catch();
         // Saving computes what the cache lacks, which Ctrl-C stops too.
         self.generation.cancel = cancel;
+        let has_pictures = message.iter().flat_map(Message::pictures).next().is_some();
         let mut chat = self.chat.clone();
         message.into_iter().for_each(|message| chat.push(message));
         let mut stream = Stream::new(false);
         let answer = chat.reply(self.model, &self.generation, |token| stream.push(token));
         let printed = stream.finish();
         let answer = match answer {
-            Err(error @ Error::ContextExceeded { .. }) if self.is_interactive => {
+            Err(error) if self.is_interactive && is_about_the_message(&error) => {
                 console::labelled(Severity::Error, super::explained(&error));
+                if has_pictures {
+                    note("neither the message nor its pictures were kept");
+                }
                 return Ok(());
             }
             answer => answer?,
@@ -227,6 +281,38 @@ impl Session<'_> {
     fn save(&mut self) -> Result<(), Failure> {
         let save = |path| saved::save_chat(&mut self.chat, self.model, &self.generation, path);
         self.state.map_or(Ok(()), save)
+    }
+}
+
+/// Whether the chat can go on with another message.
+fn is_about_the_message(error: &Error) -> bool {
+    error.kind() == ErrorKind::Context || matches!(error, Error::Picture { .. })
+}
+
+/// A path as people type it, or as a terminal writes it for a file that is dropped on it: in
+/// quotes, or with a backslash before each space.
+fn typed_path(typed: &str) -> PathBuf {
+    if Path::new(typed).exists() {
+        return typed.into();
+    }
+    let within = |quote| typed.strip_prefix(quote)?.strip_suffix(quote);
+    let mut plain = String::new();
+    match within('\'').or_else(|| within('"')) {
+        Some(quoted) => plain.push_str(quoted),
+        None => {
+            let mut characters = typed.chars();
+            while let Some(character) = characters.next() {
+                plain.extend(if character == '\\' {
+                    characters.next()
+                } else {
+                    Some(character)
+                });
+            }
+        }
+    }
+    match plain.strip_prefix("~/").zip(std::env::home_dir()) {
+        Some((rest, home)) => home.join(rest),
+        None => plain.into(),
     }
 }
 

@@ -23,6 +23,9 @@ pub(super) struct GenerationArgs {
     /// The shortest answer
     #[arg(long, value_name = "N")]
     min_new_tokens: Option<usize>,
+    /// The most tiles that a picture is cut into; fewer are faster and show less [default: the model's]
+    #[arg(long, value_name = "N")]
+    max_tiles: Option<usize>,
     /// Start from the model's own sampling settings, as `chat` does in a terminal [default: greedy]
     #[arg(long)]
     #[serde(skip)]

@@ -10,15 +10,16 @@ use super::args::BackendArgs;
 use super::console::{self, Stream, note};
 use super::generation_args::{GenerationArgs, read_json};
 use super::{Failure, output, prompt_file, saved};
-use crate::{Answer, Generation, LoadOptions, Model, Prompt, Stop, Token};
+use crate::model::place_pictures;
+use crate::{Answer, Error, Generation, LoadOptions, Model, Picture, Prompt, Stop, Token};
 
 /// The arguments of `run`.
 #[derive(Args, Clone, Debug)]
 #[command(group = ArgGroup::new("input"))]
 #[command(group = ArgGroup::new("any_input").required(true).multiple(true)
-    .args(["prompt", "prompt_file", "prompt_ids", "messages"]))]
+    .args(["prompt", "prompt_file", "prompt_ids", "messages", "image"]))]
 #[command(group = ArgGroup::new("untemplated").multiple(true)
-    .args(["raw", "prompt_ids"]).conflicts_with_all(["messages", "tools"]))]
+    .args(["raw", "prompt_ids"]).conflicts_with_all(["messages", "tools", "image"]))]
 pub struct Run {
     /// The model, a .pte file
     file: PathBuf,
@@ -37,6 +38,9 @@ pub struct Run {
     /// The whole prompt as token ids, such as 1,2,3; needs no tokenizer
     #[arg(long, value_name = "IDS", group = "input", value_delimiter = ',', value_parser = token_id)]
     prompt_ids: Option<Vec<u32>>,
+    /// A picture in JPEG, PNG or WebP, shown before the message; may be repeated
+    #[arg(long, value_name = "FILE")]
+    image: Vec<PathBuf>,
     /// The system prompt
     #[arg(long, value_name = "TEXT", conflicts_with_all = ["raw", "prompt_ids"], allow_hyphen_values = true)]
     system: Option<String>,
@@ -79,7 +83,9 @@ impl Run {
             Some(path) => Some(prompt_file::read_text(path)?),
             None => self.prompt.clone(),
         };
-        let history = read_history(self.system.as_deref(), self.messages.as_deref())?;
+        let mut history = read_history(self.system.as_deref(), self.messages.as_deref())?;
+        let has_pictures = !self.image.is_empty();
+        let pictures = fill_places(&mut history, read_pictures(&self.image)?)?;
         let state = self.state.as_deref();
         state.map(output::check_folder).transpose()?;
         (self.backend).check_trace([state, self.prompt_file.as_deref()])?;
@@ -95,9 +101,13 @@ impl Run {
                 true => ControlFlow::Continue(()),
                 false => stream.push(token),
             };
-            let is_chat = is_templated && (history.is_some() || model.chat_template().is_some());
+            let has_messages = history.is_some() || has_pictures;
+            let is_chat = is_templated && (has_messages || model.chat_template().is_some());
             let answer = match is_chat {
-                true => self.reply(model, history, text, &generation, &mut on_token),
+                true => {
+                    let question = question(text, pictures);
+                    self.reply(model, history, question, &generation, &mut on_token)
+                }
                 false => self.complete(model, text, &generation, &mut on_token),
             };
             stream.finish()?;
@@ -115,19 +125,19 @@ impl Run {
         &self,
         model: &mut Model,
         history: Option<Vec<Message>>,
-        text: Option<String>,
+        question: Option<Message>,
         generation: &Generation,
         on_token: impl FnMut(Token<'_>) -> ControlFlow<()>,
     ) -> Result<Answer, Failure> {
         let Some(path) = &self.state else {
             let mut messages = history.unwrap_or_default();
-            messages.extend(text.map(Message::user));
+            messages.extend(question);
             return Ok(model.generate(Prompt::Messages(&messages), generation, on_token)?);
         };
         let given = history.unwrap_or_default();
         let mut chat = saved::open_chat(model, path, &given)?;
-        match text {
-            Some(text) => chat.push(Message::user(text)),
+        match question {
+            Some(question) => chat.push(question),
             None if chat.messages().len() > given.len() => {
                 return Err(Failure::failed(format!(
                     "the conversation in {} already goes on after these messages; add a --prompt, \
@@ -183,6 +193,33 @@ pub(super) fn read_history(
     messages.map(Some).map_err(in_file)
 }
 
+/// The files of `--image`. Their headers are checked before the model is loaded.
+pub(super) fn read_pictures(paths: &[PathBuf]) -> Result<Vec<Picture>, Error> {
+    paths.iter().map(|path| Ok(Picture::open(path)?)).collect()
+}
+
+/// Puts the pictures into the parts `{"type": "image"}` of `--messages`. If it has none, they are
+/// returned for the next message.
+pub(super) fn fill_places(
+    history: &mut Option<Vec<Message>>,
+    pictures: Vec<Picture>,
+) -> Result<Vec<Picture>, Error> {
+    let has_place = |it: &Message| it.pictures().any(|picture| picture.bytes.is_empty());
+    match history {
+        Some(messages) if messages.iter().any(has_place) => {
+            place_pictures(messages, pictures).map(|()| Vec::new())
+        }
+        _ => Ok(pictures),
+    }
+}
+
+/// The user's message, if there is a text or a picture for one.
+pub(super) fn question(text: Option<String>, pictures: Vec<Picture>) -> Option<Message> {
+    let text = text.or_else(|| pictures.first().map(|_| String::new()))?;
+    let pictures = pictures.into_iter();
+    Some(pictures.fold(Message::user(text), Message::with_picture))
+}
+
 /// Prints an answer's tool calls. Then reports on stderr what cut it short, and its speed.
 pub(super) fn conclude_answer(model: &Model, answer: &Answer) -> Result<(), Failure> {
     answer.tool_calls.iter().try_for_each(console::print_json)?;
@@ -212,8 +249,14 @@ pub(super) fn conclude_answer(model: &Model, answer: &Answer) -> Result<(), Fail
         true => format!(" at {rate:.1} tokens/s"),
         false => String::new(),
     };
+    let seconds = stats.image_encoding.as_secs_f64();
+    let tiles = match stats.encoded_tiles {
+        0 => String::new(),
+        1 => format!("1 tile in {seconds:.1} s, "),
+        tiles => format!("{tiles} tiles in {seconds:.1} s, "),
+    };
     console::say(format_args!(
-        "{dim}[{}: {} prompt tokens{}, {} new{}]{dim:#}",
+        "{dim}[{}: {tiles}{} prompt tokens{}, {} new{}]{dim:#}",
         model.backend(),
         stats.prompt_tokens - stats.reused_tokens,
         speed(stats.prefill_tokens_per_s()),

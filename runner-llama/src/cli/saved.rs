@@ -42,7 +42,10 @@ pub(super) fn open_chat(
 
 /// A caller that repeats an answer rarely has its reasoning, or its exact white space.
 fn says_the_same(saved: &Message, given: &Message) -> bool {
-    saved.role == given.role && saved.content.trim() == given.content.trim()
+    let files = |it: &Message| Vec::from_iter(it.pictures().map(|it| it.bytes.clone()));
+    saved.role == given.role
+        && saved.content.trim() == given.content.trim()
+        && files(saved) == files(given)
 }
 
 /// Saves `chat`, which gains the turns that another process has saved meanwhile.

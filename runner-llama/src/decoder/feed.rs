@@ -118,6 +118,7 @@ impl Decoder {
     pub(super) fn check(&self, tokens: &[u32]) -> Result<(), Error> {
         let total = self.tokens.len() + tokens.len();
         let vocab = self.vocab;
+        let is_unknown = |&&id: &&u32| id as usize >= vocab && !self.pictures.knows(id);
         if tokens.is_empty() {
             Err(Error::EmptyPrompt)
         } else if total > self.context {
@@ -125,7 +126,7 @@ impl Decoder {
                 tokens: total,
                 context: self.context,
             })
-        } else if let Some(&id) = tokens.iter().find(|&&id| id as usize >= vocab) {
+        } else if let Some(&id) = tokens.iter().find(is_unknown) {
             Err(Error::UnknownToken { id, vocab })
         } else {
             Ok(())
@@ -175,7 +176,7 @@ impl Decoder {
         let held = self.tokens.len();
         self.tokens.extend_from_slice(&new[..call.new_rows.len()]);
         let tokens = &self.tokens[self.state.len()..][..call.count];
-        let ran = stage.run(tokens, &self.state, self.rope, wanted);
+        let ran = stage.run(tokens, &self.state, &self.pictures, self.rope, wanted);
         ran.inspect_err(|_| self.tokens.truncate(held))
     }
 

@@ -9,6 +9,7 @@ mod feed;
 mod long_rope;
 mod mask;
 mod own_cache;
+mod picture_rows;
 mod prefixes;
 mod signature;
 mod snapshot;
@@ -22,6 +23,8 @@ use crate::{Error, Manifest};
 pub(crate) use block::Block;
 use checkpoints::Checkpoints;
 pub(crate) use contract::Contract;
+use picture_rows::PictureRows;
+pub(crate) use picture_rows::is_picture_row;
 use prefixes::Prefixes;
 pub(crate) use prefixes::shared_len;
 use stage::Stage;
@@ -60,6 +63,7 @@ pub struct Decoder {
     checkpoints: Checkpoints,
     checkpoint_budget: usize,
     prefixes: Prefixes,
+    pictures: PictureRows,
     decode_only: bool,
     stays_wide: bool,
     last_stage: Option<usize>,
@@ -82,7 +86,8 @@ impl Decoder {
         profiler: Option<Profiler>,
     ) -> Result<Self, Error> {
         // Without the roles in a manifest that cannot be read, the model would be called wrongly.
-        Manifest::of(program)?;
+        let manifest = Manifest::of(program)?;
+        let image_encoder = manifest.as_ref().and_then(Manifest::image_encoder);
         let declared = Contract::detect(program)?;
         if declared.io_bytes() > MAX_IO_BYTES {
             return Err(Error::Allocation {
@@ -116,6 +121,7 @@ impl Decoder {
             checkpoints: Checkpoints::default(),
             checkpoint_budget: checkpoints::default_budget(&state, max_slots),
             prefixes: Prefixes::with_default_budget(&state, max_slots),
+            pictures: PictureRows::new(&contract, image_encoder)?,
             state,
             decode_only: false,
             stays_wide: false,

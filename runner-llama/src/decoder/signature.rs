@@ -50,6 +50,11 @@ pub(crate) enum Input {
     Positions(ScalarType),
     Valid(ScalarType),
     LastToken(ScalarType),
+    PictureRows {
+        scalar: ScalarType,
+        /// The values in a row.
+        width: usize,
+    },
     Mask {
         scalar: ScalarType,
         /// The slots of the caches that it is for, and their window if they are rings.
@@ -161,6 +166,7 @@ impl Signature {
             }
             Input::LastToken(scalar) => scalar.size(),
             Input::Mask { scalar, slots, .. } => self.width * (slots + self.width) * scalar.size(),
+            Input::PictureRows { scalar, width } => self.width * width * scalar.size(),
             Input::State(_) => 0,
         })
     }
@@ -193,6 +199,15 @@ impl Signature {
                 Role::Valid => is_row.then_some(Input::Valid(scalar)),
                 Role::LastToken => (is_index(tensor) && tensor.element_count() == 1)
                     .then_some(Input::LastToken(scalar)),
+                Role::PictureRows => match tensor.shape[..] {
+                    [1, rows, values @ (1..)] if rows == width && is_real(tensor) => {
+                        Some(Input::PictureRows {
+                            scalar,
+                            width: values,
+                        })
+                    }
+                    _ => None,
+                },
                 Role::Mask { window } => {
                     let slots = slots_of_mask(tensor, width)?;
                     let ring = window.filter(|_| kinds.contains(&StateKind::Cache { window }));

@@ -10,6 +10,7 @@ use ptero_runtime::{Backend, Hints, Method, ScalarType};
 use super::block::Block;
 use super::contract::Contract;
 use super::mask::Mask;
+use super::picture_rows::PictureRows;
 use super::signature::{Input, Signature};
 use super::state::{State, ring_len};
 use crate::role::ShortRope;
@@ -89,14 +90,20 @@ impl Stage {
         &mut self,
         tokens: &[u32],
         state: &State,
+        pictures: &PictureRows,
         rope: Option<ShortRope>,
         wanted: Range<usize>,
     ) -> Result<(), Error> {
         let cached = state.len();
-        for (&input, bytes) in self.signature.inputs.iter().zip(self.inputs.parts_mut()) {
+        let inputs = self.signature.inputs.iter().zip(self.inputs.parts_mut());
+        for (index, (&input, bytes)) in inputs.enumerate() {
             match input {
                 Input::Tokens(scalar) => {
-                    write_indices(bytes, scalar, tokens.iter().copied().chain(repeat(0)));
+                    let ids = tokens.iter().map(|&id| pictures.token(id));
+                    write_indices(bytes, scalar, ids.chain(repeat(0)));
+                }
+                Input::PictureRows { scalar, .. } => {
+                    pictures.write(bytes, scalar, self.method.input_quantization(index), tokens)?;
                 }
                 Input::Positions(scalar) => {
                     let row = |position| rope.map_or(position, |it| it.row(position));

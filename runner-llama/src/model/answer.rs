@@ -102,6 +102,8 @@ impl Answer {
             "notes": self.notes,
             "prompt_tokens": self.stats.prompt_tokens,
             "reused_tokens": self.stats.reused_tokens,
+            "encoded_tiles": self.stats.encoded_tiles,
+            "image_encoding_s": self.stats.image_encoding.as_secs_f64(),
             "decode_calls": self.stats.decode_steps,
             "drafted_tokens": self.stats.drafted_tokens,
             "accepted_tokens": self.stats.accepted_tokens,
@@ -168,6 +170,10 @@ pub struct Stats {
     pub accepted_tokens: usize,
     /// The calls of the draft model, its prompt's counted as one.
     pub draft_calls: usize,
+    /// The calls of the image encoder. A picture that the model has seen before takes none.
+    pub encoded_tiles: usize,
+    /// The time to decode the pictures and make those calls, which comes before the prompt runs.
+    pub image_encoding: Duration,
     /// The time to run the prompt.
     pub prefill: Duration,
     /// The time from there to the end, sampling and the callback included.

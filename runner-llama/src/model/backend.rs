@@ -9,8 +9,9 @@ use ptero_backend_xnnpack::XnnpackBackend;
 use ptero_runtime::{Backend, Program};
 
 use super::LoadOptions;
+use super::pictures::Encoder;
 use crate::doctor::{self, Diagnosis, Severity};
-use crate::{Decoder, Error, Manifest, inspect};
+use crate::{Decoder, Error, ImageEncoder, Manifest, inspect};
 
 pub(crate) const BACKEND_IDS: [&str; 3] = [
     ptero_backend_qnn::BACKEND_ID,
@@ -153,11 +154,20 @@ impl Backends {
     }
 }
 
-pub(super) fn load_decoder(program: &Program, options: &LoadOptions) -> Result<Decoder, Error> {
+/// The decoder, and the image encoder if the manifest states one.
+pub(super) fn load_networks(
+    program: &Program,
+    stated: Option<&ImageEncoder>,
+    options: &LoadOptions,
+) -> Result<(Decoder, Option<Encoder>), Error> {
     let backends = Backends::start(program, options)?;
     let mut decoder = Decoder::load_profiled(program, &backends.list(), options.profiler.clone())?;
     if let Some(bytes) = options.cache_bytes {
         decoder.set_prefix_budget(bytes);
     }
-    Ok(decoder)
+    let mut method_options = ptero_runtime::LoadOptions::default();
+    method_options.profiler.clone_from(&options.profiler);
+    let load = |stated| Encoder::load(program, stated, &decoder, &backends.list(), &method_options);
+    let encoder = stated.map(load).transpose()?;
+    Ok((decoder, encoder))
 }

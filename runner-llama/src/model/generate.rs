@@ -3,6 +3,7 @@
 use std::ops::ControlFlow;
 use std::time::Instant;
 
+use super::pictures::{Admitted, LaidOut};
 use super::writer::Writer;
 use super::{Answer, Generation, Model, Prompt, Stats, Stop, Token};
 use crate::Error;
@@ -21,12 +22,13 @@ impl Model {
     ) -> Result<Answer, Error> {
         let mut options = generation.chat_options();
         options.cancel = Some(generation.cancel.flag());
-        let prompt = match self.encode(prompt, &options) {
+        let prompt = match self.lay_out(prompt, &options) {
             Err(Error::Tokenizer(ptero_tokenizer::Error::Cancelled)) => {
                 return Ok(Answer::cancelled());
             }
             prompt => prompt?,
         };
+        let prompt = self.admit(prompt, generation)?;
         self.continue_from(&prompt, generation, on_token, |_, _| Ok(None))
     }
 
@@ -34,17 +36,13 @@ impl Model {
     /// shorter prompt, after which the answer goes on.
     pub(super) fn continue_from(
         &mut self,
-        prompt: &[u32],
+        admitted: &Admitted,
         generation: &Generation,
         mut on_token: impl FnMut(Token<'_>) -> ControlFlow<()>,
-        mut shorten: impl FnMut(&Self, usize) -> Result<Option<Vec<u32>>, Error>,
+        mut shorten: impl FnMut(&Self, usize) -> Result<Option<LaidOut>, Error>,
     ) -> Result<Answer, Error> {
-        generation.check()?;
         let context = self.decoder.context_len();
-        if prompt.len() > context {
-            let tokens = prompt.len();
-            return Err(Error::ContextExceeded { tokens, context });
-        }
+        let prompt = &admitted.tokens[..];
         let toolbox = self.toolbox(generation)?;
         let mut writer = match self.writer(prompt, generation, toolbox.as_ref(), &mut on_token) {
             Err(Error::Cancelled) => return Ok(Answer::cancelled()),
@@ -52,14 +50,17 @@ impl Model {
         };
         self.decoder.set_stays_wide(false);
         if let Some(drafter) = &mut self.drafter {
-            drafter.begin(&generation.cache_owner, prompt);
+            drafter.begin(&generation.cache_owner, &admitted.ids);
         }
         let mut stats = Stats {
             prompt_tokens: prompt.len(),
-            reused_tokens: self.decoder.resume(&generation.cache_owner, prompt),
+            reused_tokens: self.decoder.resume(&generation.cache_owner, &admitted.ids),
             ..Stats::default()
         };
-        let mut unfed = prompt[stats.reused_tokens..].to_vec();
+        if generation.max_new_tokens != Some(0) {
+            self.encode_pictures(admitted, &generation.cancel, &mut stats)?;
+        }
+        let mut unfed = admitted.ids[stats.reused_tokens..].to_vec();
         let started = Instant::now();
 
         let stop = loop {
@@ -95,9 +96,11 @@ impl Model {
             unfed.clear();
             if self.decoder.tokens().len() < context {
                 unfed.push(id);
-            } else if let Some(mut sequence) = shorten(self, writer.token_ids.len())? {
-                sequence.extend(&writer.token_ids);
+            } else if let Some(shorter) = shorten(self, writer.token_ids.len())? {
+                let shorter = self.admit(shorter, generation)?;
+                let sequence = [&shorter.ids[..], &writer.token_ids].concat();
                 unfed.extend(&sequence[self.rewind_to_prefix_of(&sequence)..]);
+                self.encode_pictures(&shorter, &generation.cancel, &mut stats)?;
             } else {
                 break Stop::ContextFull;
             }

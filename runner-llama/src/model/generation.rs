@@ -25,6 +25,9 @@ pub struct Generation {
     pub ignore_stop: bool,
     /// What the chat template is given besides the messages, such as whether to think.
     pub template: ChatOptions,
+    /// The most tiles that a picture is cut into, unless it has a budget of its own. Without it, a
+    /// picture gets as many as in `transformers`.
+    pub max_tiles: Option<usize>,
     /// Ends the answer from another thread.
     pub cancel: Cancel,
     /// Values to add to the logits of these ids. Minus infinity bans a token.
@@ -83,6 +86,8 @@ impl Generation {
                 "log-probabilities are given for at most {} tokens",
                 Logprobs::MAX_TOP
             )
+        } else if self.max_tiles == Some(0) {
+            "a picture takes at least 1 tile".into()
         } else if biases.any(|bias| bias.is_nan() || bias == f32::INFINITY) {
             "a logit bias must be a number or minus infinity".into()
         } else {
@@ -94,6 +99,7 @@ impl Generation {
     /// What the chat template is given for this answer.
     pub(crate) fn chat_options(&self) -> ChatOptions {
         let mut options = self.template.clone();
+        options.max_tiles = self.max_tiles.or(options.max_tiles);
         // A model that does not know what to write tends to call a tool again.
         let schema = match &self.constraint {
             Some(Constraint::JsonSchema(schema)) => Some(schema.clone()),

@@ -56,6 +56,7 @@ impl Generation {
                 self.max_new_tokens = Some(read(value)?);
             }
             "min_tokens" | "min_new_tokens" => self.min_new_tokens = read(value)?,
+            "max_tiles" => self.max_tiles = Some(read(value)?),
             "temperature" => sampling.temperature = read(value)?,
             // Other servers take -1 for all tokens, and a top-p of 0 for the best alone.
             "top_k" if value == -1 => sampling.top_k = 0,
@@ -144,8 +145,8 @@ fn response_format(format: &Value) -> Result<Option<Constraint>, String> {
 
 /// Reads a list of messages in OpenAI's form, and gives them the form that chat templates expect.
 ///
-/// Content may be null or a list of text parts, the role `developer` means `system`, and the
-/// arguments of a tool call may be JSON in a string. Images and sound are refused.
+/// Content may be null or a list of texts and pictures, the role `developer` means `system`, and the
+/// arguments of a tool call may be JSON in a string. A picture is a `data:` URL. Sound is refused.
 pub fn messages_from_json(messages: &Value) -> Result<Vec<Message>, Error> {
     let list = messages
         .as_array()

@@ -10,6 +10,7 @@ mod generation;
 mod generation_config;
 mod json;
 mod load_options;
+mod pictures;
 mod request;
 mod speculation;
 mod state;
@@ -36,6 +37,7 @@ pub use generation_config::GenerationConfig;
 pub use json::messages_from_json;
 pub(crate) use json::{field, read};
 pub use load_options::LoadOptions;
+use pictures::{Encoder, LaidOut, PictureCache};
 pub use request::Request;
 pub use speculation::Speculation;
 pub use state::StateError;
@@ -43,6 +45,7 @@ pub use tools::{ToolCall, ToolChoice};
 #[cfg(feature = "cli")]
 pub(crate) use {
     chat::OtherConversation,
+    request::place_pictures,
     state::{Conversation, Restored, is_vacant},
 };
 
@@ -53,7 +56,8 @@ pub enum Prompt<'a> {
     /// A user's message, laid out by the chat template; a model with none continues the text.
     /// Special-token text in it stays text.
     User(&'a str),
-    /// A conversation, laid out by the chat template. Special-token text in it stays text.
+    /// A conversation, laid out by the chat template. Special-token text in it stays text. Its
+    /// messages may hold [pictures](Message::with_picture).
     Messages(&'a [Message]),
     /// Text to continue, in which special tokens count as such. It gets the model's BOS token
     /// unless it starts with it.
@@ -69,6 +73,8 @@ pub enum Prompt<'a> {
 #[derive(Debug)]
 pub struct Model {
     decoder: Decoder,
+    encoder: Option<Encoder>,
+    picture_cache: PictureCache,
     backend: BackendKind,
     manifest: Option<Manifest>,
     tokenizer: Option<Tokenizer>,
@@ -126,7 +132,9 @@ impl Model {
             _ => stated_stop_ids(&program),
         };
         let template = config.map(ChatTemplate::new).transpose()?;
-        let decoder = backend::load_decoder(&program, options).map_err(point_to_twin)?;
+        let image_encoder = manifest.as_ref().and_then(Manifest::image_encoder);
+        let (decoder, encoder) =
+            backend::load_networks(&program, image_encoder, options).map_err(point_to_twin)?;
         if options.speculation != Speculation::Off && decoder.narrowest_wide_call().is_none() {
             let cause = "speculation has no effect, as no method of the file can check several tokens at once";
             diagnosis.report(
@@ -139,6 +147,8 @@ impl Model {
         let mut model = Self {
             template,
             decoder,
+            encoder,
+            picture_cache: PictureCache::default(),
             backend,
             manifest,
             tokenizer,
@@ -214,27 +224,26 @@ impl Model {
         &mut self.decoder
     }
 
-    /// The ids that the model is given for `prompt`.
+    /// The ids that the model is given for `prompt`, with the image token for each row of a picture.
     pub fn encode(&self, prompt: Prompt<'_>, options: &ChatOptions) -> Result<Vec<u32>, Error> {
+        Ok(self.lay_out(prompt, options)?.ids)
+    }
+
+    fn lay_out(&self, prompt: Prompt<'_>, options: &ChatOptions) -> Result<LaidOut, Error> {
         let tokenizer = || self.tokenizer.as_ref().ok_or(Error::NoTokenizer);
         let plain = |text, special| {
             let mut ids = tokenizer()?.encode(text, special)?;
             if let Some(bos) = self.bos_id.filter(|bos| ids.first() != Some(bos)) {
                 ids.insert(0, bos);
             }
-            Ok(ids)
+            Ok(LaidOut::text(ids))
         };
         match prompt {
-            Prompt::Ids(ids) => Ok(ids.to_vec()),
+            Prompt::Ids(ids) => Ok(LaidOut::text(ids.to_vec())),
             Prompt::Raw(text) => plain(text, SpecialTokens::Recognize),
             Prompt::User(text) if self.template.is_none() => plain(text, SpecialTokens::AsText),
-            Prompt::User(text) => self.encode(Prompt::Messages(&[Message::user(text)]), options),
-            Prompt::Messages(messages) => {
-                let tokenizer = tokenizer()?;
-                let template = self.template.as_ref().ok_or(Error::NoChatTemplate)?;
-                let (messages, options) = self.dialect()?.fit(template, messages, options)?;
-                Ok(tokenizer.encode_chat(template, &messages, &options)?)
-            }
+            Prompt::User(text) => self.lay_out_messages(&[Message::user(text)], options),
+            Prompt::Messages(messages) => self.lay_out_messages(messages, options),
         }
     }
 }

@@ -3,12 +3,12 @@
 use std::ops::ControlFlow;
 
 use ptero_problem::{Text, option, text};
-use ptero_tokenizer::{ChatTemplate, Message};
+use ptero_tokenizer::{Attachment, ChatTemplate, Message};
 use serde_json::{Map, Value};
 
 use super::json::{field, read};
 use super::{Answer, Chat, Constraint, Generation, Model, Prompt, Token, messages_from_json};
-use crate::{Error, Sampling};
+use crate::{Error, Picture, Sampling};
 
 /// What to answer, and how.
 ///
@@ -45,11 +45,13 @@ impl Request {
 
     /// Reads the input and the settings. The input is `messages` in OpenAI's form, a user's
     /// `prompt`, or both; or else a `raw_prompt` or `prompt_ids`, which get no chat template.
+    /// `images` are `data:` URLs, which go where [`Self::add_pictures`] puts them.
     pub fn from_json(model: &Model, mut fields: Map<String, Value>) -> Result<Self, Error> {
         let prompt = take(&mut fields, "prompt")?;
         let messages: Option<Value> = take(&mut fields, "messages")?;
         let raw = take(&mut fields, "raw_prompt")?;
         let ids = take(&mut fields, "prompt_ids")?;
+        let images: Option<Vec<String>> = take(&mut fields, "images")?;
         let input = match (prompt, messages, raw, ids) {
             (Some(text), None, None, None) => Input::User(text),
             (text, messages, None, None) => {
@@ -67,7 +69,28 @@ impl Request {
             Input::User(_) | Input::Messages(_) => model.generation(&fields)?,
             Input::Raw(_) | Input::Ids(_) => model.raw_generation(&fields)?,
         };
-        Ok(Self { input, generation })
+        let mut request = Self { input, generation };
+        let mut pictures = Vec::new();
+        for (index, url) in images.iter().flatten().enumerate() {
+            let in_field = |why: String| field(format!("images[{index}]"), why);
+            let file = Attachment::from_url(url).map_err(|it| in_field(it.to_string()))?;
+            pictures.push(Picture::from_bytes(file.bytes).map_err(|it| in_field(it.to_string()))?);
+        }
+        request.add_pictures(pictures)?;
+        Ok(request)
+    }
+
+    /// Puts each picture in the next part `{"type": "image"}` of the messages. If there are no such
+    /// parts, they go before the text of the last message, or make a user's message by themselves.
+    pub fn add_pictures(&mut self, pictures: Vec<Picture>) -> Result<(), Error> {
+        if pictures.is_empty() {
+            return Ok(());
+        }
+        let no_template = || field("images", "a raw prompt or token ids cannot hold pictures");
+        let mut messages = self.messages().ok_or_else(no_template)?;
+        place_pictures(&mut messages, pictures)?;
+        self.input = Input::Messages(messages);
+        Ok(())
     }
 
     /// Whether it has a prompt or a message, and not only settings.
@@ -129,6 +152,31 @@ impl Request {
     }
 }
 
+/// As [`Request::add_pictures`] describes.
+pub(crate) fn place_pictures(
+    messages: &mut Vec<Message>,
+    pictures: Vec<Picture>,
+) -> Result<(), Error> {
+    let attachments = messages.iter_mut().flat_map(Message::pictures_mut);
+    let places: Vec<_> = attachments.filter(|it| it.bytes.is_empty()).collect();
+    if places.len() == pictures.len() {
+        for (place, picture) in places.into_iter().zip(pictures) {
+            place.bytes = picture.into();
+        }
+    } else if places.is_empty() {
+        let question = messages.pop_if(|last| last.role == "user");
+        let question = question.unwrap_or_else(|| Message::user(""));
+        messages.push(pictures.into_iter().fold(question, Message::with_picture));
+    } else {
+        return Err(Error::Setting(format!(
+            "the messages have {} places for a picture, and {} were given; give one for each",
+            places.len(),
+            pictures.len()
+        )));
+    }
+    Ok(())
+}
+
 const ALONE: &str = "it cannot be combined with messages or another prompt";
 
 fn take<T: serde::de::DeserializeOwned>(
@@ -179,6 +227,10 @@ impl Model {
         }
         generation.update(&settings)?;
         generation.notes = unused(&generation, template, &settings);
+        if generation.max_tiles.is_some() && (template.is_none() || !self.takes_pictures()) {
+            let note = text![option("max_tiles"), " has no effect without pictures"];
+            generation.notes.push(note);
+        }
         Ok(generation)
     }
 }

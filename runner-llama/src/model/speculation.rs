@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 
 use super::{BackendKind, LoadOptions, Model, Stats};
-use crate::decoder::shared_len;
+use crate::decoder::{is_picture_row, shared_len};
 use crate::{Decoder, Error, Logprobs};
 
 /// Where guesses of the next tokens come from.
@@ -99,7 +99,7 @@ impl Drafter {
         self.failures = 0;
         self.calls_since_draft = LINGER_CALLS;
         if let Some(model) = &mut self.model {
-            model.resume(owner, prompt);
+            model.resume(owner, &Vec::from_iter(text_of(prompt)));
         }
     }
 
@@ -115,7 +115,8 @@ impl Drafter {
         let room = room.min(width.min(MAX_ROWS) - 1);
         let rows_are_free = self.counts_npu_calls || !self.is_on_cpu && width <= MAX_ROWS;
         self.sequence.clear();
-        self.sequence.extend(decoder.tokens().iter().chain(&*unfed));
+        self.sequence.extend(text_of(decoder.tokens()));
+        self.sequence.extend(&*unfed);
         let known = self.sequence.len();
         let pause = (self.failures.checked_sub(TOLERATED_FAILURES))
             .map_or(0, |it| MAX_PAUSE.min(2 << it.min(8)));
@@ -157,6 +158,11 @@ impl Drafter {
     pub fn confirm(&mut self, accepted: usize) {
         self.failures = if accepted > 0 { 0 } else { self.failures + 1 };
     }
+}
+
+/// Drafts are made from the text alone, as no other model can read this one's pictures.
+fn text_of(tokens: &[u32]) -> impl Iterator<Item = u32> {
+    tokens.iter().copied().filter(|&id| !is_picture_row(id))
 }
 
 #[derive(Debug, PartialEq)]

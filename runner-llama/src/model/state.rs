@@ -14,11 +14,12 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::Model;
+use super::pictures::SavedPicture;
 use crate::Error;
 
 const MAGIC: [u8; 8] = *b"pterokv\n";
-const FORMAT_VERSION: u32 = 1;
-const MAX_DESCRIPTION_BYTES: u64 = 64 << 20;
+/// Only a state with pictures has version 2.
+const FORMAT_VERSION: u32 = 2;
 const BUFFER_BYTES: usize = 256 << 10;
 
 /// What a state holds besides the cache.
@@ -39,6 +40,16 @@ struct Description {
     tokens: Vec<u32>,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     cache_owner: String,
+    /// What the ids in `tokens` that are rows of pictures stand for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pictures: Vec<SavedPicture>,
+}
+
+fn max_description_bytes(version: u32) -> u64 {
+    match version {
+        1 => 64 << 20,
+        _ => 1 << 30,
+    }
 }
 
 /// What a state's file gave.
@@ -148,17 +159,23 @@ impl Model {
         fingerprint: u64,
         conversation: Conversation,
     ) -> io::Result<()> {
+        let pictures = conversation.messages.iter().flat_map(Message::pictures);
+        let version = if pictures.count() > 0 { 2 } else { 1 };
+        let tokens = self.decoder.saved_tokens();
         let description = serde_json::to_vec(&Description {
             conversation,
-            tokens: self.decoder.saved_tokens().to_vec(),
+            tokens: tokens.to_vec(),
+            pictures: self.picture_cache.among(tokens),
             cache_owner: self.decoder.owner().into(),
         })?;
-        if description.len() as u64 > MAX_DESCRIPTION_BYTES {
-            return Err(io::Error::other("the messages take over 64 MiB"));
+        let limit = max_description_bytes(version);
+        if description.len() as u64 > limit {
+            let cause = format!("the messages take over {} MiB", limit >> 20);
+            return Err(io::Error::other(cause));
         }
         let mut out = Hashed::new(BufWriter::with_capacity(BUFFER_BYTES, file));
         out.write_all(&MAGIC)?;
-        out.write_all(&FORMAT_VERSION.to_le_bytes())?;
+        out.write_all(&u32::to_le_bytes(version))?;
         out.write_all(&fingerprint.to_le_bytes())?;
         out.write_all(&(description.len() as u64).to_le_bytes())?;
         out.write_all(&description)?;
@@ -186,7 +203,14 @@ impl Model {
     }
 
     fn read_cache(&mut self, reader: &mut Reader) -> Result<(), StateError> {
-        let tokens = &reader.description.tokens;
+        let Description {
+            tokens, pictures, ..
+        } = &reader.description;
+        let tokens = self
+            .picture_cache
+            .adopt(tokens, pictures, &mut self.decoder);
+        let misfit = || StateError::Damaged("its tokens do not fit the model".into());
+        let tokens = &tokens.ok_or_else(misfit)?;
         (self.decoder).resume_up_to(&reader.description.cache_owner, tokens, 0);
         (self.decoder.read_cache(tokens, &mut reader.input)).map_err(damaged)?;
         reader.check_end().inspect_err(|_| {
@@ -241,13 +265,14 @@ impl Reader {
         if input.array().ok() != Some(MAGIC) {
             return Err(StateError::Foreign);
         }
-        match u32::from_le_bytes(input.array()?) {
+        let version = u32::from_le_bytes(input.array()?);
+        match version {
             0 => return Err(StateError::Damaged("it has no version".into())),
             1..=FORMAT_VERSION => {}
             found => return Err(StateError::TooNew { found }),
         }
         let fingerprint = u64::from_le_bytes(input.array()?);
-        let len = u64::from_le_bytes(input.array()?).min(MAX_DESCRIPTION_BYTES);
+        let len = u64::from_le_bytes(input.array()?).min(max_description_bytes(version));
         let json = ptero_files::read_from((&mut input).take(len), len).map_err(damaged)?;
         let description = serde_json::from_slice(&json)
             .map_err(|error| StateError::Damaged(error.to_string()))?;

@@ -88,7 +88,7 @@ fn range(scalar_type: ScalarType) -> Option<(i128, i128)> {
 }
 
 /// Gives the tensor the type that a method takes, or says what is wrong with it.
-pub(super) fn input(
+pub(crate) fn input(
     given: &OwnedTensor,
     wanted: ScalarType,
     quantization: Option<Quantization>,
@@ -146,7 +146,7 @@ fn push_float(bytes: &mut Vec<u8>, scalar_type: ScalarType, real: f64) -> bool {
 }
 
 /// Turns codes and 16-bit floats into `f32`.
-pub(super) fn output(
+pub(crate) fn output(
     tensor: OwnedTensor,
     quantization: Option<Quantization>,
 ) -> Result<OwnedTensor, Error> {

@@ -1,6 +1,6 @@
 //! Runs the methods of any program on tensors.
 
-mod convert;
+pub(crate) mod convert;
 
 use std::collections::hash_map::{Entry, HashMap};
 use std::fmt;

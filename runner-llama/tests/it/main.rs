@@ -15,6 +15,8 @@ mod files;
 mod generation;
 mod generation_flags;
 mod model;
+mod picture_commands;
+mod pictures;
 mod request;
 mod run_command;
 mod sampler;

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::SystemTime;
 
-use serde::de::Error as _;
-use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value, json};
+
+use super::Attachment;
 
 /// The names that reasoning goes by, the standard one first.
 pub(super) const REASONING_FIELDS: [&str; 3] = ["reasoning_content", "thinking", "reasoning"];
@@ -15,21 +15,20 @@ pub(super) const REASONING_FIELDS: [&str; 3] = ["reasoning_content", "thinking",
 /// One turn of a conversation.
 ///
 /// It deserializes from a message of `transformers` or of OpenAI's interface, where `content` may
-/// be null or a list of text parts.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// be null or a list of texts and pictures.
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Message {
     /// Who speaks: usually `system`, `user`, `assistant` or `tool`.
     pub role: String,
-    /// What is said.
-    #[serde(default, deserialize_with = "text_content")]
+    /// What is said, without the [pictures](Self::pictures).
     pub content: String,
     /// Further fields that a template may read, such as `tool_calls` or `reasoning_content`.
-    #[serde(flatten)]
     pub extra: Map<String, Value>,
     /// The parts of `content` that [`Self::push_markup`] wrote, each with its text.
-    #[serde(skip)]
     markup: Vec<(Range<usize>, String)>,
+    /// Each picture, with its place in `content`.
+    pictures: Vec<(usize, Attachment)>,
 }
 
 impl Message {
@@ -40,6 +39,7 @@ impl Message {
             content: content.into(),
             extra: Map::new(),
             markup: Vec::new(),
+            pictures: Vec::new(),
         }
     }
 
@@ -114,29 +114,87 @@ impl Message {
         self.markup.push((start..self.content.len(), markup.into()));
     }
 
-    /// Appends the content of `other`, with its markup.
+    /// Adds a picture before the text, and after any pictures that are there.
+    #[must_use]
+    pub fn with_picture(mut self, picture: impl Into<Arc<[u8]>>) -> Self {
+        let leading = self.pictures.partition_point(|&(offset, _)| offset == 0);
+        self.pictures.insert(leading, (0, Attachment::new(picture)));
+        self
+    }
+
+    /// Appends a picture to the content so far.
+    pub fn push_picture(&mut self, picture: Attachment) {
+        self.pictures.push((self.content.len(), picture));
+    }
+
+    /// Its pictures, in their order.
+    pub fn pictures(&self) -> impl Iterator<Item = &Attachment> {
+        self.pictures.iter().map(|(_, picture)| picture)
+    }
+
+    /// The same, to change them.
+    pub fn pictures_mut(&mut self) -> impl Iterator<Item = &mut Attachment> {
+        self.pictures.iter_mut().map(|(_, picture)| picture)
+    }
+
+    /// Leaves only the text.
+    pub fn clear_pictures(&mut self) {
+        self.pictures.clear();
+    }
+
+    /// Appends the content of `other`, with its markup and its pictures.
     pub fn push_content(&mut self, other: &Self) {
-        for (part, is_markup) in other.parts() {
-            match is_markup {
-                true => self.push_markup(part),
-                false => self.content.push_str(part),
+        for part in other.parts() {
+            match part {
+                Part::Text(text) => self.content.push_str(text),
+                Part::Markup(markup) => self.push_markup(markup),
+                Part::Picture(picture) => self.push_picture(picture.clone()),
             }
         }
     }
 
-    /// The content in pieces, each with whether it is markup.
-    pub(super) fn parts(&self) -> Vec<(&str, bool)> {
+    /// The content in its pieces. An edit of the text may move a picture, but never loses it.
+    pub(super) fn parts(&self) -> Vec<Part<'_>> {
         let mut parts = Vec::new();
         let mut done = 0;
+        for (offset, picture) in &self.pictures {
+            let end = self.content.floor_char_boundary(*offset).max(done);
+            self.push_text_parts(done..end, &mut parts);
+            parts.push(Part::Picture(picture));
+            done = end;
+        }
+        self.push_text_parts(done..self.content.len(), &mut parts);
+        parts.retain(|part| part.text() != Some(""));
+        parts
+    }
+
+    fn push_text_parts<'a>(&'a self, span: Range<usize>, parts: &mut Vec<Part<'a>>) {
+        let mut done = span.start;
         for (range, markup) in &self.markup {
-            if range.start >= done && self.content.get(range.clone()) == Some(markup) {
-                parts.push((&self.content[done..range.start], false));
-                parts.push((markup.as_str(), true));
+            let is_within = range.start >= done && range.end <= span.end;
+            if is_within && self.content.get(range.clone()) == Some(markup) {
+                parts.push(Part::Text(&self.content[done..range.start]));
+                parts.push(Part::Markup(markup));
                 done = range.end;
             }
         }
-        parts.push((&self.content[done..], false));
-        parts
+        parts.push(Part::Text(&self.content[done..span.end]));
+    }
+}
+
+/// A piece of a message's content.
+pub(super) enum Part<'a> {
+    Text(&'a str),
+    Markup(&'a str),
+    Picture(&'a Attachment),
+}
+
+impl<'a> Part<'a> {
+    pub fn text(&self) -> Option<&'a str> {
+        match *self {
+            Self::Text(text) | Self::Markup(text) => Some(text),
+            Self::Picture(_) => None,
+        }
     }
 }
 
@@ -157,28 +215,6 @@ pub struct MessageStyle {
 fn numbers(json: &str) -> impl Iterator<Item = &str> {
     let runs = json.split(|it: char| !it.is_ascii_alphanumeric() && !"+-.\\".contains(it));
     runs.filter(|run| run.parse::<f64>().is_ok())
-}
-
-/// A string, null, or a list of text parts, which become lines.
-fn text_content<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
-    let parts = match Value::deserialize(deserializer)? {
-        Value::Null => return Ok(String::new()),
-        Value::String(text) => return Ok(text),
-        Value::Array(parts) => parts,
-        _ => return Err(D::Error::custom("`content` is neither text nor a list")),
-    };
-    let lines = parts.iter().map(|part| {
-        let text = part
-            .as_str()
-            .or_else(|| part["text"].as_str().or(part["refusal"].as_str()));
-        text.ok_or_else(|| {
-            let kind = part["type"].as_str().unwrap_or("unknown");
-            D::Error::custom(format!(
-                "a part of type `{kind}` in `content` has no `text`"
-            ))
-        })
-    });
-    Ok(lines.collect::<Result<Vec<_>, _>>()?.join("\n"))
 }
 
 /// How a conversation is rendered. The default asks the model for its next turn.
@@ -202,6 +238,9 @@ pub struct ChatOptions {
     /// The time that `strftime_now` formats, in UTC. `None` reads the clock. Fix it to keep a
     /// prompt the same from one day to the next.
     pub now: Option<SystemTime>,
+    /// The most tiles for a picture that has no budget of its own. This is for whoever prepares
+    /// the pictures, and no template sees it.
+    pub max_tiles: Option<usize>,
     /// The shape in which the template gets the messages.
     pub style: MessageStyle,
     /// Ends the rendering with [`Error::Cancelled`](crate::Error::Cancelled) once another thread sets it.
@@ -218,6 +257,7 @@ impl Default for ChatOptions {
             variables: Map::new(),
             now: None,
             continue_final_message: false,
+            max_tiles: None,
             style: MessageStyle::default(),
             cancel: None,
         }

@@ -2,6 +2,7 @@
 
 mod budget;
 mod config;
+mod content;
 mod library;
 mod message;
 mod namespace;
@@ -15,6 +16,7 @@ use std::collections::BTreeSet;
 use std::time::SystemTime;
 
 pub use config::ChatConfig;
+pub use content::Attachment;
 pub use message::{ChatOptions, Message, MessageStyle};
 pub(crate) use shield::Shield;
 

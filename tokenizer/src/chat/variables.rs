@@ -9,7 +9,7 @@ use minijinja::value::{Object, ObjectRepr};
 use serde_json::Value as Json;
 use serde_json::value::RawValue;
 
-use super::message::REASONING_FIELDS;
+use super::message::{Part, REASONING_FIELDS};
 use super::python;
 use super::shield::Cover;
 use super::{ChatOptions, Message, MessageStyle};
@@ -82,22 +82,26 @@ impl Converter<'_, '_> {
         let reasoning = REASONING_FIELDS.into_iter().find_map(given);
         let reasoning = reasoning.map(|text| self.json(text)).transpose()?;
 
+        // The texts before, between and after the pictures.
+        let mut texts = Vec::new();
         let mut text = String::new();
-        for (part, is_markup) in message.parts() {
-            match &mut self.cover {
-                Some(cover) if !is_markup => text += &cover.hide(part)?,
-                _ => text += part,
+        for part in message.parts() {
+            match (part, &mut self.cover) {
+                (Part::Text(part), Some(cover)) => text += &cover.hide(part)?,
+                (Part::Text(part) | Part::Markup(part), _) => text += part,
+                (Part::Picture(_), _) => texts.push(std::mem::take(&mut text)),
             }
         }
         if is_continued {
             text += CONTINUATION;
         }
-        let content = if style.null_beside_calls && text.is_empty() && given("tool_calls").is_some()
-        {
+        let content = if !texts.is_empty() {
+            texts.push(text);
+            parts_with_pictures(&texts)
+        } else if style.null_beside_calls && text.is_empty() && given("tool_calls").is_some() {
             Value::from(())
         } else if style.content_as_parts {
-            let part = Value::from_iter([("type", "text"), ("text", text.as_str())]);
-            Value::from(vec![part])
+            Value::from(vec![text_part(&text)])
         } else {
             Value::from(text)
         };
@@ -185,6 +189,24 @@ impl Converter<'_, '_> {
             None => text.into(),
         })
     }
+}
+
+fn text_part(text: &str) -> Value {
+    Value::from_iter([("type", "text"), ("text", text)])
+}
+
+/// A picture stands between each two of `texts`. Templates look at which kind comes first.
+fn parts_with_pictures(texts: &[String]) -> Value {
+    let mut parts = Vec::new();
+    for (index, text) in texts.iter().enumerate() {
+        if index > 0 {
+            parts.push(Value::from_iter([("type", "image")]));
+        }
+        if !text.is_empty() {
+            parts.push(text_part(text));
+        }
+    }
+    parts.into()
 }
 
 fn number(text: &str) -> Value {

@@ -94,7 +94,7 @@ impl Chat {
     /// How many tokens of the context the conversation takes, with the tools of `generation`.
     pub fn count_tokens(&self, model: &Model, generation: &Generation) -> Result<usize, Error> {
         let turns = Turns::of(self, generation);
-        Ok(turns.known_prompt(model, self.dropped_turns)?.len())
+        Ok(turns.known_prompt(model, self.dropped_turns)?.ids.len())
     }
 
     /// Answers `message`. A cancelled answer is remembered as far as it got. After an error, the
@@ -150,7 +150,7 @@ impl Chat {
                 return Ok(None);
             }
             let shorter = turns.fit(model, dropped + 1, roomy.saturating_sub(answered))?;
-            if shorter.prompt.len() + answered > context {
+            if shorter.prompt.ids.len() + answered > context {
                 return Ok(None);
             }
             if !generation.cancel.is_cancelled() {
@@ -158,8 +158,13 @@ impl Chat {
             }
             Ok(Some(shorter.prompt))
         };
-        self.discard_outdated_cache(model, &window.prompt);
-        let mut answer = model.continue_from(&window.prompt, generation, on_token, shorten)?;
+        let prompt = model.admit(window.prompt, generation)?;
+        self.discard_outdated_cache(model, &prompt.ids);
+        let mut answer = model.continue_from(&prompt, generation, on_token, shorten)?;
+        if dropped > self.dropped_turns {
+            let pictures = turns.pictures(self.dropped_turns) - turns.pictures(dropped);
+            answer.notes.extend(dropped_pictures_note(pictures));
+        }
         answer.dropped_turns = dropped.saturating_sub(self.dropped_turns);
         self.dropped_turns = dropped;
         Ok(self.record(model, generation, answer))
@@ -174,12 +179,14 @@ impl Chat {
         on_token: impl FnMut(Token<'_>) -> ControlFlow<()>,
     ) -> Result<Answer, Error> {
         let prompt = Turns::of(self, generation).window(model, 0)?.prompt;
+        let prompt = model.admit(prompt, generation)?;
         let answer = model.continue_from(&prompt, generation, on_token, |_, _| Ok(None))?;
         self.dropped_turns = 0;
         Ok(self.record(model, generation, answer))
     }
 
     fn record(&mut self, model: &Model, generation: &Generation, answer: Answer) -> Answer {
+        model.fix_tiles(&mut self.messages, generation.chat_options().max_tiles);
         let message = answer.to_message();
         match self.messages.last_mut() {
             Some(last) if generation.template.continue_final_message => {
@@ -199,4 +206,15 @@ impl Chat {
             (model.decoder).rewind(shared_len(model.decoder.tokens(), prompt));
         }
     }
+}
+
+fn dropped_pictures_note(count: usize) -> Option<String> {
+    let pictures = match count {
+        0 => return None,
+        1 => "a picture".into(),
+        _ => format!("{count} pictures"),
+    };
+    Some(format!(
+        "the model no longer sees {pictures} of the dropped turns"
+    ))
 }

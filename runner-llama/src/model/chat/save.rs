@@ -9,8 +9,9 @@ use ptero_tokenizer::Message;
 
 use super::Chat;
 use super::window::{Turns, system_len};
+use crate::model::pictures::LaidOut;
 use crate::model::state::{self, Conversation, Restored};
-use crate::{Error, Generation, Model, StateError};
+use crate::{Error, Generation, Model, StateError, Stats};
 
 /// What to do when the file of a conversation has come to hold a different one.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,10 +30,17 @@ struct Digest {
 
 impl Digest {
     fn of(messages: &[Message]) -> Self {
-        let json = serde_json::to_vec(messages).expect("messages always serialize");
+        let mut hasher = xxhash_rust::xxh3::Xxh3Default::new();
+        for message in messages {
+            // An answer fixes the tiles of earlier pictures, and their messages are still the same.
+            let mut text = message.clone();
+            text.clear_pictures();
+            hasher.update(&serde_json::to_vec(&text).expect("messages always serialize"));
+            message.pictures().for_each(|it| hasher.update(&it.bytes));
+        }
         Self {
             len: messages.len(),
-            hash: xxhash_rust::xxh3::xxh3_64(&json),
+            hash: hasher.digest(),
         }
     }
 
@@ -113,11 +121,14 @@ impl Chat {
             let in_file = state::replaced_messages(path)?;
             let merged = self.merged_with(&in_file, path, other)?;
             let prompt = merged.cached_prompt(model, generation)?;
-            self.discard_outdated_cache(model, &prompt);
+            let prompt = model.admit(prompt, generation)?;
+            let ids = &prompt.ids;
+            self.discard_outdated_cache(model, ids);
             let owner = &generation.cache_owner;
-            let cached = model.decoder.resume_up_to(owner, &prompt, prompt.len());
-            if cached < prompt.len() {
-                (model.decoder).feed_unless(&prompt[cached..], &generation.cancel)?;
+            let cached = model.decoder.resume_up_to(owner, ids, ids.len());
+            if cached < ids.len() {
+                model.encode_pictures(&prompt, &generation.cancel, &mut Stats::default())?;
+                (model.decoder).feed_unless(&ids[cached..], &generation.cancel)?;
             }
             let since_1970 = self.started.duration_since(SystemTime::UNIX_EPOCH);
             let conversation = Conversation {
@@ -190,14 +201,14 @@ impl Chat {
     }
 
     /// The part of the next prompt whose cache is worth saving.
-    fn cached_prompt(&self, model: &Model, generation: &Generation) -> Result<Vec<u32>, Error> {
+    fn cached_prompt(&self, model: &Model, generation: &Generation) -> Result<LaidOut, Error> {
         let mut prompt = Turns::of(self, generation).known_prompt(model, self.dropped_turns)?;
-        if prompt.len() >= model.context_len() {
+        if prompt.ids.len() >= model.context_len() {
             // The next answer drops turns, and then only the system prompt's cache is of use.
             let mut system = self.clone();
             system.messages.truncate(system_len(&self.messages));
             prompt = Turns::of(&system, generation).known_prompt(model, 0)?;
-            prompt.truncate(model.context_len());
+            prompt.truncate(model.context_len(), model);
         }
         Ok(prompt)
     }

@@ -7,7 +7,8 @@ use ptero_tokenizer::{ChatOptions, Message};
 
 use super::Chat;
 use crate::decoder::shared_len;
-use crate::{Cancel, Error, Generation, Model, Prompt};
+use crate::model::pictures::LaidOut;
+use crate::{Cancel, Error, Generation, Model};
 
 /// Up to this many turns are simply encoded to see whether they all fit.
 const FIRST_TRY: usize = 64;
@@ -15,7 +16,7 @@ const FIRST_TRY: usize = 64;
 /// A prompt, and the number of turns that it leaves out.
 pub(super) struct Window {
     pub dropped: usize,
-    pub prompt: Vec<u32>,
+    pub prompt: LaidOut,
 }
 
 pub(super) struct Turns<'a> {
@@ -64,7 +65,7 @@ impl<'a> Turns<'a> {
         loop {
             let tried = self.most_dropped().saturating_sub(count).max(dropped);
             let window = self.window(model, tried)?;
-            if window.prompt.len() >= model.context_len() && dropped < self.most_dropped() {
+            if window.prompt.ids.len() >= model.context_len() && dropped < self.most_dropped() {
                 return Ok(None);
             }
             if tried == dropped || self.cancel.is_cancelled() {
@@ -79,10 +80,11 @@ impl<'a> Turns<'a> {
     pub fn fit(&self, model: &Model, mut least: usize, limit: usize) -> Result<Window, Error> {
         let mut best = self.window(model, self.most_dropped())?;
         let mut step = 1;
-        while least < best.dropped && best.prompt.len() <= limit && !self.cancel.is_cancelled() {
+        while least < best.dropped && best.prompt.ids.len() <= limit && !self.cancel.is_cancelled()
+        {
             let tried = best.dropped - step.min((best.dropped - least).div_ceil(2));
             let window = self.window(model, tried)?;
-            if window.prompt.len() <= limit {
+            if window.prompt.ids.len() <= limit {
                 best = window;
                 step = step.saturating_mul(2);
             } else {
@@ -94,12 +96,12 @@ impl<'a> Turns<'a> {
 
     /// The tokens with which the next answer's prompt will start, whatever the user says next.
     /// Templates lay out their last turn in ways of their own, so two next messages are tried.
-    pub fn known_prompt(&self, model: &Model, dropped: usize) -> Result<Vec<u32>, Error> {
+    pub fn known_prompt(&self, model: &Model, dropped: usize) -> Result<LaidOut, Error> {
         // A conversation is saved and counted after its answer, even one that was cancelled.
         let mut options = self.options.clone();
         options.cancel = None;
         options.continue_final_message = false;
-        let encode = |messages: &[Message]| model.encode(Prompt::Messages(messages), &options);
+        let encode = |messages: &[Message]| model.lay_out_messages(messages, &options);
         let mut messages = self.shown(dropped);
         if (messages.last()).is_some_and(|last| matches!(&*last.role, "user" | "tool")) {
             return encode(&messages);
@@ -108,7 +110,7 @@ impl<'a> Turns<'a> {
         let mut one = encode(&messages)?;
         messages.pop();
         messages.push(Message::user("1"));
-        one.truncate(shared_len(&one, &encode(&messages)?));
+        one.truncate(shared_len(&one.ids, &encode(&messages)?.ids), model);
         Ok(one)
     }
 
@@ -116,8 +118,16 @@ impl<'a> Turns<'a> {
     pub fn window(&self, model: &Model, dropped: usize) -> Result<Window, Error> {
         Ok(Window {
             dropped: dropped.min(self.most_dropped()),
-            prompt: model.encode(Prompt::Messages(&self.shown(dropped)), &self.options)?,
+            prompt: model.lay_out_messages(&self.shown(dropped), &self.options)?,
         })
+    }
+
+    /// The number of pictures in the prompt without the first `dropped` turns.
+    pub fn pictures(&self, dropped: usize) -> usize {
+        self.shown(dropped)
+            .iter()
+            .flat_map(Message::pictures)
+            .count()
     }
 
     /// The system prompt, and the turns after the first `dropped`.

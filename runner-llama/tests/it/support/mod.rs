@@ -6,6 +6,7 @@ pub mod idle;
 pub mod layout;
 pub mod sandbox;
 pub mod server;
+pub mod sighted;
 pub mod toy;
 pub mod toy_encoder;
 

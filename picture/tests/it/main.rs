@@ -1,0 +1,5 @@
+//! Tests of decoding and preparing pictures.
+
+mod files;
+mod oracle;
+mod plans;
