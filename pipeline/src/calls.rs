@@ -1,6 +1,6 @@
 //! Calls a method of a program with tensors.
 
-use ptero_exir::{Data, Element, Graph, Tensor};
+use ptero_exir::{Data, Element, Graph, Tensor, TensorType};
 use ptero_problem::problem;
 use ptero_runtime::{Backend, Method, OwnedTensor, Program};
 
@@ -13,12 +13,7 @@ pub(crate) type Arguments = Vec<Vec<u8>>;
 pub(crate) fn encode(graph: &Graph, inputs: &[Tensor]) -> Result<Arguments, Error> {
     let mut arguments = Vec::new();
     for (&id, input) in graph.inputs().iter().zip(inputs) {
-        let ty = &graph[id].ty;
-        let encoded = match input.ty() == ty {
-            true => input.clone(),
-            false => Tensor::from_real(ty.clone(), input.to_real().into_owned())?,
-        };
-        arguments.push(match encoded.into_data() {
+        arguments.push(match encoded(&graph[id].ty, input)?.into_data() {
             Data::U8(codes) => codes,
             Data::U16(codes) => bytemuck::cast_slice(&codes).to_vec(),
             Data::I32(indices) => bytemuck::cast_slice(&indices).to_vec(),
@@ -27,6 +22,14 @@ pub(crate) fn encode(graph: &Graph, inputs: &[Tensor]) -> Result<Arguments, Erro
         });
     }
     Ok(arguments)
+}
+
+/// `input` in the type `ty`.
+pub(crate) fn encoded(ty: &TensorType, input: &Tensor) -> Result<Tensor, Error> {
+    Ok(match input.ty() == ty {
+        true => input.clone(),
+        false => Tensor::from_real(ty.clone(), input.to_real().into_owned())?,
+    })
 }
 
 /// The outputs of the method of `graph`, from their bytes.
@@ -46,7 +49,7 @@ pub(crate) fn decode(graph: &Graph, outputs: Arguments) -> Result<Vec<Tensor>, E
     Ok(tensors)
 }
 
-fn weight_as_argument() -> Error {
+pub(crate) fn weight_as_argument() -> Error {
     Error::Mismatch(problem!("a method cannot take or give a quantized weight"))
 }
 

@@ -2,6 +2,8 @@
 
 use ptero_exir::{Tensor, execute_batch};
 use ptero_problem::problem;
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
 use sha2::{Digest, Sha256};
 
 use crate::error::Error;
@@ -16,7 +18,9 @@ use crate::worker::Emulator;
 
 /// One sample in so many is kept from calibration, for the quality check.
 const HELD_OUT_EVERY: usize = 4;
-const EMULATOR_SAMPLES: usize = 4;
+/// The emulator makes the first calls, and all of them if those seem to fail.
+const FIRST_EMULATOR_CALLS: usize = 2;
+const EMULATOR_CALLS: usize = 6;
 /// The samples that pass through the float graph together, so that each weight is read once.
 const SAMPLES_AT_ONCE: usize = 16;
 
@@ -68,6 +72,22 @@ impl Feedforward {
 
     fn method(&self) -> &str {
         self.network.graph().name()
+    }
+
+    /// Inputs whose every element comes from another sample, so that the file can store them for
+    /// `selftest` without giving a sample away.
+    fn mixture(&self) -> Result<Vec<Tensor>, Error> {
+        let samples = Vec::from_iter(self.held_out.iter().chain(&self.calibration));
+        let digest = Sha256::digest(self.fingerprint());
+        let mut random = ChaCha8Rng::from_seed(digest.into());
+        let mut inputs = Vec::new();
+        for (index, first) in samples[0].iter().enumerate() {
+            let values = Vec::from_iter(samples.iter().map(|sample| sample[index].to_real()));
+            let draw = |at: usize| values[random.random_range(0..values.len())][at];
+            let mixed = (0..values[0].len()).map(draw).collect();
+            inputs.push(Tensor::from_real(first.ty().clone(), mixed)?);
+        }
+        Ok(inputs)
     }
 }
 
@@ -144,10 +164,12 @@ impl Kind for Feedforward {
         twin: Option<&Twin>,
         report: &mut Report,
     ) -> Result<Check<'a>, Error> {
+        let mut checked = vec![self.mixture()?];
+        checked.extend_from_slice(&self.held_out);
         let mut float = Rows::new();
         let mut quantized = Rows::new();
         context.log.run(Stage::Check, || {
-            for samples in self.held_out.chunks(SAMPLES_AT_ONCE) {
+            for samples in checked.chunks(SAMPLES_AT_ONCE) {
                 float.extend(rows(execute_batch(self.network.graph(), samples.to_vec())?));
                 if let Some(twin) = twin {
                     quantized.extend(rows(twin.call(self.method(), samples)?));
@@ -156,14 +178,15 @@ impl Kind for Feedforward {
             Ok::<_, Error>(())
         })?;
         let mut tally = Tally::new(self.measure());
-        for (expected, actual) in float.iter().zip(&quantized) {
+        let rows_of_mixture = self.network.outputs().count();
+        for (expected, actual) in float.iter().zip(&quantized).skip(rows_of_mixture) {
             tally.add(expected, actual, None);
         }
         report.checked.extend(twin.map(|_| {
             let count = self.held_out.len();
             format!("The twin (the same network on a CPU) against the original, on {count} held-out samples")
         }));
-        let samples = &self.held_out[..self.held_out.len().min(EMULATOR_SAMPLES)];
+        checked.truncate(EMULATOR_CALLS);
         Ok(Check {
             ranges: vec![(0, tally)],
             cases: vec![Case {
@@ -172,7 +195,7 @@ impl Kind for Feedforward {
                 float,
                 twin: quantized,
                 labels: Vec::new(),
-                calls: Box::new(Independent(samples)),
+                calls: Box::new(Independent(checked)),
             }],
         })
     }
@@ -186,15 +209,23 @@ impl Kind for Feedforward {
     }
 }
 
-/// A call for each sample.
-struct Independent<'a>(&'a [Vec<Tensor>]);
+/// A call for the mixture, and then one for each sample.
+struct Independent(Vec<Vec<Tensor>>);
 
-impl Calls for Independent<'_> {
+impl Calls for Independent {
     fn run(&self, emulator: &Emulator) -> Result<Rows, Error> {
-        Ok(rows(emulator.call(self.0)?))
+        Ok(rows(emulator.call(&self.0[..FIRST_EMULATOR_CALLS])?))
+    }
+
+    fn run_all(&self, emulator: &Emulator) -> Result<Option<Rows>, Error> {
+        Ok(Some(rows(emulator.call(&self.0)?)))
     }
 
     fn first_inputs(&self, _: &Network) -> Result<Vec<Tensor>, Error> {
+        Ok(self.0[1].clone())
+    }
+
+    fn probe_inputs(&self, _: &Network) -> Result<Vec<Tensor>, Error> {
         Ok(self.0[0].clone())
     }
 }

@@ -101,6 +101,7 @@ pub trait Kind: Sync {
     fn describe(&self, _manifest: &mut Manifest, _program: &mut ProgramBuilder) {}
 
     /// The twin's answers for a file with `methods`, which a device must meet within `limit`.
+    /// A network that keeps no state needs none: the pipeline stores a call from each [`Case`].
     fn probe(
         &self,
         _twin: &Twin,
@@ -214,6 +215,12 @@ pub trait Calls: Sync {
 
     /// The inputs of the first call, on which the layers of `method` are compared.
     fn first_inputs(&self, method: &Network) -> Result<Vec<Tensor>, Error>;
+
+    /// For a network that keeps no state, the inputs of one of these calls, which the file stores
+    /// for `selftest`. Anyone who has the file can read them.
+    fn probe_inputs(&self, method: &Network) -> Result<Vec<Tensor>, Error> {
+        self.first_inputs(method)
+    }
 
     /// Adds what a person should see of the emulator's `rows`.
     fn report(&self, _rows: &Rows, _report: &mut Report) {}

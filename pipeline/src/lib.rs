@@ -50,6 +50,7 @@ mod options;
 mod outputs;
 mod pipeline;
 mod plan;
+mod probe;
 mod quality;
 mod quantize;
 mod recipe;

@@ -1,5 +1,6 @@
 //! How far two networks' results are apart.
 
+use ptero_runner_llama::cosine;
 use serde::{Deserialize, Serialize};
 
 pub(crate) const DEFAULT_MAX_KL: f64 = 0.25;
@@ -166,22 +167,6 @@ impl Tally {
             float_perplexity: perplexity(self.surprise[0]),
             tokens: self.rows,
         }
-    }
-}
-
-/// Two rows of zeros agree, and a row that is no number is as far off as can be.
-fn cosine(a: &[f32], b: &[f32]) -> f64 {
-    let dot = |a: &[f32], b: &[f32]| -> f64 {
-        let pairs = a.iter().zip(b);
-        pairs.map(|(&a, &b)| f64::from(a) * f64::from(b)).sum()
-    };
-    let lengths = (dot(a, a) * dot(b, b)).sqrt();
-    if !lengths.is_finite() {
-        -1.0
-    } else if lengths == 0.0 {
-        f64::from(a == b)
-    } else {
-        (dot(a, b) / lengths).clamp(-1.0, 1.0)
     }
 }
 

@@ -11,17 +11,20 @@ use crate::error::Error;
 use crate::event::Listener;
 use crate::kind::{Case, Context, Kind};
 use crate::log::{Log, Stage};
-use crate::network::{Methods, Network};
+use crate::measure::Measure;
+use crate::network::{Method, Methods, Network};
 use crate::options::Options;
 use crate::outputs::{Origin, Outputs};
 use crate::plan::Plan;
 use crate::report::Report;
 use crate::scratch::Scratch;
-use crate::write::{Finished, Programs, Writer};
-use crate::{figures, needs, npu, quality, quantize};
+use crate::twin::Twin;
+use crate::write::{Answers, Finished, Programs, Writer};
+use crate::{figures, needs, npu, probe, quality, quantize};
 
 /// The twin gives the same codes on every CPU, so only the stored answers' rounding is allowed.
 const MAX_TWIN_SELFTEST_KL: f64 = 1e-4;
+const MIN_TWIN_SELFTEST_COSINE: f64 = 0.999_999;
 
 /// Quantizes, checks and compiles `networks`, and writes them into one program for the model `name`.
 ///
@@ -67,7 +70,7 @@ struct Checked<'a> {
     file_prefix: String,
     network: Network,
     cases: Vec<Case<'a>>,
-    npu_probe: Option<ptero_runner_llama::Probe>,
+    npu_answers: Answers,
     report: Report,
 }
 
@@ -198,12 +201,23 @@ impl<'a> Pipeline<'a> {
             .then(|| pack(&methods.checked, "twin"))
             .transpose()?;
         let check = kind.check(context, twin.as_ref(), &mut report)?;
-        let mut npu_probe = None;
+        let keeps_state = network.inputs().any(|(role, _)| role.state().is_some());
+        let cases = if keeps_state { &[] } else { &check.cases[..] };
+        let answers = |twin: &Twin, methods: &[Method], max_kl, min_cosine| {
+            Ok::<_, Error>(Answers {
+                probe: kind.probe(twin, methods, max_kl)?,
+                calls: probe::record(twin, methods, cases, min_cosine)?,
+            })
+        };
+        let mut npu_answers = Answers::default();
         if let Some(mut twin) = twin {
             quality::record(&check.ranges, &self.options, &mut report);
             if plan.npu.is_some() {
-                let limit = self.options.emulator_limit(kind.measure()).figure;
-                npu_probe = kind.probe(&twin, &methods.npu, limit)?;
+                let max_kl = self.options.emulator_limit(Measure::Kl).figure;
+                let min_cosine = self.options.emulator_limit(Measure::Cosine).figure;
+                // The emulator's limit holds for a mean, and a device is judged by one call.
+                let min_cosine = min_cosine.min(self.options.min_cosine);
+                npu_answers = answers(&twin, &methods.npu, max_kl, min_cosine)?;
             }
             if methods.twin != methods.checked {
                 drop(twin);
@@ -211,7 +225,12 @@ impl<'a> Pipeline<'a> {
             }
             programs.twin.push(Finished {
                 kind,
-                probe: kind.probe(&twin, &methods.twin, MAX_TWIN_SELFTEST_KL)?,
+                answers: answers(
+                    &twin,
+                    &methods.twin,
+                    MAX_TWIN_SELFTEST_KL,
+                    MIN_TWIN_SELFTEST_COSINE,
+                )?,
                 lowered: twin.into_lowered(),
             });
         }
@@ -221,7 +240,7 @@ impl<'a> Pipeline<'a> {
             file_prefix,
             network,
             cases: check.cases,
-            npu_probe,
+            npu_answers,
             report,
         })
     }
@@ -253,7 +272,7 @@ impl<'a> Pipeline<'a> {
                         cases,
                         &mut report,
                     )?,
-                    probe: checked.npu_probe,
+                    answers: checked.npu_answers,
                 });
             }
             None => {}

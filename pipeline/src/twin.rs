@@ -117,12 +117,16 @@ impl Twin {
         &self.backend
     }
 
+    pub(crate) fn method(&self, name: &str) -> Result<&Network, Error> {
+        let mut methods = self.lowered.methods.iter();
+        let missing = || Error::Mismatch(problem!("the twin has no method `{name}`"));
+        let found = methods.find(|it| it.graph().name() == name);
+        found.ok_or_else(missing)
+    }
+
     /// Calls `method` with the inputs of each of `samples`, which may be real values.
     pub fn call(&self, method: &str, samples: &[Vec<Tensor>]) -> Result<Vec<Vec<Tensor>>, Error> {
-        let mut graphs = self.lowered.methods.iter().map(Network::graph);
-        let graph = graphs.find(|graph| graph.name() == method);
-        let missing = || Error::Mismatch(problem!("the twin has no method `{method}`"));
-        let graph = graph.ok_or_else(missing)?;
+        let graph = self.method(method)?.graph();
         let inputs = samples.iter().map(|it| calls::encode(graph, it));
         let inputs = inputs.collect::<Result<_, _>>()?;
         let outputs = calls::run(&self.program, &[&self.backend], method, inputs)?;

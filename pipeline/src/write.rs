@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use ptero_runner_llama::{Manifest, Probe};
+use ptero_runner_llama::{Manifest, Probe, ProbeCall};
 use ptero_runtime::schema::ProgramBuilder;
 
 use crate::error::Error;
@@ -24,7 +24,16 @@ use crate::twin::Lowered;
 pub(crate) struct Finished<'a> {
     pub kind: &'a dyn Kind,
     pub lowered: Lowered,
+    pub answers: Answers,
+}
+
+/// What `selftest` holds a network against.
+#[derive(Default)]
+pub(crate) struct Answers {
+    /// For a decoder.
     pub probe: Option<Probe>,
+    /// For a network that keeps no state.
+    pub calls: Vec<ProbeCall>,
 }
 
 /// The networks of both programs. Either may have none.
@@ -117,16 +126,18 @@ impl<'a> Writer<'a> {
         for Finished {
             kind,
             lowered,
-            probe,
+            answers,
         } in networks
         {
             lowered.emit_into(&mut program)?;
             kind.add_metadata(&lowered.methods[0], &mut program);
             kind.describe(&mut manifest, &mut program);
-            if let Some(probe) = probe {
+            if let Some(probe) = &answers.probe {
                 program.add_named_data(Probe::KEY, probe.to_bytes());
             }
         }
+        let calls = Vec::from_iter(networks.iter().flat_map(|it| &it.answers.calls));
+        ProbeCall::store(&calls, &mut program);
         let methods = networks.iter().flat_map(|it| &it.lowered.methods);
         manifest.set_methods(methods.map(Network::roles).collect());
         program.add_named_data(Manifest::KEY, manifest.to_bytes());

@@ -79,4 +79,6 @@ pub use ptero_runtime::{OwnedTensor, Profiler};
 pub use ptero_tokenizer::{Attachment, ChatConfig, ChatOptions, Message};
 pub use role::{MethodRoles, Role, ShortRope, StateKind};
 pub use sampler::{Logprobs, Sampler, Sampling, TokenRules};
-pub use selftest::{MethodResult, Probe, Selftest, selftest};
+pub use selftest::{
+    Figures, MethodResult, Probe, ProbeCall, Selftest, cosine, has_probe, selftest,
+};

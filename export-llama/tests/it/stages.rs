@@ -20,7 +20,7 @@ const EXPORT_LLAMA: [&str; 15] = [
     "kind",
     "export",
 ];
-const PIPELINE: [&str; 29] = [
+const PIPELINE: [&str; 30] = [
     "event",
     "choices",
     "measure",
@@ -43,6 +43,7 @@ const PIPELINE: [&str; 29] = [
     "kind",
     "cache",
     "quantize",
+    "probe",
     "quality",
     "npu",
     "needs",

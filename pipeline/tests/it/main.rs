@@ -6,7 +6,7 @@ use ptero_pipeline::{
     BlockKind, Dim, Error, Feedforward, Kind, Layout, Network, Options, Recipe, Report, Role,
     Sizes, Soc, export,
 };
-use ptero_runner_llama::Manifest;
+use ptero_runner_llama::{LoadOptions, Manifest, doctor, selftest};
 use ptero_runtime::{Method, Program};
 use ptero_tests::{Sandbox, assert_fails, inputs};
 use rand::{Rng, SeedableRng};
@@ -109,6 +109,11 @@ fn a_file_holds_named_networks_and_reports_the_cosine_of_each() {
         );
         Method::load(&program, name, &[&cpu]).unwrap();
     }
+    let tested = selftest(sandbox.path("x.pte"), &LoadOptions::default()).unwrap();
+    assert!(tested.ok && tested.cosine > Some(0.999_999), "{tested}");
+    assert!(tested.methods.iter().map(|it| &it.name).eq(["a", "b"]));
+    let diagnosis = doctor(Some(&sandbox.path("x.pte")), &Default::default());
+    assert_eq!(diagnosis.findings, []);
     assert!(!report.cached && run().unwrap().other_networks[0].cached);
 }
 
@@ -176,5 +181,9 @@ fn every_network_of_a_file_is_checked_on_the_emulator() {
         }
         let dump = sandbox.path("layers/network1.first.relu.emulator.npy");
         assert_eq!(dump.exists(), recipe != "fp16");
+        if recipe != "fp16" {
+            let tested = selftest(sandbox.path("x.pte"), &LoadOptions::default()).unwrap();
+            assert!(tested.ok && tested.methods.len() == 2, "{tested}");
+        }
     }
 }

@@ -14,7 +14,7 @@ use ptero_runtime::{MethodMeta, Program};
 use crate::decoder::Contract;
 use crate::inspect::{self, Size};
 use crate::model::{self, BACKEND_IDS};
-use crate::{Error, Manifest, embedder};
+use crate::{Error, Manifest, MethodRoles, embedder};
 pub use finding::{Diagnosis, Finding, Severity};
 use npu::Target;
 
@@ -79,6 +79,11 @@ pub fn doctor(file: Option<&Path>, options: &DoctorOptions) -> Diagnosis {
             let cause = "a tokenizer file has no effect, as an encoder always takes its own";
             diagnosis.report(Severity::Warning, "options", cause, "leave it out");
         }
+        return diagnosis;
+    }
+    let stated = Manifest::of(&program).ok().flatten().map(|it| it.methods);
+    let is_decoder = |method: &MethodRoles| method.network == MethodRoles::DECODER;
+    if stated.is_some_and(|methods| !methods.is_empty() && !methods.iter().any(is_decoder)) {
         return diagnosis;
     }
     match Contract::detect(&program) {

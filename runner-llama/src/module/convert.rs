@@ -76,6 +76,14 @@ fn numbers(tensor: &OwnedTensor) -> impl Iterator<Item = Number> {
         })
 }
 
+/// The elements as floats, or none if their type is not one of [`TYPES`].
+pub(crate) fn reals(tensor: &OwnedTensor) -> Vec<f32> {
+    match TYPES.contains(&tensor.info().scalar_type) {
+        true => numbers(tensor).map(|it| it.real as f32).collect(),
+        false => Vec::new(),
+    }
+}
+
 /// The least and the greatest value of a type that is not a float.
 fn range(scalar_type: ScalarType) -> Option<(i128, i128)> {
     let count = 1_i128 << (8 * scalar_type.size().min(8));

@@ -1,17 +1,21 @@
 //! Lets a device show that it answers as the twin did at export.
 
+mod calls;
 mod probe;
 
 use std::fmt;
 use std::path::Path;
+use std::time::Instant;
 
 use ptero_backend_qnn::{Sdk, Soc};
+use ptero_runtime::Program;
 use ptero_runtime::schema::Checksums;
 use serde::Serialize;
 
 use crate::{
-    BackendKind, Decoder, Error, Finding, LoadOptions, Manifest, Model, Severity, inspect,
+    BackendKind, Decoder, Error, Finding, LoadOptions, Manifest, Model, Module, Severity, inspect,
 };
+pub use calls::{ProbeCall, cosine};
 pub use probe::Probe;
 
 /// What [`selftest`] found. It displays as a summary, and serializes as a record for a bug report.
@@ -23,12 +27,14 @@ pub struct Selftest {
     /// Why not.
     pub failures: Vec<String>,
     /// The KL divergence from the twin, in nats, of the method that is furthest from it. Absent if
-    /// the file is damaged, and so was not run.
+    /// the file is damaged, and so was not run, or has no decoder.
     pub kl: Option<f64>,
     /// The share of all positions at which the twin's token is picked.
     pub top1: Option<f64>,
     /// The limit for `kl`, which the export chose.
     pub max_kl: Option<f64>,
+    /// The lowest cosine with the twin's outputs, of the methods that keep no state.
+    pub cosine: Option<f64>,
     /// What ran the file.
     pub backend: BackendKind,
     /// The result of each method.
@@ -57,16 +63,38 @@ pub struct Selftest {
 pub struct MethodResult {
     /// The method's name.
     pub name: String,
-    /// The mean KL divergence from the twin, in nats, over the twin's best tokens and the rest.
-    pub kl: f64,
-    /// The share of positions at which the twin's token is picked.
-    pub top1: f64,
-    /// The positions that were compared.
-    pub positions: usize,
-    /// The tokens in one call: 1 for decode.
-    pub tokens_per_call: usize,
-    /// The speed of those few calls, with every row of logits wanted. `bench` measures with care.
-    pub tokens_per_s: f64,
+    /// What was measured.
+    #[serde(flatten)]
+    pub figures: Figures,
+}
+
+/// The figures of a [`MethodResult`].
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(untagged)]
+#[non_exhaustive]
+pub enum Figures {
+    /// Of a decoder's method.
+    Tokens {
+        /// The mean KL divergence from the twin, in nats, over the twin's best tokens and the rest.
+        kl: f64,
+        /// The share of positions at which the twin's token is picked.
+        top1: f64,
+        /// The positions that were compared.
+        positions: usize,
+        /// The tokens in one call: 1 for decode.
+        tokens_per_call: usize,
+        /// The speed of those few calls, with every row of logits wanted. `bench` measures with care.
+        tokens_per_s: f64,
+    },
+    /// Of a method that keeps no state.
+    Call {
+        /// The lowest cosine of an output with the twin's.
+        cosine: f64,
+        /// Its limit, which the export chose.
+        min_cosine: f64,
+        /// The time of loading the method and of one call.
+        seconds: f64,
+    },
 }
 
 /// Verifies a `.pte` file's checksums, loads it, and holds each of its methods against the answers
@@ -78,8 +106,7 @@ pub struct MethodResult {
 /// none. All other errors are those of [`Model::load`] and of running.
 pub fn selftest(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Selftest, Error> {
     let program = inspect::open(path.as_ref())?;
-    let (Some(probe), Some(manifest)) = (program.named_data(Probe::KEY), Manifest::of(&program)?)
-    else {
+    let Some(manifest) = Manifest::of(&program)?.filter(|_| has_probe(&program)) else {
         return Err(unusable(
             "the file has no probe, as it is from an older ptero or another exporter, or has no twin",
             "export the model again with `ptero export` and a recipe other than fp16",
@@ -93,6 +120,7 @@ pub fn selftest(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Selftes
         kl: None,
         top1: None,
         max_kl: None,
+        cosine: None,
         backend: if is_for_npu {
             BackendKind::QNN_HERE
         } else {
@@ -115,10 +143,31 @@ pub fn selftest(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Selftes
             "the file is damaged, as it does not match its checksums; download or copy it again";
         result.failures.push(failure.into());
     } else {
-        result.run(&probe, Model::load(path, options)?.decoder_mut())?;
+        if let Some(probe) = program.named_data(Probe::KEY) {
+            result.run(&probe, Model::load(&path, options)?.decoder_mut())?;
+        }
+        if let Some(list) = program.named_data(ProbeCall::KEY) {
+            let mut module = Module::load(&path, options)?;
+            for call in ProbeCall::read(&program, &list).ok_or_else(damaged)? {
+                result.call(&call.ok_or_else(damaged)?, &mut module)?;
+            }
+        }
     }
     result.ok = result.failures.is_empty();
     Ok(result)
+}
+
+/// Whether [`selftest`] has answers to compare in this file.
+pub fn has_probe(program: &Program) -> bool {
+    let keys = [Probe::KEY, ProbeCall::KEY];
+    keys.iter().any(|key| program.named_data(key).is_some())
+}
+
+fn damaged() -> Error {
+    unusable(
+        "the file's probe is damaged",
+        "download or export the file again",
+    )
 }
 
 fn unusable(cause: &str, fix: &str) -> Error {
@@ -139,14 +188,32 @@ impl Selftest {
         serde_json::to_string(self).expect("a struct of strings and numbers always serializes")
     }
 
+    fn call(&mut self, call: &ProbeCall, module: &mut Module) -> Result<(), Error> {
+        let name = call.record.method.clone();
+        let start = Instant::now();
+        let outputs = module.call(&name, &call.inputs)?;
+        let seconds = start.elapsed().as_secs_f64();
+        let cosine = call.compare(&outputs);
+        let min_cosine = call.record.min_cosine;
+        if cosine < min_cosine {
+            self.failures.push(format!(
+                "{name} has a cosine of {cosine:.6} with the twin's answers, below the limit of {min_cosine}"
+            ));
+        }
+        self.cosine = Some(self.cosine.map_or(cosine, |lowest| lowest.min(cosine)));
+        let figures = Figures::Call {
+            cosine,
+            min_cosine,
+            seconds,
+        };
+        self.methods.push(MethodResult { name, figures });
+        Ok(())
+    }
+
     fn run(&mut self, probe: &[u8], decoder: &mut Decoder) -> Result<(), Error> {
         let probe = Probe::from_bytes(probe, decoder.context_len(), decoder.vocab_size());
-        let probe = probe.ok_or_else(|| {
-            unusable(
-                "the file's probe is damaged",
-                "download or export the file again",
-            )
-        })?;
+        let probe = probe.ok_or_else(damaged)?;
+        let mut agreed = 0.0;
         for case in &probe.cases {
             let (mut answers, positions) = (case.answers.iter(), case.answers.len());
             let (mut kl, mut top1) = (0.0, 0.0);
@@ -168,19 +235,19 @@ impl Selftest {
                     "{name} is KL {kl:.4} from the twin's answers, above the limit of {limit}"
                 ));
             }
-            self.methods.push(MethodResult {
-                name,
+            agreed += top1;
+            self.kl = Some(self.kl.map_or(kl, |worst| worst.max(kl)));
+            let figures = Figures::Tokens {
                 kl,
                 top1: top1 / positions as f64,
                 positions,
                 tokens_per_call: case.width,
                 tokens_per_s: (case.width * case.calls) as f64 / time.as_secs_f64().max(1e-9),
-            });
+            };
+            self.methods.push(MethodResult { name, figures });
         }
-        let methods = || self.methods.iter();
-        let agreed: f64 = methods().map(|it| it.top1 * it.positions as f64).sum();
-        self.top1 = Some(agreed / methods().map(|it| it.positions as f64).sum::<f64>());
-        self.kl = methods().map(|it| it.kl).reduce(f64::max);
+        let positions: usize = probe.cases.iter().map(|case| case.answers.len()).sum();
+        self.top1 = Some(agreed / positions as f64);
         self.max_kl = Some(probe.max_kl);
         Ok(())
     }
@@ -190,12 +257,20 @@ impl fmt::Display for Selftest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // Escaped, so that a file cannot send control codes to the terminal.
         for method in &self.methods {
-            let (name, top1) = (method.name.escape_debug().to_string(), 100.0 * method.top1);
-            let (kl, speed) = (method.kl, method.tokens_per_s);
-            writeln!(
-                f,
-                "{name:22} KL {kl:.4}  top-1 {top1:5.1}%  {speed:.1} tokens/s"
-            )?;
+            let name = method.name.escape_debug().to_string();
+            match method.figures {
+                Figures::Tokens {
+                    kl,
+                    top1,
+                    tokens_per_s,
+                    ..
+                } => writeln!(
+                    f,
+                    "{name:22} KL {kl:.4}  top-1 {:5.1}%  {tokens_per_s:.1} tokens/s",
+                    100.0 * top1
+                )?,
+                Figures::Call { cosine, .. } => writeln!(f, "{name:22} cosine {cosine:.6}")?,
+            }
         }
         for failure in &self.failures {
             writeln!(

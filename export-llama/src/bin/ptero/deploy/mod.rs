@@ -11,7 +11,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail, ensure};
 use ptero_backend_qnn::{BACKEND_ID, DeviceOs, Error, Sdk, SdkVersion, Soc};
 use ptero_runner_llama::cli::Failure;
-use ptero_runner_llama::{DoctorOptions, Inspection, Probe, Severity, doctor, inspect};
+use ptero_runner_llama::{DoctorOptions, Inspection, Severity, doctor, has_probe, inspect};
 use ptero_runtime::Program;
 
 use self::adb::{Adb, quote};
@@ -137,7 +137,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 /// A file or a runner that cannot be tested gets a note, and passes. If the file does not load,
 /// the run that follows says why.
 fn passes_selftest(adb: &Adb, args: &Args, model: &Item) -> Result<bool> {
-    if Program::open(&args.file)?.named_data(Probe::KEY).is_none() {
+    if !has_probe(&Program::open(&args.file)?) {
         console::note("the file has no probe, so its answers on this device cannot be checked");
         return Ok(true);
     }
