@@ -2,7 +2,7 @@
 
 use std::f32::consts::FRAC_2_PI;
 
-use crate::{Builder, Constant, Element, Error, Graph, NodeId, Tensor, TensorType};
+use crate::{Builder, Constant, Element, Error, Graph, NodeId, Op, Tensor, TensorType, UnaryOp};
 
 /// A function whose [body](Self::body) gives it a shape, a value and a gradient.
 ///
@@ -19,6 +19,13 @@ pub enum Composite {
         /// The bound that the result approaches. Positive.
         cap: f32,
     },
+    /// `min(max(x, 0), top)`
+    Clip {
+        /// The highest result. Positive.
+        top: f32,
+    },
+    /// `x · min(max(x + 3, 0), 6) / 6`
+    HardSwish,
     /// `x / sqrt(sum(x²) + epsilon)` along the last axis.
     L2Norm {
         /// Keeps the divisor from zero. Positive.
@@ -44,6 +51,8 @@ impl Composite {
             Self::Gelu => "gelu",
             Self::GeluTanh => "gelu_tanh",
             Self::SoftCap { .. } => "soft_cap",
+            Self::Clip { .. } => "clip",
+            Self::HardSwish => "hard_swish",
             Self::L2Norm { .. } => "l2_norm",
         }
     }
@@ -59,6 +68,10 @@ impl Composite {
             "soft_cap" => Self::SoftCap {
                 cap: attribute("cap")?,
             },
+            "clip" => Self::Clip {
+                top: attribute("top")?,
+            },
+            "hard_swish" => Self::HardSwish,
             "l2_norm" => Self::L2Norm {
                 epsilon: attribute("epsilon")?,
             },
@@ -69,7 +82,8 @@ impl Composite {
     /// Each attribute with its name.
     pub fn attributes(self) -> Vec<(&'static str, f32)> {
         match self {
-            Self::Gelu | Self::GeluTanh => Vec::new(),
+            Self::Gelu | Self::GeluTanh | Self::HardSwish => Vec::new(),
+            Self::Clip { top } => vec![("top", top)],
             Self::SoftCap { cap } => vec![("cap", cap)],
             Self::L2Norm { epsilon } => vec![("epsilon", epsilon)],
         }
@@ -78,7 +92,11 @@ impl Composite {
     /// Whether it maps each element of one input, so that a table can stand for it.
     pub fn is_elementwise(self) -> bool {
         match self {
-            Self::Gelu | Self::GeluTanh | Self::SoftCap { .. } => true,
+            Self::Gelu
+            | Self::GeluTanh
+            | Self::SoftCap { .. }
+            | Self::Clip { .. }
+            | Self::HardSwish => true,
             Self::L2Norm { .. } => false,
         }
     }
@@ -99,7 +117,17 @@ impl Composite {
             }
             (Self::SoftCap { cap }, &[x]) => soft_cap(&mut builder, x, cap)?,
             (Self::L2Norm { epsilon }, &[x]) => l2_norm(&mut builder, x, epsilon)?,
-            (Self::Gelu | Self::GeluTanh | Self::SoftCap { .. } | Self::L2Norm { .. }, _) => {
+            (Self::Clip { top }, &[x]) => clip(&mut builder, x, top)?,
+            (Self::HardSwish, &[x]) => hard_swish(&mut builder, x)?,
+            (
+                Self::Gelu
+                | Self::GeluTanh
+                | Self::Clip { .. }
+                | Self::HardSwish
+                | Self::SoftCap { .. }
+                | Self::L2Norm { .. },
+                _,
+            ) => {
                 return Err(Error::InputCount {
                     graph: self.name().to_owned(),
                     expected: 1,
@@ -142,6 +170,25 @@ fn soft_cap(builder: &mut Builder, x: NodeId, cap: f32) -> Result<NodeId, Error>
     let share = builder.sigmoid("share", logit)?;
     let above_lowest = builder.mul("above_lowest", share, span)?;
     builder.add("capped", above_lowest, lowest)
+}
+
+/// In this form, an input far above `top` costs no precision.
+fn clip(builder: &mut Builder, x: NodeId, top: f32) -> Result<NodeId, Error> {
+    let relu = Op::Unary(UnaryOp::Relu);
+    let top = scalar(builder, "top", top)?;
+    let positive = builder.apply("positive", relu.clone(), &[x])?;
+    let gap = builder.sub("gap", top, positive)?;
+    let room = builder.apply("room", relu, &[gap])?;
+    builder.sub("clipped", top, room)
+}
+
+fn hard_swish(builder: &mut Builder, x: NodeId) -> Result<NodeId, Error> {
+    let slope = scalar(builder, "slope", 1.0 / 6.0)?;
+    let half = scalar(builder, "half", 0.5)?;
+    let scaled = builder.mul("scaled", x, slope)?;
+    let shifted = builder.add("shifted", scaled, half)?;
+    let gate = clip(builder, shifted, 1.0)?;
+    builder.mul("gated", x, gate)
 }
 
 /// An RMS norm rounds once, where squares, a sum and a division would round three times.

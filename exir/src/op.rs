@@ -122,6 +122,56 @@ pub enum UnaryOp {
     Relu,
     /// `exp(x)`
     Exp,
+    /// The natural logarithm.
+    Log,
+    /// `√x`
+    Sqrt,
+    /// `1 / √x`
+    Rsqrt,
+    /// `sin(x)`
+    Sin,
+    /// `cos(x)`
+    Cos,
+    /// `|x|`
+    Abs,
+    /// -1, 0 or 1.
+    Sign,
+    /// The greatest whole number that is not above `x`.
+    Floor,
+}
+
+impl UnaryOp {
+    /// Every kind.
+    pub const ALL: [Self; 11] = [
+        Self::Sigmoid,
+        Self::Relu,
+        Self::Exp,
+        Self::Log,
+        Self::Sqrt,
+        Self::Rsqrt,
+        Self::Sin,
+        Self::Cos,
+        Self::Abs,
+        Self::Sign,
+        Self::Floor,
+    ];
+
+    /// The name in the text form and in messages.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Sigmoid => "sigmoid",
+            Self::Relu => "relu",
+            Self::Exp => "exp",
+            Self::Log => "log",
+            Self::Sqrt => "sqrt",
+            Self::Rsqrt => "rsqrt",
+            Self::Sin => "sin",
+            Self::Cos => "cos",
+            Self::Abs => "abs",
+            Self::Sign => "sign",
+            Self::Floor => "floor",
+        }
+    }
 }
 
 /// The kinds of [`Op::Pool`].
@@ -184,9 +234,7 @@ impl Op {
             Self::Binary(BinaryOp::Sub) => "sub",
             Self::Binary(BinaryOp::Mul) => "mul",
             Self::Binary(BinaryOp::Div) => "div",
-            Self::Unary(UnaryOp::Sigmoid) => "sigmoid",
-            Self::Unary(UnaryOp::Relu) => "relu",
-            Self::Unary(UnaryOp::Exp) => "exp",
+            Self::Unary(op) => op.name(),
             Self::Softmax => "softmax",
             Self::RmsNorm { .. } => "rms_norm",
             Self::LayerNorm { .. } => "layer_norm",

@@ -2,6 +2,7 @@
 
 use super::Context;
 use crate::code::Encoding;
+use crate::simd::lanes;
 
 /// Where the windows of a convolution or a pooling lie. Pairs are height, then width.
 #[derive(Clone, Copy, Debug)]
@@ -28,10 +29,10 @@ impl Windows {
                 .checked_sub(self.padding[axis])
                 .filter(|&at| at < self.image[axis])
         };
-        (0..self.window[0] * self.window[1]).map(move |pixel| {
-            let y = coordinate(0, pixel / self.window[1])?;
-            let x = coordinate(1, pixel % self.window[1])?;
-            Some(((image * self.image[0] + y) * self.image[1] + x) * self.channels)
+        (0..self.window[0]).flat_map(move |down| {
+            let row = coordinate(0, down).map(|y| (image * self.image[0] + y) * self.image[1]);
+            let pixel = move |across| Some((row? + coordinate(1, across)?) * self.channels);
+            (0..self.window[1]).map(pixel)
         })
     }
 
@@ -51,7 +52,13 @@ impl Windows {
     }
 
     pub fn max(&self, context: &mut Context, input: &[u16], out: &mut [u16]) {
-        self.reduce(context, input, out, |codes| codes.max().unwrap_or(0));
+        let cpu = context.cpu;
+        self.each_window(context, out, |index, out| {
+            out.fill(0);
+            for start in self.pixels(index).flatten() {
+                lanes::keep_larger(cpu, &input[start..], out);
+            }
+        });
     }
 
     pub fn average(
@@ -61,29 +68,37 @@ impl Windows {
         [from, to]: [Encoding; 2],
         out: &mut [u16],
     ) {
-        let factor = to.per_step(from.scale) / (self.window[0] * self.window[1]) as f64;
-        self.reduce(context, input, out, |codes| {
-            let steps = codes.map(|code| i64::from(code) - i64::from(from.zero));
-            to.round_f64(steps.sum::<i64>() as f64 * factor)
+        const RUN: usize = 64;
+        let count = self.window[0] * self.window[1];
+        let factor = to.per_step(from.scale) / count as f64;
+        let of_zero = i64::from(from.zero) * count as i64;
+        self.each_window(context, out, |index, out| {
+            for (run, out) in out.chunks_mut(RUN).enumerate() {
+                let mut sums = [-of_zero; RUN];
+                for start in self.pixels(index).flatten() {
+                    let codes = &input[start + run * RUN..][..out.len()];
+                    for (sum, &code) in sums.iter_mut().zip(codes) {
+                        *sum += i64::from(code);
+                    }
+                }
+                for (out, sum) in out.iter_mut().zip(sums) {
+                    *out = to.round_f64(sum as f64 * factor);
+                }
+            }
         });
     }
 
-    fn reduce(
+    /// Hands `work` the number of each window, and its pixel of `out`.
+    fn each_window(
         &self,
         context: &mut Context,
-        input: &[u16],
         out: &mut [u16],
-        reduce: impl Fn(&mut dyn Iterator<Item = u16>) -> u16 + Sync,
+        work: impl Fn(usize, &mut [u16]) + Sync,
     ) {
-        context.pieces(out, 0..out.len(), 1, |first, out, _| {
-            for (element, out) in (first..).zip(out) {
-                let (index, channel) = (element / self.channels, element % self.channels);
-                *out = reduce(
-                    &mut self
-                        .pixels(index)
-                        .flatten()
-                        .map(|start| input[start + channel]),
-                );
+        let channels = self.channels;
+        context.pieces(out, 0..out.len(), channels, |first, out, _| {
+            for (index, out) in (first / channels..).zip(out.chunks_exact_mut(channels)) {
+                work(index, out);
             }
         });
     }

@@ -288,6 +288,10 @@ impl Lowering<'_> {
                 let widths = node.inputs.iter().map(width).collect();
                 Form::Stored(Kernel::Concat(Concat { widths }))
             }
+            // Each window is one pixel, so the image is its own rows.
+            Op::Conv2d { stride: [1, 1], .. } if b.shape[1..3] == [1, 1] => {
+                return self.linears(&[id]);
+            }
             Op::Conv2d { stride, padding } => {
                 let kernel = Kernel::Unfold {
                     windows: windows(a, node, [b.shape[1], b.shape[2]], stride, padding),
@@ -305,6 +309,7 @@ impl Lowering<'_> {
                     group_inputs: b.width(),
                     from: a.encoding(),
                     to: node.encoding(),
+                    unpacked: Default::default(),
                 });
                 let inputs = vec![self.widened(first), self.results[last]];
                 return self.arithmetic(kernel, inputs, &[id], rows);

@@ -143,9 +143,53 @@ vectorized! {
 
 vectorized! {
     /// Adds the product of each code and its weight to its sum.
-    pub fn add_products(codes: &[u16], weights: &[i16], sums: &mut [i64]) {
+    pub fn add_products(codes: &[u16], weights: &[i16], sums: &mut [i32]) {
         for ((sum, &code), &weight) in sums.iter_mut().zip(codes).zip(weights) {
-            *sum = sum.wrapping_add(i32::from(code).wrapping_mul(weight.into()).into());
+            *sum = sum.wrapping_add(i32::from(code).wrapping_mul(weight.into()));
+        }
+    }
+}
+
+vectorized! {
+    /// The same where a group has `sizes` inputs and outputs, with the first code of each group.
+    pub fn add_group_products(codes: &[u16], sizes: [usize; 2], weights: &[i16], sums: &mut [i32]) {
+        let [inputs, outputs] = sizes;
+        let groups = sums.chunks_exact_mut(outputs).zip(weights.chunks_exact(outputs));
+        for ((sums, weights), &code) in groups.zip(codes.iter().step_by(inputs)) {
+            for (sum, &weight) in sums.iter_mut().zip(weights) {
+                *sum = sum.wrapping_add(i32::from(code).wrapping_mul(weight.into()));
+            }
+        }
+    }
+}
+
+vectorized! {
+    /// Moves each sum into its total.
+    pub fn carry(sums: &mut [i32], totals: &mut [f64]) {
+        for (total, sum) in totals.iter_mut().zip(sums) {
+            *total += f64::from(std::mem::take(sum));
+        }
+    }
+}
+
+vectorized! {
+    /// Cuts each total to whole `unit`s, adds its offset, and multiplies it with its factor.
+    pub fn round_totals(
+        totals: &[f64], unit: f64, scaling: [&[f64]; 2], to: Encoding, out: &mut [u16],
+    ) {
+        let [offsets, factors] = scaling;
+        let inverse = 1.0 / unit;
+        for (((out, total), offset), factor) in out.iter_mut().zip(totals).zip(offsets).zip(factors) {
+            *out = to.round_f64(((total * inverse).floor() * unit + offset) * factor);
+        }
+    }
+}
+
+vectorized! {
+    /// Raises each of `best` to at least its code.
+    pub fn keep_larger(codes: &[u16], best: &mut [u16]) {
+        for (best, &code) in best.iter_mut().zip(codes) {
+            *best = code.max(*best);
         }
     }
 }

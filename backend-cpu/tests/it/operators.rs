@@ -189,6 +189,16 @@ fn exponential() {
 }
 
 #[test]
+fn other_functions_of_one_element() {
+    for op in [UnaryOp::Abs, UnaryOp::Sin, UnaryOp::Cos, UnaryOp::Sign] {
+        for_operator(2, |s| {
+            let shape = shape(s);
+            (Op::Unary(op), vec![s.any_input(&shape)])
+        });
+    }
+}
+
+#[test]
 fn layer_norm() {
     for_operator(40, |s| {
         let shape = shape(s);

@@ -6,6 +6,7 @@ use ptero_exir::{Composite, Element, Encoding, NodeId};
 
 use super::lower::{Call, Lowering, refusal};
 use crate::Result;
+use crate::api::builder::Param;
 
 /// The composite as `stretch · operator(x / stretch)`, where a stretched operator stays within ±1.
 pub(super) fn spelling(composite: Composite) -> Option<(&'static CStr, Option<f32>)> {
@@ -13,6 +14,8 @@ pub(super) fn spelling(composite: Composite) -> Option<(&'static CStr, Option<f3
         // The two are at most 0.0005 apart, and QNN has one operator for both.
         Composite::Gelu | Composite::GeluTanh => Some((c"Gelu", None)),
         Composite::SoftCap { cap } => Some((c"Tanh", Some(cap))),
+        Composite::Clip { .. } => Some((c"ReluMinMax", None)),
+        Composite::HardSwish => Some((c"HardSwish", None)),
         Composite::L2Norm { .. } => None,
     }
 }
@@ -32,6 +35,10 @@ impl Lowering<'_, '_> {
         let input = graph[id].inputs[0];
         let output = &graph[id].ty;
         let mut x = self.value(input)?;
+        if let Composite::Clip { top } = composite {
+            let call = Call::new(operator, &[x]).with(c"min_value", Param::F32(0.0));
+            return Ok(call.with(c"max_value", Param::F32(top)));
+        }
         let Some(stretch) = stretch else {
             return Ok(Call::new(operator, &[x]));
         };

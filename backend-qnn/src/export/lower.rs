@@ -145,9 +145,7 @@ impl<'a, 'b> Lowering<'a, 'b> {
             Op::Binary(BinaryOp::Sub) => self.on_inputs(c"ElementWiseSubtract", id)?,
             Op::Binary(BinaryOp::Mul) => self.on_inputs(c"ElementWiseMultiply", id)?,
             Op::Binary(BinaryOp::Div) => self.on_inputs(c"ElementWiseDivide", id)?,
-            Op::Unary(UnaryOp::Exp) => self.on_inputs(c"ElementWiseExp", id)?,
-            Op::Unary(UnaryOp::Sigmoid) => self.on_inputs(c"Sigmoid", id)?,
-            Op::Unary(UnaryOp::Relu) => self.on_inputs(c"Relu", id)?,
+            Op::Unary(op) => self.on_inputs(unary(*op), id)?,
             Op::Softmax => self
                 .on_inputs(c"Softmax", id)?
                 .with(c"axis", Param::U32(last_axis as u32)),
@@ -301,6 +299,22 @@ pub(super) fn slice(x: TensorId, shape: &[usize], axis: usize, range: Range<usiz
     };
     let ranges = Param::matrix(data_type::I32, 3, shape.iter().enumerate().flat_map(bounds));
     Call::new(c"StridedSlice", &[x]).with(c"ranges", ranges)
+}
+
+fn unary(op: UnaryOp) -> &'static CStr {
+    match op {
+        UnaryOp::Sigmoid => c"Sigmoid",
+        UnaryOp::Relu => c"Relu",
+        UnaryOp::Exp => c"ElementWiseExp",
+        UnaryOp::Log => c"ElementWiseLog",
+        UnaryOp::Sqrt => c"ElementWiseSquareRoot",
+        UnaryOp::Rsqrt => c"ElementWiseRsqrt",
+        UnaryOp::Sin => c"ElementWiseSin",
+        UnaryOp::Cos => c"ElementWiseCos",
+        UnaryOp::Abs => c"ElementWiseAbs",
+        UnaryOp::Sign => c"ElementWiseSign",
+        UnaryOp::Floor => c"ElementWiseFloor",
+    }
 }
 
 fn conversion(from: Element, to: Element) -> &'static CStr {

@@ -1,6 +1,6 @@
 //! What the HTP demands of a quantized graph.
 
-use ptero_exir::{Composite, Element, Graph, NodeId, Op, WeightFormat};
+use ptero_exir::{Composite, Element, Graph, NodeId, Op, UnaryOp, WeightFormat};
 use ptero_quantizer::{GenericRules, OperandRule, Rules, Width};
 
 use super::composite::spelling;
@@ -87,6 +87,9 @@ pub(super) fn check_node(soc: Soc, graph: &Graph, id: NodeId) -> Result<(), Stri
         Element::U16(_) => Some(Width::U16),
         _ => None,
     };
+    if node.op == Op::Unary(UnaryOp::Log) && width == Some(Width::U16) {
+        return Err("its 16-bit logarithm gives zeros for some ranges".into());
+    }
     for ty in node
         .inputs
         .iter()

@@ -9,6 +9,14 @@ use crate::{BinaryOp, UnaryOp};
 pub(super) fn unary(op: UnaryOp, x: &[f32]) -> Vec<f32> {
     match op {
         UnaryOp::Relu => simd::map(x, |x| if x < 0.0 { 0.0 } else { x }),
+        UnaryOp::Log => simd::map(x, f32::ln),
+        UnaryOp::Sqrt => simd::map(x, f32::sqrt),
+        UnaryOp::Rsqrt => simd::map(x, |x: f32| x.sqrt().recip()),
+        UnaryOp::Sin => simd::map(x, f32::sin),
+        UnaryOp::Cos => simd::map(x, f32::cos),
+        UnaryOp::Abs => simd::map(x, f32::abs),
+        UnaryOp::Sign => simd::map(x, |x: f32| f32::from(x > 0.0) - f32::from(x < 0.0)),
+        UnaryOp::Floor => simd::map(x, f32::floor),
         // The square reaches beyond the range of `f32` on both sides, which `exp` does not.
         UnaryOp::Exp => simd::map(
             x,

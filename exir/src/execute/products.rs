@@ -1,6 +1,6 @@
 //! Operators that are matrix products. No output here is empty.
 
-use ndarray::{ArrayView2, ArrayViewMut2, Axis};
+use ndarray::{ArrayView2, ArrayViewMut2, Axis, aview1};
 use rayon::prelude::*;
 
 use crate::linalg::{Precision, Update};
@@ -119,14 +119,29 @@ fn grouped(out: &mut [f32], windows: &[f32], weight: &Tensor, channels: usize) {
     let filters = weight.to_real();
     let filter_len = filters.len() / outputs;
     let windows = windows.par_chunks_exact(filter_len / group_inputs * channels);
+    if group_inputs == 1 && group_outputs == 1 {
+        // With the weights of each tap side by side, the sum runs across all channels at once.
+        let by_tap = matrix(&filters, outputs, filter_len).reversed_axes();
+        let by_tap = Vec::from_iter(by_tap.iter().copied());
+        return (out.par_chunks_exact_mut(outputs).zip(windows)).for_each(|(out, window)| {
+            let taps = by_tap.chunks_exact(outputs);
+            for (tap, pixel) in taps.zip(window.chunks_exact(outputs)) {
+                for ((out, weight), x) in out.iter_mut().zip(tap).zip(pixel) {
+                    *out += weight * x;
+                }
+            }
+        });
+    }
     (out.par_chunks_exact_mut(outputs).zip(windows)).for_each(|(out, window)| {
         for (channel, filter) in filters.chunks_exact(filter_len).enumerate() {
             let first = channel / group_outputs * group_inputs;
             let taps = filter
                 .chunks_exact(group_inputs)
                 .zip(window.chunks_exact(channels));
-            let pairs = taps.flat_map(|(tap, pixel)| tap.iter().zip(&pixel[first..]));
-            out[channel] = pairs.map(|(weight, x)| weight * x).sum();
+            let dot = |(tap, pixel): (&[f32], &[f32])| {
+                aview1(tap).dot(&aview1(&pixel[first..][..group_inputs]))
+            };
+            out[channel] = taps.map(dot).sum();
         }
     });
 }

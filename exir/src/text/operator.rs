@@ -32,6 +32,9 @@ pub(super) fn print_options(op: &Op) -> String {
 
 /// The operator called `name`, with its options. Constants are the parser's own job.
 pub(super) fn parse_operator(name: &str, tokens: &mut Tokens) -> Result<Op, String> {
+    if let Some(op) = UnaryOp::ALL.into_iter().find(|op| op.name() == name) {
+        return Ok(Op::Unary(op));
+    }
     Ok(match name {
         "input" => Op::Input,
         "linear" => Op::Linear,
@@ -53,9 +56,6 @@ pub(super) fn parse_operator(name: &str, tokens: &mut Tokens) -> Result<Op, Stri
         "sub" => Op::Binary(BinaryOp::Sub),
         "mul" => Op::Binary(BinaryOp::Mul),
         "div" => Op::Binary(BinaryOp::Div),
-        "exp" => Op::Unary(UnaryOp::Exp),
-        "sigmoid" => Op::Unary(UnaryOp::Sigmoid),
-        "relu" => Op::Unary(UnaryOp::Relu),
         "softmax" => Op::Softmax,
         "rms_norm" => Op::RmsNorm {
             epsilon: tokens.key("epsilon")?.number()?,

@@ -126,6 +126,13 @@ impl<'g> Gradients<'g> {
                 summed_to(whole, shape_of(position))
             }
             (Op::Unary(UnaryOp::Exp), _) => times(&tape[&id].to_real(), |y| y),
+            (Op::Unary(UnaryOp::Log), _) => times(&operand(0), f32::recip),
+            (Op::Unary(UnaryOp::Sqrt), _) => times(&tape[&id].to_real(), |y| 0.5 / y.max(1e-6)),
+            (Op::Unary(UnaryOp::Rsqrt), _) => times(&tape[&id].to_real(), |y| -0.5 * y.powi(3)),
+            (Op::Unary(UnaryOp::Sin), _) => times(&operand(0), f32::cos),
+            (Op::Unary(UnaryOp::Cos), _) => times(&operand(0), |x| -x.sin()),
+            (Op::Unary(UnaryOp::Abs), _) => times(&operand(0), f32::signum),
+            (Op::Unary(UnaryOp::Sign | UnaryOp::Floor), _) => vec![0.0; gradient.len()],
             (Op::Unary(UnaryOp::Sigmoid), _) => times(&tape[&id].to_real(), |y| y * (1.0 - y)),
             (Op::Unary(UnaryOp::Relu), _) => times(&tape[&id].to_real(), |y| f32::from(y > 0.0)),
             (Op::Softmax, _) => softmax_gradient(gradient, &tape[&id].to_real(), width),
