@@ -64,7 +64,7 @@ impl ProbeCall {
         }
         for (call, stored) in calls.iter().enumerate() {
             for (index, input) in stored.inputs.iter().enumerate() {
-                program.add_named_data(&input_key(call, index), input.bytes().to_vec());
+                program.add_named_data(input_key(call, index), input.bytes().to_vec());
             }
         }
         let records = Vec::from_iter(calls.iter().map(|call| &call.record));
