@@ -8,6 +8,7 @@ pub mod checkpoint;
 pub mod compile_spec;
 pub mod data_file;
 pub mod ir_text;
+pub mod picture;
 pub mod program;
 pub mod qnn_blob;
 pub mod samples;

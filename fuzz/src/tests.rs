@@ -61,6 +61,7 @@ targets!(
     compile_spec,
     data_file,
     ir_text,
+    picture,
     program,
     qnn_blob,
     tokenizer,

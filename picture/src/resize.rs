@@ -1,21 +1,19 @@
-//! Resizes rows as they arrive, with Pillow's results.
+//! Resizes rows as they arrive, to the very values that Pillow gives.
 //!
-//! Pillow resizes one axis, rounds to 8 bits, and resizes the other. So each axis is a pass of its
-//! own here. The passes run on floats: the library's 8-bit kernels have coarser weights than
-//! Pillow's, and their errors add up over the passes.
+//! A picture is resized up to three times, each axis by itself, and rounded to 8 bits each time.
+//! With any other weights than Pillow's, the roundings differ and add up to more than one level.
+//! That rules out `fast_image_resize`, even on floats.
 
-use bytemuck::{cast_slice, cast_slice_mut};
-use fast_image_resize::images::{TypedImage, TypedImageRef};
-use fast_image_resize::pixels::F32x3;
-use fast_image_resize::{FilterType, ResizeAlg, ResizeOptions};
+use std::collections::VecDeque;
+use std::f64::consts::PI;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{Bitmap, PixelFormat, Size};
 
-/// The pixels that one call of the library takes or gives. Each call computes its weights anew.
-const STRIP_PIXELS: usize = 1 << 20;
-/// How many pixels to each side the widest filter reads, when it does not shrink.
-const MAX_SUPPORT: f64 = 3.0;
+/// The bits of a weight after the binary point. A sum of weighted levels then fits 32 bits.
+const WEIGHT_BITS: u32 = 22;
+const HALF_A_LEVEL: i32 = 1 << (WEIGHT_BITS - 1);
 
 /// One of Pillow's resampling filters. All of them antialias.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,14 +39,98 @@ impl Filter {
         }
     }
 
-    fn options(self) -> ResizeOptions {
-        let filter = match self {
-            Self::Lanczos => FilterType::Lanczos3,
-            Self::Bilinear => FilterType::Bilinear,
-            Self::Bicubic => FilterType::CatmullRom,
-        };
-        ResizeOptions::new().resize_alg(ResizeAlg::Convolution(filter))
+    /// The distance from which the filter is zero.
+    fn radius(self) -> f64 {
+        match self {
+            Self::Lanczos => 3.0,
+            Self::Bilinear => 1.0,
+            Self::Bicubic => 2.0,
+        }
     }
+
+    fn at(self, distance: f64) -> f64 {
+        let sinc = |x: f64| (PI * x).sin() / (PI * x);
+        let x = distance.abs();
+        match self {
+            _ if x >= self.radius() => 0.0,
+            _ if x == 0.0 => 1.0,
+            Self::Lanczos => sinc(x) * sinc(x / 3.0),
+            Self::Bilinear => 1.0 - x,
+            Self::Bicubic if x < 1.0 => 1.0 + x * x * (1.5 * x - 2.5),
+            Self::Bicubic => 2.0 - x * (4.0 - x * (2.5 - 0.5 * x)),
+        }
+    }
+}
+
+/// The pixels along one axis that make one pixel of the result.
+struct Taps {
+    first: usize,
+    weights: Vec<i32>,
+}
+
+impl Taps {
+    /// The taps of each pixel, when an axis goes from `from` pixels to `to`.
+    fn along(from: u32, to: u32, filter: Filter) -> Vec<Self> {
+        let scale = f64::from(from) / f64::from(to);
+        // A filter that shrinks is widened, so that it covers every pixel.
+        let spread = scale.max(1.0);
+        let reach = if from == to {
+            0.5
+        } else {
+            filter.radius() * spread
+        };
+        let taps = |pixel: u32| {
+            let centre = (f64::from(pixel) + 0.5) * scale;
+            let first = (centre - reach).round() as u32;
+            let end = from.min((centre + reach).round() as u32);
+            let weight = |at: u32| filter.at((f64::from(at) + 0.5 - centre) / spread);
+            let exact: Vec<_> = (first..end).map(weight).collect();
+            let total: f64 = exact.iter().sum();
+            let fixed = |it: &f64| (it / total * f64::from(1 << WEIGHT_BITS)).round() as i32;
+            Self {
+                first: first as usize,
+                weights: exact.iter().map(fixed).collect(),
+            }
+        };
+        (0..to).map(taps).collect()
+    }
+
+    fn end(&self) -> usize {
+        self.first + self.weights.len()
+    }
+}
+
+fn level(sum: i32) -> u8 {
+    (sum >> WEIGHT_BITS).clamp(0, 255) as u8
+}
+
+fn horizontal_pass(row: Vec<u8>, columns: &[Taps]) -> Vec<u8> {
+    let pixels = row.as_chunks::<3>().0;
+    if pixels.len() == columns.len() {
+        return row;
+    }
+    let mut resized = Vec::with_capacity(columns.len() * 3);
+    for taps in columns {
+        let mut sums = [HALF_A_LEVEL; 3];
+        for (&[red, green, blue], weight) in pixels[taps.first..].iter().zip(&taps.weights) {
+            sums[0] += weight * i32::from(red);
+            sums[1] += weight * i32::from(green);
+            sums[2] += weight * i32::from(blue);
+        }
+        resized.extend_from_slice(&[level(sums[0]), level(sums[1]), level(sums[2])]);
+    }
+    resized
+}
+
+/// `rows` begins with the first of the taps.
+fn vertical_pass(rows: &VecDeque<Vec<u8>>, taps: &Taps) -> Vec<u8> {
+    let mut sums = vec![HALF_A_LEVEL; rows[0].len()];
+    for (row, weight) in rows.iter().zip(&taps.weights) {
+        for (sum, &value) in sums.iter_mut().zip(row) {
+            *sum += weight * i32::from(value);
+        }
+    }
+    sums.into_iter().map(level).collect()
 }
 
 /// The order matters, as the first pass clips what overshoots at an edge.
@@ -59,9 +141,11 @@ pub(crate) enum FirstPass {
 }
 
 impl FirstPass {
+    /// Pillow 13 goes by which side loses more pixels.
     pub fn as_in_pillow(from: Size, to: Size) -> Self {
-        let is_very_tall = u64::from(from.height) > 100 * u64::from(from.width);
-        match is_very_tall && to.height < from.height {
+        let lost_rows = i64::from(from.height) - i64::from(to.height);
+        let lost_columns = i64::from(from.width) - i64::from(to.width);
+        match lost_rows > 2 * lost_columns.max(0) {
             true => Self::Vertical,
             false => Self::Horizontal,
         }
@@ -90,15 +174,13 @@ impl Bitmap {
 pub(crate) struct Resizer {
     from: Size,
     to: Size,
-    filter: Filter,
-    /// The width between the two passes.
-    window_width: u32,
-    strip_rows: usize,
-    /// The rows that wait to fill a strip, in RGB.
-    strip: Vec<u8>,
-    /// The rows that the vertical pass still needs, and the number of the first.
-    window: Vec<f32>,
-    window_start: usize,
+    first_pass: FirstPass,
+    columns: Vec<Taps>,
+    /// The taps of the rows that are still to be made.
+    rows: VecDeque<Taps>,
+    /// The latest rows of the picture, and how many it has given in all.
+    window: VecDeque<Vec<u8>>,
+    received: usize,
     rgb: Vec<u8>,
 }
 
@@ -107,115 +189,39 @@ impl Resizer {
         Self {
             from,
             to,
-            filter,
-            window_width: match first_pass {
-                FirstPass::Horizontal => to.width,
-                FirstPass::Vertical => from.width,
-            },
-            strip_rows: STRIP_PIXELS.div_ceil(from.width.max(to.width) as usize),
-            strip: Vec::new(),
-            window: Vec::new(),
-            window_start: 0,
+            first_pass,
+            columns: Taps::along(from.width, to.width, filter),
+            rows: Taps::along(from.height, to.height, filter).into(),
+            window: VecDeque::new(),
+            received: 0,
             rgb: Vec::with_capacity(to.row_len() * to.height as usize),
         }
     }
 
     /// Takes the next whole rows.
     pub fn push(&mut self, format: PixelFormat, rows: &[u8]) {
-        for row in rows.chunks_exact(self.from.width as usize * format.channels()) {
-            format.append_as_rgb(row, &mut self.strip);
-            if self.strip.len() == self.strip_rows * self.from.row_len() {
-                self.resize_strip();
+        for given in rows.chunks_exact(self.from.width as usize * format.channels()) {
+            let mut row = Vec::new();
+            format.append_as_rgb(given, &mut row);
+            self.window.push_back(match self.first_pass {
+                FirstPass::Horizontal => horizontal_pass(row, &self.columns),
+                FirstPass::Vertical => row,
+            });
+            self.received += 1;
+            while let Some(taps) = self.rows.pop_front_if(|it| it.end() <= self.received) {
+                let needed = self.received - taps.first;
+                self.window.drain(..self.window.len() - needed);
+                let row = vertical_pass(&self.window, &taps);
+                self.rgb.extend(horizontal_pass(row, &self.columns));
             }
         }
     }
 
     /// The result, unless rows are missing.
-    pub fn finish(mut self) -> Option<Bitmap> {
-        self.resize_strip();
-        let is_whole = self.rows_done() == self.to.height as usize;
-        is_whole.then_some(Bitmap {
+    pub fn finish(self) -> Option<Bitmap> {
+        self.rows.is_empty().then_some(Bitmap {
             size: self.to,
             rgb: self.rgb,
         })
     }
-
-    fn rows_done(&self) -> usize {
-        self.rgb.len() / self.to.row_len()
-    }
-
-    fn window_row_len(&self) -> usize {
-        self.window_width as usize * 3
-    }
-
-    /// The rows of the picture for each row of the result.
-    fn scale(&self) -> f64 {
-        f64::from(self.from.height) / f64::from(self.to.height)
-    }
-
-    fn resize_strip(&mut self) {
-        let strip = self.strip.iter().map(|&value| f32::from(value)).collect();
-        self.strip.clear();
-        let strip = self.horizontal_pass(strip, self.from.width, self.window_width);
-        self.window.extend(strip);
-
-        let margin = MAX_SUPPORT * self.scale().max(1.0) + 1.0;
-        let received = self.window_start + self.window.len() / self.window_row_len();
-        let ready = match received >= self.from.height as usize {
-            true => self.to.height as usize,
-            false => ((received as f64 - margin) / self.scale()) as usize,
-        };
-        while self.rows_done() < ready {
-            let rows = self.vertical_pass(self.strip_rows.min(ready - self.rows_done()));
-            let rows = self.horizontal_pass(rows, self.window_width, self.to.width);
-            self.rgb.extend(rows.iter().map(|&value| value as u8));
-        }
-
-        let first_needed = (self.rows_done() as f64 * self.scale() - margin) as usize;
-        let unneeded = first_needed.saturating_sub(self.window_start);
-        self.window.drain(..unneeded * self.window_row_len());
-        self.window_start += unneeded;
-    }
-
-    fn horizontal_pass(&self, rows: Vec<f32>, from_width: u32, to_width: u32) -> Vec<f32> {
-        if from_width == to_width || rows.is_empty() {
-            return rows;
-        }
-        let height = (rows.len() / 3) as u32 / from_width;
-        let size = Size::new(to_width, height);
-        convolve(&rows, from_width, size, &self.filter.options())
-    }
-
-    /// The next `count` rows of the result.
-    fn vertical_pass(&self, count: usize) -> Vec<f32> {
-        let window_rows = self.window.len() / self.window_row_len();
-        let top = self.rows_done() as f64 * self.scale() - self.window_start as f64;
-        // Rounding must not take the last rows past the window's end.
-        let bottom = (top + count as f64 * self.scale()).min((window_rows as f64).next_down());
-        let height = match self.from.height == self.to.height {
-            true => count as f64,
-            false => bottom - top,
-        };
-        let width = self.window_width;
-        let options = self.filter.options().crop(0.0, top, width.into(), height);
-        let size = Size::new(width, count as u32);
-        convolve(&self.window, width, size, &options)
-    }
-}
-
-/// Resizes rows of `width` pixels, and rounds the result to the levels of 8 bits.
-fn convolve(rows: &[f32], width: u32, size: Size, options: &ResizeOptions) -> Vec<f32> {
-    let pixels: &[F32x3] = cast_slice(rows);
-    let height = pixels.len() as u32 / width;
-    let source = TypedImageRef::new(width, height, pixels).expect("the rows are whole");
-    let mut values = vec![0.0; size.row_len() * size.height as usize];
-    let target = cast_slice_mut(&mut values);
-    let target = TypedImage::from_pixels_slice(size.width, size.height, target);
-    let mut target = target.expect("it was allocated for this size");
-    let resized = fast_image_resize::Resizer::new().resize_typed(&source, &mut target, options);
-    resized.expect("the crop lies within the rows");
-    for value in &mut values {
-        *value = f32::from((*value + 0.5) as u8);
-    }
-    values
 }

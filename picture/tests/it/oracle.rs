@@ -51,15 +51,11 @@ fn compare(case: &Pixels, files: &Path) -> Result<(), String> {
         return Err(format!("{} values for {}", ours.len(), theirs.len()));
     }
     let differences = ours.iter().zip(&theirs).map(|(a, b)| a.abs_diff(*b));
-    let differences: Vec<_> = differences.filter(|&it| it > 0).collect();
-    let worst = differences.iter().copied().max().unwrap_or(0);
-    let count = differences.len();
-    let summary = format!("{count} of {} differ, by up to {worst}", ours.len());
-    println!("{}: {summary}", case.name);
-    if ours[..3] == theirs[..3] {
-        assert_eq!(processor.patches(&tiles[0], 16)[..3], case.first_values);
+    if let Some(worst @ 1..) = differences.max() {
+        return Err(format!("values differ by up to {worst}"));
     }
-    if worst > 1 { Err(summary) } else { Ok(()) }
+    assert_eq!(processor.patches(&tiles[0], 16)[..3], case.first_values);
+    Ok(())
 }
 
 fn check_prompts(oracle: &Oracle) {

@@ -118,7 +118,6 @@ def cases() -> Iterator[tuple[str, bytes, Settings]]:
     changes += [{"longest_edge": None, "split": False}]
     for change in changes:
         yield f"PNG with {change}", saved(drawing(150, 233), "PNG"), SMALL | change
-    # Large enough to be resized in several strips.
     large = drawing(1900, 1300).convert("RGB")
     yield "large, turned", saved(large, "JPEG", exif=turned(6)), SMALL
     yield "the model's sizes", saved(large, "JPEG"), SMALL | {"tile": 512, "longest_edge": 2048}
