@@ -23,6 +23,7 @@ mod error;
 mod files;
 mod json;
 mod names;
+mod per_layer;
 mod place;
 mod prequantized;
 mod source;
@@ -33,8 +34,8 @@ mod weights;
 
 pub use config::DeltaRuleConfig;
 pub use config::{
-    Activation, Biases, Family, LayerConfig, LayerRope, MixerConfig, ModelConfig, QueryScaling,
-    Rope, RopeScaling,
+    Activation, Biases, Family, LayerConfig, LayerRope, MixerConfig, ModelConfig,
+    PerLayerEmbedding, QueryScaling, Rope, RopeScaling,
 };
 pub use error::Error;
 pub use files::{ModelFiles, ModelKind};

@@ -64,14 +64,26 @@ pub(crate) const FUSED: [(&str, &[&str]); 4] = [
 ];
 
 /// The outermost modules of a decoder, in any naming.
-const ROOTS: [&str; 7] = [
+const ROOTS: [&str; 10] = [
     "embed_tokens",
+    "embed_tokens_per_layer",
+    "per_layer_model_projection",
+    "per_layer_projection_norm",
     "tok_embeddings",
     "layers",
     "norm",
     "embedding_norm",
     "lm_head",
     "output",
+];
+/// The modules that turn pictures and sounds into a decoder's input.
+const ENCODERS: [&str; 6] = [
+    "visual.",
+    "vision_tower.",
+    "multi_modal_projector.",
+    "embed_vision.",
+    "audio_tower.",
+    "embed_audio.",
 ];
 /// What `torch.compile`, data parallelism, activation checkpoints and PEFT put around a module.
 const WRAPPERS: [&str; 8] = [
@@ -102,9 +114,7 @@ pub(crate) fn is_draft_head(name: &str) -> bool {
 }
 
 pub(crate) fn is_vision(name: &str) -> bool {
-    name.contains("visual.")
-        || name.contains("vision_tower.")
-        || name.contains("multi_modal_projector.")
+    ENCODERS.iter().any(|module| name.contains(module))
 }
 
 pub(crate) fn spell(naming: Naming, name: &str) -> String {

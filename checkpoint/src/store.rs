@@ -14,7 +14,7 @@ use crate::config::{ConfigFile, Dialect};
 use crate::names::{self, EMBEDDING, HEAD, Naming};
 use crate::tensor_index::TensorIndex;
 use crate::weights::{select_rows, slice_rows};
-use crate::{Error, Family, ModelConfig, reorder_heads};
+use crate::{Error, Family, ModelConfig, PerLayerEmbedding, per_layer, reorder_heads};
 
 /// The size of the vocabulary, if `tensors` has an embedding table.
 pub(crate) fn embedding_rows(tensors: &Tensors) -> Option<usize> {
@@ -61,6 +61,7 @@ fn layout(config: &ConfigFile, tensors: &TensorIndex) -> Result<(Naming, bool), 
 ///
 /// Query and key rows are in the order of `transformers` too, where RoPE pairs element `i` of a head
 /// with element `i + head_dim / 2`. Fused projections are split, and an adapter is merged.
+/// Each layer has its own part of `embed_tokens_per_layer` and `per_layer_model_projection`.
 pub struct WeightStore {
     config: ConfigFile,
     tensors: TensorIndex,
@@ -94,6 +95,7 @@ impl WeightStore {
             interleaved,
         };
         store.config.model.tied_embeddings = store.tie_embeddings()?;
+        store.skip_unread_caches();
         Ok(store)
     }
 
@@ -187,6 +189,39 @@ impl WeightStore {
         Ok(tied)
     }
 
+    /// A layer that reads another's cache may still have weights for one, which nothing reads.
+    fn skip_unread_caches(&self) {
+        let layers = self.config.model.layers.iter().enumerate();
+        for (index, _) in layers.filter(|(_, layer)| layer.cache_of.is_some()) {
+            for module in ["k_proj", "v_proj", "k_norm"] {
+                let module = format!("model.layers.{index}.self_attn.{module}");
+                self.indexes().for_each(|it| it.mark_module_used(&module));
+            }
+        }
+    }
+
+    /// One layer's part of a tensor that holds [those of all layers](per_layer), if `name` is one.
+    fn per_layer_part(&self, name: &str, shape: &[usize]) -> Result<Option<Constant>, Error> {
+        let model = &self.config.model;
+        let Some(PerLayerEmbedding { dim, rows }) = model.per_layer_embedding else {
+            return Ok(None);
+        };
+        let all = model.layers.len() * dim;
+        let part = |module| per_layer::layer_of(name, module).map(|it| it * dim..(it + 1) * dim);
+        let whole = |module| format!("model.{module}.weight");
+        if let Some(part) = part(per_layer::PROJECTIONS) {
+            let projections = self.adapted(&whole(per_layer::PROJECTIONS), &[all, model.dim])?;
+            return Ok(Some(slice_rows(projections, part)));
+        }
+        let Some(part) = part(per_layer::TABLES) else {
+            return Ok(None);
+        };
+        let tables = self.tensors.take(&whole(per_layer::TABLES))?;
+        tables.require_float()?;
+        self.tensors.require_shape(tables, &[rows, all])?;
+        Ok(Some(per_layer::table(tables, shape[0], part)))
+    }
+
     /// The tensor `name`, which must have this shape. Its values are read at each load, as `f32`.
     pub fn get(&self, name: &str, shape: &[usize]) -> Result<Constant, Error> {
         let model = &self.config.model;
@@ -195,6 +230,9 @@ impl WeightStore {
         }
         if let Some(half) = self.query_or_gate(name, shape)? {
             return Ok(half);
+        }
+        if let Some(part) = self.per_layer_part(name, shape)? {
+            return Ok(part);
         }
         for (fused, parts) in names::FUSED {
             let Some(index) = parts.iter().position(|part| name.contains(part)) else {

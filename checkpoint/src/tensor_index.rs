@@ -60,6 +60,12 @@ impl TensorIndex {
         self.used.borrow_mut().insert(names::bare(name));
     }
 
+    pub fn mark_module_used(&self, module: &str) {
+        let prefix = names::bare(module) + ".";
+        let own = self.names().filter(|name| name.starts_with(&prefix));
+        own.for_each(|name| self.mark_used(name));
+    }
+
     pub fn take(&self, name: &str) -> Result<&StoredTensor, Error> {
         self.mark_used(name);
         self.peek(name)

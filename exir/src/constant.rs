@@ -7,6 +7,7 @@ use std::sync::Arc;
 use crate::{Element, Error, Tensor, TensorType};
 
 type Loader = dyn Fn() -> Result<Arc<Tensor>, Error> + Send + Sync;
+type RowReader = dyn Fn(&[usize]) -> Result<Vec<f32>, Error> + Send + Sync;
 
 /// A handle to a constant tensor. Cloning is cheap.
 ///
@@ -18,6 +19,7 @@ pub struct Constant {
     loader: Arc<Loader>,
     file: Option<Arc<StoredFile>>,
     parts: Option<Arc<[Constant]>>,
+    row_reader: Option<Arc<RowReader>>,
 }
 
 /// The tensor file that a constant reads.
@@ -35,6 +37,7 @@ impl Constant {
             loader: Arc::new(move || Ok(tensor.clone())),
             file: None,
             parts: None,
+            row_reader: None,
         }
     }
 
@@ -48,7 +51,25 @@ impl Constant {
             loader: Arc::new(move || load().map(Arc::new)),
             file: None,
             parts: None,
+            row_reader: None,
         }
+    }
+
+    /// The same float table, of which `read` gives the rows with these indices. The executor then
+    /// gathers from it without loading it.
+    #[must_use]
+    pub fn with_row_reader(
+        self,
+        read: impl Fn(&[usize]) -> Result<Vec<f32>, Error> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            row_reader: Some(Arc::new(read)),
+            ..self
+        }
+    }
+
+    pub(crate) fn row_reader(&self) -> Option<&RowReader> {
+        self.row_reader.as_deref()
     }
 
     /// The rows of the float matrices `parts`, one part below the other. It remembers its

@@ -250,7 +250,7 @@ pub struct Needs {
 pub struct Traffic {
     /// With every block.
     pub whole: u64,
-    /// When the head's result is not wanted.
+    /// Without the shards that only the head's result needs.
     pub headless: u64,
 }
 

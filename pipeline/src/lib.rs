@@ -59,6 +59,7 @@ mod scratch;
 mod shards;
 mod size;
 mod twin;
+mod whole_caches;
 mod worker;
 mod write;
 

@@ -175,6 +175,28 @@ impl<'a> Pipeline<'a> {
         }
     }
 
+    /// Only compiles a network, for the compiler's counts in the report. It checks and writes nothing.
+    pub fn count_traffic(
+        &self,
+        kind: &dyn Kind,
+        plan: &Plan,
+        quantized: &Quantized,
+    ) -> Result<Report, Error> {
+        let network = kind.network()?.with_graph(quantized.graph.clone())?;
+        let mut plan = plan.clone();
+        plan.take_formats(&network)?;
+        let Some(npu) = &plan.npu else {
+            return Err(Error::Mismatch(problem!(
+                "only a file for the NPU has counts of traffic"
+            )));
+        };
+        let context = self.context(&plan, "");
+        let name = &self.outputs.origin.name;
+        let mut report = figures::report(name, kind.measure(), context, &network, quantized);
+        npu::count_traffic(kind, context, npu, &network, &mut report)?;
+        Ok(report)
+    }
+
     fn check_twin<'k>(
         &self,
         index: usize,

@@ -38,8 +38,8 @@ pub(crate) struct Npu {
     pub options: ptero_backend_qnn::export::Options,
     pub worker: Worker,
     pub shards: Shards,
-    /// The gather that the runtime does itself, so that its table takes no room on the DSP.
-    pub host_gather: Option<String>,
+    /// The gathers that the runtime does itself, so that their tables take no room on the DSP.
+    pub host_gathers: Vec<String>,
     /// Whether the emulator runs while the compiler does. Each takes one core.
     pub checks_meanwhile: bool,
     sdk_version: Option<SdkVersion>,
@@ -112,7 +112,7 @@ impl Plan {
     pub(crate) fn take_formats(&mut self, quantized: &Network) -> Result<(), Error> {
         self.size.take_formats(quantized);
         if let Some(npu) = &mut self.npu {
-            let on_host = npu.host_gather.is_some();
+            let on_host = !npu.host_gathers.is_empty();
             let parts = parts_on_npu(&self.size, &self.methods.npu, npu.count, on_host);
             npu.shards = Shards::cut(quantized, &parts, npu.copies, npu.options.soc, npu.count)?;
         }
@@ -153,11 +153,13 @@ impl Npu {
             true => 1,
             false => methods.len() as u64,
         };
-        let host_gather = match outline.blocks().first().map(|block| &block.kind) {
-            // A table of floats would take twice the room outside the NPU's binary.
-            Some(BlockKind::Embedding { gather }) if is_quantized => Some(gather.clone()),
-            _ => None,
-        };
+        let mut host_gathers = outline.outside_gathers().to_vec();
+        // A table of floats takes twice the room outside the NPU's binary.
+        if let Some(BlockKind::Embedding { gather }) = outline.blocks().first().map(|it| &it.kind)
+            && (is_quantized || !host_gathers.is_empty())
+        {
+            host_gathers.push(gather.clone());
+        }
         let has_head = matches!(outline.blocks(), [_, .., last] if last.kind == BlockKind::Head);
         let spare = available_memory().map_or(u64::MAX, |free| free / 4 * 3);
         let fewest = Count::Fewest {
@@ -165,7 +167,7 @@ impl Npu {
             head_apart: has_head && methods.iter().any(|it| it.rows > 1),
         };
         let count = export.shards.map_or(fewest, Count::Exactly);
-        let parts = parts_on_npu(size, methods, count, host_gather.is_some());
+        let parts = parts_on_npu(size, methods, count, !host_gathers.is_empty());
         let shards = Shards::cut(outline, &parts, copies, soc, count)?;
         let total = parts.iter().map(|part| part.bytes).sum::<u64>() * copies;
         if total > Soc::MAX_SESSION_BYTES {
@@ -193,7 +195,7 @@ impl Npu {
                 verbose: export.verbose,
             },
             shards,
-            host_gather,
+            host_gathers,
             checks_meanwhile: options.share_weights
                 && methods.len() >= LEAST_METHODS_TO_CHECK_MEANWHILE
                 && export.worker.is_some()

@@ -40,8 +40,9 @@ pub(crate) enum Count {
 pub(crate) struct Shards {
     /// The nodes after which a shard ends.
     cuts: Vec<String>,
-    /// Whether the last shard holds the head alone, and runs only when logits are wanted.
-    pub has_head_apart: bool,
+    /// The number of last shards that run only when logits are wanted. They hold the head alone, or
+    /// layers that write no state.
+    pub only_for_results: usize,
     /// What Qualcomm's compiler takes for the shard that needs most.
     pub compiler_memory: u64,
 }
@@ -55,12 +56,42 @@ impl Shards {
         soc: Soc,
         count: Count,
     ) -> Result<Self, Error> {
-        let cuts = choose_cuts(parts, copies, soc, count)?;
+        let last_stateful = network.last_stateful_block();
+        let cuts = match (count, last_stateful) {
+            // A chunk of a prompt can then stop after that block.
+            (
+                Count::Fewest {
+                    most_memory,
+                    head_apart: true,
+                },
+                Some(last),
+            ) => {
+                let (before, after) = parts.split_at(last + 1);
+                let head_apart = false;
+                let mut cuts = choose_cuts(
+                    before,
+                    copies,
+                    soc,
+                    Count::Fewest {
+                        most_memory,
+                        head_apart,
+                    },
+                )?;
+                let later = choose_cuts(after, copies, soc, count)?;
+                cuts.push(last);
+                cuts.extend(later.iter().map(|cut| cut + before.len()));
+                cuts
+            }
+            _ => choose_cuts(parts, copies, soc, count)?,
+        };
         let blocks = network.blocks();
-        let after_last_cut = cuts.last().map(|cut| &blocks[cut + 1..]);
+        let is_only_for_results = |&&cut: &&usize| {
+            matches!(&blocks[cut + 1..], [only] if only.kind == BlockKind::Head)
+                || last_stateful.is_some_and(|last| last <= cut)
+        };
         let memory = Vec::from_iter(parts.iter().map(|it| it.compiler_memory));
         Ok(Self {
-            has_head_apart: matches!(after_last_cut, Some([only]) if only.kind == BlockKind::Head),
+            only_for_results: cuts.iter().filter(is_only_for_results).count(),
             compiler_memory: largest(&memory, &cuts),
             cuts: cuts.iter().map(|&part| blocks[part].end.clone()).collect(),
         })

@@ -38,6 +38,11 @@ impl Lowered {
         })
     }
 
+    pub fn is_for_npu(&self) -> bool {
+        let mut shards = self.shards.iter();
+        shards.any(|it| it.backend_id == ptero_backend_qnn::BACKEND_ID)
+    }
+
     pub fn emit_into(&self, program: &mut ProgramBuilder) -> Result<(), Error> {
         let shards = self.shards.clone();
         Ok(ptero_exir::emit_into(program, &self.partitioned, shards)?)

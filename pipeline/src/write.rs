@@ -12,13 +12,14 @@ use crate::kind::Kind;
 use crate::log::{Log, Stage};
 use crate::machine::peak_memory;
 use crate::measure::Measure;
-use crate::network::Network;
+use crate::network::{Method, Network};
 use crate::options::Options;
 use crate::outputs::{Outputs, file_name, remove_stale};
 use crate::quantize::missed_goal;
 use crate::report::Report;
 use crate::scratch::Scratch;
 use crate::twin::Lowered;
+use crate::whole_caches;
 
 /// One network of a program.
 pub(crate) struct Finished<'a> {
@@ -138,8 +139,18 @@ impl<'a> Writer<'a> {
         }
         let calls = Vec::from_iter(networks.iter().flat_map(|it| &it.answers.calls));
         ProbeCall::store(&calls, &mut program);
-        let methods = networks.iter().flat_map(|it| &it.lowered.methods);
-        manifest.set_methods(methods.map(Network::roles).collect());
+        let mut all_roles = Vec::new();
+        for Finished { kind, lowered, .. } in networks {
+            for roles in lowered.methods.iter().map(Network::roles) {
+                // ExecuTorch's runners know each method only by the name that it has alone.
+                let is_known = |it: &Method| it.name_alone == roles.name;
+                match lowered.is_for_npu() && kind.methods().npu.iter().any(is_known) {
+                    true => all_roles.extend(whole_caches::accept(&mut program, roles)),
+                    false => all_roles.push(roles),
+                }
+            }
+        }
+        manifest.set_methods(all_roles);
         program.add_named_data(Manifest::KEY, manifest.to_bytes());
         let temporary = self.temporary_for(path);
         let bytes = self

@@ -48,6 +48,21 @@ impl ExecutionPlan {
         self.values.len() - 1
     }
 
+    /// Appends a call of the operator with this name and overload.
+    pub fn add_kernel_call(&mut self, name: &str, overload: &str, args: Vec<usize>) {
+        let operator = Operator {
+            name: name.into(),
+            overload: overload.into(),
+        };
+        let known = self.operators.iter().position(|it| *it == operator);
+        let operator = known.unwrap_or_else(|| {
+            self.operators.push(operator);
+            self.operators.len() - 1
+        });
+        self.instructions
+            .push(Instruction::KernelCall { operator, args });
+    }
+
     /// The value at `index`, if it is a tensor.
     pub fn tensor(&self, index: usize) -> Option<&Tensor> {
         self.values.get(index)?.as_tensor()

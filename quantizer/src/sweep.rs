@@ -14,6 +14,11 @@ use rayon::prelude::*;
 use crate::Error;
 use crate::matrix::vectorized;
 
+/// A table of this size is loaded with no other.
+const LARGE_TABLE_BYTES: u64 = 1 << 26;
+/// Weights of this size end a stretch even where much crosses.
+const MOST_NARROW_BYTES: u64 = 1 << 29;
+
 /// The values of one batch that later nodes still need, or the constants of one stretch.
 pub(crate) type Values = HashMap<NodeId, Arc<Tensor>>;
 
@@ -72,13 +77,15 @@ impl<'g> Sweep<'g> {
         self.graph.nodes().skip(stretch.start).take(stretch.len())
     }
 
-    /// Cuts the graph before each `Linear` whose input no earlier `Linear` has read.
+    /// Cuts the graph before each `Linear` whose input no earlier `Linear` has read, and before each
+    /// gather from a large table.
     pub fn stretches(&self) -> Vec<Range<usize>> {
         let mut seen = std::collections::HashSet::new();
-        let cuts = self
-            .graph
-            .nodes()
-            .filter(|(_, node)| node.op == Op::Linear && seen.insert(node.inputs[0]));
+        let is_large = |table: NodeId| self.graph[table].ty.byte_size() >= LARGE_TABLE_BYTES;
+        let cuts = self.graph.nodes().filter(|(_, node)| {
+            node.op == Op::Linear && seen.insert(node.inputs[0])
+                || node.op == Op::Gather && is_large(node.inputs[0])
+        });
         self.cut_at(cuts.map(|(id, _)| id.index()))
     }
 
@@ -112,7 +119,16 @@ impl<'g> Sweep<'g> {
         let mut sizes: Vec<i128> = cuts.iter().map(|&cut| crossing[cut]).collect();
         sizes.sort_unstable();
         let limit = sizes.get(sizes.len() / 3).copied().unwrap_or(0);
-        self.cut_at(cuts.into_iter().filter(|&cut| crossing[cut] <= limit))
+        let mut kept = Vec::new();
+        for cut in cuts {
+            let nodes = self.nodes(&(kept.last().copied().unwrap_or(0)..cut));
+            let constants = nodes.filter_map(|(_, node)| node.constant());
+            let bytes: u64 = constants.map(|it| it.ty().byte_size()).sum();
+            if crossing[cut] <= limit || bytes > MOST_NARROW_BYTES {
+                kept.push(cut);
+            }
+        }
+        self.cut_at(kept.into_iter())
     }
 
     fn cut_at(&self, cuts: impl Iterator<Item = usize>) -> Vec<Range<usize>> {
@@ -215,18 +231,22 @@ impl<'g> Sweep<'g> {
             .map(Arc::unwrap_or_clone)
     }
 
-    /// Takes every batch through `stretch`.
+    /// Takes every batch through the `nodes`, one stretch at a time.
     pub fn run_all(
         &self,
-        stretch: &Range<usize>,
+        nodes: &Range<usize>,
         batches: &mut [Values],
         watch: &mut Watch,
     ) -> Result<(), Error> {
-        let mut constants = Values::new();
-        self.load_constants(stretch, &mut constants)?;
-        batches
-            .iter_mut()
-            .try_for_each(|values| self.run(stretch, &constants, values, watch))
+        for stretch in self.stretches() {
+            let part = stretch.start.max(nodes.start)..stretch.end.min(nodes.end);
+            let mut constants = Values::new();
+            self.load_constants(&part, &mut constants)?;
+            for values in batches.iter_mut() {
+                self.run(&part, &constants, values, watch)?;
+            }
+        }
+        Ok(())
     }
 }
 

@@ -5,7 +5,7 @@ use ptero_problem::{Explain, Problem, problem};
 use ptero_tokenizer::{ChatConfig, TokenizerSettings};
 use serde::{Deserialize, Serialize};
 
-use crate::MethodRoles;
+use crate::{MethodRoles, Role, StateKind};
 
 /// The description that ptero's exporter stores in each program, as JSON.
 ///
@@ -168,10 +168,12 @@ impl Manifest {
     /// Sets the methods, and raises the format version if a reader of version 2 would call them
     /// wrongly.
     pub fn set_methods(&mut self, methods: Vec<MethodRoles>) {
-        if methods
-            .iter()
-            .any(|it| it.short_rope.is_some() || it.inputs.contains(&crate::Role::LastToken))
-        {
+        let is_new_role = |role: &Role| {
+            let is_ring = matches!(role.state(), Some(StateKind::Cache { window: Some(_) }));
+            is_ring || *role == Role::LastToken
+        };
+        let is_new = |it: &MethodRoles| it.short_rope.is_some() || it.inputs.iter().any(is_new_role);
+        if methods.iter().any(is_new) {
             self.format_version = self.format_version.max(3);
         }
         self.methods = methods;

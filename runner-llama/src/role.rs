@@ -152,6 +152,12 @@ impl MethodRoles {
     /// The name of the network that writes text. Files that name no network hold only this one.
     pub const DECODER: &str = "decoder";
 
+    /// The name of the method that ptero calls in place of `method`, where that takes whole caches
+    /// for ExecuTorch's runners and reads only a window of them. It takes rings.
+    pub fn ring_name(method: &str) -> String {
+        format!("{method}_ring")
+    }
+
     /// The roles of the decoder's method `name`.
     pub fn new(name: impl Into<String>, inputs: Vec<Role>, outputs: Vec<Role>) -> Self {
         Self {

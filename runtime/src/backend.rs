@@ -115,6 +115,9 @@ pub struct Hints {
     pub valid_rows: Option<usize>,
     /// The rows wanted of the method's output 0, possibly none. `None` means all valid rows.
     pub wanted_rows: Option<Range<usize>>,
+    /// Whether the method keeps nothing from one call to the next. If no row is wanted, it then
+    /// stops after the last delegate that gives another output.
+    pub keeps_no_state: bool,
 }
 
 impl Hints {
@@ -123,6 +126,15 @@ impl Hints {
     pub fn with_valid_rows(self, rows: usize) -> Self {
         Self {
             valid_rows: Some(rows),
+            ..self
+        }
+    }
+
+    /// Sets [`keeps_no_state`](Self::keeps_no_state).
+    #[must_use]
+    pub fn with_no_state(self, keeps_no_state: bool) -> Self {
+        Self {
+            keeps_no_state,
             ..self
         }
     }

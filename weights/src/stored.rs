@@ -301,6 +301,43 @@ impl StoredTensor {
         Ok(values)
     }
 
+    /// Reads these `columns` of some `rows` of a matrix, and nothing else of it.
+    ///
+    /// # Panics
+    /// If the tensor is no matrix, or lacks one of them.
+    pub fn read_rows(&self, rows: &[usize], columns: Range<usize>) -> Result<Vec<f32>, Error> {
+        const ROWS_AT_ONCE: usize = 256;
+        let element_type = self.element_type()?;
+        let (&[height, width], &[row_stride, column_stride]) =
+            (self.shape(), &self.view.strides[..])
+        else {
+            panic!("`{}` is no matrix", self.name);
+        };
+        assert!(rows.iter().all(|&row| row < height) && columns.end <= width);
+        if column_stride != 1 && width > 1 {
+            return Err(Error::unsupported(
+                &self.file.path,
+                problem!("the transposed table `", &self.name, "`"; "make it contiguous before saving"),
+            ));
+        }
+        let count = columns.len();
+        let mut values = vec![0.0; rows.len() * count];
+        let read_piece = |(piece, rows): (&mut [f32], &[usize])| {
+            let mut buffer = vec![0.0_f32; count];
+            let bytes = &mut bytemuck::cast_slice_mut(&mut buffer)[..count * element_type.bytes()];
+            for (values, row) in piece.chunks_exact_mut(count).zip(rows) {
+                let start = (row * row_stride + columns.start) * element_type.bytes();
+                self.file
+                    .read_into(self.bytes.start + start as u64, bytes)?;
+                element_type.widen(bytes, values);
+            }
+            self.require_finite(piece)
+        };
+        let pieces = values.par_chunks_mut(ROWS_AT_ONCE * count.max(1));
+        (pieces.zip(rows.par_chunks(ROWS_AT_ONCE))).try_for_each(read_piece)?;
+        Ok(values)
+    }
+
     fn require_finite(&self, values: &[f32]) -> Result<(), Error> {
         // With no early exit, the common case vectorizes.
         if values

@@ -77,10 +77,7 @@ pub fn link(shards: &[Compiled]) -> Result<Vec<Preprocessed>> {
             value: spec.to_bytes(),
         }];
         let methods = shard.methods.iter().map(|method| {
-            let graph = method.same_as.iter().map(|name| CompileSpec {
-                key: GRAPH_KEY.into(),
-                value: name.clone().into_bytes(),
-            });
+            let graph = method.same_as.iter().map(|name| graph_spec(name));
             let specs = specs.iter().cloned().chain(graph).collect();
             DelegateMethod::new(specs, method.output_order.clone())
         });
@@ -91,6 +88,14 @@ pub fn link(shards: &[Compiled]) -> Result<Vec<Preprocessed>> {
 }
 
 /// Serializes a type as the text that `$parse` reads.
+/// Makes a delegate run the graph of the method `owner`. Only ptero's runner follows it.
+pub fn graph_spec(owner: &str) -> CompileSpec {
+    CompileSpec {
+        key: GRAPH_KEY.into(),
+        value: owner.into(),
+    }
+}
+
 macro_rules! serde_as_text {
     ($type:ty, $parse:expr) => {
         impl Serialize for $type {

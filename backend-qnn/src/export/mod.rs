@@ -19,7 +19,7 @@ mod split_gates;
 mod split_heads;
 mod tensors;
 
-pub use compiled::{Compiled, CompiledMethod, link};
+pub use compiled::{Compiled, CompiledMethod, graph_spec, link};
 pub use compiler::Compiler;
 pub use rules::rules;
 use serde::{Deserialize, Serialize};

@@ -3,7 +3,7 @@
 use super::family::{ARCHITECTURES, Architecture};
 use super::{
     Activation, Biases, MAX_DIM, MAX_HEAD_DIM, MAX_HEADS, MAX_HIDDEN_DIM, MAX_LAYERS,
-    MAX_POSITIONS, MAX_VOCAB_SIZE, ModelConfig, Sizes, refuse_other_layers, rope_json,
+    MAX_POSITIONS, MAX_VOCAB_SIZE, ModelConfig, RopeScaling, Sizes, refuse_other_layers, rope_json,
 };
 use crate::Error;
 use crate::json::JsonObject;
@@ -11,7 +11,7 @@ use crate::json::JsonObject;
 const EXPERT_COUNTS: [&str; 3] = ["num_experts", "num_local_experts", "n_routed_experts"];
 
 /// The models that put an image encoder before a decoder that we know.
-const WITH_VISION: [&str; 4] = ["gemma3", "lfm2_vl", "mistral3", "qwen3_5"];
+const WITH_VISION: [&str; 5] = ["gemma3", "gemma4", "lfm2_vl", "mistral3", "qwen3_5"];
 /// Phi-3's folders bring the code that has since become part of `transformers`.
 const ADOPTED_CODE: &str = "modeling_phi3.Phi3ForCausalLM";
 
@@ -134,8 +134,13 @@ fn refuse_other_features(json: &JsonObject) -> Result<(), Error> {
             });
         }
     }
+    // Gemma 4 has a switch, without which its number of experts means nothing.
+    let has_experts: Option<bool> = json.get("enable_moe_block")?;
+    if has_experts == Some(true) {
+        return Err(json.unsupported("mixtures of experts (`enable_moe_block`)"));
+    }
     for key in EXPERT_COUNTS {
-        if json.get::<u64>(key)?.is_some_and(|experts| experts > 1) {
+        if has_experts.is_none() && json.get::<u64>(key)?.is_some_and(|experts| experts > 1) {
             return Err(json.unsupported(format!("mixtures of experts (`{key}`)")));
         }
     }
@@ -148,7 +153,9 @@ fn refuse_other_features(json: &JsonObject) -> Result<(), Error> {
     if json.get("is_causal")? == Some(false) {
         return Err(json.unsupported("bidirectional attention (`is_causal` is false)"));
     }
-    if json.flag("use_bidirectional_attention")? {
+    // With `vision`, only the tokens of a picture see later ones.
+    let bidirectional = json.value("use_bidirectional_attention");
+    if bidirectional.is_some_and(|it| it != false && it != "vision") {
         return Err(json.unsupported("bidirectional attention (`use_bidirectional_attention`)"));
     }
     let code = json.object("auto_map")?;
@@ -166,7 +173,12 @@ fn refuse_other_features(json: &JsonObject) -> Result<(), Error> {
 fn refuse_other_rope(json: &JsonObject, model: &ModelConfig) -> Result<(), Error> {
     let family = model.family;
     let settings = rope_json::settings(json)?.or(json.clone());
-    if rotary_dim(&settings, model.head_dim)? != model.rotary_dim {
+    let stated = match model.rope.scaling {
+        // It takes the factor for itself, and pairs the channels of the whole head.
+        RopeScaling::Proportional { .. } => model.head_dim,
+        _ => rotary_dim(&settings, model.head_dim)?,
+    };
+    if stated != model.rotary_dim {
         return Err(json.unsupported(format!(
             "partial rotary embeddings (`partial_rotary_factor`) in a {family} model"
         )));

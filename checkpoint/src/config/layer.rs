@@ -24,6 +24,17 @@ pub struct LayerConfig {
     pub hidden_dim: Option<usize>,
     /// The earlier layer whose keys and values it attends to, if it has none of its own.
     pub cache_of: Option<usize>,
+    /// Whether the projection of the keys gives the values too.
+    pub values_from_keys: bool,
+}
+
+/// A further embedding of each token for every layer, which is gated into the residual stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PerLayerEmbedding {
+    /// Its width in one layer.
+    pub dim: usize,
+    /// The rows of the stored table, which may be more than there are tokens.
+    pub rows: usize,
 }
 
 /// The part of a layer through which tokens see each other.

@@ -13,8 +13,9 @@ use ptero_problem::{Text, option, problem, text};
 use serde_json::{Map, Value};
 
 pub use self::family::Family;
-pub use self::layer::DeltaRuleConfig;
-pub use self::layer::{Activation, LayerConfig, LayerRope, MixerConfig, QueryScaling};
+pub use self::layer::{
+    Activation, DeltaRuleConfig, LayerConfig, LayerRope, MixerConfig, PerLayerEmbedding, QueryScaling,
+};
 pub use self::rope::{Rope, RopeScaling};
 use super::Error;
 use super::adapter::Adapter;
@@ -69,6 +70,8 @@ pub struct ModelConfig {
     pub tied_embeddings: bool,
     /// Whether each query and key head is normalized before RoPE.
     pub qk_norm: bool,
+    /// Whether each value head is normalized, with no weight.
+    pub value_norm: bool,
     /// Which projections add a bias.
     pub biases: Biases,
     /// The rotary position embedding.
@@ -87,6 +90,10 @@ pub struct ModelConfig {
     pub output_norms: bool,
     /// Whether the files hold each norm's weight less one.
     pub norm_weights_less_one: bool,
+    /// Whether each layer ends with a learned factor on the residual stream.
+    pub layer_scalars: bool,
+    /// The embedding that each layer adds.
+    pub per_layer_embedding: Option<PerLayerEmbedding>,
     /// A factor on the embedding.
     pub embedding_scale: Option<f32>,
     /// A factor on each branch's output.
@@ -110,6 +117,17 @@ impl ModelConfig {
         frequencies
     }
 
+    /// The configuration with the sizes that `layer` has in place of the model's.
+    pub fn of_layer(&self, layer: &LayerConfig) -> Self {
+        Self {
+            head_dim: layer.head_dim.unwrap_or(self.head_dim),
+            rotary_dim: layer.head_dim.unwrap_or(self.rotary_dim),
+            kv_heads: layer.kv_heads.unwrap_or(self.kv_heads),
+            hidden_dim: layer.hidden_dim.unwrap_or(self.hidden_dim),
+            ..self.clone()
+        }
+    }
+
     /// Llama's maths in these sizes, for a file's other keys to change.
     fn llama(sizes: Sizes, rope: Rope) -> Self {
         Self {
@@ -125,6 +143,7 @@ impl ModelConfig {
             max_positions: None,
             tied_embeddings: false,
             qk_norm: false,
+            value_norm: false,
             biases: Biases::default(),
             rope,
             local_rope: None,
@@ -134,6 +153,8 @@ impl ModelConfig {
             activation: Activation::Silu,
             output_norms: false,
             norm_weights_less_one: false,
+            layer_scalars: false,
+            per_layer_embedding: None,
             embedding_scale: None,
             residual_scale: None,
             logit_scale: None,
@@ -158,6 +179,20 @@ impl ModelConfig {
 
     /// The rules that join several keys, or that hold for derived values.
     fn check(&self) -> Result<(), String> {
+        if let Some(embedding) = self.per_layer_embedding
+            && embedding.rows < self.vocab_size
+        {
+            return Err(format!(
+                "the model has {} tokens, but `vocab_size_per_layer_input` is only {}",
+                self.vocab_size, embedding.rows
+            ));
+        }
+        self.check_sizes()?;
+        let mut layers = self.layers.iter();
+        layers.try_for_each(|layer| self.of_layer(layer).check_sizes())
+    }
+
+    fn check_sizes(&self) -> Result<(), String> {
         let Self {
             heads,
             kv_heads,
@@ -299,9 +334,17 @@ impl ConfigFile {
     }
 
     pub fn notes(&self) -> impl Iterator<Item = Text> {
-        let vision = self
-            .has_vision
-            .then(|| "the image encoder is left out: the file reads only text".into());
+        let has = |key| self.fields.get(key).is_some_and(|it| !it.is_null());
+        // Only Gemma 4 may come without an image encoder.
+        let sees = has("vision_config") || self.model.family != Family::Gemma4;
+        let left_out = match (sees, has("audio_config")) {
+            _ if !self.has_vision => None,
+            (true, true) => Some("the image and audio encoders are"),
+            (true, false) => Some("the image encoder is"),
+            (false, true) => Some("the audio encoder is"),
+            (false, false) => None,
+        };
+        let vision = left_out.map(|it| text!["{it} left out: the file reads only text"]);
         let quantized = self.prequantized.map(|it| {
             text![
                 "the checkpoint is read into float weights, ",
@@ -318,7 +361,9 @@ impl ConfigFile {
 /// Refuses an entry of `layer_types` that the model's description of that layer does not match.
 fn refuse_other_layers(json: &JsonObject, model: &ModelConfig) -> Result<(), Error> {
     let types: Vec<String> = json.get("layer_types")?.unwrap_or_default();
-    for (kind, layer) in types.iter().zip(&model.layers) {
+    // Gemma 4's last layer sees the whole context, whatever its entry says.
+    let listed = model.layers.len() - usize::from(model.family == Family::Gemma4);
+    for (kind, layer) in types.iter().zip(&model.layers[..listed]) {
         let feature = match (kind.as_str(), layer.window) {
             // A family gives another mixer only to the layers that name it.
             _ if layer.mixer != MixerConfig::Attention => continue,

@@ -23,6 +23,13 @@ pub enum RopeScaling {
         /// The divisor.
         factor: f32,
     },
+    /// The fastest are divided alike, and the other pairs do not turn.
+    Proportional {
+        /// The share of the pairs that turn.
+        share: f64,
+        /// The divisor.
+        factor: f32,
+    },
     /// Slow ones are divided, fast ones are kept, and those between are blended.
     Llama3 {
         /// The divisor.
@@ -82,7 +89,10 @@ impl Rope {
     /// The factor on the cosines and sines.
     pub fn attention_factor(&self) -> f32 {
         match self.scaling {
-            RopeScaling::None | RopeScaling::Linear { .. } | RopeScaling::Llama3 { .. } => 1.0,
+            RopeScaling::None
+            | RopeScaling::Linear { .. }
+            | RopeScaling::Proportional { .. }
+            | RopeScaling::Llama3 { .. } => 1.0,
             RopeScaling::Yarn {
                 attention_factor, ..
             }
@@ -131,6 +141,12 @@ impl Rope {
                 in_range("theta less one", self.theta - 1.0)
             }
             RopeScaling::Linear { factor } => in_range("factor", factor),
+            RopeScaling::Proportional { share, factor } => match share {
+                0.0..=1.0 => in_range("factor", factor),
+                _ => Err(format!(
+                    "`partial_rotary_factor` is {share}, but must be from 0 to 1"
+                )),
+            },
             RopeScaling::Llama3 {
                 factor,
                 low_freq_factor,
@@ -166,6 +182,14 @@ impl Rope {
                 (factors[pair] * period).recip()
             }
             RopeScaling::Linear { factor } => frequency / factor,
+            RopeScaling::Proportional { share, factor } => {
+                let turning = (share * rotary_dim as f64 / 2.0) as usize;
+                if pair < turning {
+                    frequency / factor
+                } else {
+                    0.0
+                }
+            }
             RopeScaling::Yarn {
                 factor,
                 beta_slow,

@@ -45,6 +45,13 @@ pub(super) fn rope(
         Some("linear") => RopeScaling::Linear {
             factor: settings.require("factor")?,
         },
+        Some("proportional") => {
+            let key = "partial_rotary_factor";
+            RopeScaling::Proportional {
+                share: settings.get(key)?.or(json.get(key)?).unwrap_or(1.0),
+                factor: settings.get("factor")?.unwrap_or(1.0),
+            }
+        }
         Some("llama3") => RopeScaling::Llama3 {
             factor: settings.require("factor")?,
             low_freq_factor: settings.require("low_freq_factor")?,
@@ -66,7 +73,7 @@ pub(super) fn rope(
         },
         Some(other) => {
             return Err(json.unsupported(format!(
-                "RoPE scaling of the type `{other}`, only linear, llama3, yarn and longrope"
+                "RoPE scaling of the type `{other}`, only linear, llama3, yarn, longrope and proportional"
             )));
         }
     };

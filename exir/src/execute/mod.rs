@@ -37,7 +37,8 @@ pub type Observer<'a> = dyn FnMut(NodeId, usize, &Tensor) -> Result<(), Error> +
 
 /// Like [`execute_batch`], and shows every value to `observe`, inputs included.
 ///
-/// A constant is shown once, as set 0, when it is loaded. One that nothing reads is never loaded.
+/// A constant is shown once, as set 0, when it is loaded. One that nothing reads is never loaded,
+/// and nor is a table with a [row reader](crate::Constant::with_row_reader).
 pub fn execute_observed(
     graph: &Graph,
     batch: Vec<Vec<Tensor>>,
@@ -105,7 +106,9 @@ struct Run<'a, 'b> {
 impl Run<'_, '_> {
     fn step(&mut self, id: NodeId) -> Result<(), Error> {
         let node = &self.graph[id];
-        for &input in &node.inputs {
+        let table = node.inputs.first().filter(|_| node.op == Op::Gather);
+        let row_reader = table.and_then(|&it| self.graph[it].constant()?.row_reader());
+        for &input in &node.inputs[usize::from(row_reader.is_some())..] {
             self.load(input)?;
         }
         let reusable = node
@@ -123,7 +126,12 @@ impl Run<'_, '_> {
             .filter(|&index| self.reads_left[index] == 0)
             .collect();
         for (set, values) in self.sets.iter_mut().enumerate() {
-            if node.op != Op::Input {
+            if let Some(read) = row_reader {
+                let rows = self.graph[node.inputs[0]].ty.shape[0];
+                let indices = live(&self.constants, values, node.inputs[1]);
+                let picked = read(&node::rows_picked(node, indices, rows)?)?;
+                values[id.index()] = Some(Tensor::from_f32(node.ty.shape.clone(), picked)?);
+            } else if node.op != Op::Input {
                 let mut reused = reusable.and_then(|first| values[first.index()].take());
                 let inputs = node.inputs.iter().map(|&input| match reused.take() {
                     Some(first) => Cow::Owned(first),

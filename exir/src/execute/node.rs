@@ -221,6 +221,12 @@ fn indices(tensor: &Tensor) -> &[i32] {
     elements(tensor)
 }
 
+/// The rows that the gather `node` picks from a table of so many `rows`.
+pub(super) fn rows_picked(node: &Node, picks: &Tensor, rows: usize) -> Result<Vec<usize>, Error> {
+    check_indices(node, indices(picks), rows)?;
+    Ok(indices(picks).iter().map(|&it| it as usize).collect())
+}
+
 fn check_indices(node: &Node, indices: &[i32], rows: usize) -> Result<(), Error> {
     match indices
         .iter()

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use ptero_program_schema::{DataId, ExecutionPlan, Instruction, Operator, Payload, Storage, Value};
+use ptero_program_schema::{DataId, ExecutionPlan, Payload, Storage, Value};
 
 use super::emit::declare;
 use super::{DelegateMethod, Partitioner, Preprocess, Preprocessed, Support, packed_table};
@@ -107,14 +107,7 @@ pub(super) fn embedding(plan: &mut ExecutionPlan, table: usize, [indices, rows]:
 }
 
 pub(super) fn call(plan: &mut ExecutionPlan, name: [&str; 2], mut args: Vec<usize>, out: usize) {
-    let [name, overload] = name.map(String::from);
-    let operator = Operator { name, overload };
-    let known = plan.operators.iter().position(|it| *it == operator);
-    let operator = known.unwrap_or_else(|| {
-        plan.operators.push(operator);
-        plan.operators.len() - 1
-    });
+    let [name, overload] = name;
     args.extend([out, out]);
-    plan.instructions
-        .push(Instruction::KernelCall { operator, args });
+    plan.add_kernel_call(name, overload, args);
 }

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use super::answers::{self, Answer};
 use crate::decoder::Shape;
-use crate::float::{HIDDEN_IN_CODES, Place, elements_per_slot, inputs, set_positions};
+use crate::float::{HIDDEN_IN_CODES, Place, elements_per_slot, inputs, set_positions, slot_axis};
 use crate::model::Model;
 
 /// The weights that the emulator may read for one method.
@@ -207,10 +207,11 @@ impl Calls for Plan<'_> {
                 continue;
             };
             let slot = elements * ty.element.byte_size() as usize;
+            let slots = ty.shape[slot_axis(method, input).expect("a cache has slots")];
             let mut bytes = vec![0; ty.byte_size() as usize];
-            for row in bytes.chunks_exact_mut(self.shape.past * slot) {
+            for row in bytes.chunks_exact_mut(slots * slot) {
                 let used = saved
-                    .split_off(..self.cached * slot)
+                    .split_off(..self.cached.min(slots) * slot)
                     .expect("the twin's cache");
                 row[..used.len()].copy_from_slice(used);
             }

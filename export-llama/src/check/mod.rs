@@ -109,12 +109,13 @@ pub(crate) fn without_twin<'a>(model: &'a Model, context: Context) -> Result<Che
             .then(|| float.run(&plan.tokens))
             .transpose()?;
         let (states, cache) = own.as_ref().unwrap_or(&whole);
+        let file = model.network(1)?;
         let cache = match model.checkpoint.config.has_fixed_state() && plan.cached > 0 {
             true => float
                 .run(&plan.tokens[..plan.cached])?
                 .1
-                .prefix(plan.cached),
-            false => cache.prefix(plan.cached),
+                .prefix(&file, plan.cached),
+            false => cache.prefix(&file, plan.cached),
         };
         plan.save_cache(|file| std::io::Write::write_all(file, bytemuck::cast_slice(&cache)))?;
         let rows = head.rows(states, plan.compared()).collect();

@@ -9,16 +9,20 @@ use ptero_pipeline::{BlockKind, Error, Layout};
 use super::call::Call;
 use super::mixer::{self, Mixer, State, Update};
 use super::mlp::Mlp;
+use super::per_layer::{PerLayerInput, TokenRows};
 use super::steps::load_norm;
 
 #[derive(Clone, Debug)]
 pub(super) struct Layer {
     /// The scope of its nodes, and its row in the report.
-    name: String,
+    pub name: String,
     pub mixer: Arc<dyn Mixer>,
     mixer_norms: Norms,
     mlp: Mlp,
     mlp_norms: Norms,
+    pub per_layer_input: Option<PerLayerInput>,
+    /// A factor on the residual stream at the layer's end.
+    scalar: Option<Constant>,
 }
 
 /// The RMS norm before a branch and, in Gemma, the one after it.
@@ -36,6 +40,7 @@ impl Layer {
         index: usize,
         body: &Weights,
     ) -> Result<Self, ptero_checkpoint::Error> {
+        let config = &config.of_layer(&config.layers[index]);
         let name = format!("layers.{index}");
         let weights = body.under(&name);
         let norm = |name| load_norm(config, &weights, name, config.dim);
@@ -50,7 +55,13 @@ impl Layer {
             true => "pre_feedforward_layernorm",
             false => "post_attention_layernorm",
         };
+        let per_layer_input = config
+            .per_layer_embedding
+            .map(|it| PerLayerInput::load(config, it.dim, body, &weights));
+        let scalar = || weights.tensor("layer_scalar", &[1]);
         Ok(Self {
+            per_layer_input: per_layer_input.transpose()?,
+            scalar: config.layer_scalars.then(scalar).transpose()?,
             mixer_norms: norms("input_layernorm", "post_attention_layernorm")?,
             mixer: mixer::load(config, index, &weights)?,
             mlp_norms: norms(before_mlp, "post_feedforward_layernorm")?,
@@ -74,6 +85,7 @@ impl Layer {
         g: &mut Builder,
         layout: &mut Layout,
         x: NodeId,
+        rows: Option<TokenRows>,
         call: &Call,
     ) -> Result<(NodeId, Vec<Update>), Error> {
         g.scoped(&self.name, |g| {
@@ -90,10 +102,31 @@ impl Layer {
                 let y = self.mlp.forward(g, h)?;
                 self.mlp_norms.after(g, y)
             })?;
-            let y = g.add("output", h, transformed)?;
+            let y = self.finish(g, h, transformed, rows)?;
             layout.end_block(g, &self.name, BlockKind::Dense, y);
             Ok((y, updates))
         })
+    }
+
+    /// Adds the MLP's result to the stream `h`, and takes the steps that follow it in Gemma 4.
+    fn finish(
+        &self,
+        g: &mut Builder,
+        mut h: NodeId,
+        mut branch: NodeId,
+        rows: Option<TokenRows>,
+    ) -> Result<NodeId, ptero_exir::Error> {
+        if let Some((input, rows)) = self.per_layer_input.as_ref().zip(rows) {
+            h = g.add("transformed", h, branch)?;
+            branch = g.scoped("per_layer", |g| input.forward(g, h, rows))?;
+        }
+        let Some(scalar) = &self.scalar else {
+            return g.add("output", h, branch);
+        };
+        // It is not folded into weights, as the product over all layers can leave the range of fp16.
+        let unscaled = g.add("unscaled", h, branch)?;
+        let scalar = g.constant("scalar", scalar.clone())?;
+        g.mul("output", unscaled, scalar)
     }
 }
 

@@ -9,12 +9,14 @@ mod layer;
 mod mixer;
 mod mlp;
 mod model;
+mod per_layer;
 mod rope;
 mod shape;
 mod steps;
+mod window;
 
 use ptero_checkpoint::{ModelConfig, Weights};
-use ptero_exir::{Builder, Constant, Element, Op, Tensor, TensorType};
+use ptero_exir::{Builder, Constant, Element, NodeId, Op, Tensor, TensorType};
 use ptero_pipeline::{BlockKind, Dim, Error, Layout, Network};
 use ptero_runner_llama::{MethodRoles, Role};
 
@@ -22,9 +24,11 @@ use call::Call;
 use mixer::State;
 pub(crate) use mixer::fit_gains;
 pub use model::Checkpoint;
+use per_layer::TokenRows;
 pub(crate) use rope::Positions;
+pub(crate) use shape::Shape;
 use shape::TOKENS;
-pub(crate) use shape::{PAST, Shape};
+use window::Windows;
 
 /// Names of the nodes that recipes and reports refer to.
 pub(crate) mod names {
@@ -54,7 +58,8 @@ pub(crate) fn build(
     layout.set_short_rope(positions.short);
     let per_token = [Dim::Fixed(1), TOKENS];
     let tokens = layout.input(&mut g, "tokens", Role::Tokens, Element::I32, &per_token)?;
-    let masks = call::masks(&mut g, &mut layout, config, positions.context)?;
+    let windows = Windows::of(positions);
+    let masks = call::masks(&mut g, &mut layout, config, windows)?;
     let rows = layout.input(
         &mut g,
         "positions",
@@ -62,7 +67,7 @@ pub(crate) fn build(
         Element::I32,
         &per_token,
     )?;
-    let mut state = state_inputs(&mut g, &mut layout, model)?;
+    let mut state = state_inputs(&mut g, &mut layout, model, windows)?;
     if config.has_fixed_state() {
         let role = Role::LastToken;
         let last = layout.input(
@@ -77,15 +82,17 @@ pub(crate) fn build(
 
     // First, as it may run outside the NPU.
     let embedded = steps::gather(&mut g, names::EMBEDDING, model.embedding.clone(), tokens)?;
-    let call = Call::new(&mut g, config, positions, rows, masks, state)?;
+    let own_rows = per_layer_rows(&mut g, &mut layout, model, tokens)?;
+    let mut call = Call::new(&mut g, config, positions, rows, masks, state)?;
     let mut x = g.apply("embedding.output", Op::Convert, &[embedded])?;
     let gather = names::EMBEDDING.into();
     layout.end_block(&g, names::EMBEDDING, BlockKind::Embedding { gather }, x);
 
-    let mut updates = Vec::new();
-    for layer in &model.layers {
-        let (output, own) = layer.forward(&mut g, &mut layout, x, &call)?;
-        updates.extend(own);
+    let embedding = x;
+    for (layer, own) in model.layers.iter().zip(own_rows) {
+        let rows = own.map(|own| TokenRows { embedding, own });
+        let (output, updates) = layer.forward(&mut g, &mut layout, x, rows, &call)?;
+        call.updates.extend(updates);
         x = output;
     }
 
@@ -95,11 +102,12 @@ pub(crate) fn build(
     layout.end_block(&g, names::HEAD, BlockKind::Head, logits);
     let logits = steps::soft_cap(&mut g, "head.capped", logits, config.logit_cap)?;
 
+    let mut updates = call.updates;
     updates.sort_by_key(|update| contract_order(update.role));
     let state_after = updates.iter().map(|it| g.graph()[it.whole].name.clone());
     let state_after = state_after.collect();
     let mut outputs = vec![(Role::Logits, logits)];
-    outputs.extend(updates.iter().map(|it| (it.role, it.output)));
+    outputs.extend(updates.iter().map(|it| (windows.role(it.role), it.output)));
     Ok(Float {
         network: layout.finish(MethodRoles::DECODER, g, &outputs)?,
         state_after,
@@ -118,13 +126,36 @@ pub(crate) fn outline(config: &ModelConfig) -> Result<Network, crate::error::Err
     Ok(build(&model, Positions::of_text(1), Shape::whole(1))?.network)
 }
 
+/// Gathers the rows of each layer's own table, if it has one. They come before all that the NPU does.
+fn per_layer_rows(
+    g: &mut Builder,
+    layout: &mut Layout,
+    model: &Checkpoint,
+    tokens: NodeId,
+) -> Result<Vec<Option<NodeId>>, Error> {
+    let mut all = Vec::new();
+    for layer in &model.layers {
+        let name = format!("{}.per_layer.embedding", layer.name);
+        let table = layer.per_layer_input.as_ref().map(|it| it.table.clone());
+        let rows = table
+            .map(|it| steps::gather(g, &name, it, tokens))
+            .transpose()?;
+        if let Some(rows) = rows {
+            layout.gather_outside(g, rows);
+        }
+        all.push(rows);
+    }
+    Ok(all)
+}
+
 fn state_inputs(
     g: &mut Builder,
     layout: &mut Layout,
     model: &Checkpoint,
-) -> Result<Vec<(Role, ptero_exir::NodeId)>, Error> {
+    windows: Windows,
+) -> Result<Vec<(Role, NodeId)>, Error> {
     let all = model.layers.iter().flat_map(|it| it.state(&model.config));
-    let mut all = Vec::from_iter(all);
+    let mut all = Vec::from_iter(all.map(|it| windows.state(it)));
     all.sort_by_key(|state| contract_order(state.role));
     let add =
         |State { name, role, dims }| Ok((role, layout.input(g, &name, role, Element::F32, &dims)?));

@@ -59,8 +59,9 @@ impl Checkpoint {
         })
     }
 
-    /// The first layer with each kind of mixer, and `table` as the embedding and the head.
-    pub(crate) fn excerpt(&self, table: Constant) -> Self {
+    /// The first layer with each kind of mixer and size of head. `small` gives a stand-in for each
+    /// table of tokens, from its width.
+    pub(crate) fn excerpt(&self, small: impl Fn(usize) -> Constant) -> Self {
         let mut excerpt = self.clone();
         let mut seen = HashSet::new();
         let layers = self
@@ -68,8 +69,13 @@ impl Checkpoint {
             .iter()
             .cloned()
             .zip(self.config.layers.iter().copied());
-        let firsts = layers.filter(|(layer, _)| seen.insert(layer.mixer.name()));
+        let firsts = layers.filter(|(layer, own)| seen.insert((layer.mixer.name(), own.head_dim)));
         (excerpt.layers, excerpt.config.layers) = firsts.unzip();
+        let inputs = excerpt.layers.iter_mut();
+        for input in inputs.filter_map(|layer| layer.per_layer_input.as_mut()) {
+            input.table = small(input.table.ty().shape[1]);
+        }
+        let table = small(self.config.dim);
         excerpt.config.vocab_size = table.ty().shape[0];
         excerpt.embedding = table.clone();
         excerpt.head = table;

@@ -13,6 +13,8 @@ pub(crate) struct Positions {
     pub context: usize,
     /// The rows after them, for the texts that LongRoPE turns by other frequencies.
     pub short: Option<ShortRope>,
+    /// Whether a sliding layer keeps only its window. Otherwise only its mask hides the rest.
+    pub has_rings: bool,
 }
 
 impl Positions {
@@ -21,10 +23,11 @@ impl Positions {
         Self {
             context: length,
             short: None,
+            has_rings: false,
         }
     }
 
-    /// For every text of up to `context` tokens.
+    /// For every text of up to `context` tokens, as a file runs it.
     pub fn up_to(context: usize, config: &ModelConfig) -> Self {
         let short = match config.rope.scaling {
             RopeScaling::LongRope {
@@ -35,7 +38,11 @@ impl Positions {
             }),
             _ => None,
         };
-        Self { context, short }
+        Self {
+            context,
+            short,
+            has_rings: true,
+        }
     }
 
     /// The most tokens of a text that takes the short rows, if any does.

@@ -5,7 +5,7 @@ use ptero_pipeline::{Dim, Sizes};
 /// The tokens of one call.
 pub(super) const TOKENS: Dim = Dim::Sum(&["tokens"]);
 /// The slots of a cache.
-pub(crate) const PAST: Dim = Dim::Sum(&["past"]);
+pub(super) const PAST: Dim = Dim::Sum(&["past"]);
 /// 0 at the start of a text, and 1 after it. State that is all zeros then takes no memory.
 pub(super) const STARTED: Dim = Dim::Sum(&["started"]);
 /// All that a token can attend to.

@@ -89,11 +89,8 @@ pub(crate) fn inputs(
                 Tensor::from_i32(shape, new.iter().map(|it| it.position as i32).collect())
             }
             Role::Mask { window } => {
-                let row = |query| {
-                    places
-                        .iter()
-                        .map(move |key| Place::sees(query, key, window))
-                };
+                let keys = in_columns(places, tokens.len(), shape[shape.len() - 1]);
+                let row = |query| keys.iter().map(move |key| Place::sees(query, key, window));
                 let cells = new.iter().flat_map(row);
                 let added = cells.map(|is_seen| if is_seen { 0.0 } else { hidden });
                 Tensor::from_f32(shape, added.collect())
@@ -113,6 +110,22 @@ pub(crate) fn inputs(
         }
     };
     network.inputs().map(input).collect()
+}
+
+/// `places`, of which the last are so many `tokens`, as the `columns` of a mask hold them. With fewer
+/// columns, the cache is a ring.
+fn in_columns(places: &[Place], tokens: usize, columns: usize) -> Vec<Place> {
+    if columns == places.len() {
+        return places.to_vec();
+    }
+    let (cached, new) = places.split_at(places.len() - tokens);
+    let slots = columns - tokens;
+    let mut ring = vec![Place::NOWHERE; slots];
+    for place in cached.iter().filter(|it| it.text != Place::NOWHERE.text) {
+        ring[place.position % slots] = *place;
+    }
+    ring.extend(new);
+    ring
 }
 
 /// Replaces the positions among `inputs` with those of `texts`, one after the other. Each text takes

@@ -2,10 +2,11 @@
 
 use ptero_exir::{NodeId, Tensor, execute_batch};
 use ptero_pipeline::Network;
+use ptero_runner_llama::{Role, StateKind};
 
 use super::batch::{HIDDEN_EXACTLY, Place, inputs};
 use super::states::States;
-use crate::decoder::{self, Checkpoint, PAST, Positions, Shape, names};
+use crate::decoder::{self, Checkpoint, Positions, Shape, names};
 use crate::error::Error;
 
 /// The attention scores of one head that a call should stay within.
@@ -21,12 +22,27 @@ pub(crate) fn rows_at_once(length: usize) -> usize {
 
 /// The elements that one token takes in each row of the cache `input`. Fixed state has no slots.
 pub(crate) fn elements_per_slot(network: &Network, input: NodeId) -> Option<usize> {
-    let slots = network.axis(input, PAST)?;
-    Some(
-        network.graph()[input].ty.shape[slots + 1..]
-            .iter()
-            .product(),
-    )
+    let later_axes = &network.graph()[input].ty.shape[slot_axis(network, input)? + 1..];
+    Some(later_axes.iter().product())
+}
+
+/// The axis of the cache `input` that has its slots.
+pub(crate) fn slot_axis(network: &Network, input: NodeId) -> Option<usize> {
+    match network.inputs().find(|it| it.1 == input)?.0 {
+        Role::Keys { .. } => Some(3),
+        Role::Values { .. } => Some(2),
+        _ => None,
+    }
+}
+
+/// The position that each used slot of a cache holds after so many `tokens`.
+fn held_positions(role: Role, tokens: usize) -> Vec<usize> {
+    let ring = match role.state() {
+        Some(StateKind::Cache { window: Some(size) }) => size - 1,
+        _ => usize::MAX,
+    };
+    let latest = |slot| slot + (tokens - 1 - slot) / ring * ring;
+    (0..tokens.min(ring)).map(latest).collect()
 }
 
 /// Texts that grow side by side, and do not see each other. With fixed state, it holds one text.
@@ -109,16 +125,19 @@ impl FloatCache {
         }
     }
 
-    /// The first `tokens` slots of every cache, in the order of `Decoder::write_cache`. Fixed state
-    /// is that after all tokens, so with it `tokens` must be all or none.
-    pub fn prefix(&self, tokens: usize) -> Vec<f32> {
-        let inputs = self.network.inputs().filter(|it| it.0.state().is_some());
+    /// What each cache of the network `file` holds after the first `tokens`, in the order of
+    /// `Decoder::write_cache`. Fixed state is that after all tokens, so with it `tokens` must be
+    /// all or none.
+    pub fn prefix(&self, file: &Network, tokens: usize) -> Vec<f32> {
+        let inputs = file.inputs().filter(|it| it.0.state().is_some());
         let mut prefix = Vec::new();
-        for ((_, input), cache) in inputs.zip(&self.state) {
-            if let Some(slot) = elements_per_slot(&self.network, input) {
+        for ((role, input), cache) in inputs.zip(&self.state) {
+            if let Some(slot) = elements_per_slot(file, input) {
                 let values = cache.to_real();
-                let rows = values.chunks_exact(self.places.len() * slot);
-                prefix.extend(rows.flat_map(|row| &row[..tokens * slot]));
+                let held = held_positions(role, tokens);
+                for row in values.chunks_exact(self.places.len() * slot) {
+                    prefix.extend(held.iter().flat_map(|at| &row[at * slot..][..slot]));
+                }
             } else if tokens > 0 {
                 prefix.extend(&*cache.to_real());
             }

@@ -16,7 +16,7 @@ pub(crate) use batch::{
     Batch, HIDDEN_EXACTLY, HIDDEN_IN_CODES, Place, inputs, pack, set_positions,
 };
 use cache::MOST_ROWS;
-pub(crate) use cache::{FloatCache, elements_per_slot, rows_at_once};
+pub(crate) use cache::{FloatCache, elements_per_slot, rows_at_once, slot_axis};
 pub(crate) use drafts::{Draft, DraftChecker};
 pub(crate) use states::{Head, Prefixes, States};
 

@@ -56,6 +56,9 @@ pub(super) fn add_contract(model: &Model, method: &Network, program: &mut Progra
             program.add_metadata("get_sliding_window", [int(size)]);
         }
     }
+    if config.layers.iter().any(|it| it.cache_of.is_some()) {
+        program.add_metadata("get_n_self_layers", [int(caches.len() / 2)]);
+    }
     program.add_metadata("get_use_kv_cache", [Value::Bool(true)]);
     if !language.stop_ids.is_empty() {
         program.add_metadata(

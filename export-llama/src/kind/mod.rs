@@ -164,10 +164,12 @@ impl Kind for LanguageModel<'_> {
 
     fn trial(&self) -> Result<Option<(Network, Vec<Tensor>)>, Error> {
         const VOCABULARY: usize = 64;
-        let dim = self.model.checkpoint.config.dim;
-        let table = (0..VOCABULARY * dim).map(|index| (index as f32).sin());
-        let table = Tensor::from_f32([VOCABULARY, dim], table.collect())?;
-        let excerpt = self.model.checkpoint.excerpt(Constant::new(table));
+        let table = |width| {
+            let values = (0..VOCABULARY * width).map(|index| (index as f32).sin());
+            let table = Tensor::from_f32([VOCABULARY, width], values.collect());
+            Constant::new(table.expect("a value for each element"))
+        };
+        let excerpt = self.model.checkpoint.excerpt(table);
         let batch = Batch::of(&[0, 1, 2, 3]);
         let float = decoder::build(&excerpt, self.model.positions(), Shape::whole(batch.len()))?;
         let inputs = batch.inputs(&float.network, HIDDEN_IN_CODES)?;

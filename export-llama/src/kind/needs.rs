@@ -64,7 +64,8 @@ fn saved_cache_bytes(model: &Model, plan: &Plan) -> u64 {
 /// What a program takes besides weights: its graphs, its tables of positions and its probe.
 fn graph_bytes(model: &Model, plan: &Plan) -> f64 {
     let config = &model.checkpoint.config;
-    let positions = 8 * model.positions().rows() * config.head_dim;
+    let other_head_dim = config.layers.iter().find_map(|it| it.head_dim);
+    let positions = 8 * model.positions().rows() * (config.head_dim + other_head_dim.unwrap_or(0));
     let methods = plan.npu().map_or(2, |_| model.lengths.shapes().len());
     let compiled = plan.npu().map_or(0, |_| 20_000 * methods * config.heads);
     let each_layer = compiled + 5_000 + 16 * config.dim;

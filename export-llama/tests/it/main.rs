@@ -3,6 +3,7 @@
 mod dependencies;
 mod fixed_state;
 mod gate;
+mod gemma4;
 mod guides;
 mod long_rope;
 mod outliers;

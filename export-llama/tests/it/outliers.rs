@@ -1,7 +1,7 @@
 //! Outliers of real models, planted in tiny ones: Gemma's channels, and a massive first token.
 
 use ptero_export_llama::{Export, ExportOptions, Recipe};
-use ptero_tests::{Dtype, Family, Sandbox, TinyModel, Variant, Weights, write_safetensors};
+use ptero_tests::{Dtype, Family, Gemma4, Sandbox, TinyModel, Variant, Weights, write_safetensors};
 use serde_json::json;
 
 use crate::support::{edit, offline};
@@ -79,6 +79,42 @@ fn equalizing_keeps_the_quality_that_gemmas_outliers_would_cost() {
         &json!({"num_hidden_layers": LAYERS}),
     );
     write_safetensors(&sandbox.path("m/model.safetensors"), &planted(), Dtype::F32);
+    let [plain, equalized] = [false, true].map(|it| kl(&sandbox, "16a8w", it));
+    println!("KL {plain} as it is, {equalized} equalized");
+    assert!(equalized < plain / 4.0, "{equalized} against {plain}");
+}
+
+/// The same channels in Gemma 4, whose per-layer gate reads them with no norm before it.
+fn planted_in_gemma4(model: &Gemma4) -> Weights {
+    let mut weights = model.weights();
+    for (name, weight) in &mut weights {
+        let has = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
+        for (index, value) in weight.values.iter_mut().enumerate() {
+            let is_massive = MASSIVE_CHANNELS.contains(&(index % 64));
+            if has(&["post_attention", "post_feedforward", "post_per_layer"]) && is_massive {
+                *value *= MASSIVE_GAIN;
+            } else if has(&["per_layer_input_gate"]) && is_massive {
+                *value /= MASSIVE_GAIN;
+            } else if has(&["input_layernorm", "pre_feedforward", "model.norm"])
+                && !has(&["layers.0.input_layernorm"])
+            {
+                *value *= if is_massive { 0.25 } else { MASSIVE_GAIN / 4.0 };
+            }
+        }
+    }
+    weights
+}
+
+#[test]
+fn equalizing_passes_gemma4s_layer_scalars_and_gates() {
+    let sandbox = Sandbox::new();
+    let types = ["sliding_attention", "full_attention"].repeat(LAYERS / 2);
+    let changes =
+        json!({"num_hidden_layers": LAYERS, "layer_types": types, "num_kv_shared_layers": 4});
+    let model = Gemma4::default().with(&changes);
+    model.write(&sandbox.path("m"));
+    let weights = planted_in_gemma4(&model);
+    write_safetensors(&sandbox.path("m/model.safetensors"), &weights, Dtype::F32);
     let [plain, equalized] = [false, true].map(|it| kl(&sandbox, "16a8w", it));
     println!("KL {plain} as it is, {equalized} equalized");
     assert!(equalized < plain / 4.0, "{equalized} against {plain}");

@@ -48,6 +48,7 @@ const PIPELINE: [&str; 30] = [
     "npu",
     "needs",
     "figures",
+    "whole_caches",
     "write",
     "feedforward",
     "pipeline",

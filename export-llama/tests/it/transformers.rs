@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use ptero_export_llama::{FloatModel, checkpoint};
 use ptero_tests::Hybrid;
 use ptero_tests::{
-    Dtype, Family, Run, Sandbox, TinyModel, Variant, Weight, inputs, write_safetensors,
+    Dtype, Family, Gemma4, Run, Sandbox, TinyModel, Variant, Weight, inputs, write_safetensors,
 };
 use serde_json::{Value, json};
 
@@ -159,6 +159,20 @@ fn every_family_has_the_logits_of_transformers() {
         let mut case = variant_case(&sandbox, variant);
         if matches!(variant, Variant::Gemma3 | Variant::Ministral3) {
             case.forms = &["current", "with_vision"];
+        }
+        cases.push(case);
+    }
+
+    let shapes = [Gemma4::default()]
+        .into_iter()
+        .chain(Gemma4::other_shapes());
+    for (index, model) in shapes.enumerate() {
+        let name = format!("Gemma4-{index}");
+        model.write(&sandbox.path(&name).join("model"));
+        let mut case = case_in(&sandbox, &name);
+        if index == 0 {
+            case.forms = &["current", "with_encoders"];
+            case.adapters = vec![json!({"target_modules": "all-linear"})];
         }
         cases.push(case);
     }

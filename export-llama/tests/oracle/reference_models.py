@@ -95,6 +95,21 @@ def save_with_vision(model: Any, folder: Path) -> None:
     whole.save_pretrained(folder)
 
 
+def save_with_encoders(model: Any, folder: Path) -> None:
+    """The decoder behind encoders of images and of sound, as Gemma 4 is published."""
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
+    vision = {"intermediate_size": 8, "num_key_value_heads": 1, "position_embedding_size": 4}
+    config = AutoConfig.for_model(
+        "gemma4",
+        text_config=model.config.to_dict(),
+        vision_config=sizes | vision | {"use_clipped_linears": True},
+        audio_config=sizes,
+    )
+    whole = AutoModelForImageTextToText.from_config(config)
+    whole.model.language_model.load_state_dict(model.model.state_dict())
+    whole.save_pretrained(folder)
+
+
 def adapt(model: Any, settings: dict[str, Any], folder: Path) -> Any:
     """Saves an adapter whose every parameter has moved, as if by training."""
     from peft import LoraConfig, get_peft_model
@@ -116,6 +131,7 @@ FORMS: dict[str, Callable[[Any, Path], None]] = {
     "pickled": save_pickled,
     "meta": save_meta,
     "with_vision": save_with_vision,
+    "with_encoders": save_with_encoders,
 }
 
 

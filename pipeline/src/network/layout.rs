@@ -21,6 +21,7 @@ pub struct Layout {
     dims: HashMap<String, Vec<Dim>>,
     parts: Vec<Placed>,
     short_rope: Option<ShortRope>,
+    outside_gathers: Vec<String>,
 }
 
 impl Layout {
@@ -82,6 +83,12 @@ impl Layout {
         });
     }
 
+    /// Says that `gather` reads a further embedding table, which is too large for the NPU. It must
+    /// lie in the network's [embedding block](BlockKind::Embedding), before all that the NPU does.
+    pub fn gather_outside(&mut self, g: &Builder, gather: NodeId) {
+        self.outside_gathers.push(g.graph()[gather].name.clone());
+    }
+
     /// Says that the tables of positions have further rows for short texts.
     pub fn set_short_rope(&mut self, rope: Option<ShortRope>) {
         self.short_rope = rope;
@@ -107,6 +114,7 @@ impl Layout {
         network.dims = self.dims;
         network.parts = self.parts;
         network.short_rope = self.short_rope;
+        network.outside_gathers = self.outside_gathers;
         if !self.blocks.is_empty() {
             network.blocks = self.blocks;
         }

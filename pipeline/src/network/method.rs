@@ -16,6 +16,15 @@ pub enum Dim {
     Fixed(usize),
     /// The sum of these of a method's [`Sizes`].
     Sum(&'static [&'static str]),
+    /// One of a method's [`Sizes`] up to a limit, and then the sum of some others.
+    AtMost {
+        /// The size that is limited.
+        size: &'static str,
+        /// Its limit.
+        most: usize,
+        /// The sizes that are added.
+        plus: &'static [&'static str],
+    },
 }
 
 /// One shape of a network.
@@ -52,6 +61,10 @@ impl Dim {
         let size = |dim: &Self| match dim {
             Self::Fixed(size) => Ok(*size),
             Self::Sum(names) => names.iter().map(named).sum(),
+            Self::AtMost { size, most, plus } => {
+                let added: usize = plus.iter().map(named).sum::<Result<_, _>>()?;
+                Ok(named(size)?.min(*most) + added)
+            }
         };
         dims.iter().map(size).collect()
     }

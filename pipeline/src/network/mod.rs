@@ -32,6 +32,8 @@ pub struct Network {
     dims: HashMap<String, Vec<Dim>>,
     parts: Vec<Placed>,
     short_rope: Option<ShortRope>,
+    /// The gathers from further embedding tables, which never run on the NPU.
+    outside_gathers: Vec<String>,
 }
 
 /// A run of nodes that a shard never cuts.
@@ -113,6 +115,7 @@ impl Network {
             dims: HashMap::new(),
             parts: Vec::new(),
             short_rope: None,
+            outside_gathers: Vec::new(),
             graph,
         }
     }
@@ -262,6 +265,24 @@ impl Network {
         spans
     }
 
+    pub(crate) fn outside_gathers(&self) -> &[String] {
+        &self.outside_gathers
+    }
+
+    /// The last block that writes state, if whole layers follow it that only the results need.
+    pub(crate) fn last_stateful_block(&self) -> Option<usize> {
+        let state = self.outputs().filter(|(role, _)| role.state().is_some());
+        let last_node = state.map(|(_, id)| id.index()).max()?;
+        let block = self
+            .spans()
+            .iter()
+            .position(|it| it.1.contains(&last_node))?;
+        let mut later = self.blocks[block + 1..].iter();
+        later
+            .any(|it| matches!(it.kind, BlockKind::Attention { .. }))
+            .then_some(block)
+    }
+
     pub(crate) fn layers(&self) -> Vec<Layer<'_>> {
         let mut layers: Vec<Layer> = Vec::new();
         for (block, mut nodes) in self.spans() {
@@ -284,7 +305,9 @@ impl Network {
         inside.filter_map(move |(_, user)| {
             let (operand, is_table) = match user.op {
                 Op::Linear | Op::Conv2d { .. } => (1, false),
-                Op::Gather if is_embedding(user) => (0, true),
+                Op::Gather if is_embedding(user) || self.outside_gathers.contains(&user.name) => {
+                    (0, true)
+                }
                 _ => return None,
             };
             let ty = &self.graph[user.inputs[operand]].ty;
@@ -306,6 +329,7 @@ impl Network {
             dims: self.dims.clone(),
             parts: self.parts.clone(),
             short_rope: self.short_rope,
+            outside_gathers: self.outside_gathers.clone(),
         }
     }
 }

@@ -40,8 +40,8 @@ pub(super) fn compile(
         ..
     }: Subject,
 ) -> Result<Compilation, Error> {
-    let host = npu.host_gather.as_deref().map(HostGather::of);
-    let mut partitioners = Vec::from_iter(host.iter().map(|it| it as &dyn Partitioner));
+    let hosts = Vec::from_iter(npu.host_gathers.iter().map(|it| HostGather::of(it)));
+    let mut partitioners = Vec::from_iter(hosts.iter().map(|it| it as &dyn Partitioner));
     partitioners.push(&TakesAll);
     let partitioned = ptero_exir::partition(&graphs(methods), &partitioners, &npu.shards.cuts())?;
     let on_npu = partitioned.shards().iter();
@@ -51,7 +51,7 @@ pub(super) fn compile(
     let mut peak_memory = None;
     for (index, shard) in partitioned.shards().iter().enumerate() {
         let folder = context.folder(&format!("shard{index}"))?;
-        if let Some(host) = host.as_ref().filter(|_| shard.backend_id != BACKEND_ID) {
+        if let Some(host) = hosts.get(shard.partitioner) {
             on_host.push(Some(host.preprocess(&shard.graphs, &folder)?));
             continue;
         }

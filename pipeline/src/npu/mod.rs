@@ -74,3 +74,24 @@ pub(crate) fn compile_and_check(
     traffic::record(subject, &compiled.shards, report);
     Ok(compiled.lowered)
 }
+
+/// Compiles `network` only for the compiler's counts, which go into the report.
+pub(crate) fn count_traffic(
+    kind: &dyn Kind,
+    context: Context,
+    npu: &Npu,
+    network: &Network,
+    report: &mut Report,
+) -> Result<(), Error> {
+    let methods = &network.shaped_as(&context.plan.methods.npu)?;
+    let subject = Subject {
+        kind,
+        context,
+        npu,
+        methods,
+    };
+    let compiled = lower::compile(subject)?;
+    report.add_npu(&compiled.shards, compiled.peak_memory);
+    traffic::record(subject, &compiled.shards, report);
+    Ok(())
+}

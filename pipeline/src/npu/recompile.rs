@@ -105,8 +105,12 @@ fn share(layers: usize, index: usize, portions: &[usize]) -> Range<usize> {
 pub(super) fn lower(
     Subject { context, npu, .. }: Subject,
     method: &Network,
-    on_npu: Range<usize>,
+    mut on_npu: Range<usize>,
 ) -> Result<Lowered, Error> {
+    let outside = method.outside_gathers().iter();
+    for gather in outside.filter_map(|name| method.graph().find(name)) {
+        on_npu.start = on_npu.start.max(gather.index() + 1);
+    }
     let twin = CpuTarget::new();
     let graphs = std::slice::from_ref(method.graph());
     let partitioned = ptero_exir::partition(graphs, &[&OnNpu(on_npu), &twin], &npu.shards.cuts())?;

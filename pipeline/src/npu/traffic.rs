@@ -18,8 +18,8 @@ pub(super) fn record(subject: Subject, shards: &[Compiled], report: &mut Report)
         let bytes = methods.map(|it| Some(it.ddr_read_bytes? + it.ddr_write_bytes?));
         bytes.sum::<Option<u64>>()
     };
-    let has_head_apart = subject.npu.shards.has_head_apart;
-    let body = &shards[..shards.len() - usize::from(has_head_apart)];
+    let only_for_results = subject.npu.shards.only_for_results;
+    let body = &shards[..shards.len() - only_for_results];
     let traffic = (0..subject.methods.len()).map(|method| {
         Some(Traffic {
             whole: moved(shards, method)?,
@@ -27,7 +27,7 @@ pub(super) fn record(subject: Subject, shards: &[Compiled], report: &mut Report)
         })
     });
     if let Some(traffic) = traffic.collect::<Option<Vec<_>>>() {
-        if has_head_apart {
+        if only_for_results > 0 {
             let names = subject.methods.iter().map(|it| it.graph().name().into());
             let bytes = traffic.iter().map(|it| it.whole - it.headless);
             report.head_bytes = names.zip(bytes).collect();

@@ -12,6 +12,7 @@ use crate::measure::Measure;
 use crate::network::Weight;
 use crate::recipe::Quantization;
 use crate::report::Report;
+use crate::size::elements;
 
 /// Chooses formats for every weight that has a choice.
 pub(super) struct Formats<'a> {
@@ -104,13 +105,21 @@ impl Formats<'_> {
         let plan = self.context.plan;
         let weights = || self.tailored.network.all_weights();
         let head = weights().filter(|it| self.tailored.head_pieces.contains(&it.user.name));
+        let outside = self.tailored.network.outside_gathers();
+        let (further, tables): (Vec<_>, Vec<_>) = weights()
+            .filter(|it| it.is_table)
+            .partition(|it| outside.contains(&it.user.name));
+        let bytes = |table| elements(table) * self.recipe.expected_bits()[2] / 8.0;
+        let further_bytes: f64 = further.iter().map(bytes).sum();
         let table_bytes = match (self.tailored.is_tied, &plan.npu) {
-            (true, None) => 0.0,
-            (true, Some(_)) => head.map(|it| self.bytes_of(&it, choices, read_bytes)).sum(),
+            (true, None) => further_bytes,
+            (true, Some(_)) => {
+                let head = head.map(|it| self.bytes_of(&it, choices, read_bytes));
+                further_bytes + head.sum::<f64>()
+            }
             (false, _) => plan.size.table_bytes() as f64,
         };
-        let tables = weights().filter(|it| it.is_table);
-        let table_rows: usize = tables.map(|it| it.matrix()[0]).sum();
+        let table_rows: usize = tables.iter().map(|it| it.matrix()[0]).sum();
         // A scale, and on the NPU the way to a packed row.
         let bytes_per_table_row = if plan.npu.is_some() { 20.0 } else { 2.0 };
         let rest = table_bytes + bytes_per_table_row * table_rows as f64 + self.other_bytes;

@@ -64,6 +64,11 @@ impl ProgramBuilder {
         self
     }
 
+    /// The method of this name, if one was added.
+    pub fn method(&self, name: &str) -> Option<&ExecutionPlan> {
+        self.methods.iter().find(|method| method.name == name)
+    }
+
     /// Adds a method that returns these constants, or replaces the one of the same name.
     pub fn add_metadata<V: Into<Value>>(
         &mut self,

@@ -15,11 +15,11 @@ use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use ptero_exir::{Attention, BinaryOp, Constant, Graph, NodeId, Op, Tensor};
+use ptero_exir::{BinaryOp, Constant, Graph, NodeId, Op, Tensor};
 
 use self::findings::{Channel, Findings};
 use self::residual::Stream;
-use crate::attention::{find_attention, new_entries};
+use crate::attention::{Readers, find_readers};
 use crate::decoder::FirstToken;
 use crate::decoder::first_token::{Peaks, Shrinking};
 use crate::matrix::{median, scale_columns};
@@ -49,9 +49,9 @@ pub fn equalize(
     monitor: &mut dyn Monitor,
 ) -> Result<Graph, Error> {
     let uses = Uses::new(graph);
-    let keys: Vec<Keys> = find_attention(&uses)
+    let keys: Vec<Keys> = find_readers(&uses, |it| it.keys)
         .iter()
-        .filter_map(|attention| Keys::find(&uses, attention))
+        .filter_map(|readers| Keys::find(&uses, readers))
         .collect();
     let gates: Vec<Gate> = graph
         .nodes()
@@ -88,7 +88,7 @@ pub fn equalize(
     }
     let mut equalized = graph.clone();
     let mut scalings = Scalings::new();
-    for keys in keys {
+    for keys in &keys {
         keys.equalize(graph, &mut scalings, &statistics[&keys.source])?;
     }
     for gate in gates {
@@ -147,20 +147,20 @@ fn balance(
 }
 
 /// Keys `[batch, heads, rows, head_size]` on their way to a product with queries.
-#[derive(Clone, Copy)]
 struct Keys {
     source: NodeId,
     convert: NodeId,
-    scores: NodeId,
+    /// Several, if layers share the keys.
+    scores: Vec<NodeId>,
     heads: usize,
     head_size: usize,
     is_capped: bool,
 }
 
 impl Keys {
-    fn find(uses: &Uses, attention: &Attention) -> Option<Self> {
+    fn find(uses: &Uses, readers: &Readers) -> Option<Self> {
         let graph = uses.graph;
-        let transposed = &graph[new_entries(uses, attention.keys)?];
+        let transposed = &graph[readers.new];
         let convert = *transposed.inputs.first()?;
         let &[_, heads, _, head_size] = graph[convert].ty.shape.as_slice() else {
             return None;
@@ -172,21 +172,21 @@ impl Keys {
             && graph[convert].op == Op::Convert
             && graph[convert].ty.element_count() > 0
             && uses.only_user(convert).is_some();
+        let attentions = || readers.attentions.iter();
         fits.then(|| Self {
             source: graph[convert].inputs[0],
             convert,
-            scores: attention.scores,
+            scores: attentions().map(|it| it.scores).collect(),
             heads,
             head_size,
-            is_capped: attention
-                .chain
-                .iter()
+            is_capped: attentions()
+                .flat_map(|it| &it.chain)
                 .any(|&id| matches!(graph[id].op, Op::Composite(_))),
         })
     }
 
     fn equalize(
-        self,
+        &self,
         graph: &Graph,
         scalings: &mut Scalings,
         channels: &[Channel],
@@ -207,12 +207,13 @@ impl Keys {
             .map(|span| (span / typical).clamp(0.5, 16.0))
             .collect();
 
-        let query_heads = graph[self.scores].ty.shape[1];
-        let for_queries = spans
-            .chunks(self.head_size)
-            .flat_map(|head| head.repeat(query_heads / self.heads))
-            .collect();
-        let steps = [
+        let of_queries = self.scores.iter().map(|&scores| {
+            let group = graph[scores].ty.shape[1] / self.heads;
+            let heads = spans.chunks(self.head_size);
+            let factors = heads.flat_map(|head| head.repeat(group)).collect();
+            (scores, "queries", BinaryOp::Mul, factors)
+        });
+        let of_keys = [
             (self.convert, "centred", BinaryOp::Sub, centres),
             (
                 self.convert,
@@ -220,9 +221,9 @@ impl Keys {
                 BinaryOp::Mul,
                 spans.iter().map(|span| span.recip()).collect(),
             ),
-            (self.scores, "queries", BinaryOp::Mul, for_queries),
         ];
-        for (user, suffix, op, values) in steps.into_iter().skip(self.is_capped.into()) {
+        let steps = of_keys.into_iter().skip(self.is_capped.into());
+        for (user, suffix, op, values) in steps.chain(of_queries) {
             let shape = [1, values.len() / self.head_size, 1, self.head_size];
             let by = Tensor::from_f32(shape, values)?;
             scalings

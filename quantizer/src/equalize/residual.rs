@@ -15,7 +15,7 @@ use ptero_exir::{BinaryOp, Graph, NodeId, Op, Tensor};
 use super::{Channel, Scaling, Scalings, balance, median};
 use crate::Error;
 use crate::matrix::scale_columns;
-use crate::rotate::{is_linear_in_inputs, members_around};
+use crate::rotate::{members_around, terms};
 use crate::uses::Uses;
 
 /// A channel up to this many times the typical one leaves that 12 of 16 bits, and stays as it is.
@@ -32,6 +32,8 @@ pub(super) struct Stream {
     /// channel scaled down, so its rows are scaled only here.
     entries: Vec<NodeId>,
     readers: Vec<Reader>,
+    /// The weights that read the stream with no norm in between.
+    direct_readers: Vec<NodeId>,
 }
 
 /// A norm of the stream, and the weights that read that.
@@ -54,7 +56,7 @@ impl Stream {
         streams
     }
 
-    /// `None` unless a norm writes to the stream, and only norms before projections read it.
+    /// `None` unless a norm writes to the stream, and only projections read it, most through norms.
     fn of(uses: &Uses, members: &BTreeSet<NodeId>) -> Option<Self> {
         let graph = uses.graph;
         let is_norm = |id: NodeId| matches!(graph[id].op, Op::RmsNorm { .. });
@@ -66,9 +68,9 @@ impl Stream {
             } else if is_norm(id) {
                 stream.writers.push(uses.own_constant(id, 1)?);
             } else if !is_embedding(graph, id) {
-                let (&first, others) = graph[id].inputs.split_first()?;
+                let (&first, others) = terms(graph, id).split_first()?;
                 let is_mixed = others.iter().any(|&it| is_embedding(graph, it));
-                if is_mixed || !is_linear_in_inputs(&graph[id].op) {
+                if is_mixed {
                     return None;
                 }
                 stream
@@ -76,7 +78,12 @@ impl Stream {
                     .extend(is_embedding(graph, first).then_some(id));
             }
             for &norm in uses.users(id) {
-                if is_linear_in_inputs(&graph[norm].op) {
+                if terms(graph, norm).contains(&id) {
+                    continue;
+                }
+                if let Some(weight) = uses.linear_weight(norm) {
+                    let is_shrunk = !is_embedding(graph, id);
+                    stream.direct_readers.extend(is_shrunk.then_some(weight));
                     continue;
                 }
                 let norm_weight = uses.own_constant(norm, 1);
@@ -132,6 +139,10 @@ impl Stream {
         }
         for &writer in &self.writers {
             divide_columns(equalized, writer, &shrink);
+        }
+        for &weight in &self.direct_readers {
+            let factors = shrink.clone();
+            equalized.map_constant(weight, move |values| scale_columns(values, &factors));
         }
         let mut multiply_before = |user: NodeId, suffix, factors: Vec<f32>| {
             let op = BinaryOp::Mul;

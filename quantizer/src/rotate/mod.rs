@@ -9,7 +9,7 @@ use ptero_exir::Graph;
 use rand::SeedableRng;
 
 pub(crate) use self::orthogonal::Orthogonal;
-pub(crate) use self::residual::{is_linear_in_inputs, members_around};
+pub(crate) use self::residual::{members_around, terms};
 use crate::uses::Uses;
 use crate::{Error, Monitor};
 

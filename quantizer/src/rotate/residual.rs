@@ -56,23 +56,35 @@ pub(super) fn rotate_streams(
     Ok(count)
 }
 
-pub(crate) fn is_linear_in_inputs(op: &Op) -> bool {
-    matches!(op, Op::Binary(BinaryOp::Add | BinaryOp::Sub) | Op::Convert)
+/// The operands that `id` sums, converts or multiplies by one number. It has none of them if it does
+/// anything else.
+pub(crate) fn terms(graph: &Graph, id: NodeId) -> &[NodeId] {
+    let node = &graph[id];
+    let is_number =
+        |id: NodeId| graph[id].constant().is_some() && graph[id].ty.element_count() == 1;
+    if matches!(
+        node.op,
+        Op::Binary(BinaryOp::Add | BinaryOp::Sub) | Op::Convert
+    ) {
+        &node.inputs
+    } else if node.op == Op::Binary(BinaryOp::Mul) && is_number(node.inputs[1]) {
+        &node.inputs[..1]
+    } else {
+        &[]
+    }
 }
 
-/// All values joined to `start` by additions and conversions.
+/// All values joined to `start` as [`terms`].
 pub(crate) fn members_around(uses: &Uses, start: NodeId) -> BTreeSet<NodeId> {
     let mut members = BTreeSet::new();
     let mut pending = vec![start];
     while let Some(id) = pending.pop() {
         if members.insert(id) {
-            if is_linear_in_inputs(&uses.graph[id].op) {
-                pending.extend(&uses.graph[id].inputs);
-            }
+            pending.extend(terms(uses.graph, id));
             pending.extend(
                 uses.users(id)
                     .iter()
-                    .filter(|&&user| is_linear_in_inputs(&uses.graph[user].op)),
+                    .filter(|&&user| terms(uses.graph, user).contains(&id)),
             );
         }
     }
@@ -92,6 +104,7 @@ fn classify(uses: &Uses, members: &BTreeSet<NodeId>, size: usize) -> Option<Stre
             Op::Gather => stream.vectors.push(uses.own_constant(id, 0)?),
             Op::Constant(_) => stream.vectors.push(id),
             Op::Binary(BinaryOp::Add | BinaryOp::Sub) | Op::Convert => {}
+            Op::Binary(BinaryOp::Mul) if !terms(graph, id).is_empty() => {}
             Op::Input
             | Op::Conv2d { .. }
             | Op::Pool { .. }
@@ -112,7 +125,7 @@ fn classify(uses: &Uses, members: &BTreeSet<NodeId>, size: usize) -> Option<Stre
         for &user in uses
             .users(id)
             .iter()
-            .filter(|&&user| !is_linear_in_inputs(&graph[user].op))
+            .filter(|&&user| !terms(graph, user).contains(&id))
         {
             if matches!(graph[user].op, Op::RmsNorm { .. })
                 && graph[user].inputs[0] == id

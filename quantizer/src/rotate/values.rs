@@ -7,27 +7,29 @@ use ptero_exir::{BinaryOp, Graph, NodeId, Op};
 use rand::Rng;
 
 use super::orthogonal::Orthogonal;
-use crate::attention::{find_attention, new_entries};
+use crate::attention::{Readers, find_readers};
 use crate::uses::Uses;
 
 pub(super) fn rotate_values(uses: &Uses, rotated: &mut Graph, random: &mut impl Rng) -> usize {
     let graph = uses.graph;
     let mut count = 0;
-    for attention in find_attention(uses) {
-        let shape = &graph[attention.mixed].ty.shape;
+    for Readers { new, attentions } in find_readers(uses, |it| it.values) {
+        let shape = &graph[attentions[0].mixed].ty.shape;
         let head_size = shape[shape.len() - 1];
-        let values = new_entries(uses, attention.values).filter(|_| head_size > 0);
+        let values = Some(new).filter(|_| head_size > 0);
         let Some((weight, bias)) =
             values.and_then(|values| projection_before(uses, values, head_size))
         else {
             continue;
         };
-        let Some(output) = projection_after(uses, attention.mixed, head_size) else {
+        let outputs = attentions.iter();
+        let outputs = outputs.map(|it| projection_after(uses, it.mixed, head_size));
+        let Some(outputs) = outputs.collect::<Option<Vec<_>>>() else {
             continue;
         };
 
         let rotation = Arc::new(Orthogonal::random(head_size, random));
-        for id in [output].into_iter().chain(bias) {
+        for id in outputs.into_iter().chain(bias) {
             let rotation = rotation.clone();
             rotated.map_constant(id, move |values| rotation.rotate_rows(values));
         }
@@ -38,7 +40,7 @@ pub(super) fn rotate_values(uses: &Uses, rotated: &mut Graph, random: &mut impl 
     count
 }
 
-/// Whether `id` moves runs of `head_size` elements as wholes.
+/// Whether `id` moves or scales runs of `head_size` elements as wholes.
 fn keeps_heads(uses: &Uses, id: NodeId, head_size: usize) -> bool {
     let node = &uses.graph[id];
     let whole_heads = node
@@ -51,6 +53,7 @@ fn keeps_heads(uses: &Uses, id: NodeId, head_size: usize) -> bool {
         Op::Transpose { permutation } => {
             whole_heads && permutation.last() == Some(&(permutation.len() - 1))
         }
+        Op::RmsNorm { .. } => node.ty.shape.last() == Some(&head_size) && has_no_weight(uses, id),
         Op::Input
         | Op::Constant(_)
         | Op::Linear
@@ -60,7 +63,6 @@ fn keeps_heads(uses: &Uses, id: NodeId, head_size: usize) -> bool {
         | Op::Binary(_)
         | Op::Unary(_)
         | Op::Softmax
-        | Op::RmsNorm { .. }
         | Op::Reduce { .. }
         | Op::LayerNorm { .. }
         | Op::Pad { .. }
@@ -69,6 +71,14 @@ fn keeps_heads(uses: &Uses, id: NodeId, head_size: usize) -> bool {
         | Op::Slice { .. }
         | Op::Concat { .. } => false,
     }
+}
+
+/// Whether the weight of `norm` is all ones, so that a rotation passes through it.
+fn has_no_weight(uses: &Uses, norm: NodeId) -> bool {
+    let weight = uses.graph[uses.graph[norm].inputs[1]].constant();
+    // A weight that cannot be read is reported when the graph runs.
+    let values = weight.and_then(|it| it.load_real().ok());
+    values.is_some_and(|values| values.iter().all(|&it| it == 1.0))
 }
 
 /// The weight and the bias that make `values`.

@@ -45,10 +45,15 @@ impl Contract {
         let mut stated = manifest.map(|it| it.methods).unwrap_or_default();
         stated.retain(|roles| roles.network == MethodRoles::DECODER);
         let read = |name: &str| {
-            let method = loaded.iter().find(|method| method.meta().name == name);
-            let roles = stated.iter().find(|roles| roles.name == name);
-            let plan = program.method(name);
-            let signature = plan.map(|plan| read(program, plan, roles, method));
+            let roles_of = |name: &str| stated.iter().find(|roles| roles.name == name);
+            let roles = roles_of(&MethodRoles::ring_name(name)).or_else(|| roles_of(name));
+            let called = roles.map_or(name, |roles| &roles.name);
+            let method = loaded.iter().find(|method| method.meta().name == called);
+            let signature = program.method(called).map(|plan| {
+                let mut signature = read(program, plan, roles, method)?;
+                signature.name = name.into();
+                Ok(signature)
+            });
             signature.transpose().map_err(|problem| Error::Contract {
                 method: name.into(),
                 problem,
@@ -77,7 +82,7 @@ impl Contract {
         for roles in stated.iter().take(MAX_METHODS) {
             let mut known = decode.iter().chain(&prefill).chain(&others);
             // A later ptero may add methods that this one can do without.
-            if known.any(|it| it.name == roles.name)
+            if known.any(|it| [&it.name, &it.method].contains(&&roles.name))
                 || roles
                     .inputs
                     .iter()

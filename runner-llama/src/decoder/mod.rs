@@ -98,11 +98,11 @@ impl Decoder {
         let mut options = ptero_runtime::LoadOptions::default();
         options.profiler = profiler;
         let methods = (declared.signatures())
-            .map(|signature| Method::load_with(program, &signature.name, backends, &options))
+            .map(|signature| Method::load_with(program, &signature.method, backends, &options))
             .collect::<Result<Vec<_>, _>>()?;
         let contract = Contract::detect_loaded(program, &methods)?;
 
-        let plans = (contract.signatures()).filter_map(|it| program.method(&it.name));
+        let plans = (contract.signatures()).filter_map(|it| program.method(&it.method));
         let first_delegate = plans.flat_map(|plan| &plan.delegates).next();
         let backend = first_delegate
             .and_then(|delegate| backends.iter().find(|backend| backend.id() == delegate.id))

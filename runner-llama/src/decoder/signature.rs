@@ -20,6 +20,8 @@ const UNKNOWN_ROLE: &str = "it has an input or output that this ptero does not k
 #[derive(Clone, Debug)]
 pub(crate) struct Signature {
     pub name: String,
+    /// The method that is called, which may [stand in](MethodRoles::ring_name) for `name`.
+    pub method: String,
     /// The tokens in one call.
     pub width: usize,
     /// The most earlier tokens that a call can follow.
@@ -114,6 +116,7 @@ impl Signature {
         let cache = outputs.iter().find(|(role, _)| role.is_cache());
         let mut signature = Self {
             name: roles.name.clone(),
+            method: roles.name.clone(),
             width,
             slots: 0,
             vocab,
@@ -295,7 +298,8 @@ impl Signature {
             Err(NO_CACHE.into())
         } else if self.keeps_own_cache() != self.own_cache.is_some() {
             Err(no_mask(self.width))
-        } else if mask_slots.get(&None) > Some(&0) && !has(StateKind::Cache { window: None }) {
+        } else if mask_slots.get(&None) > Some(&0) && self.cache.is_none() {
+            // Where every layer slides, that mask still gives the method's context.
             Err("it has a mask for a cache that it does not return".into())
         } else if has(StateKind::Fixed) && self.width > 1 && !has_valid {
             Err("it has fixed state, and no input that marks the padding".into())

@@ -139,7 +139,8 @@ impl Stage {
         };
         let hints = Hints::default()
             .with_valid_rows(tokens.len())
-            .with_wanted_rows(wanted);
+            .with_wanted_rows(wanted)
+            .with_no_state(self.signature.own_cache.is_none());
         let mut call = self.method.bind();
         for (index, &input) in self.signature.inputs.iter().enumerate() {
             let bytes = match input {

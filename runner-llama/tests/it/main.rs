@@ -12,6 +12,7 @@ mod embed_command;
 mod embedder;
 mod explain;
 mod files;
+mod gemma4;
 mod generation;
 mod generation_flags;
 mod model;

@@ -135,7 +135,12 @@ impl<'a> Execution<'a> {
         let timer = self.timer(None);
         self.take_inputs()?;
         let (mut position, mut backward_jumps) = (0, 0);
-        while let Some(instruction) = plan.instructions.get(position) {
+        let wants_none = hints.wanted_rows.as_ref().is_some_and(|it| it.is_empty());
+        let instructions = match wants_none && hints.keeps_no_state {
+            true => &plan.instructions[..self.loaded.tail_start],
+            false => &plan.instructions,
+        };
+        while let Some(instruction) = instructions.get(position) {
             let next = self.step(position, instruction, hints)?;
             backward_jumps += usize::from(next <= position);
             if backward_jumps > MAX_BACKWARD_JUMPS {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use ptero_program_schema::{ExecutionPlan, Instruction, Program, Storage, Value};
 
 use super::placement::Placement;
-use super::{Loaded, Method, first_output_among};
+use super::{Loaded, Method, first_output_among, tail};
 use crate::kernels::Tools;
 use crate::memory::Memory;
 use crate::meta::find_method;
@@ -153,6 +153,7 @@ impl Method {
                 places: placement.places,
                 initial_slots: slots.clone(),
                 delegates_only: delegates_only(plan),
+                tail_start: tail::start(plan),
                 profiler: options.profiler.clone(),
             },
             slots,

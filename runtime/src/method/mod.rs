@@ -3,6 +3,7 @@
 mod execute;
 mod load;
 mod placement;
+mod tail;
 
 use std::fmt;
 
@@ -44,6 +45,8 @@ struct Loaded {
     initial_slots: Vec<Slot>,
     /// For each of the plan's values: whether delegates use it and nothing else does.
     delegates_only: Vec<bool>,
+    /// The first of the last instructions, which only the first output needs.
+    tail_start: usize,
     profiler: Option<Profiler>,
     tools: Tools,
 }

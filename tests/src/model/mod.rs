@@ -2,6 +2,7 @@
 
 mod circuit;
 mod formats;
+mod gemma4;
 mod layouts;
 mod recurrent;
 mod tokenizers;
@@ -10,6 +11,7 @@ mod variants;
 use std::collections::BTreeMap;
 
 pub use formats::{Dtype, write_safetensors, write_torch};
+pub use gemma4::Gemma4;
 pub use variants::Variant;
 
 pub use recurrent::Hybrid;

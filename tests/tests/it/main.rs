@@ -22,3 +22,4 @@ mod released;
 mod speculation;
 mod support;
 mod tool_cases;
+mod windows;

@@ -1,4 +1,4 @@
-"""Runs both methods of each file on ExecuTorch's runtime, for `tests/it/export_npu.rs`.
+"""Runs both methods of each file on ExecuTorch's runtime, as its static runner calls them.
 
 The arguments are a file of 64-bit token ids and the programs. `X.pte` gives `X.kv_forward` and
 `X.prefill_forward`, with the raw logits of every position.
@@ -16,13 +16,21 @@ from numpy.typing import NDArray
 ATTEND = 65535
 
 
+def metadata(program: Any, name: str) -> int:
+    """Zero if the program does not state it."""
+    return int(program.load_method(name).execute([])[0]) if name in program.method_names else 0
+
+
 def run(program: Any, name: str, tokens: NDArray[np.int32]) -> bytes:
     method = program.load_method(name)
-    (layers,) = program.load_method("get_n_layers").execute([])
-    (bits,) = program.load_method("get_kv_io_bit_width").execute([])
-    shapes = [method.metadata.input_tensor_meta(i).sizes() for i in range(3 + 2 * layers)]
+    layers = metadata(program, "get_n_self_layers") or metadata(program, "get_n_layers")
+    bits = metadata(program, "get_kv_io_bit_width")
+    window = metadata(program, "get_sliding_window")
+    first_cache = 4 if window else 3
+    count = first_cache + 2 * layers
+    shapes = [method.metadata.input_tensor_meta(i).sizes() for i in range(count)]
     *_, width, context = shapes[1]
-    caches = [np.zeros(shape, f"uint{bits}") for shape in shapes[3:]]
+    caches = [np.zeros(shape, f"uint{bits}") for shape in shapes[first_cache:]]
 
     logits = b""
     for start in range(0, len(tokens), width):
@@ -31,7 +39,11 @@ def run(program: Any, name: str, tokens: NDArray[np.int32]) -> bytes:
         mask[..., :start] = ATTEND
         mask[..., context - width :] = ATTEND * np.tri(width, dtype=np.uint16)
         positions = np.arange(start, start + width, dtype=np.int32)
-        inputs = [tokens[None, span], mask, positions[None], *caches]
+        masks = [mask]
+        if window:
+            columns = np.concatenate([np.arange(context - width), positions])
+            masks.append(mask * (positions[:, None] - columns < window))
+        inputs = [tokens[None, span], *masks, positions[None], *caches]
         outputs = [it.numpy() for it in method.execute([torch.from_numpy(it) for it in inputs])]
         logits += outputs[0].tobytes()
         for layer in range(layers):

@@ -3,6 +3,7 @@
 mod arm;
 mod executorch;
 mod export;
+mod gemma4;
 mod llama_cpp;
 mod measure;
 mod quality;

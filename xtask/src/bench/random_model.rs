@@ -55,16 +55,37 @@ pub const LLAMA_3B: Shape = Shape {
     ..LLAMA_1B
 };
 
-/// The model's folder, written if it is not there. Its tokenizer is SmolLM2's, padded.
+/// A model of any family.
+pub struct Checkpoint {
+    pub name: &'static str,
+    pub config: Value,
+    pub vocab: usize,
+    /// The name and the shape of each.
+    pub tensors: Vec<(String, Vec<usize>)>,
+    /// The value of each element of the vector with this name.
+    pub gain: fn(&str) -> f32,
+}
+
 pub fn folder(shape: &Shape) -> Result<PathBuf> {
-    let (folder, donor) = (work_dir().join(shape.name), inputs::model(SMALL_MODEL)?);
-    let config = shape.config().to_string();
+    write(&Checkpoint {
+        name: shape.name,
+        config: shape.config(),
+        vocab: shape.vocab,
+        tensors: shape.tensors(),
+        gain: |_| 1.0,
+    })
+}
+
+/// The model's folder, written if it is not there. Its tokenizer is SmolLM2's, padded.
+pub fn write(model: &Checkpoint) -> Result<PathBuf> {
+    let (folder, donor) = (work_dir().join(model.name), inputs::model(SMALL_MODEL)?);
+    let config = model.config.to_string();
     once(&folder, &config, |sh| {
         fs::write(folder.join("config.json"), &config)?;
         sh.copy_file(donor.join("tokenizer_config.json"), &folder)?;
-        let tokenizer = padded_tokenizer(&donor.join("tokenizer.json"), shape.vocab)?;
+        let tokenizer = padded_tokenizer(&donor.join("tokenizer.json"), model.vocab)?;
         fs::write(folder.join("tokenizer.json"), tokenizer.to_string())?;
-        write_weights(&folder.join("model.safetensors"), &shape.tensors())
+        write_weights(&folder.join("model.safetensors"), model)
     })?;
     Ok(folder)
 }
@@ -136,9 +157,9 @@ fn padded_tokenizer(path: &Path, size: usize) -> Result<Value> {
     Ok(tokenizer)
 }
 
-/// Safetensors in bf16. Gains are 1. Each row of a matrix is a random stretch of one pool of
+/// Safetensors in bf16. Each row of a matrix is a random stretch of one pool of
 /// noise, because drawing three billion numbers would take longer than writing them.
-fn write_weights(path: &Path, tensors: &[(String, Vec<usize>)]) -> Result<()> {
+fn write_weights(path: &Path, model: &Checkpoint) -> Result<()> {
     const POOL_LEN: usize = 1 << 23;
     let bf16 = |value: f32| ((value.to_bits() >> 16) as u16).to_le_bytes();
     let mut random = fastrand::Rng::with_seed(0);
@@ -146,7 +167,7 @@ fn write_weights(path: &Path, tensors: &[(String, Vec<usize>)]) -> Result<()> {
     let pool: Vec<[u8; 2]> = (0..POOL_LEN).map(|_| bf16(bell())).collect();
 
     let (mut header, mut end) = (Map::new(), 0);
-    for (name, shape) in tensors {
+    for (name, shape) in &model.tensors {
         let start = end;
         end += 2 * shape.iter().product::<usize>();
         let entry = json!({"dtype": "BF16", "shape": shape, "data_offsets": [start, end]});
@@ -158,12 +179,13 @@ fn write_weights(path: &Path, tensors: &[(String, Vec<usize>)]) -> Result<()> {
     let mut file = BufWriter::with_capacity(1 << 20, File::create(path)?);
     file.write_all(&(header.len() as u64).to_le_bytes())?;
     file.write_all(&header)?;
-    for (_, shape) in tensors {
-        let &[rows, columns] = &shape[..] else {
-            file.write_all(&bf16(1.0).repeat(shape[0]))?;
+    for (name, shape) in &model.tensors {
+        let columns = shape[1..].iter().product::<usize>();
+        if shape.len() == 1 {
+            file.write_all(&bf16((model.gain)(name)).repeat(shape[0]))?;
             continue;
-        };
-        for _ in 0..rows {
+        }
+        for _ in 0..shape[0] {
             let start = random.usize(..POOL_LEN - columns);
             file.write_all(pool[start..][..columns].as_flattened())?;
         }

@@ -22,6 +22,8 @@ pub enum Row {
     Ddr,
     /// The same count for a prefill call at full context, against a decode call
     Traffic,
+    /// The same for two periods of layers in the shape of Gemma 4 E2B
+    TrafficGemma4,
     /// The default file with its several lengths, against files with one
     Lengths,
     /// The bytes for a token of an answer, with speculation and without
@@ -109,6 +111,7 @@ impl<'a> Bench<'a> {
             }
             Row::Xnnpack => xnnpack::run(self.args, &self.exporter)?,
             Row::Traffic => traffic::prefill_against_decode(&self.exporter)?,
+            Row::TrafficGemma4 => super::gemma4::traffic(&self.exporter)?,
             Row::Lengths => traffic::lengths(&self.exporter, self.args.released.as_deref())?,
             Row::Twin => self.twin(SMALL_MODEL, "16a4w", "Q4_0")?,
             Row::TwinGranite => self.twin(GRANITE, "16a4w", "Q4_0")?,

@@ -7,7 +7,7 @@ use clap::ValueEnum;
 
 use super::export::Exporter;
 use super::random_model::{self, LLAMA_1B, LLAMA_3B, QWEN3};
-use super::{measure, number};
+use super::{gemma4, measure, number};
 use crate::inputs::{self, LARGE_MODEL, License};
 use crate::workspace::all_of;
 
@@ -44,6 +44,9 @@ enum Model {
     /// The real SmolLM3-3B, for SM8750
     #[value(name = "smollm3-3b")]
     SmolLm3,
+    /// Random weights in the shape of Gemma 4 E2B, for SM8750
+    #[value(name = "gemma4-e2b")]
+    Gemma4,
 }
 
 impl Model {
@@ -54,6 +57,7 @@ impl Model {
             Self::SmolLm2 => inputs::model(LARGE_MODEL),
             Self::SmolLm3 => inputs::model("SmolLM3-3B"),
             Self::Llama3B => random_model::folder(&LLAMA_3B),
+            Self::Gemma4 => gemma4::E2B.folder(),
         }
     }
 
@@ -61,7 +65,7 @@ impl Model {
         match self {
             Self::Qwen3 => ("SM8650", None),
             Self::Llama1B => ("SM8550", None),
-            Self::SmolLm2 | Self::SmolLm3 => ("SM8750", None),
+            Self::SmolLm2 | Self::SmolLm3 | Self::Gemma4 => ("SM8750", None),
             Self::Llama3B => ("SA8295", Some(4)),
         }
     }

@@ -82,6 +82,17 @@ pub fn lengths(exporter: &Exporter, released: Option<&Path>) -> Result<()> {
     Ok(())
 }
 
+/// The report of compiling `model`, roughly quantized, with one length. Nothing is checked.
+pub fn count_only(exporter: &Exporter, model: &Path, soc: &str, context: usize) -> Result<Value> {
+    let sh = &exporter.sh;
+    let context = context.to_string();
+    let example = cmd!(
+        sh,
+        "cargo run --quiet --release -p ptero-export-llama --example traffic -- {model} {soc} {context}"
+    );
+    super::json(example.env("QNN_SDK_ROOT", exporter.sdk()?))
+}
+
 /// In MB, for one call.
 pub fn moved(report: &Value, method: &str) -> Result<f64> {
     let count = |key| number(report, &format!("/{key}/{method}"));

@@ -1,5 +1,6 @@
 //! What sets each family apart, as `transformers` defines it.
 
+mod gemma4;
 mod lfm2;
 mod qwen3_5;
 
@@ -37,6 +38,8 @@ pub enum Family {
     Gemma2,
     /// The text models of Gemma 3.
     Gemma3,
+    /// The dense text models of Gemma 4.
+    Gemma4,
 }
 
 impl fmt::Display for Family {
@@ -148,6 +151,7 @@ pub(super) const ARCHITECTURES: &[Architecture] = &[
             "rope_theta": 1e6, "rope_local_base_freq": 1e4}"#,
         adjust: gemma3,
     },
+    gemma4::ARCHITECTURE,
 ];
 
 fn llama(json: &JsonObject, model: &mut ModelConfig) -> Result<(), Error> {

@@ -1,7 +1,7 @@
 //! Grouped-query attention with a cache: `softmax(Q Kᵀ / √d + mask) V`.
 
 use ptero_checkpoint::{LayerConfig, Linear, ModelConfig, Weights, reorder_heads, scaled};
-use ptero_exir::{Builder, Constant, NodeId, Op};
+use ptero_exir::{Builder, Constant, NodeId, Op, Tensor};
 use ptero_pipeline::Dim::Fixed;
 use ptero_pipeline::{BlockKind, Error, Layout};
 use ptero_quantizer::Override;
@@ -10,15 +10,15 @@ use ptero_runner_llama::Role;
 use super::attention_gate::AttentionGate;
 use super::{Mixer, State, Update};
 use crate::decoder::call::Call;
-use crate::decoder::rope::partial_order;
+use crate::decoder::rope::{Rotations, partial_order};
 use crate::decoder::shape::{PAST, TOKENS};
 use crate::decoder::steps::{load_norm, project, soft_cap, with_residual_scale};
 
 #[derive(Debug)]
 pub(super) struct Attention {
     query: Heads,
-    key: Heads,
-    value: Heads,
+    /// `None` in a layer that reads an earlier one's cache.
+    writer: Option<CacheWriter>,
     output: Linear,
     settings: LayerConfig,
     gate: Option<AttentionGate>,
@@ -26,10 +26,18 @@ pub(super) struct Attention {
     values: Role,
 }
 
+/// The projections that fill a cache.
+#[derive(Debug)]
+struct CacheWriter {
+    key: Heads,
+    value: Heads,
+}
+
 /// A projection into heads, each of which may be normalized.
 #[derive(Debug)]
 struct Heads {
     count: usize,
+    width: usize,
     projection: Linear,
     norm: Option<Constant>,
 }
@@ -52,27 +60,39 @@ impl Attention {
             let norm = norm.map(|name| load_norm(config, &weights, name, head_dim));
             Ok::<_, ptero_checkpoint::Error>(Heads {
                 count,
+                width: head_dim,
                 projection: weights.linear(name, [count * head_dim, dim], biases.qkv)?,
                 norm: norm.transpose()?,
             })
         };
         let query = heads("q_proj", config.heads, Some("q_norm"))?;
-        let key = heads("k_proj", config.kv_heads, Some("k_norm"))?;
-        let value = heads("v_proj", config.kv_heads, None)?;
+        let settings = config.layers[layer];
+        let writer = || {
+            let key = heads("k_proj", config.kv_heads, Some("k_norm"))?;
+            let source = if settings.values_from_keys {
+                "k_proj"
+            } else {
+                "v_proj"
+            };
+            let mut value = heads(source, config.kv_heads, None)?;
+            value.norm = config.value_norm.then(|| ones(head_dim));
+            let key = key.ordered_for_rope(config);
+            Ok::<_, ptero_checkpoint::Error>(CacheWriter { key, value })
+        };
+        let writer = settings.cache_of.is_none().then(writer).transpose()?;
         let shape = [dim, config.heads * head_dim];
         let output = weights.linear("o_proj", shape, biases.attention_output)?;
         let scale = config
             .score_scale
             .unwrap_or((head_dim as f32).sqrt().recip());
-        // The cache holds every position, and only the mask keeps a layer within its window.
-        let window = None;
+        let layer = settings.cache_of.unwrap_or(layer);
+        let window = settings.window;
         Ok(Self {
             query: query.ordered_for_rope(config).scaled(scale),
-            key: key.ordered_for_rope(config),
-            value,
+            writer,
             gate: AttentionGate::load(config, &weights)?,
             output: with_residual_scale(config, output),
-            settings: config.layers[layer],
+            settings,
             keys: Role::Keys { layer, window },
             values: Role::Values { layer, window },
         })
@@ -89,8 +109,11 @@ impl Mixer for Attention {
         BlockKind::Attention { heads }
     }
 
-    fn state(&self, config: &ModelConfig) -> Vec<State> {
-        let [batch, heads, head_dim] = [1, self.key.count, config.head_dim].map(Fixed);
+    fn state(&self, _: &ModelConfig) -> Vec<State> {
+        let Some(CacheWriter { key, .. }) = &self.writer else {
+            return Vec::new();
+        };
+        let [batch, heads, head_dim] = [1, key.count, key.width].map(Fixed);
         let keys = State {
             name: "key_cache".into(),
             role: self.keys,
@@ -122,17 +145,16 @@ impl Mixer for Attention {
     ) -> Result<(NodeId, Vec<Update>), Error> {
         let config = call.config;
         let mut q = self.query.forward(g, layout, "query", x, config)?;
-        let mut k = self.key.forward(g, layout, "key", x, config)?;
-        let v = self.value.forward(g, layout, "value", x, config)?;
-        if let Some(rope) = call.rope(&self.settings) {
+        let own = self.writer.as_ref();
+        let own = own.map(|it| it.project(g, layout, x, config)).transpose()?;
+        let rope = call.rope(&self.settings);
+        if let Some(rope) = rope {
             q = g.scoped("query", |g| rope.queries.apply(g, q))?;
-            k = g.scoped("key", |g| rope.keys.apply(g, k))?;
         }
-
-        // A conversion lets the cache have its own width. Keys are stored transposed.
-        let k = g.apply("key.stored", Op::Convert, &[k])?;
-        let new_keys = g.transpose("key.new", k, &[0, 1, 3, 2])?;
-        let new_values = g.apply("value.new", Op::Convert, &[v])?;
+        let [new_keys, new_values] = match own {
+            Some([k, v]) => new_entries(g, k, v, rope)?,
+            None => [self.keys, self.values].map(|role| call.new_entries(role)),
+        };
         let keys = g.concat("key.all", &[call.state(self.keys), new_keys], 3)?;
         let values = g.concat("value.all", &[call.state(self.values), new_values], 2)?;
 
@@ -146,19 +168,59 @@ impl Mixer for Attention {
         if let Some(gate) = &self.gate {
             by_token = gate.forward(g, layout, x, by_token)?;
         }
-        let width = Fixed(self.query.count * config.head_dim);
+        let width = Fixed(self.query.count * self.query.width);
         let joined = layout.reshape(g, "joined", by_token, &[Fixed(1), TOKENS, width])?;
         let update = |role, output, whole| Update {
             role,
             output,
             whole,
         };
-        let updates = vec![
-            update(self.keys, new_keys, keys),
-            update(self.values, new_values, values),
-        ];
+        let updates = match self.writer {
+            Some(_) => vec![
+                update(self.keys, new_keys, keys),
+                update(self.values, new_values, values),
+            ],
+            None => Vec::new(),
+        };
         Ok((project(g, "out", joined, &self.output)?, updates))
     }
+}
+
+impl CacheWriter {
+    /// The keys and the values of `x`.
+    fn project(
+        &self,
+        g: &mut Builder,
+        layout: &mut Layout,
+        x: NodeId,
+        config: &ModelConfig,
+    ) -> Result<[NodeId; 2], Error> {
+        let k = self.key.forward(g, layout, "key", x, config)?;
+        let v = self.value.forward(g, layout, "value", x, config)?;
+        Ok([k, v])
+    }
+}
+
+/// Keys and values as their caches hold them.
+fn new_entries(
+    g: &mut Builder,
+    mut k: NodeId,
+    v: NodeId,
+    rope: Option<Rotations>,
+) -> Result<[NodeId; 2], Error> {
+    if let Some(rope) = rope {
+        k = g.scoped("key", |g| rope.keys.apply(g, k))?;
+    }
+    // A conversion lets the cache have its own width. Keys are stored transposed.
+    let k = g.apply("key.stored", Op::Convert, &[k])?;
+    let new_keys = g.transpose("key.new", k, &[0, 1, 3, 2])?;
+    let new_values = g.apply("value.new", Op::Convert, &[v])?;
+    Ok([new_keys, new_values])
+}
+
+/// The weight of a norm that has none.
+fn ones(width: usize) -> Constant {
+    Constant::new(Tensor::from_f32([width], vec![1.0; width]).expect("a value for each element"))
 }
 
 impl Heads {
@@ -193,7 +255,7 @@ impl Heads {
     ) -> Result<NodeId, Error> {
         let projected = project(g, name, x, &self.projection)?;
         g.scoped(name, |g| {
-            let dims = [Fixed(1), TOKENS, Fixed(self.count), Fixed(config.head_dim)];
+            let dims = [Fixed(1), TOKENS, Fixed(self.count), Fixed(self.width)];
             let mut heads = layout.reshape(g, "split", projected, &dims)?;
             if let Some(weight) = &self.norm {
                 heads = g.rms_norm("norm", heads, weight.clone(), config.norm_epsilon)?;

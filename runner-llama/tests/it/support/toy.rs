@@ -29,6 +29,8 @@ pub struct Toy {
     /// What it says in place of [`ANSWER`]. Each piece is one more token, and is special if it
     /// starts with `<|`.
     pub script: &'static [&'static str],
+    /// Further tokens after those, which it never says.
+    pub spare_tokens: usize,
     /// Text for the chat template to hold in a comment, as the marks of a family do.
     pub family: &'static str,
 }
@@ -45,11 +47,12 @@ impl Toy {
         endless: false,
         described: true,
         script: &[],
+        spare_tokens: 0,
         family: "",
     };
 
     pub fn successors(&self) -> Vec<usize> {
-        let mut next = vec![END as usize; VOCAB + self.script.len()];
+        let mut next = vec![END as usize; VOCAB + self.script.len() + self.spare_tokens];
         let answer = format!("\n{}", if self.endless { "0" } else { ANSWER });
         for chain in [answer.as_str(), "01234567890"] {
             for pair in chain.as_bytes().windows(2) {
@@ -57,7 +60,7 @@ impl Toy {
             }
         }
         let mut last = usize::from(b'\n');
-        for piece in VOCAB..next.len() {
+        for piece in VOCAB..VOCAB + self.script.len() {
             (next[last], last) = (piece, piece);
         }
         next
@@ -71,7 +74,7 @@ impl Toy {
     }
 
     pub fn builder(&self) -> ProgramBuilder {
-        let vocab = VOCAB + self.script.len();
+        let vocab = VOCAB + self.script.len() + self.spare_tokens;
         let mut table = vec![0_f32; vocab * vocab];
         for (token, next) in self.successors().into_iter().enumerate() {
             table[token * vocab + next] = 8.0;
