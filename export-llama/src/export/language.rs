@@ -140,6 +140,11 @@ impl<'a> LanguageExport<'a> {
             .finish(&[(&self.kind(None), &self.plan, quantized)])?)
     }
 
+    pub fn count_traffic(&self, quantized: &Quantized) -> Result<Report, Error> {
+        let kind = self.kind(None);
+        Ok(self.pipeline.count_traffic(&kind, &self.plan, quantized)?)
+    }
+
     fn kind<'k>(&'k self, calibration: Option<&'k Calibration>) -> LanguageModel<'k> {
         LanguageModel {
             model: &self.model,

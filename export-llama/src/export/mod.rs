@@ -89,6 +89,11 @@ impl<'a> Export<'a> {
         self.language()?.finish(quantized)
     }
 
+    /// Only compiles `quantized`. The report has the compiler's counts of bytes, and no file is written.
+    pub fn count_traffic(&self, quantized: &Quantized) -> Result<Report, Error> {
+        self.language()?.count_traffic(quantized)
+    }
+
     fn language(&self) -> Result<&LanguageExport<'a>, Error> {
         self.0.as_language().ok_or_else(|| {
             Error::Mismatch(problem!(
