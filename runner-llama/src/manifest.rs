@@ -172,7 +172,8 @@ impl Manifest {
             let is_ring = matches!(role.state(), Some(StateKind::Cache { window: Some(_) }));
             is_ring || *role == Role::LastToken
         };
-        let is_new = |it: &MethodRoles| it.short_rope.is_some() || it.inputs.iter().any(is_new_role);
+        let is_new =
+            |it: &MethodRoles| it.short_rope.is_some() || it.inputs.iter().any(is_new_role);
         if methods.iter().any(is_new) {
             self.format_version = self.format_version.max(3);
         }

@@ -14,7 +14,8 @@ use serde_json::{Map, Value};
 
 pub use self::family::Family;
 pub use self::layer::{
-    Activation, DeltaRuleConfig, LayerConfig, LayerRope, MixerConfig, PerLayerEmbedding, QueryScaling,
+    Activation, DeltaRuleConfig, LayerConfig, LayerRope, MixerConfig, PerLayerEmbedding,
+    QueryScaling,
 };
 pub use self::rope::{Rope, RopeScaling};
 use super::Error;

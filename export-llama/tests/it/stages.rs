@@ -20,7 +20,7 @@ const EXPORT_LLAMA: [&str; 15] = [
     "kind",
     "export",
 ];
-const PIPELINE: [&str; 30] = [
+const PIPELINE: [&str; 31] = [
     "event",
     "choices",
     "measure",
