@@ -6,6 +6,7 @@
 ...     print(model.generate("Name a planet.").text)
 """
 
+from ._embedder import Embedder, EmbedOptions, Ranked, Results, load_embedder
 from ._export import export
 from ._model import Chat, Model, load
 from ._module import Module, load_module
@@ -30,6 +31,8 @@ __all__ = [
     "Answer",
     "Chat",
     "ContextError",
+    "EmbedOptions",
+    "Embedder",
     "Error",
     "ExportError",
     "LoadOptions",
@@ -37,6 +40,8 @@ __all__ = [
     "Message",
     "Model",
     "Module",
+    "Ranked",
+    "Results",
     "SettingError",
     "Settings",
     "StateError",
@@ -46,5 +51,6 @@ __all__ = [
     "__version__",
     "export",
     "load",
+    "load_embedder",
     "load_module",
 ]

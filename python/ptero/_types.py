@@ -25,7 +25,7 @@ class SettingError(Error, ValueError):
 
 
 class ContextError(Error):
-    """The prompt does not fit the model's context."""
+    """The prompt does not fit the model's context, or a text to embed is too long."""
 
 
 class StateError(Error):

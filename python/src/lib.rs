@@ -1,7 +1,9 @@
 //! `ptero._native`: the runner for Python. Options, requests and answers cross as JSON, and the
 //! package in `ptero/` gives them their types.
 
+mod embedder;
 mod module;
+mod shared;
 
 use std::ops::ControlFlow;
 use std::path::PathBuf;
@@ -12,6 +14,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use runner::{ErrorKind, Explain, LoadOptions, Request, Severity, Token, messages_from_json};
 use serde_json::{Value, json};
+use shared::Shared;
 
 pyo3::import_exception!(ptero._types, Error);
 pyo3::import_exception!(ptero._types, SettingError);
@@ -31,6 +34,13 @@ fn raise(error: runner::Error) -> PyErr {
 
 fn not_json(error: serde_json::Error) -> PyErr {
     PyValueError::new_err(error.to_string())
+}
+
+fn load_options(json: &str) -> PyResult<LoadOptions> {
+    let given = serde_json::from_str(json).map_err(not_json)?;
+    let mut options = LoadOptions::default();
+    options.update(&given).map_err(raise)?;
+    Ok(options)
 }
 
 /// Hands a token to `sink` as `(id, text, reasoning)`, and runs the handlers of pending signals.
@@ -60,40 +70,20 @@ impl Cancel {
     }
 }
 
-/// A loaded model, or `None` once it is closed.
 #[pyclass(frozen)]
-struct Model(Mutex<Option<runner::Model>>);
-
-impl Model {
-    /// Waits for the model and works on it, while other Python threads run.
-    fn with<T: Send>(
-        &self,
-        py: Python<'_>,
-        work: impl FnOnce(&mut runner::Model) -> PyResult<T> + Send,
-    ) -> PyResult<T> {
-        py.detach(|| match self.0.lock().as_deref_mut() {
-            Ok(Some(model)) => work(model),
-            Ok(None) => Err(Error::new_err("the model is closed")),
-            Err(_) => Err(Error::new_err(
-                "an earlier call met a bug in ptero; load the model again",
-            )),
-        })
-    }
-}
+struct Model(Shared<runner::Model>);
 
 #[pymethods]
 impl Model {
     #[new]
     fn new(py: Python<'_>, path: PathBuf, options: &str) -> PyResult<Self> {
-        let given = serde_json::from_str(options).map_err(not_json)?;
-        let mut options = LoadOptions::default();
-        options.update(&given).map_err(raise)?;
+        let options = load_options(options)?;
         let model = py.detach(|| runner::Model::load(path, &options).map_err(raise))?;
-        Ok(Self(Mutex::new(Some(model))))
+        Ok(Self(Shared::new(model)))
     }
 
     fn describe(&self, py: Python<'_>) -> PyResult<String> {
-        self.with(py, |model| {
+        self.0.with(py, |model| {
             let findings = model.findings().iter();
             let warnings = findings.filter(|it| it.severity > Severity::Note);
             let description = json!({
@@ -114,7 +104,7 @@ impl Model {
         sink: Option<Py<PyAny>>,
         cancel: &Cancel,
     ) -> PyResult<String> {
-        self.with(py, |model| {
+        self.0.with(py, |model| {
             let mut request = Request::parse(model, request).map_err(raise)?;
             request.generation.cancel = cancel.0.clone();
             let mut raised = Ok(());
@@ -140,7 +130,7 @@ impl Model {
     }
 
     fn count_tokens(&self, py: Python<'_>, chat: Option<&Chat>, request: &str) -> PyResult<usize> {
-        self.with(py, |model| {
+        self.0.with(py, |model| {
             let request = Request::parse(model, request).map_err(raise)?;
             let chat = chat.map(Chat::get);
             request.count_tokens(model, chat.as_ref()).map_err(raise)
@@ -148,7 +138,7 @@ impl Model {
     }
 
     fn close(&self, py: Python<'_>) {
-        py.detach(|| *self.0.lock().unwrap_or_else(PoisonError::into_inner) = None);
+        self.0.close(py);
     }
 }
 
@@ -177,7 +167,7 @@ impl Chat {
 
     #[staticmethod]
     fn restore(py: Python<'_>, model: &Model, path: PathBuf) -> PyResult<Self> {
-        let chat = model.with(py, |model| {
+        let chat = model.0.with(py, |model| {
             runner::Chat::restore(model, path).map_err(raise)
         })?;
         Ok(Self(chat.into()))
@@ -185,7 +175,7 @@ impl Chat {
 
     fn save(&self, py: Python<'_>, model: &Model, settings: &str, path: PathBuf) -> PyResult<()> {
         let settings = serde_json::from_str(settings).map_err(not_json)?;
-        model.with(py, |model| {
+        model.0.with(py, |model| {
             let generation = model.generation(&settings).map_err(raise)?;
             self.get().save(model, &generation, path).map_err(raise)
         })
@@ -205,6 +195,7 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<Cancel>()?;
     module.add_class::<Chat>()?;
+    module.add_class::<embedder::Embedder>()?;
     module.add_class::<module::Module>()?;
     module.add_class::<Model>()
 }

@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
-use ptero_runner_llama::{self as runner, LoadOptions, Severity, tensor_from_bytes};
+use ptero_runner_llama::{self as runner, Severity, tensor_from_bytes};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyByteArray;
 
-use crate::{Error, not_json, raise};
+use crate::{Error, load_options, raise};
 
 type Output<'py> = (&'static str, Vec<usize>, Bound<'py, PyByteArray>);
 
@@ -28,9 +28,7 @@ pub struct Module {
 impl Module {
     #[new]
     fn new(py: Python<'_>, path: PathBuf, options: &str) -> PyResult<Self> {
-        let given = serde_json::from_str(options).map_err(not_json)?;
-        let mut options = LoadOptions::default();
-        options.update(&given).map_err(raise)?;
+        let options = load_options(options)?;
         let module = py.detach(|| runner::Module::load(path, &options).map_err(raise))?;
         let warnings = module
             .findings()

@@ -22,6 +22,7 @@
 #![allow(unsafe_code)]
 
 mod conversation;
+mod embedder;
 mod model;
 mod module;
 mod options;
@@ -31,6 +32,10 @@ mod status;
 pub use conversation::{
     ptero_context_length, ptero_count_tokens, ptero_free_json, ptero_get_messages, ptero_reply,
     ptero_restore_state, ptero_save_state, ptero_set_messages,
+};
+pub use embedder::{
+    PteroEmbedder, PteroEmbeddings, ptero_embed, ptero_embedder_cancel, ptero_embedder_describe,
+    ptero_embedder_free, ptero_embedder_load, ptero_embeddings_free, ptero_rerank,
 };
 pub use model::{
     PteroAnswer, PteroModel, PteroStop, PteroTokenCallback, ptero_backend, ptero_cancel,

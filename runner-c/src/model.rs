@@ -105,19 +105,27 @@ impl From<Answer> for PteroAnswer {
 }
 
 impl PteroModel {
-    /// Waiting would hang a callback that calls back in.
     pub(crate) fn lock(&self) -> Result<MutexGuard<'_, Session>, Failure> {
-        self.session.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => Failure(
-                PteroStatus::Busy,
-                "the model is in use; wait for the other call, or stop it with ptero_cancel".into(),
-            ),
-            TryLockError::Poisoned(_) => Failure(
-                PteroStatus::Internal,
-                "an earlier call met a bug in ptero; free the model and load it again".into(),
-            ),
-        })
+        let fix = "wait for the other call, or stop it with ptero_cancel";
+        try_lock(&self.session, "model", fix)
     }
+}
+
+/// Waiting would hang a callback that calls back in.
+pub(crate) fn try_lock<'a, T>(
+    mutex: &'a Mutex<T>,
+    name: &str,
+    fix: &str,
+) -> Result<MutexGuard<'a, T>, Failure> {
+    mutex.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => {
+            Failure(PteroStatus::Busy, format!("the {name} is in use; {fix}").into())
+        }
+        TryLockError::Poisoned(_) => Failure(
+            PteroStatus::Internal,
+            format!("an earlier call met a bug in ptero; free the {name} and load it again").into(),
+        ),
+    })
 }
 
 pub(crate) fn required<T>(argument: Option<T>, name: &str) -> Result<T, Failure> {

@@ -1,13 +1,13 @@
 //! Calls the methods of any file on tensors.
 
 use std::ffi::{CString, c_char, c_void};
-use std::sync::{Mutex, TryLockError};
-use std::{ptr, slice};
+use std::ptr;
+use std::sync::Mutex;
 
 use ptero_runner_llama::{Module, OwnedTensor, Severity, tensor_from_bytes};
 
-use crate::model::required;
-use crate::options::{self, PteroLoadOptions};
+use crate::model::{required, try_lock};
+use crate::options::{self, PteroLoadOptions, list};
 use crate::status::{Failure, PteroStatus, c_string, guard};
 
 /// Any `.pte` file, loaded. Any thread may use it, one call at a time.
@@ -40,18 +40,6 @@ pub struct PteroTensor {
     pub data: *const c_void,
     /// Their size in bytes.
     pub bytes: usize,
-}
-
-/// # Safety
-///
-/// `first` is null or points to `count` values.
-unsafe fn list<'a, T>(first: *const T, count: usize, name: &str) -> Result<&'a [T], Failure> {
-    if count == 0 {
-        return Ok(&[]);
-    }
-    required((!first.is_null()).then_some(()), name)?;
-    // SAFETY: the caller's promise.
-    Ok(unsafe { slice::from_raw_parts(first, count) })
 }
 
 impl PteroTensor {
@@ -153,17 +141,8 @@ pub unsafe extern "C" fn ptero_module_call(
         let inputs = inputs.collect::<Result<Vec<_>, _>>();
         *outputs = ptr::null();
         *output_count = 0;
-        let session = required(module.as_ref(), "module")?.session.try_lock();
-        let session = &mut *session.map_err(|error| match error {
-            TryLockError::WouldBlock => Failure(
-                PteroStatus::Busy,
-                "the module is in use; wait for the other call".into(),
-            ),
-            TryLockError::Poisoned(_) => Failure(
-                PteroStatus::Internal,
-                "an earlier call met a bug in ptero; free the module and load it again".into(),
-            ),
-        })?;
+        let session = &required(module.as_ref(), "module")?.session;
+        let session = &mut *try_lock(session, "module", "wait for the other call")?;
         let method = match options::text(method, "method")? {
             Some(name) => name.to_owned(),
             None => session.module.default_method()?.to_owned(),

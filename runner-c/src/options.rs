@@ -10,6 +10,7 @@ use std::ptr;
 use ptero_runner_llama::{Generation, LoadOptions, Model, Sampling};
 use serde_json::{Map, Value};
 
+use crate::model::required;
 use crate::status::Failure;
 
 /// Choices for `ptero_load`. Zero or null is each field's default.
@@ -87,6 +88,18 @@ pub(crate) unsafe fn check_size<T: Versioned>(
             size_of::<T>()
         ))),
     }
+}
+
+/// # Safety
+///
+/// `first` is null or points to `count` values.
+pub(crate) unsafe fn list<'a, T>(first: *const T, count: usize, name: &str) -> Result<&'a [T], Failure> {
+    if count == 0 {
+        return Ok(&[]);
+    }
+    required((!first.is_null()).then_some(()), name)?;
+    // SAFETY: the caller's promise.
+    Ok(unsafe { std::slice::from_raw_parts(first, count) })
 }
 
 /// Copies a caller's struct. The fields that its version lacks have their defaults.

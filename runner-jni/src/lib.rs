@@ -5,6 +5,7 @@
 //! order of calls can make it use freed memory.
 
 mod device;
+mod embedder;
 mod failure;
 mod handles;
 mod module;

@@ -12,7 +12,7 @@ use serde_json::{Map, Value, json};
 
 use crate::failure::Failure;
 use crate::handles::{self, Handle, with};
-use crate::{device, module};
+use crate::{device, embedder, module};
 
 #[derive(Deserialize)]
 #[serde(tag = "request", rename_all = "snake_case", deny_unknown_fields)]
@@ -51,6 +51,16 @@ pub enum Request {
         module: Handle,
         method: Option<String>,
         inputs: Vec<module::Tensor>,
+    },
+    LoadEmbedder {
+        path: PathBuf,
+        options: Map<String, Value>,
+    },
+    Embed {
+        call: embedder::Call,
+    },
+    Rerank {
+        call: embedder::Call,
     },
     CountText {
         model: Handle,
@@ -154,6 +164,9 @@ impl Request {
                 method,
                 inputs,
             } => module::call(module, method, &inputs)?,
+            Self::LoadEmbedder { path, options } => embedder::load(&path, &load_options(&options)?)?,
+            Self::Embed { call } => call.embed()?,
+            Self::Rerank { call } => call.rerank()?,
             Self::CountText { model, text } => with(model, |model: &mut Model| {
                 Ok(model
                     .count_tokens(Prompt::Raw(&text), &Generation::default())?

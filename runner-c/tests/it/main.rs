@@ -4,11 +4,15 @@ mod released;
 #[allow(dead_code)]
 #[path = "../../../runner-llama/tests/it/support/toy.rs"]
 mod toy;
+#[allow(dead_code)]
+#[path = "../../../runner-llama/tests/it/support/toy_encoder.rs"]
+mod toy_encoder;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
 use toy::{ANSWER, Toy};
+use toy_encoder::ToyEncoder;
 
 fn in_crate(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
@@ -80,6 +84,13 @@ fn the_library_keeps_the_headers_promises() {
 fn a_module_calls_a_method_on_tensors() {
     let folder = tempfile::tempdir().unwrap();
     succeed(&mut compile("tests/it/module.c", folder.path()));
+}
+
+#[test]
+fn an_embedder_embeds_and_reranks() {
+    let folder = tempfile::tempdir().unwrap();
+    let files = [ToyEncoder::embedder(), ToyEncoder::reranker()].map(|it| it.write(folder.path()));
+    succeed(compile("tests/it/embedder.c", folder.path()).args(files));
 }
 
 #[test]

@@ -9,7 +9,7 @@ public open class PteroException(
         internal set
 }
 
-/** The file is missing or damaged, is no language model, or lacks what the call needs. */
+/** The file is missing or damaged, holds another kind of model, or lacks what the call needs. */
 public class ModelFileException(
     message: String,
 ) : PteroException(message)
@@ -19,7 +19,7 @@ public class UnsupportedDeviceException(
     message: String,
 ) : PteroException(message)
 
-/** The prompt does not fit the context, even without the earlier turns. */
+/** The prompt does not fit the context, even without the earlier turns, or a text to embed is too long. */
 public class ContextExceededException(
     message: String,
 ) : PteroException(message)

@@ -22,6 +22,23 @@ internal fun backendNamed(name: String): Backend =
         else -> Backend.EMULATOR
     }
 
+/** [load] gets a file, the options that concern it, and the NPU's failure so far. */
+internal fun <T> npuElseTwin(
+    npuFile: File,
+    twinFile: File,
+    options: LoadOptions,
+    load: (File, LoadOptions, PteroException?) -> T,
+): T =
+    try {
+        load(npuFile, options.without("threads"), null)
+    } catch (npuFailure: PteroException) {
+        try {
+            load(twinFile, options.without("performance", "qnn_sdk"), npuFailure)
+        } catch (twinFailure: PteroException) {
+            throw twinFailure.apply { addSuppressed(npuFailure) }
+        }
+    }
+
 /** How closely this device repeats what the export saw. */
 public class Selftest internal constructor(
     json: Json,
@@ -184,16 +201,7 @@ public class Model private constructor(
             npuFile: File,
             twinFile: File = File(npuFile.path.removeSuffix(".pte") + ".cpu.pte"),
             options: LoadOptions = LoadOptions(),
-        ): Model =
-            try {
-                load(npuFile, options.without("threads"))
-            } catch (npuFailure: PteroException) {
-                try {
-                    load(twinFile, options.without("performance", "qnn_sdk"), npuFailure)
-                } catch (twinFailure: PteroException) {
-                    throw twinFailure.apply { addSuppressed(npuFailure) }
-                }
-            }
+        ): Model = npuElseTwin(npuFile, twinFile, options, ::load)
 
         /** Loads [file], runs the probe that its export stored, and frees it again, to see whether this device computes what it should. */
         @JvmStatic

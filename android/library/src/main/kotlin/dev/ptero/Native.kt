@@ -61,6 +61,14 @@ internal object Native {
         throw failure
     }
 
+    /** Moves native bytes into an array. */
+    fun takeBytes(handle: Long): ByteArray =
+        try {
+            loadBytes(handle) ?: throw PteroException("a result is too large for an array")
+        } finally {
+            free(handle)
+        }
+
     fun parseJson(text: String): Any? = call("parse_json", "text" to text)
 
     fun free(handle: Long) {
