@@ -11,6 +11,7 @@ from ._export import export
 from ._model import Chat, Model, load
 from ._module import Module, load_module
 from ._native import __version__
+from ._pictures import Picture
 from ._stream import Stream
 from ._types import (
     Answer,
@@ -40,6 +41,7 @@ __all__ = [
     "Message",
     "Model",
     "Module",
+    "Picture",
     "Ranked",
     "Results",
     "SettingError",

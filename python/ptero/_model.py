@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from . import _native
+from ._pictures import Picture, urls, with_urls
 from ._stream import Stream
 from ._types import Answer, LoadOptions, Message, Path, SettingError, Settings, read_answer
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 Prompt = str | Sequence[Message]
+Images = Picture | Sequence[Picture]
 
 
 def load(path: Path, **options: Unpack[LoadOptions]) -> Model:
@@ -42,26 +44,31 @@ class Model:
         """`cpu`, `qnn` or `qnn-emulator`."""
         self.context_length: int = description["context_length"]
         """The most tokens that a prompt and its answer can have together."""
+        self.takes_pictures: bool = description["takes_pictures"]
+        """Whether it can see the `images` of a prompt."""
         for warning in description["warnings"]:
             warnings.warn(warning, stacklevel=3)
 
     def generate(
-        self, prompt: Prompt, *, raw: bool = False, **settings: Unpack[Settings]
+        self, prompt: Prompt, *, images: Images = (), raw: bool = False, **settings: Unpack[Settings]
     ) -> Answer:
-        """Answers a user's message or a list of messages. `raw` continues a text as it is."""
-        request = _request(prompt, raw, settings)
+        """Answers a user's message or a list of messages. `raw` continues a text as it is.
+
+        `images` fill the parts `{"type": "image"}` of the messages, or else go before the text.
+        """
+        request = _request(prompt, images, raw, settings)
         return read_answer(self._native.answer(None, request, None, _native.Cancel()))
 
-    def stream(self, prompt: Prompt, *, raw: bool = False, **settings: Unpack[Settings]) -> Stream:
+    def stream(self, prompt: Prompt, *, images: Images = (), raw: bool = False, **settings: Unpack[Settings]) -> Stream:
         """Like `generate`, but gives the tokens as they come."""
-        request = _request(prompt, raw, settings)
+        request = _request(prompt, images, raw, settings)
         return Stream(lambda sink, cancel: self._native.answer(None, request, sink, cancel))
 
     def count_tokens(
-        self, prompt: Prompt, *, raw: bool = False, **settings: Unpack[Settings]
+        self, prompt: Prompt, *, images: Images = (), raw: bool = False, **settings: Unpack[Settings]
     ) -> int:
         """How much of the context `prompt` takes, with its template and any tools."""
-        return self._native.count_tokens(None, _request(prompt, raw, settings))
+        return self._native.count_tokens(None, _request(prompt, images, raw, settings))
 
     def chat(
         self,
@@ -72,7 +79,7 @@ class Model:
     ) -> Chat:
         """Starts a conversation, whose answers have these settings unless they name others."""
         first: list[Message] = [] if system is None else [{"role": "system", "content": system}]
-        return Chat(self._native, _native.Chat(_json([*first, *messages])), settings)
+        return Chat(self._native, _native.Chat(_json(with_urls([*first, *messages]))), settings)
 
     def restore(self, path: Path, **settings: Unpack[Settings]) -> Chat:
         """Goes on with the conversation that `Chat.save` wrote."""
@@ -102,17 +109,17 @@ class Chat:
         """A copy of every message, including those of turns that no longer fit the context."""
         return json.loads(self._native.messages())
 
-    def send(self, message: Prompt, **settings: Unpack[Settings]) -> Answer:
+    def send(self, message: Prompt, *, images: Images = (), **settings: Unpack[Settings]) -> Answer:
         """Adds a user's message, or a list such as tools' results, and answers.
 
         After an error or Ctrl-C, the conversation is as it was.
         """
-        request = self._request(message, settings)
+        request = self._request(message, images, settings)
         return read_answer(self._model.answer(self._native, request, None, _native.Cancel()))
 
-    def stream(self, message: Prompt, **settings: Unpack[Settings]) -> Stream:
+    def stream(self, message: Prompt, *, images: Images = (), **settings: Unpack[Settings]) -> Stream:
         """Like `send`. An answer that is stopped is remembered as far as it got."""
-        request = self._request(message, settings)
+        request = self._request(message, images, settings)
         return Stream(lambda sink, cancel: self._model.answer(self._native, request, sink, cancel))
 
     def count_tokens(self) -> int:
@@ -130,15 +137,15 @@ class Chat:
         """
         self._native.save(self._model, _json(self._settings), path)
 
-    def _request(self, message: Prompt, settings: Settings) -> str:
-        return _request(message, False, {**self._settings, **settings})
+    def _request(self, message: Prompt, images: Images, settings: Settings) -> str:
+        return _request(message, images, False, {**self._settings, **settings})
 
 
-def _request(prompt: Prompt, raw: bool, settings: Settings) -> str:
+def _request(prompt: Prompt, images: Images, raw: bool, settings: Settings) -> str:
     key = "raw_prompt" if raw else "prompt" if isinstance(prompt, str) else "messages"
     if prompt is None or key in settings:
         raise SettingError("give one prompt: a text or a list of messages")
-    return _json({**settings, key: prompt})
+    return _json({**settings, key: with_urls(prompt), "images": urls(images) or None})
 
 
 def _json(value: object) -> str:

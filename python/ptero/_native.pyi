@@ -6,6 +6,9 @@ _Sink = Callable[[int, str, str], None] | None
 
 __version__: str
 
+def read_picture(path: _Path) -> bytes: ...
+def picture_of_pixels(width: int, height: int, channels: int, pixels: bytes) -> bytes: ...
+
 class Cancel:
     def cancel(self) -> None: ...
 

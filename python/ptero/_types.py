@@ -58,6 +58,7 @@ class Settings(TypedDict, total=False):
 
     max_tokens: int
     min_tokens: int
+    max_tiles: int
     model_sampling: bool
     temperature: float
     top_k: int
@@ -140,6 +141,8 @@ class Answer:
     dropped_turns: int
     prompt_tokens: int
     reused_tokens: int
+    encoded_tiles: int
+    """The calls of the image encoder. A picture that the model has seen before takes none."""
     accepted_tokens: int
     """With speculation, the draft tokens that were right. Each saved a call of the model."""
     prefill_tokens_per_s: float

@@ -3,6 +3,7 @@
 
 mod embedder;
 mod module;
+mod pictures;
 mod shared;
 
 use std::ops::ControlFlow;
@@ -89,6 +90,7 @@ impl Model {
             let description = json!({
                 "backend": model.backend(),
                 "context_length": model.context_len(),
+                "takes_pictures": model.takes_pictures(),
                 "warnings": warnings.map(ToString::to_string).collect::<Value>(),
             });
             Ok(description.to_string())
@@ -193,6 +195,8 @@ impl Chat {
 #[pymodule(name = "_native")]
 fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add_function(wrap_pyfunction!(pictures::read_picture, module)?)?;
+    module.add_function(wrap_pyfunction!(pictures::picture_of_pixels, module)?)?;
     module.add_class::<Cancel>()?;
     module.add_class::<Chat>()?;
     module.add_class::<embedder::Embedder>()?;

@@ -7,6 +7,7 @@ use ptero_runner_llama::{Chat, Model, Request, Token, messages_from_json};
 
 use crate::model::{PteroModel, PteroTokenCallback, Session, deliver, required};
 use crate::options;
+use crate::picture::PteroPicture;
 use crate::status::{Failure, PteroStatus, guard};
 
 /// # Safety
@@ -50,6 +51,28 @@ pub unsafe extern "C" fn ptero_reply(
     user_data: *mut c_void,
     answer: *mut *mut c_char,
 ) -> PteroStatus {
+    let none = std::ptr::null();
+    // SAFETY: the caller's promises.
+    unsafe { ptero_reply_with_pictures(model, request, none, 0, on_text, on_reasoning, user_data, answer) }
+}
+
+/// `ptero_reply` with pictures, which are copied. Each takes the next part `{"type": "image"}` of the
+/// request's messages. Without such parts, they go before the text of its last message.
+///
+/// # Safety
+///
+/// As for `ptero_reply`, and `pictures` points to `picture_count` valid pictures.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ptero_reply_with_pictures(
+    model: *mut PteroModel,
+    request: *const c_char,
+    pictures: *const PteroPicture,
+    picture_count: usize,
+    on_text: PteroTokenCallback,
+    on_reasoning: PteroTokenCallback,
+    user_data: *mut c_void,
+    answer: *mut *mut c_char,
+) -> PteroStatus {
     guard(|| {
         // SAFETY: the caller's promises.
         let (handle, mut answer) = unsafe { (model.as_ref(), answer.as_mut()) };
@@ -61,6 +84,12 @@ pub unsafe extern "C" fn ptero_reply(
         required(NonNull::new(request.cast_mut()), "request")?;
         // SAFETY: the caller's promise.
         let mut request = unsafe { read_request(request, model) }?;
+        // SAFETY: the caller's promise.
+        let pictures: Result<_, _> = unsafe {
+            let given = options::list(pictures, picture_count, "pictures")?;
+            given.iter().map(|picture| picture.copy()).collect()
+        };
+        request.add_pictures(pictures?)?;
         request.generation.cancel = handle.cancel.clone();
         request.generation.cancel.clear();
 

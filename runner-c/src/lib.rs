@@ -26,11 +26,12 @@ mod embedder;
 mod model;
 mod module;
 mod options;
+mod picture;
 mod selftest;
 mod status;
 
 pub use conversation::{
-    ptero_context_length, ptero_count_tokens, ptero_free_json, ptero_get_messages, ptero_reply,
+    ptero_context_length, ptero_count_tokens, ptero_free_json, ptero_get_messages, ptero_reply, ptero_reply_with_pictures,
     ptero_restore_state, ptero_save_state, ptero_set_messages,
 };
 pub use embedder::{
@@ -46,5 +47,6 @@ pub use module::{
     ptero_module_load, ptero_module_warnings,
 };
 pub use options::{PteroGenerateOptions, PteroLoadOptions};
+pub use picture::{PteroPicture, ptero_takes_pictures};
 pub use selftest::{PteroSelftest, ptero_selftest};
 pub use status::{PteroStatus, ptero_last_error, ptero_last_fix};

@@ -15,6 +15,7 @@ pub struct PteroModel {
     session: Mutex<Session>,
     pub(crate) cancel: Cancel,
     pub(crate) context_len: usize,
+    pub(crate) takes_pictures: bool,
     backend: CString,
     warnings: CString,
 }
@@ -188,6 +189,7 @@ pub unsafe extern "C" fn ptero_load(
             backend: c_string(&model.backend().to_string()),
             warnings: c_string(&warnings.join("\n")),
             context_len: model.context_len(),
+            takes_pictures: model.takes_pictures(),
             session: Mutex::new(Session {
                 model,
                 chat: Chat::new(system),

@@ -9,6 +9,7 @@ mod embedder;
 mod failure;
 mod handles;
 mod module;
+mod pictures;
 mod request;
 mod values;
 

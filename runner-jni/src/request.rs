@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 
 use ptero_runner_llama::{
     self as runner, Cancel, Chat, Error, ErrorKind, Generation, LoadOptions, Model, Prompt, Token,
-    messages_from_json, selftest,
+    selftest,
 };
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::failure::Failure;
 use crate::handles::{self, Handle, with};
+use crate::pictures::{self, Picture};
 use crate::{device, embedder, module};
 
 #[derive(Deserialize)]
@@ -71,6 +72,7 @@ pub enum Request {
     },
     NewChat {
         messages: Value,
+        pictures: Vec<Picture>,
     },
     RestoreChat {
         model: Handle,
@@ -78,6 +80,8 @@ pub enum Request {
     },
     Messages {
         chat: Handle,
+        /// Kotlin has those before this one.
+        first: usize,
     },
     ResetChat {
         chat: Handle,
@@ -85,6 +89,7 @@ pub enum Request {
     Push {
         chat: Handle,
         messages: Value,
+        pictures: Vec<Picture>,
     },
     Reply {
         call: Call,
@@ -113,6 +118,8 @@ pub enum Request {
 pub struct Call {
     model: Handle,
     request: Map<String, Value>,
+    #[serde(default)]
+    pictures: Vec<Picture>,
     cancel: Handle,
 }
 
@@ -124,6 +131,7 @@ impl Call {
         let cancel = with(self.cancel, |cancel: &mut Cancel| Ok(cancel.clone()))?;
         with(self.model, |model: &mut Model| {
             let mut request = runner::Request::from_json(model, self.request)?;
+            request.add_pictures(pictures::read(&self.pictures)?)?;
             request.generation.cancel = cancel;
             work(&request, model)
         })
@@ -175,19 +183,23 @@ impl Request {
             Self::Complete { call } => {
                 call.run(|request, model| Ok(request.answer(model, on_token)?.to_json()))?
             }
-            Self::NewChat { messages } => {
-                handles::insert(Chat::from_messages(messages_from_json(&messages)?)).into()
+            Self::NewChat { messages, pictures } => {
+ let messages = pictures::read_messages(&messages, &pictures)?;
+                handles::insert(Chat::from_messages(messages)).into()
             }
             Self::RestoreChat { model, path } => {
                 handles::insert(with(model, |model| Ok(Chat::restore(model, path)?))?).into()
             }
-            Self::Messages { chat } => with(chat, |chat: &mut Chat| Ok(json!(chat.messages())))?,
+            Self::Messages { chat, first } => with(chat, |chat: &mut Chat| {
+ let messages = chat.messages().iter().skip(first);
+ Ok(messages.map(pictures::write_message).collect())
+ })?,
             Self::ResetChat { chat } => with(chat, |chat: &mut Chat| {
                 chat.reset();
                 Ok(Value::Null)
             })?,
-            Self::Push { chat, messages } => with(chat, |chat: &mut Chat| {
-                for message in messages_from_json(&messages)? {
+            Self::Push { chat, messages, pictures } => with(chat, |chat: &mut Chat| {
+                for message in pictures::read_messages(&messages, &pictures)? {
                     chat.push(message);
                 }
                 Ok(Value::Null)
@@ -229,6 +241,7 @@ fn load(path: &Path, options: &LoadOptions) -> Result<Value, Failure> {
     Ok(json!({
         "backend": model.backend(),
         "context": model.context_len(),
+        "takes_pictures": model.takes_pictures(),
         "findings": findings,
         "handle": handles::insert(model),
     }))

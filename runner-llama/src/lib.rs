@@ -46,6 +46,7 @@ mod logits;
 mod manifest;
 mod model;
 mod module;
+mod pixels;
 mod role;
 mod sampler;
 mod selftest;
@@ -71,6 +72,7 @@ pub use model::{
     messages_from_json,
 };
 pub use module::{Module, tensor_from_bytes};
+pub use pixels::picture_from_pixels;
 pub use ptero_backend_qnn::{Performance, Soc};
 pub use ptero_dialect::{Origin as DialectOrigin, Summary as DialectSummary};
 pub use ptero_picture::{Error as PictureError, Picture, PixelFormat};

@@ -2,6 +2,9 @@
 
 mod released;
 #[allow(dead_code)]
+#[path = "../../../runner-llama/tests/it/support/sighted.rs"]
+mod sighted;
+#[allow(dead_code)]
 #[path = "../../../runner-llama/tests/it/support/toy.rs"]
 mod toy;
 #[allow(dead_code)]
@@ -91,6 +94,14 @@ fn an_embedder_embeds_and_reranks() {
     let folder = tempfile::tempdir().unwrap();
     let files = [ToyEncoder::embedder(), ToyEncoder::reranker()].map(|it| it.write(folder.path()));
     succeed(compile("tests/it/embedder.c", folder.path()).args(files));
+}
+
+#[test]
+fn a_reply_takes_pictures_as_files_or_as_pixels() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("sighted.pte");
+    sighted::builder(256).write_to_path(&path).unwrap();
+    succeed(compile("tests/it/pictures.c", folder.path()).arg(path));
 }
 
 #[test]

@@ -1,9 +1,22 @@
 //! Runs the Kotlin library's tests on this machine's JVM, against this build of the library.
 
+#[allow(dead_code)]
+#[path = "../../../runner-llama/tests/it/support/sighted.rs"]
+mod sighted;
+#[allow(dead_code)]
+#[path = "../../../runner-llama/tests/it/support/toy.rs"]
+mod toy;
+#[allow(dead_code)]
+#[path = "../../../runner-llama/tests/it/support/toy_encoder.rs"]
+mod toy_encoder;
+
 mod kotlin {
     use std::env;
 
     use ptero_tests::{Family, Run, Sandbox, TinyModel, inputs};
+
+    use crate::sighted;
+    use crate::toy_encoder::ToyEncoder;
 
     /// Exports `model` with little calibration, which is all that these tests need.
     fn export(sandbox: &Sandbox, model: &std::path::Path, options: &str) {
@@ -51,6 +64,16 @@ mod kotlin {
             "--context 128 --soc SM8650 --emulator -o m.pte",
         );
         run_junit(&sandbox, &["TinyModelTest", "DspLibrariesTest"]);
+    }
+
+    #[test]
+    #[ignore = "needs PTERO_TEST_CLASSPATH"]
+    fn embeddings_and_pictures_on_toys() {
+        let sandbox = Sandbox::new();
+        ToyEncoder::embedder().write(&sandbox.path(""));
+        ToyEncoder::reranker().write(&sandbox.path(""));
+        sandbox.write("sighted.pte", sighted::builder(256).to_vec().unwrap());
+        run_junit(&sandbox, &["EmbedderTest", "PictureTest"]);
     }
 
     #[test]

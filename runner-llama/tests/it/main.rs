@@ -26,6 +26,7 @@ mod selftest;
 mod serve;
 mod serve_clients;
 mod serve_embeddings;
+mod serve_pictures;
 mod shared_data;
 mod state;
 mod state_kinds;

@@ -71,6 +71,17 @@ pub fn install_wheel(sandbox: &Sandbox) {
     install.arg(inputs::wheel()).succeeds();
 }
 
+/// Returns the folder of the package, which is apart from the oracles'.
+pub fn installed_package(sandbox: &Sandbox) -> String {
+    install_wheel(sandbox);
+    let mut ask = sandbox.command(sandbox.path("fresh/bin/python"));
+    ask.args([
+        "-c",
+        "import site; print(site.getsitepackages()[0], end='')",
+    ]);
+    ask.succeeds().stdout
+}
+
 /// `ptero serve` on a free port of loopback, until this is dropped.
 pub struct Server {
     child: Child,

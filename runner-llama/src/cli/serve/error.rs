@@ -11,6 +11,7 @@ use crate::{Error, ErrorKind, Explain};
 
 /// The code of an answer from a file that was overwritten after it was loaded.
 pub(super) const MODEL_CHANGED: &str = "model_changed";
+const TOO_LONG: &str = "context_length_exceeded";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct ApiError {
@@ -44,7 +45,6 @@ impl ApiError {
         }
     }
 
-    /// Clients such as LiteLLM and LangChain know an overflow by the first two sentences' words.
     pub fn overflow(tokens: usize, context: usize, tool_tokens: usize) -> Self {
         let fix = match tool_tokens {
             0 => "Shorten the prompt".into(),
@@ -52,12 +52,9 @@ impl ApiError {
                 "The tools take {tool_tokens} of the prompt's tokens. Send fewer tools, shorten the messages"
             ),
         };
-        let message = format!(
-            "prompt is too long: {tokens} tokens > {context} maximum. \
-             This model's maximum context length is {context} tokens. \
-             {fix}, or export the model with a longer --context"
-        );
-        Self::invalid(message).code("context_length_exceeded")
+        let start = too_long(tokens, context);
+        let message = format!("{start} {fix}, or export the model with a longer --context");
+        Self::invalid(message).code(TOO_LONG)
     }
 
     /// The same error about a field that the client knows by another name.
@@ -95,6 +92,14 @@ impl ApiError {
     }
 }
 
+/// Clients such as LiteLLM and LangChain know an overflow by these words.
+fn too_long(tokens: usize, context: usize) -> String {
+    format!(
+        "prompt is too long: {tokens} tokens > {context} maximum. \
+         This model's maximum context length is {context} tokens."
+    )
+}
+
 impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
         let fix = error.problem().fix.map(|fix| fix.to_string());
@@ -107,7 +112,11 @@ impl From<Error> for ApiError {
                 param: Some((*name).into()),
                 ..Self::invalid(&error)
             },
-            Error::TextTooLong { .. } => Self::invalid(error).code("context_length_exceeded"),
+            Error::TextTooLong { .. } => Self::invalid(error).code(TOO_LONG),
+            Error::PictureDoesNotFit { tokens, context, .. } => {
+                let start = too_long(*tokens, *context);
+                Self::invalid(format!("{start} In detail: {error}")).code(TOO_LONG)
+            }
             Error::ContextExceeded { tokens, context } => Self::overflow(*tokens, *context, 0),
             Error::Runtime(ptero_runtime::Error::Program(ProgramError::Changed { .. })) => {
                 Self::new(StatusCode::SERVICE_UNAVAILABLE, error).code(MODEL_CHANGED)

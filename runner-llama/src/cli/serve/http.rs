@@ -157,7 +157,13 @@ impl Server {
             return takes(Method::GET).map(|()| json_response(StatusCode::OK, found.to_string()));
         };
         takes(Method::POST)?;
-        let (body, share) = body?;
+        let (body, share) = body.map_err(|mut error| {
+            let is_too_large = error.status() == StatusCode::PAYLOAD_TOO_LARGE;
+            if is_too_large && route.takes_pictures() && !self.models.take_pictures() {
+                error.message += ", and leave out any picture, as no model here takes one";
+            }
+            error
+        })?;
         let mut fields = Fields::parse(&body, route.text_limit())?;
         drop(body);
         let model = self.models.pick(&fields.take("model"), route)?;

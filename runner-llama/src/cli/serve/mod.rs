@@ -21,6 +21,7 @@ mod worker;
 
 use std::io::{self, IsTerminal};
 use std::net::TcpListener;
+use std::num::NonZeroUsize;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -58,6 +59,9 @@ pub struct Serve {
     /// Let clients reach the server by this name, besides localhost and addresses; may be repeated
     #[arg(long, value_name = "NAME")]
     allow_host: Vec<String>,
+    /// The most tiles for a picture, in a request that states none [default: the model's own]
+    #[arg(long, value_name = "N")]
+    max_tiles: Option<NonZeroUsize>,
     /// A tokenizer file, for a model that holds none
     #[arg(long, value_name = "FILE")]
     tokenizer: Option<PathBuf>,
@@ -110,6 +114,9 @@ impl Serve {
             workers.push(worker);
         }
         let models = Models::new(&self.files, loaded)?;
+        if self.max_tiles.is_some() && !models.take_pictures() {
+            console::warn("--max-tiles has no effect, as none of the models takes pictures");
+        }
         let address = listener.local_addr().map_err(cannot_start)?;
         if !address.ip().is_loopback() && self.api_key.is_none() {
             console::warn(format_args!(

@@ -54,10 +54,14 @@ impl Route {
         }
     }
 
+    pub fn takes_pictures(self) -> bool {
+        matches!(self, Self::Chat | Self::Responses | Self::Tokenize)
+    }
+
     pub fn body_limit(self, serves_pictures: bool) -> usize {
-        match self {
-            Self::Chat | Self::Responses | Self::Tokenize if serves_pictures => MAX_PICTURES_BYTES,
-            _ => self.text_limit(),
+        match self.takes_pictures() && serves_pictures {
+            true => MAX_PICTURES_BYTES,
+            false => self.text_limit(),
         }
     }
 

@@ -69,11 +69,11 @@ fn run_decoder(
             context_len: model.context_len(),
             task: None,
             dimensions: None,
-            takes_pictures: false,
+            takes_pictures: model.takes_pictures(),
         }));
         for (number, job, cancel) in jobs {
             let report = |progress| send(Event::Job(number, progress));
-            let outcome = work_on(&job, model, &tokenizer, cancel, report);
+            let outcome = work_on(serve, &job, model, &tokenizer, cancel, report);
             report(outcome.unwrap_or_else(Progress::Failed));
         }
         Ok(())
@@ -121,6 +121,7 @@ fn take_orders(socket: &UnixStream, queue: &mpsc::Sender<(u64, Box<Job>, Cancel)
 
 /// Reports an answer's pieces as they come, and returns the job's last message.
 fn work_on(
+    serve: &Serve,
     job: &Job,
     model: &mut Model,
     tokenizer: &Tokenizer,
@@ -135,6 +136,7 @@ fn work_on(
     };
     generation.cache_owner = json!([job.owner, generation.cache_owner]).to_string();
     generation.cancel = cancel;
+    generation.max_tiles = generation.max_tiles.or(serve.max_tiles.map(usize::from));
     match &job.task {
         Task::Answer(input) => answer(model, prompt(input), generation, tokenizer, report),
         Task::Encode(input) => {

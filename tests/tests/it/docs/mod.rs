@@ -22,6 +22,7 @@ fn sandbox_with_model() -> Sandbox {
     sandbox.ptero(export).succeeds();
     sandbox.write("model.pte", sandbox.read("model.cpu.pte"));
     sandbox.write("square.pte", square());
+    crate::toys::write(&sandbox);
     sandbox
 }
 

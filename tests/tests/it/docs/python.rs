@@ -3,28 +3,18 @@
 use ptero_tests::{Family, Run, Sandbox, TinyModel, inputs};
 
 use super::{sandbox_with_model, snippets};
-use crate::support::{Server, install_wheel};
+use crate::support::{Server, installed_package};
+use crate::toys;
 
 const URL: &str = "http://127.0.0.1:8080/v1";
 /// A folder of this name stands in for the hub's model.
 const MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
-/// Returns the folder of the package, which is apart from the oracles'.
-fn installed_package(sandbox: &Sandbox) -> String {
-    install_wheel(sandbox);
-    let mut ask = sandbox.command(sandbox.path("fresh/bin/python"));
-    ask.args([
-        "-c",
-        "import site; print(site.getsitepackages()[0], end='')",
-    ]);
-    ask.succeeds().stdout
-}
-
 #[test]
 #[ignore = "needs PTERO_TEST_PYTHON, PTERO_TEST_WHEEL and QNN_SDK_ROOT"]
 fn every_python_snippet_runs() {
     let common = sandbox_with_model();
-    let server = Server::start(&common, "model.cpu.pte");
+    let server = Server::start(&common, "model.cpu.pte embedder.cpu.pte");
     let packages = installed_package(&common);
 
     for snippet in snippets::with_released("python") {
@@ -36,6 +26,7 @@ fn every_python_snippet_runs() {
         if !snippet.code.contains("ptero.export(") {
             sandbox.write("model.cpu.pte", common.read("model.cpu.pte"));
         }
+        toys::write(&sandbox);
         sandbox.write("context.py", include_str!("context.py"));
         sandbox.write("snippet.py", snippet.code.replace(URL, &server.url));
         let mut python = sandbox.command(inputs::python());

@@ -27,14 +27,14 @@ fn add(messages: &mut Vec<Value>, item: &Value) -> Result<(), String> {
     match item["type"].as_str().unwrap_or("message") {
         "message" if item["role"] == "assistant" => {
             let turn = assistant_turn(messages, |turn| turn["content"].is_null());
-            turn["content"] = text_parts(&item["content"])?;
+            turn["content"] = content_parts(&item["content"])?;
         }
         "message" => {
-            messages.push(json!({"role": item["role"], "content": text_parts(&item["content"])?}));
+            messages.push(json!({"role": item["role"], "content": content_parts(&item["content"])?}));
         }
         "reasoning" => {
             let has_content = item["content"].as_array().is_some_and(|it| !it.is_empty());
-            let parts = text_parts(&item[if has_content { "content" } else { "summary" }])?;
+            let parts = content_parts(&item[if has_content { "content" } else { "summary" }])?;
             let parts = parts.as_array().into_iter().flatten();
             let text: String = parts.filter_map(|part| part["text"].as_str()).collect();
             if !text.is_empty() {
@@ -50,7 +50,7 @@ fn add(messages: &mut Vec<Value>, item: &Value) -> Result<(), String> {
             }
         }
         "function_call_output" => {
-            let content = text_parts(&item["output"])?;
+            let content = content_parts(&item["output"])?;
             messages
                 .push(json!({"role": "tool", "tool_call_id": item["call_id"], "content": content}));
         }
@@ -71,7 +71,7 @@ fn assistant_turn(messages: &mut Vec<Value>, has_room: impl Fn(&Value) -> bool) 
     &mut messages[last]
 }
 
-fn text_parts(content: &Value) -> Result<Value, String> {
+fn content_parts(content: &Value) -> Result<Value, String> {
     let Value::Array(parts) = content else {
         return Ok(content.clone());
     };
@@ -81,9 +81,13 @@ fn text_parts(content: &Value) -> Result<Value, String> {
                 &part["text"]
             }
             Some("refusal") => &part["refusal"],
+            Some("input_image") if part["file_id"].is_null() => return Ok(part.clone()),
+            Some("input_image") => {
+                return Err("the server keeps no files; send the picture as a `data:` URL".into());
+            }
             _ => {
                 return Err(format!(
-                    "a part has the type {}, and only text is supported",
+                    "a part has the type {}, and only text and `input_image` are supported",
                     part["type"]
                 ));
             }

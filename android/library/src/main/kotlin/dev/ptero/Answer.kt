@@ -91,6 +91,9 @@ public class Answer internal constructor(
     /** How many of the prompt's tokens were in the cache already. */
     public val reusedTokens: Int = json.int("reused_tokens")
 
+    /** The calls of the image encoder. A picture that the model has seen before takes none. */
+    public val encodedTiles: Int = json.int("encoded_tiles")
+
     /** With speculation, how many draft tokens were right. Each saved a call of the model. */
     public val acceptedTokens: Int = json.int("accepted_tokens")
 

@@ -16,7 +16,7 @@ public class Conversation internal constructor(
 ) : AutoCloseable {
     /** Every message, even of dropped turns. Reading this never blocks; a turn appears when its answer has ended. */
     @Volatile
-    public var messages: List<Message> = readMessages()
+    public var messages: List<Message> = readMessages(emptyList())
         private set
 
     /** The newest answer. After a flow, this has its tool calls and its counts. */
@@ -30,32 +30,57 @@ public class Conversation internal constructor(
         text: String,
         options: GenerationOptions = GenerationOptions(),
         listener: TokenListener? = null,
-    ): Answer = answer(text, options, Cancellation(), listener)
+    ): Answer = send(text, emptyList(), options, listener)
+
+    /** Answers [text] about [pictures]. Later questions can refer to them, and do not encode them again. */
+    @JvmOverloads
+    public fun send(
+        text: String,
+        pictures: List<Picture>,
+        options: GenerationOptions = GenerationOptions(),
+        listener: TokenListener? = null,
+    ): Answer = answer(text, pictures, options, Cancellation(), listener)
 
     /** Answers [text] each time the flow is collected, off the collector's thread. Cancelling the collector stops the answer. */
     @JvmOverloads
     public fun stream(
         text: String,
         options: GenerationOptions = GenerationOptions(),
-    ): Flow<Token> = tokenFlow { cancellation, listener -> answer(text, options, cancellation, listener) }
+    ): Flow<Token> = stream(text, emptyList(), options)
+
+    /** The same about [pictures]. */
+    @JvmOverloads
+    public fun stream(
+        text: String,
+        pictures: List<Picture>,
+        options: GenerationOptions = GenerationOptions(),
+    ): Flow<Token> = tokenFlow { cancellation, listener -> answer(text, pictures, options, cancellation, listener) }
 
     /** Answers the messages as they stand, as after a tool's result. */
     @JvmOverloads
     public fun reply(
         options: GenerationOptions = GenerationOptions(),
         listener: TokenListener? = null,
-    ): Answer = answer(null, options, Cancellation(), listener)
+    ): Answer = answer(null, emptyList(), options, Cancellation(), listener)
 
     /** Like [reply], as a flow like [stream]'s. */
     @JvmOverloads
     public fun streamReply(options: GenerationOptions = GenerationOptions()): Flow<Token> =
-        tokenFlow { cancellation, listener -> answer(null, options, cancellation, listener) }
+        tokenFlow { cancellation, listener -> answer(null, emptyList(), options, cancellation, listener) }
 
     /** Adds a message without answering it. */
-    public fun add(message: Message): Unit = change("push", "messages" to listOf(message.json))
+    public fun add(message: Message): Unit =
+        model.exclusively {
+            Picture.lend(message.pictures) { Native.call("push", "chat" to handle, "messages" to listOf(message.json), "pictures" to it) }
+            messages = readMessages(messages)
+        }
 
     /** Forgets every turn, and keeps the system prompt. */
-    public fun reset(): Unit = change("reset_chat")
+    public fun reset(): Unit =
+        model.exclusively {
+            Native.call("reset_chat", "chat" to handle)
+            messages = readMessages(emptyList())
+        }
 
     /** How many tokens of the context the conversation takes, with the tools of [options]. */
     @JvmOverloads
@@ -80,32 +105,36 @@ public class Conversation internal constructor(
         cancel()
     }
 
-    private fun change(
-        request: String,
-        vararg arguments: Pair<String, Any?>,
-    ) = model.exclusively {
-        Native.call(request, "chat" to handle, *arguments)
-        messages = readMessages()
-    }
-
     private fun answer(
         text: String?,
+        pictures: List<Picture>,
         options: GenerationOptions,
         cancellation: Cancellation,
         listener: TokenListener?,
     ) = model.run(this, options.set("prompt", text), cancellation) { call ->
         try {
-            val answer = Answer(Native.call("reply", "call" to call, "chat" to handle, listener = listener) as Json)
+            val reply =
+                Picture.lend(pictures) {
+                    Native.call("reply", "call" to call + ("pictures" to it), "chat" to handle, listener = listener)
+                }
+            val answer = Answer(reply as Json)
             lastAnswer = answer
             answer
         } finally {
             try {
-                messages = readMessages()
+                messages = readMessages(messages.dropLast(1))
             } catch (_: ClosedException) {
                 // Closing cancelled the answer, which is still the caller's to have.
             }
         }
     }
 
-    private fun readMessages() = (Native.call("messages", "chat" to handle) as List<*>).map { Message(it as Json) }
+    /** Only the last message can change, so the [known] ones and their pictures are not copied again. */
+    private fun readMessages(known: List<Message>): List<Message> {
+        val newer = (Native.call("messages", "chat" to handle, "first" to known.size) as List<*>).map { it as Json }
+        return known +
+            newer.map { entry ->
+                Message(entry["message"] as Json, entry.list("pictures").map { Picture.fromBytes(Native.takeBytes(it as Long)) })
+            }
+    }
 }

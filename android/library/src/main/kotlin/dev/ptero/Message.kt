@@ -6,12 +6,14 @@ public enum class Role { SYSTEM, USER, ASSISTANT, TOOL }
 /** A part of a conversation. */
 public class Message internal constructor(
     internal val json: Json,
+    /** Its pictures, in their order. */
+    public val pictures: List<Picture> = emptyList(),
 ) {
     public val role: Role = Role.valueOf(json.text("role").uppercase())
-    public val text: String = json.text("content")
+    public val text: String = json["content"] as? String ?: json.list("content").joinToString("") { (it as Json)["text"] as String? ?: "" }
     public val toolCalls: List<ToolCall> = json.list("tool_calls").map { ToolCall.of(it as Json) }
 
-    override fun equals(other: Any?): Boolean = other is Message && other.json == json
+    override fun equals(other: Any?): Boolean = other is Message && other.json == json && other.pictures == pictures
 
     override fun hashCode(): Int = json.hashCode()
 
@@ -23,6 +25,17 @@ public class Message internal constructor(
 
         @JvmStatic
         public fun user(text: String): Message = Message(mapOf("role" to "user", "content" to text))
+
+        /** The model sees [pictures] before [text]. */
+        @JvmStatic
+        public fun user(
+            text: String,
+            pictures: List<Picture>,
+        ): Message {
+            if (pictures.isEmpty()) return user(text)
+            val parts = pictures.map { mapOf("type" to "image") } + mapOf("type" to "text", "text" to text)
+            return Message(mapOf("role" to "user", "content" to parts), pictures.toList())
+        }
 
         @JvmStatic
         @JvmOverloads

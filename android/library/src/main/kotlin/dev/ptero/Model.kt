@@ -90,6 +90,9 @@ public class Model private constructor(
     /** The most tokens that a prompt and its answer can have together. */
     public val contextLength: Int = json.int("context")
 
+    /** Whether it can see a [Picture]. */
+    public val takesPictures: Boolean = json["takes_pictures"] as Boolean
+
     /** The warnings and notes of the checks before loading. */
     public val warnings: List<String> = json.list("findings").map { it as String }
 
@@ -98,7 +101,10 @@ public class Model private constructor(
     public fun conversation(systemPrompt: String? = null): Conversation = conversation(listOfNotNull(systemPrompt?.let(Message::system)))
 
     /** Takes up a conversation where [messages] end. */
-    public fun conversation(messages: List<Message>): Conversation = adopt(Native.call("new_chat", "messages" to messages.map { it.json }))
+    public fun conversation(messages: List<Message>): Conversation =
+        Picture.lend(messages.flatMap { it.pictures }) { pictures ->
+            adopt(Native.call("new_chat", "messages" to messages.map { it.json }, "pictures" to pictures))
+        }
 
     /** Reads what [Conversation.save] wrote, so that its tokens are not computed again. */
     public fun restoreConversation(file: File): Conversation =

@@ -94,6 +94,9 @@ public class GenerationOptions private constructor(
 
     public fun maxTokens(count: Int): GenerationOptions = set("max_tokens", count)
 
+    /** The most tiles that each picture is cut into. Fewer take fewer tokens and less time, and show less. */
+    public fun maxTiles(count: Int): GenerationOptions = set("max_tiles", count)
+
     /** 0 always picks the likeliest token. */
     public fun temperature(value: Double): GenerationOptions = set("temperature", value)
 
