@@ -50,7 +50,12 @@ class Model:
             warnings.warn(warning, stacklevel=3)
 
     def generate(
-        self, prompt: Prompt, *, images: Images = (), raw: bool = False, **settings: Unpack[Settings]
+        self,
+        prompt: Prompt,
+        *,
+        images: Images = (),
+        raw: bool = False,
+        **settings: Unpack[Settings],
     ) -> Answer:
         """Answers a user's message or a list of messages. `raw` continues a text as it is.
 
@@ -59,13 +64,25 @@ class Model:
         request = _request(prompt, images, raw, settings)
         return read_answer(self._native.answer(None, request, None, _native.Cancel()))
 
-    def stream(self, prompt: Prompt, *, images: Images = (), raw: bool = False, **settings: Unpack[Settings]) -> Stream:
+    def stream(
+        self,
+        prompt: Prompt,
+        *,
+        images: Images = (),
+        raw: bool = False,
+        **settings: Unpack[Settings],
+    ) -> Stream:
         """Like `generate`, but gives the tokens as they come."""
         request = _request(prompt, images, raw, settings)
         return Stream(lambda sink, cancel: self._native.answer(None, request, sink, cancel))
 
     def count_tokens(
-        self, prompt: Prompt, *, images: Images = (), raw: bool = False, **settings: Unpack[Settings]
+        self,
+        prompt: Prompt,
+        *,
+        images: Images = (),
+        raw: bool = False,
+        **settings: Unpack[Settings],
     ) -> int:
         """How much of the context `prompt` takes, with its template and any tools."""
         return self._native.count_tokens(None, _request(prompt, images, raw, settings))
@@ -117,7 +134,9 @@ class Chat:
         request = self._request(message, images, settings)
         return read_answer(self._model.answer(self._native, request, None, _native.Cancel()))
 
-    def stream(self, message: Prompt, *, images: Images = (), **settings: Unpack[Settings]) -> Stream:
+    def stream(
+        self, message: Prompt, *, images: Images = (), **settings: Unpack[Settings]
+    ) -> Stream:
         """Like `send`. An answer that is stopped is remembered as far as it got."""
         request = self._request(message, images, settings)
         return Stream(lambda sink, cancel: self._model.answer(self._native, request, sink, cancel))

@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
-
 import ptero
+from PIL import Image
 
 ORIENTATION = 0x0112
 
