@@ -22,7 +22,8 @@ impl Embedder {
     }
 
     fn describe(&self, py: Python<'_>) -> PyResult<String> {
-        self.0.with(py, |embedder| Ok(embedder.describe().to_string()))
+        self.0
+            .with(py, |embedder| Ok(embedder.describe().to_string()))
     }
 
     fn embed(&self, py: Python<'_>, request: &str, sink: Option<Py<PyAny>>) -> PyResult<String> {

@@ -53,7 +53,18 @@ pub unsafe extern "C" fn ptero_reply(
 ) -> PteroStatus {
     let none = std::ptr::null();
     // SAFETY: the caller's promises.
-    unsafe { ptero_reply_with_pictures(model, request, none, 0, on_text, on_reasoning, user_data, answer) }
+    unsafe {
+        ptero_reply_with_pictures(
+            model,
+            request,
+            none,
+            0,
+            on_text,
+            on_reasoning,
+            user_data,
+            answer,
+        )
+    }
 }
 
 /// `ptero_reply` with pictures, which are copied. Each takes the next part `{"type": "image"}` of the

@@ -31,8 +31,8 @@ mod selftest;
 mod status;
 
 pub use conversation::{
-    ptero_context_length, ptero_count_tokens, ptero_free_json, ptero_get_messages, ptero_reply, ptero_reply_with_pictures,
-    ptero_restore_state, ptero_save_state, ptero_set_messages,
+    ptero_context_length, ptero_count_tokens, ptero_free_json, ptero_get_messages, ptero_reply,
+    ptero_reply_with_pictures, ptero_restore_state, ptero_save_state, ptero_set_messages,
 };
 pub use embedder::{
     PteroEmbedder, PteroEmbeddings, ptero_embed, ptero_embedder_cancel, ptero_embedder_describe,

@@ -119,9 +119,10 @@ pub(crate) fn try_lock<'a, T>(
     fix: &str,
 ) -> Result<MutexGuard<'a, T>, Failure> {
     mutex.try_lock().map_err(|error| match error {
-        TryLockError::WouldBlock => {
-            Failure(PteroStatus::Busy, format!("the {name} is in use; {fix}").into())
-        }
+        TryLockError::WouldBlock => Failure(
+            PteroStatus::Busy,
+            format!("the {name} is in use; {fix}").into(),
+        ),
         TryLockError::Poisoned(_) => Failure(
             PteroStatus::Internal,
             format!("an earlier call met a bug in ptero; free the {name} and load it again").into(),

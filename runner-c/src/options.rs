@@ -93,7 +93,11 @@ pub(crate) unsafe fn check_size<T: Versioned>(
 /// # Safety
 ///
 /// `first` is null or points to `count` values.
-pub(crate) unsafe fn list<'a, T>(first: *const T, count: usize, name: &str) -> Result<&'a [T], Failure> {
+pub(crate) unsafe fn list<'a, T>(
+    first: *const T,
+    count: usize,
+    name: &str,
+) -> Result<&'a [T], Failure> {
     if count == 0 {
         return Ok(&[]);
     }

@@ -39,7 +39,9 @@ impl Call {
     pub fn rerank(self) -> Result<Value, Failure> {
         let cancel = self.cancel()?;
         let request = RerankRequest::from_json(self.request)?;
-        with(self.embedder, |it| Ok(json!(request.run(it, |_| cancel.flow())?)))
+        with(self.embedder, |it| {
+            Ok(json!(request.run(it, |_| cancel.flow())?))
+        })
     }
 
     fn cancel(&self) -> Result<Cancel, Failure> {

@@ -172,7 +172,9 @@ impl Request {
                 method,
                 inputs,
             } => module::call(module, method, &inputs)?,
-            Self::LoadEmbedder { path, options } => embedder::load(&path, &load_options(&options)?)?,
+            Self::LoadEmbedder { path, options } => {
+                embedder::load(&path, &load_options(&options)?)?
+            }
             Self::Embed { call } => call.embed()?,
             Self::Rerank { call } => call.rerank()?,
             Self::CountText { model, text } => with(model, |model: &mut Model| {
@@ -184,21 +186,25 @@ impl Request {
                 call.run(|request, model| Ok(request.answer(model, on_token)?.to_json()))?
             }
             Self::NewChat { messages, pictures } => {
- let messages = pictures::read_messages(&messages, &pictures)?;
+                let messages = pictures::read_messages(&messages, &pictures)?;
                 handles::insert(Chat::from_messages(messages)).into()
             }
             Self::RestoreChat { model, path } => {
                 handles::insert(with(model, |model| Ok(Chat::restore(model, path)?))?).into()
             }
             Self::Messages { chat, first } => with(chat, |chat: &mut Chat| {
- let messages = chat.messages().iter().skip(first);
- Ok(messages.map(pictures::write_message).collect())
- })?,
+                let messages = chat.messages().iter().skip(first);
+                Ok(messages.map(pictures::write_message).collect())
+            })?,
             Self::ResetChat { chat } => with(chat, |chat: &mut Chat| {
                 chat.reset();
                 Ok(Value::Null)
             })?,
-            Self::Push { chat, messages, pictures } => with(chat, |chat: &mut Chat| {
+            Self::Push {
+                chat,
+                messages,
+                pictures,
+            } => with(chat, |chat: &mut Chat| {
                 for message in pictures::read_messages(&messages, &pictures)? {
                     chat.push(message);
                 }

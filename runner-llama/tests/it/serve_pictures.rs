@@ -64,7 +64,10 @@ fn a_chat_sees_its_own_picture_within_its_budget_of_tiles() {
     let counted = server.ask("POST /tokenize", "", &counted).json(200);
     assert_eq!(counted["count"], prompt_tokens(&one));
     let error = start(80, "").post(CHAT, &first).json(400).to_string();
-    assert_contains(&error, &["prompt is too long", "context_length_exceeded", "max_tiles"]);
+    assert_contains(
+        &error,
+        &["prompt is too long", "context_length_exceeded", "max_tiles"],
+    );
 }
 
 #[test]
@@ -80,7 +83,10 @@ fn a_response_takes_a_large_picture_and_a_later_one_remembers_it() {
     let request = json!({"input": "And?", "previous_response_id": first["id"]});
     let second = server.post("responses", &request).json(200);
     let cached = &second["usage"]["input_tokens_details"]["cached_tokens"];
-    assert!(cached.as_u64() >= first["usage"]["input_tokens"].as_u64(), "{second}");
+    assert!(
+        cached.as_u64() >= first["usage"]["input_tokens"].as_u64(),
+        "{second}"
+    );
 }
 
 #[test]
@@ -93,7 +99,8 @@ fn only_pictures_may_make_a_body_large() {
         assert_contains(&error, &["2 MiB without its pictures"]);
     }
     let mut socket = server.connect();
-    let head = "POST /v1/responses HTTP/1.1\r\nHost: localhost\r\nContent-Length: 999999999\r\n\r\n";
+    let head =
+        "POST /v1/responses HTTP/1.1\r\nHost: localhost\r\nContent-Length: 999999999\r\n\r\n";
     socket.write_all(head.as_bytes()).unwrap();
     let mut status = [0; 12];
     socket.read_exact(&mut status).unwrap();
@@ -115,7 +122,10 @@ fn nothing_is_fetched_and_a_bad_picture_is_named() {
     let own_file = folder.path().join("photo.png");
     std::fs::write(&own_file, sighted::picture(1).bytes()).unwrap();
     for (url, words) in [
-        (format!("http://{}/photo.png", own_host.local_addr().unwrap()), "fetches nothing"),
+        (
+            format!("http://{}/photo.png", own_host.local_addr().unwrap()),
+            "fetches nothing",
+        ),
         (format!("file://{}", own_file.display()), "fetches nothing"),
         ("data:image/png;base64,!".into(), "base64"),
         (url(b"no picture at all"), "picture 1"),
@@ -124,7 +134,10 @@ fn nothing_is_fetched_and_a_bad_picture_is_named() {
         assert_contains(&error, &[words]);
         let part = json!({"type": "input_image", "image_url": url});
         let request = json!({"input": [{"role": "user", "content": [part]}]});
-        assert_contains(&server.post("responses", &request).json(400).to_string(), &[words]);
+        assert_contains(
+            &server.post("responses", &request).json(400).to_string(),
+            &[words],
+        );
     }
     assert!(own_host.accept().is_err());
 }

@@ -41,7 +41,10 @@ fn the_package_embeds_and_sees_and_its_example_answers_from_notes() {
     sandbox.write("notes/home/health.md", "\u{FEFF}The dentist is on Tuesday.");
     let chat_model = toy::Toy::default().write(&sandbox.path(""));
     let mut example = python(&sandbox, EXAMPLE);
-    example.env("PYTHONPATH", &packages).arg("embedder.cpu.pte").arg(chat_model);
+    example
+        .env("PYTHONPATH", &packages)
+        .arg("embedder.cpu.pte")
+        .arg(chat_model);
     let outcome = example.args(["notes", "When is the dentist?"]).succeeds();
     assert_eq!(outcome.stdout.trim(), toy::ANSWER);
     let best = outcome.stderr.lines().next().unwrap();

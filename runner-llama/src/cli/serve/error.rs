@@ -113,7 +113,9 @@ impl From<Error> for ApiError {
                 ..Self::invalid(&error)
             },
             Error::TextTooLong { .. } => Self::invalid(error).code(TOO_LONG),
-            Error::PictureDoesNotFit { tokens, context, .. } => {
+            Error::PictureDoesNotFit {
+                tokens, context, ..
+            } => {
                 let start = too_long(*tokens, *context);
                 Self::invalid(format!("{start} In detail: {error}")).code(TOO_LONG)
             }

@@ -23,7 +23,7 @@ use std::io::{self, IsTerminal};
 use std::net::TcpListener;
 use std::num::NonZeroUsize;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use clap::Args;
@@ -108,9 +108,10 @@ impl Serve {
     async fn serve(self, listener: TcpListener, sockets: Vec<UnixStream>) -> Result<(), Failure> {
         let mut workers = Vec::new();
         let mut loaded = Vec::new();
-        for socket in sockets {
+        for (file, socket) in self.files.iter().zip(sockets) {
             let mut worker = Worker::new(socket).map_err(cannot_start)?;
-            loaded.push(worker.loaded().await?);
+            let info = worker.loaded().await;
+            loaded.push(info.map_err(|failure| self.name_file(file, failure))?);
             workers.push(worker);
         }
         let models = Models::new(&self.files, loaded)?;
@@ -137,9 +138,9 @@ impl Serve {
         }
         let server = Rc::new(http::Server {
             guard: Guard {
-                api_key: self.api_key,
-                origins: self.allow_origin,
-                hosts: [self.allow_host, vec![self.host]].concat(),
+                api_key: self.api_key.clone(),
+                origins: self.allow_origin.clone(),
+                hosts: [self.allow_host.clone(), vec![self.host.clone()]].concat(),
             },
             history: Rc::new(History::new(models.take_pictures()).into()),
             models,
@@ -149,12 +150,19 @@ impl Serve {
             let server = server.clone();
             let report = report.clone();
             tokio::task::spawn_local(async move {
-                report.send(server.models[index].queue.work_off(worker).await)
+                report.send((index, server.models[index].queue.work_off(worker).await))
             });
         }
         tokio::select! {
-            Some(failure) = failures.recv() => Err(failure),
+            Some((index, failure)) = failures.recv() => Err(self.name_file(&self.files[index], failure)),
             error = http::listen(listener, server.clone()) => error.map_err(cannot_start),
+        }
+    }
+
+    fn name_file(&self, file: &Path, failure: Failure) -> Failure {
+        match self.files.len() {
+            1 => failure,
+            _ => Failure::failed(format!("cannot serve {}: {failure}", file.display())),
         }
     }
 }

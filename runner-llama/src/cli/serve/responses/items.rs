@@ -30,7 +30,8 @@ fn add(messages: &mut Vec<Value>, item: &Value) -> Result<(), String> {
             turn["content"] = content_parts(&item["content"])?;
         }
         "message" => {
-            messages.push(json!({"role": item["role"], "content": content_parts(&item["content"])?}));
+            messages
+                .push(json!({"role": item["role"], "content": content_parts(&item["content"])?}));
         }
         "reasoning" => {
             let has_content = item["content"].as_array().is_some_and(|it| !it.is_empty());
