@@ -41,6 +41,9 @@ typedef enum PteroStop {
   PTERO_STOP_REPETITION = 4,
 } PteroStop;
 
+// A loaded embedding model or reranker. Any thread may use it, one call at a time.
+typedef struct PteroEmbedder PteroEmbedder;
+
 // A loaded model and its conversation. Any thread may use it, one call at a time.
 typedef struct PteroModel PteroModel;
 
@@ -52,6 +55,20 @@ typedef struct PteroModule PteroModule;
 // `text` has `length` bytes of whole UTF-8 characters and then a zero byte. It may be empty, and
 // is valid until the callback returns. The callback must not throw or jump out.
 typedef bool (*PteroTokenCallback)(const char *text, size_t length, uint32_t token, void *user_data);
+
+// The bytes of a JPEG, PNG or WebP file, with the other fields 0; or else upright pixels.
+typedef struct PteroPicture {
+  // The file, or the pixels row by row from the top, with no gap between the rows.
+  const void *data;
+  // Their size in bytes.
+  size_t bytes;
+  // The pixels in a row.
+  uint32_t width;
+  // The rows.
+  uint32_t height;
+  // The bytes of a pixel: 1 for grey, 2 for grey and alpha, 3 for RGB, or 4 for RGBA.
+  uint32_t channels;
+} PteroPicture;
 
 // Choices for `ptero_load`. Zero or null is each field's default.
 typedef struct PteroLoadOptions {
@@ -71,6 +88,25 @@ typedef struct PteroLoadOptions {
   // `{"speculate": "lookup"}` or `{"draft": "small.pte"}`. They override the fields above.
   const char *json;
 } PteroLoadOptions;
+
+// What `ptero_embed` or `ptero_rerank` found. Only the library makes one, so later versions can
+// add fields.
+typedef struct PteroEmbeddings {
+  // The number of texts.
+  size_t count;
+  // The numbers for each: the length of an embedding, or 1 for a score.
+  size_t dimensions;
+  // `count` rows of `dimensions` numbers, in the order of the texts.
+  const float *values;
+  // From `ptero_rerank`, the `count` indices of the documents, best first. Otherwise null.
+  const size_t *order;
+  // For each text, how many of its tokens were cut off.
+  const size_t *truncated;
+  // The tokens of all texts, with prompts and special tokens.
+  size_t prompt_tokens;
+  // What the caller should know, one on each line, such as that texts were cut.
+  const char *notes;
+} PteroEmbeddings;
 
 // Choices for `ptero_generate`. Zero is each field's default.
 typedef struct PteroGenerateOptions {
@@ -167,6 +203,21 @@ enum PteroStatus ptero_reply(struct PteroModel *model,
                              void *user_data,
                              char **answer);
 
+// `ptero_reply` with pictures, which are copied. Each takes the next part `{"type": "image"}` of the
+// request's messages. Without such parts, they go before the text of its last message.
+//
+// # Safety
+//
+// As for `ptero_reply`, and `pictures` points to `picture_count` valid pictures.
+enum PteroStatus ptero_reply_with_pictures(struct PteroModel *model,
+                                           const char *request,
+                                           const struct PteroPicture *pictures,
+                                           size_t picture_count,
+                                           PteroTokenCallback on_text,
+                                           PteroTokenCallback on_reasoning,
+                                           void *user_data,
+                                           char **answer);
+
 // Releases JSON that this library returned.
 //
 // # Safety
@@ -221,6 +272,73 @@ enum PteroStatus ptero_save_state(struct PteroModel *model, const char *path, co
 //
 // `model` is from `ptero_load`, and `path` is a C string.
 enum PteroStatus ptero_restore_state(struct PteroModel *model, const char *path);
+
+// Loads an embedding model or a reranker on the backend that it was made for. On failure
+// `*embedder` is null.
+//
+// # Safety
+//
+// `path` is a C string, `options` is null or valid, and `embedder` can be written.
+enum PteroStatus ptero_embedder_load(const char *path,
+                                     const struct PteroLoadOptions *options,
+                                     struct PteroEmbedder **embedder);
+
+// A JSON object with `task` (`embed` or `rerank`), `backend`, `max_tokens`, `dimensions`, `prompts`
+// and the `warnings` of loading. Valid until the embedder is freed.
+//
+// # Safety
+//
+// `embedder` is from `ptero_embedder_load`, or null, which gives an empty text.
+const char *ptero_embedder_describe(const struct PteroEmbedder *embedder);
+
+// Embeds `count` texts. `*result` is for `ptero_embeddings_free`, or null on failure.
+//
+// `options` is null, or a JSON object with any of `prompt_name`, `prompt`, `dimensions`, `normalize`
+// and `truncate`. Without `"truncate": true`, a long text gives `PTERO_STATUS_PROMPT_TOO_LONG`.
+//
+// # Safety
+//
+// `embedder` is from `ptero_embedder_load`, `texts` points to `count` C strings, `options` is null
+// or a C string, and `result` can be written.
+enum PteroStatus ptero_embed(const struct PteroEmbedder *embedder,
+                             const char *const *texts,
+                             size_t count,
+                             const char *options,
+                             struct PteroEmbeddings **result);
+
+// Scores `count` documents for `query`. The rest is as for `ptero_embed`.
+//
+// # Safety
+//
+// As for `ptero_embed`, and `query` is a C string.
+enum PteroStatus ptero_rerank(const struct PteroEmbedder *embedder,
+                              const char *query,
+                              const char *const *documents,
+                              size_t count,
+                              const char *options,
+                              struct PteroEmbeddings **result);
+
+// Makes the `ptero_embed` or `ptero_rerank` that is under way, if any, fail before its next call of
+// the model. Another thread or a signal handler may call this.
+//
+// # Safety
+//
+// `embedder` is null or from `ptero_embedder_load`.
+void ptero_embedder_cancel(const struct PteroEmbedder *embedder);
+
+// Releases a result, which may outlive its embedder. Null is ignored.
+//
+// # Safety
+//
+// `result` is null, or from `ptero_embed` or `ptero_rerank` and not used again.
+void ptero_embeddings_free(struct PteroEmbeddings *result);
+
+// Releases an embedder, and with it the NPU. Null is ignored.
+//
+// # Safety
+//
+// `embedder` is null or from `ptero_embedder_load`, and nothing uses it now or later.
+void ptero_embedder_free(struct PteroEmbedder *embedder);
 
 // Loads a `.pte` file on the backend that it was made for. On failure `*model` is null.
 //
@@ -330,6 +448,13 @@ const char *ptero_module_warnings(const struct PteroModule *module);
 //
 // `module` is null or from `ptero_module_load`, and nothing uses it now or later.
 void ptero_module_free(struct PteroModule *module);
+
+// Whether the model can see pictures.
+//
+// # Safety
+//
+// `model` is from `ptero_load`, or null, which gives false.
+bool ptero_takes_pictures(const struct PteroModel *model);
 
 // Verifies a `.pte` file, loads it, and holds each method against the answers that the export
 // stored in it. The model is released before this returns.
