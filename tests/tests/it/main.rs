@@ -23,5 +23,5 @@ mod search;
 mod speculation;
 mod support;
 mod tool_cases;
-mod windows;
 mod toys;
+mod windows;

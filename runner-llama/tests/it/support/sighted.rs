@@ -5,7 +5,7 @@ use ptero_picture::{Idefics3, Picture, PixelFormat, Processor};
 use ptero_runner_llama::{ChatConfig, ImageEncoder, Manifest, MethodRoles, Role};
 use ptero_runtime::ScalarType::{F32, I64};
 use ptero_runtime::schema::{
-    ExecutionPlan, Instruction, Operator, ProgramBuilder, Storage, Tensor,
+    Allocation, ExecutionPlan, Instruction, Operator, ProgramBuilder, Storage, Tensor,
 };
 
 use super::toy::{END, Toy, byte_tokenizer};
@@ -102,13 +102,19 @@ fn add_decoder(builder: &mut ProgramBuilder, name: &str, width: usize, context: 
     let mask = method.floats(&[1, 1, width, context]);
     let cache = method.floats(&[1, slots, VOCAB]);
     let [rows, logits, entries] = [0; 3].map(|_| method.floats(&[1, width, VOCAB]));
+    method.plan.arena_sizes = vec![4 * (width * VOCAB) as u64];
+    let planned = Storage::Planned(Allocation {
+        arena: 0,
+        offset: 0,
+    });
+    let own = (method.plan).add_value(Tensor::new(F32, [1, width, VOCAB], planned));
     let padding = method.plan.add_value(-1_i64);
     let one = method.plan.add_value(1_i64);
     let no = method.plan.add_value(false);
-    method.call("aten::embedding", &[table, tokens, padding, no, no], logits);
+    method.call("aten::embedding", &[table, tokens, padding, no, no], own);
     // The output of the new entries holds the sum for a moment.
     method.call("aten::bmm", &[weights, cache], entries);
-    method.call("aten::add", &[logits, entries, one], logits);
+    method.call("aten::add", &[own, entries, one], logits);
     method.call("aten::alias_copy", &[rows], entries);
     method.plan.inputs = vec![tokens, mask, rows, cache];
     method.plan.outputs = vec![logits, entries];
