@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use ptero_hub::{Hub, Progress};
 
+use crate::encoder::is_encoder;
 use crate::place::Place;
 use crate::{Error, SourceOptions};
 
@@ -12,6 +13,8 @@ use crate::{Error, SourceOptions};
 pub enum ModelKind {
     /// A language model, or whatever shows no sign of another kind.
     Decoder,
+    /// An embedding model or a reranker.
+    Encoder,
 }
 
 /// A model that has been found. None of its files has been read.
@@ -32,7 +35,10 @@ impl ModelFiles {
 
     /// Tells the kind from the model's small files. What is wrong in them is left for that kind's
     /// reader to report.
-    pub fn kind(&self, _options: &SourceOptions, _progress: Progress) -> Result<ModelKind, Error> {
-        Ok(ModelKind::Decoder)
+    pub fn kind(&self, options: &SourceOptions, progress: Progress) -> Result<ModelKind, Error> {
+        Ok(match is_encoder(&self.place, options.config.as_deref(), progress)? {
+            true => ModelKind::Encoder,
+            false => ModelKind::Decoder,
+        })
     }
 }

@@ -19,15 +19,29 @@ pub(crate) struct JsonObject {
 
 impl JsonObject {
     pub fn read(path: &Path) -> Result<Self, Error> {
-        let text = ptero_files::read_text(path, MAX_JSON_BYTES).map_err(Error::io(path))?;
-        ptero_weights::refuse_placeholder(path, text.as_bytes())?;
-        let fields = serde_json::from_str(&text).map_err(|error| {
-            Error::bad_config(path, format!("not a valid JSON object: {error}"))
-        })?;
         Ok(Self {
             path: path.into(),
-            fields,
+            fields: read(path, "object")?,
         })
+    }
+
+    /// The objects of a file that holds a list of them.
+    pub fn read_list(path: &Path) -> Result<Vec<Self>, Error> {
+        let objects: Vec<_> = read(path, "list of objects")?;
+        let object = |fields| Self { path: path.into(), fields };
+        Ok(objects.into_iter().map(object).collect())
+    }
+
+    /// What stands for a file that may be absent.
+    pub fn empty(path: &Path) -> Self {
+        Self { path: path.into(), fields: Map::new() }
+    }
+
+    /// This object, less `keys`.
+    pub fn without(&self, keys: &[&str]) -> Self {
+        let mut rest = self.clone();
+        rest.fields.retain(|key, _| !keys.contains(&key.as_str()));
+        rest
     }
 
     /// Adds the keys of the object `defaults` that are absent. A null stays, as it does in Python.
@@ -115,4 +129,10 @@ impl JsonObject {
     pub fn unsupported(&self, feature: impl Into<Problem>) -> Error {
         Error::unsupported(&self.path, feature)
     }
+}
+
+fn read<T: DeserializeOwned>(path: &Path, what: &str) -> Result<T, Error> {
+    let text = ptero_files::read_text(path, MAX_JSON_BYTES).map_err(Error::io(path))?;
+    ptero_weights::refuse_placeholder(path, text.as_bytes())?;
+    serde_json::from_str(&text).map_err(|error| Error::bad_config(path, format!("not a valid JSON {what}: {error}")))
 }

@@ -19,6 +19,7 @@
 
 mod adapter;
 mod config;
+mod encoder;
 mod error;
 mod files;
 mod json;
@@ -37,6 +38,7 @@ pub use config::{
     Activation, Biases, Family, LayerConfig, LayerRope, MixerConfig, ModelConfig,
     PerLayerEmbedding, QueryScaling, Rope, RopeScaling,
 };
+pub use encoder::{BertConfig, Dense, EncoderBody, EncoderSource, EncoderStore, Module, SentenceConfig};
 pub use error::Error;
 pub use files::{ModelFiles, ModelKind};
 pub use source::{ModelSource, SourceOptions};

@@ -14,7 +14,7 @@ use crate::place::Place;
 use crate::{Error, ModelConfig, ModelFiles, WeightStore, store, weight_files};
 
 const GENERATION_CONFIG: &str = "generation_config.json";
-const TOKENIZER_NAMES: [&str; 2] = ["tokenizer.json", "tokenizer.model"];
+pub(crate) const TOKENIZER_NAMES: [&str; 2] = ["tokenizer.json", "tokenizer.model"];
 
 /// Where to look for a model, and which files to use in place of its own.
 #[derive(Clone, Debug, Default)]
@@ -138,13 +138,7 @@ impl ModelSource {
                 let found = first_with(&own, &TOKENIZER_NAMES, progress)?;
                 (found.clone(), found.find(&TOKENIZER_NAMES, progress)?)
             }
-            Some(path) if path.metadata().map_err(Error::io(path))?.is_dir() => {
-                let folder = Place::Folder(path.clone());
-                let found = folder.find(&TOKENIZER_NAMES, progress)?;
-                let found = found.ok_or_else(|| folder.lacks(TOKENIZER_NAMES.join(" or ")))?;
-                (folder, Some(found))
-            }
-            Some(path) => (Place::beside(path), Some(path.clone())),
+            Some(path) => given_tokenizer(path, progress).map(|(place, file)| (place, Some(file)))?,
         };
         let beside_given = options.tokenizer.as_ref().map(|_| &tokenizer_place);
         let companions = [&Pretrained::COMPANIONS[..], &["config.json"]].concat();
@@ -264,6 +258,17 @@ impl ModelSource {
     }
 }
 
+/// The place and the file of the tokenizer that the user named by either.
+pub(crate) fn given_tokenizer(path: &Path, progress: Progress) -> Result<(Place, PathBuf), Error> {
+    if !path.metadata().map_err(Error::io(path))?.is_dir() {
+        return Ok((Place::beside(path), path.into()));
+    }
+    let folder = Place::Folder(path.into());
+    let found = folder.find(&TOKENIZER_NAMES, progress)?;
+    let found = found.ok_or_else(|| folder.lacks(TOKENIZER_NAMES.join(" or ")))?;
+    Ok((folder, found))
+}
+
 fn named_adapter(path: &Path, hub: &Hub, progress: Progress) -> Result<Adapter, Error> {
     let (place, file) = Place::locate(path, hub)?;
     Adapter::find(&place, file, progress)?
@@ -327,7 +332,7 @@ fn find_config(place: &Place, named: Option<&Path>, progress: Progress) -> Resul
     )))
 }
 
-fn model_name(place: &Place, weights: Option<&Path>) -> String {
+pub(crate) fn model_name(place: &Place, weights: Option<&Path>) -> String {
     let is_generic = |stem: &str| {
         ["model", "pytorch_model", "consolidated"]
             .iter()

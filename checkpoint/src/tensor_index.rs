@@ -16,14 +16,20 @@ pub(crate) struct TensorIndex {
     /// The configuration that the tensors must fit.
     config: PathBuf,
     tensors: Tensors,
+    bare: fn(&str) -> String,
     used: RefCell<BTreeSet<String>>,
 }
 
 impl TensorIndex {
     pub fn new(path: &Path, config: &Path, stored: &Tensors) -> Result<Self, Error> {
+        Self::with_names(path, config, stored, names::bare)
+    }
+
+    /// For a model that is no decoder, whose names `bare` strips.
+    pub fn with_names(path: &Path, config: &Path, stored: &Tensors, bare: fn(&str) -> String) -> Result<Self, Error> {
         let mut tensors = Tensors::new();
         for (name, tensor) in stored {
-            if let Some(other) = tensors.insert(names::bare(name), tensor.clone()) {
+            if let Some(other) = tensors.insert(bare(name), tensor.clone()) {
                 let other = other.name();
                 let feature = format!("two models in one file (`{other}` and `{name}`)");
                 return Err(Error::unsupported(path, feature));
@@ -33,13 +39,14 @@ impl TensorIndex {
             path: path.into(),
             config: config.into(),
             tensors,
+            bare,
             used: RefCell::default(),
         })
     }
 
     /// Looks at a tensor without giving it a place.
     pub fn peek(&self, name: &str) -> Option<&StoredTensor> {
-        self.tensors.get(&names::bare(name))
+        self.tensors.get(&(self.bare)(name))
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
@@ -48,16 +55,16 @@ impl TensorIndex {
 
     /// Whether any tensor belongs to `module`.
     pub fn has_module(&self, module: &str) -> bool {
-        let prefix = names::bare(module) + ".";
+        let prefix = (self.bare)(module) + ".";
         self.tensors.keys().any(|name| name.starts_with(&prefix))
     }
 
     pub fn insert(&mut self, name: &str, tensor: StoredTensor) {
-        self.tensors.insert(names::bare(name), tensor);
+        self.tensors.insert((self.bare)(name), tensor);
     }
 
     pub fn mark_used(&self, name: &str) {
-        self.used.borrow_mut().insert(names::bare(name));
+        self.used.borrow_mut().insert((self.bare)(name));
     }
 
     pub fn mark_module_used(&self, module: &str) {
@@ -92,12 +99,12 @@ impl TensorIndex {
 
     /// Every tensor must have been used, but for those of an image encoder if the model has one.
     pub fn refuse_leftovers(&self, has_vision: bool) -> Result<(), Error> {
+        self.refuse_unused(|name| names::is_derived_buffer(name) || names::is_draft_head(name) || has_vision && names::is_vision(name))
+    }
+
+    /// Every tensor must have been used, unless its bare name `is_spare`.
+    pub fn refuse_unused(&self, is_spare: impl Fn(&str) -> bool) -> Result<(), Error> {
         let used = self.used.borrow();
-        let is_spare = |name| {
-            names::is_derived_buffer(name)
-                || names::is_draft_head(name)
-                || has_vision && names::is_vision(name)
-        };
         let mut unused = self
             .tensors
             .iter()

@@ -72,6 +72,16 @@ impl<'a> Weights<'a> {
         Self { prefix, fetch }
     }
 
+    /// Zeros under every name, for a network's outline before its weights are fetched.
+    pub fn zeros() -> Self {
+        Self::new(&|_, shape| {
+            let ty = TensorType::new(Element::F32, shape);
+            Ok(Constant::lazy(ty.clone(), move || {
+                Tensor::from_real(ty.clone(), vec![0.0; ty.shape.iter().product()])
+            }))
+        })
+    }
+
     /// The weights inside `module`.
     pub fn under(&self, module: &str) -> Self {
         let prefix = format!("{}{module}.", self.prefix);

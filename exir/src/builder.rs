@@ -140,6 +140,12 @@ impl Builder {
         self.apply(name, Op::Linear, &[x, weight])
     }
 
+    /// Adds [`Op::Gather`], and its table as the constant `<name>.table`.
+    pub fn gather(&mut self, name: &str, table: Constant, rows: NodeId) -> Result<NodeId, Error> {
+        let table = self.constant(&format!("{name}.table"), table)?;
+        self.apply(name, Op::Gather, &[table, rows])
+    }
+
     /// Adds [`Op::RmsNorm`], and its weight as the constant `<name>.weight`.
     pub fn rms_norm(
         &mut self,

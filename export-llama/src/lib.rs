@@ -46,14 +46,15 @@ pub use calibration::Calibration;
 pub use decoder::Checkpoint;
 pub use error::Error;
 pub use eval::{EvalOptions, evaluate};
-pub use export::{Export, serve_as_worker};
+pub use export::{Export, open_encoder, serve_as_worker};
 pub use float::FloatModel;
 pub use options::ExportOptions;
 pub use ptero_checkpoint as checkpoint;
 pub use ptero_datasets as datasets;
+pub use ptero_encoder as encoder;
 pub use ptero_hub as hub;
 pub use ptero_pipeline::{
-    Backend, CalibrationSummary, Effort, Evaluation, Event, Goal, LayerDifference, LayerReport,
+    Backend, CalibrationSummary, Effort, EncoderReport, Evaluation, Event, Goal, LayerDifference, LayerReport,
     Listener, Mode, Options, Quantized, Recipe, Report, SampleReport, ShardReport, Soc,
     SpeedEstimate,
 };

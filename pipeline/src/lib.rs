@@ -41,6 +41,7 @@ mod figures;
 mod kind;
 mod log;
 mod machine;
+pub mod mask;
 mod measure;
 mod needs;
 mod network;
@@ -82,7 +83,7 @@ pub use ptero_backend_qnn::Soc;
 pub use ptero_runner_llama::Role;
 pub use recipe::{Quantization, Recipe};
 pub use report::{
-    CalibrationSummary, LayerDifference, LayerReport, Report, SampleReport, ShardReport,
+    CalibrationSummary, EncoderReport, LayerDifference, LayerReport, Report, SampleReport, ShardReport,
     SpeedEstimate,
 };
 pub use size::{Budget, Size};

@@ -330,7 +330,8 @@ impl Quantization {
         self.embedding.0
     }
 
-    pub(crate) fn cache_width(&self) -> Width {
+    /// The width of keys and values.
+    pub fn cache_width(&self) -> Width {
         self.kv_cache.0
     }
 

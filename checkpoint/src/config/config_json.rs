@@ -67,7 +67,7 @@ pub(super) fn parse(json: &JsonObject) -> Result<ModelConfig, Error> {
     Ok(model)
 }
 
-pub(super) fn activation(json: &JsonObject, key: &str) -> Result<Activation, Error> {
+pub(crate) fn activation(json: &JsonObject, key: &str) -> Result<Activation, Error> {
     match json.get::<String>(key)?.as_deref() {
         None | Some("silu" | "swish") => Ok(Activation::Silu),
         Some("gelu") => Ok(Activation::Gelu),
@@ -122,7 +122,7 @@ fn architecture(json: &JsonObject) -> Result<&'static Architecture, Error> {
     })
 }
 
-fn refuse_other_features(json: &JsonObject) -> Result<(), Error> {
+pub(crate) fn refuse_quantized(json: &JsonObject) -> Result<(), Error> {
     for key in ["quantization_config", "quantization", "compression_config"] {
         if let Some(settings) = json.value(key) {
             let method = settings["quant_method"]
@@ -134,6 +134,11 @@ fn refuse_other_features(json: &JsonObject) -> Result<(), Error> {
             });
         }
     }
+    Ok(())
+}
+
+fn refuse_other_features(json: &JsonObject) -> Result<(), Error> {
+    refuse_quantized(json)?;
     // Gemma 4 has a switch, without which its number of experts means nothing.
     let has_experts: Option<bool> = json.get("enable_moe_block")?;
     if has_experts == Some(true) {

@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use ptero_problem::{Text, option, problem, text};
 use serde_json::{Map, Value};
 
+pub(crate) use self::config_json::{activation, refuse_quantized};
 pub use self::family::Family;
 pub use self::layer::{
     Activation, DeltaRuleConfig, LayerConfig, LayerRope, MixerConfig, PerLayerEmbedding,
@@ -23,13 +24,13 @@ use super::adapter::Adapter;
 use super::json::JsonObject;
 use super::prequantized::Prequantized;
 
-const MAX_DIM: usize = 1 << 16;
-const MAX_LAYERS: usize = 1 << 10;
-const MAX_HEADS: usize = 1 << 10;
+pub(crate) const MAX_DIM: usize = 1 << 16;
+pub(crate) const MAX_LAYERS: usize = 1 << 10;
+pub(crate) const MAX_HEADS: usize = 1 << 10;
 const MAX_HEAD_DIM: usize = 1 << 12;
-const MAX_HIDDEN_DIM: usize = 1 << 18;
-const MAX_VOCAB_SIZE: usize = 1 << 22;
-const MAX_POSITIONS: usize = 1 << 30;
+pub(crate) const MAX_HIDDEN_DIM: usize = 1 << 18;
+pub(crate) const MAX_VOCAB_SIZE: usize = 1 << 22;
+pub(crate) const MAX_POSITIONS: usize = 1 << 30;
 
 /// Which projections add a bias.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -283,7 +284,10 @@ impl ConfigFile {
         path: &Path,
         embedding_rows: impl FnOnce() -> Result<usize, Error>,
     ) -> Result<Self, Error> {
-        let json = JsonObject::read(path)?;
+        Self::parse(JsonObject::read(path)?, embedding_rows)
+    }
+
+    pub fn parse(json: JsonObject, embedding_rows: impl FnOnce() -> Result<usize, Error>) -> Result<Self, Error> {
         let text_config = config_json::text_config(&json)?;
         let has = |key| json.value(key).is_some();
         let (model, dialect) = if has("model_type") || has("architectures") {
@@ -302,7 +306,7 @@ impl ConfigFile {
         };
         model.check().map_err(|reason| json.invalid(reason))?;
         Ok(Self {
-            path: path.into(),
+            path: json.path.clone(),
             dialect,
             model,
             has_vision: text_config.is_some(),

@@ -5,6 +5,7 @@
 //! Outputs: logits, then what each piece of state gains, in the same order.
 
 mod call;
+mod headless;
 mod layer;
 mod mixer;
 mod mlp;
@@ -16,11 +17,12 @@ mod steps;
 mod window;
 
 use ptero_checkpoint::{ModelConfig, Weights};
-use ptero_exir::{Builder, Constant, Element, NodeId, Op, Tensor, TensorType};
+use ptero_exir::{Builder, Element, NodeId, Op};
 use ptero_pipeline::{BlockKind, Dim, Error, Layout, Network};
 use ptero_runner_llama::{MethodRoles, Role};
 
 use call::Call;
+pub(crate) use headless::Headless;
 use mixer::State;
 pub(crate) use mixer::fit_gains;
 pub use model::Checkpoint;
@@ -116,13 +118,7 @@ pub(crate) fn build(
 
 /// The network for one token, with zeros for weights, before the model's own are fetched.
 pub(crate) fn outline(config: &ModelConfig) -> Result<Network, crate::error::Error> {
-    let zeros = |_: &str, shape: &[usize]| {
-        let ty = TensorType::new(Element::F32, shape);
-        Ok(Constant::lazy(ty.clone(), move || {
-            Tensor::from_real(ty.clone(), vec![0.0; ty.shape.iter().product()])
-        }))
-    };
-    let model = Checkpoint::load(config.clone(), &Weights::new(&zeros))?;
+    let model = Checkpoint::load(config.clone(), &Weights::zeros())?;
     Ok(build(&model, Positions::of_text(1), Shape::whole(1))?.network)
 }
 

@@ -1,7 +1,7 @@
 //! Small steps that several parts of a decoder take.
 
 use ptero_checkpoint::{Linear, ModelConfig, Weights};
-use ptero_exir::{Builder, Composite, Constant, Element, Error, NodeId, Op};
+use ptero_exir::{Builder, Composite, Constant, Element, Error, NodeId};
 
 /// The weight of the norm `name`, which multiplies as it is.
 pub(super) fn load_norm(
@@ -58,6 +58,5 @@ pub(super) fn gather(
     table: Constant,
     rows: NodeId,
 ) -> Result<NodeId, Error> {
-    let table = g.constant(&format!("{name}.table"), table)?;
-    g.apply(name, Op::Gather, &[table, rows])
+    g.gather(name, table, rows)
 }

@@ -1,5 +1,6 @@
 //! Finds out what kind of model the user named, and hands it to that kind's export.
 
+mod encoder;
 mod language;
 mod request;
 
@@ -9,6 +10,8 @@ use ptero_checkpoint::{ModelFiles, ModelKind};
 use ptero_pipeline::{Listener, Pipeline, Quantized, Report, Stage};
 use ptero_problem::problem;
 
+use self::encoder::EncoderExport;
+pub use self::encoder::open_encoder;
 use self::language::LanguageExport;
 use self::request::Request;
 use crate::calibration::Calibration;
@@ -52,6 +55,7 @@ impl<'a> Export<'a> {
         })?;
         Ok(Self(match kind {
             ModelKind::Decoder => Box::new(LanguageExport::plan(request, files)?),
+            ModelKind::Encoder => Box::new(EncoderExport::plan(request, files)?),
         }))
     }
 

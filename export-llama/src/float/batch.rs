@@ -4,10 +4,7 @@ use ptero_exir::{Error, Tensor};
 use ptero_pipeline::Network;
 use ptero_runner_llama::Role;
 
-/// What the runner's mask adds to a hidden score in a quantized graph.
-pub(crate) const HIDDEN_IN_CODES: f32 = -255.0;
-/// Hides a score of any size, for the float reference.
-pub(crate) const HIDDEN_EXACTLY: f32 = -1e30;
+pub(crate) use ptero_pipeline::mask::{HIDDEN_EXACTLY, HIDDEN_IN_CODES};
 
 /// Texts that lie side by side in one call and do not see each other.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -6,7 +6,7 @@ mod metadata;
 mod needs;
 mod speed;
 
-use ptero_exir::{Constant, Encoding, Tensor};
+use ptero_exir::{Constant, Tensor};
 use ptero_pipeline::{
     Check, Context, Error, Kind, Measure, Method, Methods, Needs, Network, Plan, Quantization,
     Report, Samples, Sizes, Stage, Tailored, Tally, Traffic, Twin,
@@ -24,12 +24,6 @@ use crate::lengths::Lengths;
 use crate::model::Model;
 use crate::options::ExportOptions;
 pub(crate) use chip::check_chip;
-
-/// The encoding in which ExecuTorch's runners write the mask.
-const MASK_ENCODING: Encoding = Encoding {
-    scale: 255.0 / 65535.0,
-    zero_point: 65535,
-};
 
 pub(crate) struct LanguageModel<'a> {
     pub model: &'a Model,
@@ -50,12 +44,7 @@ impl LanguageModel<'_> {
     /// The runners' contract has 16-bit logits and masks.
     fn widths(&self, network: &Network) -> Vec<Override> {
         let mut overrides = vec![Override::width(names::HEAD_VALUES, Width::U16)];
-        for (role, input) in network.inputs() {
-            if let Role::Mask { .. } = role {
-                let name = &network.graph()[input].name;
-                overrides.push(Override::encoding(name, Width::U16, MASK_ENCODING));
-            }
-        }
+        overrides.extend(ptero_pipeline::mask::overrides(network));
         overrides.extend(self.model.checkpoint.overrides());
         overrides
     }

@@ -30,6 +30,7 @@ const PIPELINE: [&str; 31] = [
     "machine",
     "scratch",
     "network",
+    "mask",
     "recipe",
     "options",
     "log",

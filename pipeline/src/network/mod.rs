@@ -3,6 +3,7 @@
 mod layout;
 mod method;
 mod part;
+mod stateless;
 
 use std::collections::HashMap;
 use std::ops::Range;

@@ -255,10 +255,12 @@ fn detached(graph: &Graph) -> Result<Graph, ptero_exir::Error> {
     })
 }
 
-/// The passes look for the patterns of a transformer, so only there is it news that one found none.
+/// The passes look for the patterns of a decoder, so only there is it news that one found none.
 pub(crate) fn warn_of_idle_passes(context: Context, network: &Network, summary: &Summary) {
     let mut kinds = network.blocks().iter().map(|block| &block.kind);
-    if !kinds.any(|kind| matches!(kind, BlockKind::Attention { .. })) {
+    let mut operators = network.graph().nodes().map(|(_, node)| &node.op);
+    let attends = kinds.any(|kind| matches!(kind, BlockKind::Attention { .. }));
+    if !attends || !operators.any(|op| matches!(op, ptero_exir::Op::RmsNorm { .. })) {
         return;
     }
     for (pass, &count) in &summary.matches {

@@ -1,5 +1,6 @@
 //! What an export measured.
 
+mod encoder;
 mod html;
 mod speed;
 mod summary;
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::choices::{Backend, Effort, Mode};
 use crate::measure::{Limit, Measure};
+pub use encoder::EncoderReport;
 pub(crate) use html::is_report_page;
 pub use speed::SpeedEstimate;
 pub use text::SampleReport;
@@ -66,6 +68,9 @@ pub struct Report {
     /// How the model writes tool calls and reasoning, if it has a chat template.
     #[serde(default)]
     pub dialect: Option<DialectSummary>,
+    /// What an embedding model or a reranker takes and gives.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub encoder: Option<EncoderReport>,
     /// The seed.
     pub seed: u64,
     /// What the model was calibrated on.

@@ -165,6 +165,9 @@ impl Report {
                 format!("also {shorter:?}, for as long as the text fits"),
             );
         }
+        for (label, fact) in self.encoder.iter().flat_map(|it| it.facts()) {
+            add(label, fact);
+        }
         if let Some(dialect) = &self.dialect {
             add(
                 "tools",

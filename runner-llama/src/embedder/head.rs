@@ -90,7 +90,7 @@ fn pool(how: Pooling, rows: &[&[f32]], unpooled: usize) -> Vec<f32> {
         sums.into_iter().map(|sum| sum as f32).collect()
     };
     match how {
-        Pooling::Cls => rows[0].to_vec(),
+        Pooling::Cls => rows[first].to_vec(),
         Pooling::LastToken => rows[last].to_vec(),
         Pooling::Mean => weighted_sum(&|_| 1.0 / count),
         Pooling::MeanSqrtLen => weighted_sum(&|_| 1.0 / count.sqrt()),

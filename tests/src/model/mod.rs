@@ -1,6 +1,7 @@
 //! Tiny models of each family, written as their makers write the real ones.
 
 mod circuit;
+mod encoder;
 mod formats;
 mod gemma4;
 mod layouts;
@@ -10,6 +11,7 @@ mod variants;
 
 use std::collections::BTreeMap;
 
+pub use encoder::TinyEncoder;
 pub use formats::{Dtype, write_safetensors, write_torch};
 pub use gemma4::Gemma4;
 pub use variants::Variant;
