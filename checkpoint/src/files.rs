@@ -36,9 +36,11 @@ impl ModelFiles {
     /// Tells the kind from the model's small files. What is wrong in them is left for that kind's
     /// reader to report.
     pub fn kind(&self, options: &SourceOptions, progress: Progress) -> Result<ModelKind, Error> {
-        Ok(match is_encoder(&self.place, options.config.as_deref(), progress)? {
-            true => ModelKind::Encoder,
-            false => ModelKind::Decoder,
-        })
+        Ok(
+            match is_encoder(&self.place, options.config.as_deref(), progress)? {
+                true => ModelKind::Encoder,
+                false => ModelKind::Decoder,
+            },
+        )
     }
 }

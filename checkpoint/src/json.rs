@@ -28,13 +28,19 @@ impl JsonObject {
     /// The objects of a file that holds a list of them.
     pub fn read_list(path: &Path) -> Result<Vec<Self>, Error> {
         let objects: Vec<_> = read(path, "list of objects")?;
-        let object = |fields| Self { path: path.into(), fields };
+        let object = |fields| Self {
+            path: path.into(),
+            fields,
+        };
         Ok(objects.into_iter().map(object).collect())
     }
 
     /// What stands for a file that may be absent.
     pub fn empty(path: &Path) -> Self {
-        Self { path: path.into(), fields: Map::new() }
+        Self {
+            path: path.into(),
+            fields: Map::new(),
+        }
     }
 
     /// This object, less `keys`.
@@ -134,5 +140,6 @@ impl JsonObject {
 fn read<T: DeserializeOwned>(path: &Path, what: &str) -> Result<T, Error> {
     let text = ptero_files::read_text(path, MAX_JSON_BYTES).map_err(Error::io(path))?;
     ptero_weights::refuse_placeholder(path, text.as_bytes())?;
-    serde_json::from_str(&text).map_err(|error| Error::bad_config(path, format!("not a valid JSON {what}: {error}")))
+    serde_json::from_str(&text)
+        .map_err(|error| Error::bad_config(path, format!("not a valid JSON {what}: {error}")))
 }

@@ -38,7 +38,9 @@ pub use config::{
     Activation, Biases, Family, LayerConfig, LayerRope, MixerConfig, ModelConfig,
     PerLayerEmbedding, QueryScaling, Rope, RopeScaling,
 };
-pub use encoder::{BertConfig, Dense, EncoderBody, EncoderSource, EncoderStore, Module, SentenceConfig};
+pub use encoder::{
+    BertConfig, Dense, EncoderBody, EncoderSource, EncoderStore, Module, SentenceConfig,
+};
 pub use error::Error;
 pub use files::{ModelFiles, ModelKind};
 pub use source::{ModelSource, SourceOptions};

@@ -138,7 +138,9 @@ impl ModelSource {
                 let found = first_with(&own, &TOKENIZER_NAMES, progress)?;
                 (found.clone(), found.find(&TOKENIZER_NAMES, progress)?)
             }
-            Some(path) => given_tokenizer(path, progress).map(|(place, file)| (place, Some(file)))?,
+            Some(path) => {
+                given_tokenizer(path, progress).map(|(place, file)| (place, Some(file)))?
+            }
         };
         let beside_given = options.tokenizer.as_ref().map(|_| &tokenizer_place);
         let companions = [&Pretrained::COMPANIONS[..], &["config.json"]].concat();

@@ -26,7 +26,12 @@ impl TensorIndex {
     }
 
     /// For a model that is no decoder, whose names `bare` strips.
-    pub fn with_names(path: &Path, config: &Path, stored: &Tensors, bare: fn(&str) -> String) -> Result<Self, Error> {
+    pub fn with_names(
+        path: &Path,
+        config: &Path,
+        stored: &Tensors,
+        bare: fn(&str) -> String,
+    ) -> Result<Self, Error> {
         let mut tensors = Tensors::new();
         for (name, tensor) in stored {
             if let Some(other) = tensors.insert(bare(name), tensor.clone()) {

@@ -42,7 +42,11 @@ struct Layer {
 
 impl Bert {
     /// The body for the task and the longest text of `encoder`, which must have positions.
-    pub fn load(config: &BertConfig, encoder: &EncoderConfig, weights: &Weights) -> Result<Self, ptero_checkpoint::Error> {
+    pub fn load(
+        config: &BertConfig,
+        encoder: &EncoderConfig,
+        weights: &Weights,
+    ) -> Result<Self, ptero_checkpoint::Error> {
         let layer = |index| Layer::load(config, &weights.under(&format!("encoder.layer.{index}")));
         Ok(Self {
             config: config.clone(),
@@ -88,15 +92,22 @@ impl Body for Bert {
 }
 
 fn in_attention(nodes: [&str; 2]) -> Vec<String> {
-    nodes.map(|node| format!("layers.*.attention.{node}")).into()
+    nodes
+        .map(|node| format!("layers.*.attention.{node}"))
+        .into()
 }
 
 impl Embeddings {
-    fn load(config: &BertConfig, encoder: &EncoderConfig, weights: &Weights) -> Result<Self, ptero_checkpoint::Error> {
+    fn load(
+        config: &BertConfig,
+        encoder: &EncoderConfig,
+        weights: &Weights,
+    ) -> Result<Self, ptero_checkpoint::Error> {
         let dim = config.dim;
         let table = |name, rows| weights.weight(name, &[rows, dim]);
         let words = Table::of(&table("word_embeddings", config.vocab_size)?);
-        let types = (config.token_types > 0).then(|| table("token_type_embeddings", config.token_types));
+        let types =
+            (config.token_types > 0).then(|| table("token_type_embeddings", config.token_types));
         let mut token_types = types.transpose()?;
         let mut shared = vec![words.centres.clone()];
         if config.token_types == 1 || encoder.task == EncoderTask::Embed {
@@ -124,11 +135,20 @@ impl Embeddings {
     }
 
     fn apply(&self, g: &mut Builder, layout: &mut Layout) -> Result<NodeId, Error> {
-        let mut indices = |name, role| layout.input(g, name, role, Element::I32, &[Fixed(1), TOKENS]);
+        let mut indices =
+            |name, role| layout.input(g, name, role, Element::I32, &[Fixed(1), TOKENS]);
         let tokens = indices("tokens", Role::Tokens)?;
-        let mut others = vec![("embedding.position", &self.positions, indices("positions", Role::Positions)?)];
+        let mut others = vec![(
+            "embedding.position",
+            &self.positions,
+            indices("positions", Role::Positions)?,
+        )];
         if let Some(table) = &self.token_types {
-            others.push(("embedding.type", table, indices("token_types", Role::TokenTypes)?));
+            others.push((
+                "embedding.type",
+                table,
+                indices("token_types", Role::TokenTypes)?,
+            ));
         }
         // First, as it may run outside the NPU.
         let unit = g.gather(EMBEDDING, self.words.unit.clone(), tokens)?;
@@ -148,7 +168,12 @@ impl Embeddings {
 
 impl Layer {
     fn load(config: &BertConfig, weights: &Weights) -> Result<Self, ptero_checkpoint::Error> {
-        let BertConfig { dim, hidden_dim, heads, .. } = *config;
+        let BertConfig {
+            dim,
+            hidden_dim,
+            heads,
+            ..
+        } = *config;
         let norm = |module| LayerNorm::load(weights, module, dim, config.norm_epsilon);
         let projections = ["self.query", "self.key", "self.value", "output.dense"];
         Ok(Self {
@@ -160,7 +185,13 @@ impl Layer {
         })
     }
 
-    fn attend(&self, g: &mut Builder, layout: &mut Layout, x: NodeId, mask: NodeId) -> Result<NodeId, Error> {
+    fn attend(
+        &self,
+        g: &mut Builder,
+        layout: &mut Layout,
+        x: NodeId,
+        mask: NodeId,
+    ) -> Result<NodeId, Error> {
         let sum = g.scoped("attention", |g| {
             let mixed = self.attention.apply(g, layout, x, TOKENS, Some(mask))?;
             Ok::<_, Error>(g.add("sum", x, mixed)?)
@@ -168,7 +199,12 @@ impl Layer {
         Ok(self.attention_norm.apply(g, "attended", sum)?)
     }
 
-    fn transform(&self, g: &mut Builder, config: &BertConfig, h: NodeId) -> Result<NodeId, ptero_exir::Error> {
+    fn transform(
+        &self,
+        g: &mut Builder,
+        config: &BertConfig,
+        h: NodeId,
+    ) -> Result<NodeId, ptero_exir::Error> {
         let sum = g.scoped("mlp", |g| {
             let up = self.up.apply(g, "up", h)?;
             let hidden = config.activation.apply(g, up)?;

@@ -29,9 +29,19 @@ pub struct Texts {
 
 impl Model {
     /// The float model's embedding of `text` after `prompt`, or its score for that and a `second`.
-    pub fn compute(&self, prompt: &str, text: &str, second: Option<&str>) -> Result<Vec<f32>, Error> {
-        let input = EncoderInput::from_text(&self.config, &self.language.tokenizer, prompt, text, second)?;
-        let call = Call { len: input.ids.len(), texts: vec![input], causal: self.config.causal };
+    pub fn compute(
+        &self,
+        prompt: &str,
+        text: &str,
+        second: Option<&str>,
+    ) -> Result<Vec<f32>, Error> {
+        let input =
+            EncoderInput::from_text(&self.config, &self.language.tokenizer, prompt, text, second)?;
+        let call = Call {
+            len: input.ids.len(),
+            texts: vec![input],
+            causal: self.config.causal,
+        };
         let network = self.body.network(call.len)?;
         let outputs = execute(network.graph(), call.inputs(&network, HIDDEN_EXACTLY)?)?;
         Ok(call.results(&self.head()?, &outputs[0].to_real()).remove(0))
@@ -39,11 +49,19 @@ impl Model {
 
     /// The start of `text` as the sample `index`, which decides its prompt and its query. It has
     /// about `wanted` tokens of text, and at most `room` in all.
-    fn input(&self, text: &str, index: usize, wanted: usize, room: usize) -> Result<EncoderInput, Error> {
+    fn input(
+        &self,
+        text: &str,
+        index: usize,
+        wanted: usize,
+        room: usize,
+    ) -> Result<EncoderInput, Error> {
         let prompts = &self.config.prompts;
         let prompt = prompts.values().nth(index % (prompts.len() + 1));
         // A long prompt would fill a short call.
-        let prompt = prompt.filter(|it| it.len() < room * 2).map_or("", String::as_str);
+        let prompt = prompt
+            .filter(|it| it.len() < room * 2)
+            .map_or("", String::as_str);
         let encode = |first, second, max_tokens| {
             let mut config = self.config.clone();
             config.max_tokens = max_tokens;
@@ -68,7 +86,13 @@ impl Model {
     }
 
     /// A sample that starts with `texts[index]`, and goes on with the next ones if that is too short.
-    pub(crate) fn sample(&self, texts: &[String], index: usize, wanted: usize, room: usize) -> Result<EncoderInput, Error> {
+    pub(crate) fn sample(
+        &self,
+        texts: &[String],
+        index: usize,
+        wanted: usize,
+        room: usize,
+    ) -> Result<EncoderInput, Error> {
         let bytes = wanted.min(room) * BYTES_PER_TOKEN;
         let mut joined = String::new();
         for text in texts.iter().cycle().skip(index % texts.len()) {
@@ -81,15 +105,35 @@ impl Model {
     }
 
     /// Samples of many lengths up to `room`, with about so many `tokens` in all.
-    pub(crate) fn varied(&self, texts: &[String], tokens: usize, room: usize) -> Result<Vec<EncoderInput>, Error> {
+    pub(crate) fn varied(
+        &self,
+        texts: &[String],
+        tokens: usize,
+        room: usize,
+    ) -> Result<Vec<EncoderInput>, Error> {
         let samples = LENGTHS.into_iter().cycle().enumerate();
-        up_to(tokens, samples.map(|(index, wanted)| self.sample(texts, index, wanted, room)))
+        up_to(
+            tokens,
+            samples.map(|(index, wanted)| self.sample(texts, index, wanted, room)),
+        )
     }
 
     /// The first of `texts`, up to about so many `tokens`. One that exceeds `room` gives several.
-    pub(crate) fn whole(&self, texts: &[String], tokens: usize, room: usize) -> Result<Vec<EncoderInput>, Error> {
-        let pieces = texts.iter().flat_map(|text| pieces(text, room * BYTES_PER_TOKEN / 2));
-        up_to(tokens, pieces.enumerate().map(|(index, text)| self.input(text, index, room, room)))
+    pub(crate) fn whole(
+        &self,
+        texts: &[String],
+        tokens: usize,
+        room: usize,
+    ) -> Result<Vec<EncoderInput>, Error> {
+        let pieces = texts
+            .iter()
+            .flat_map(|text| pieces(text, room * BYTES_PER_TOKEN / 2));
+        up_to(
+            tokens,
+            pieces
+                .enumerate()
+                .map(|(index, text)| self.input(text, index, room, room)),
+        )
     }
 }
 
@@ -101,7 +145,10 @@ fn pieces(mut text: &str, bytes: usize) -> impl Iterator<Item = &str> {
     })
 }
 
-fn up_to(tokens: usize, samples: impl Iterator<Item = Result<EncoderInput, Error>>) -> Result<Vec<EncoderInput>, Error> {
+fn up_to(
+    tokens: usize,
+    samples: impl Iterator<Item = Result<EncoderInput, Error>>,
+) -> Result<Vec<EncoderInput>, Error> {
     let mut taken = Vec::new();
     let mut count = 0;
     for sample in samples {
@@ -134,7 +181,10 @@ impl Call {
             len,
             causal,
         };
-        EncoderBatch::pack(&lengths, len).into_iter().map(call).collect()
+        EncoderBatch::pack(&lengths, len)
+            .into_iter()
+            .map(call)
+            .collect()
     }
 
     /// The result of each text, from the `rows` of the whole call.
@@ -152,9 +202,15 @@ impl Call {
     /// The inputs of `network`, in which a mask has `hidden` for a token that is not seen.
     pub fn inputs(&self, network: &Network, hidden: f32) -> Result<Vec<Tensor>, Error> {
         let texts = Vec::from_iter(&self.texts);
-        let batch = EncoderBatch { texts: &texts, len: self.len, causal: self.causal };
+        let batch = EncoderBatch {
+            texts: &texts,
+            len: self.len,
+            causal: self.causal,
+        };
         let input = |(role, _)| match role {
-            Role::Mask { window } => Tensor::from_f32([1, 1, self.len, self.len], batch.mask(window, 0.0, hidden)),
+            Role::Mask { window } => {
+                Tensor::from_f32([1, 1, self.len, self.len], batch.mask(window, 0.0, hidden))
+            }
             _ => Tensor::from_i32([1, self.len], batch.indices(role).unwrap_or_default()),
         };
         Ok(network.inputs().map(input).collect::<Result<_, _>>()?)

@@ -1,8 +1,11 @@
 //! A text encoder as a kind of network: all that the pipeline asks of it.
 
 use ptero_exir::Tensor;
-use ptero_pipeline::{CalibrationSummary, Check, Context, Error, Kind, Measure, Methods, Needs, Network, Plan, Quantization, Report, Samples, Sizes, Stage, Twin};
 use ptero_pipeline::mask::{self, HIDDEN_IN_CODES};
+use ptero_pipeline::{
+    CalibrationSummary, Check, Context, Error, Kind, Measure, Methods, Needs, Network, Plan,
+    Quantization, Report, Samples, Sizes, Stage, Twin,
+};
 use ptero_problem::text;
 use ptero_quantizer::decoder::FirstToken;
 use ptero_quantizer::{Override, Width};
@@ -50,7 +53,9 @@ impl Kind for TextEncoder {
         let tokens = self.calibration_tokens;
         let len = self.lengths.for_samples();
         // The built-in texts always get a share, as they bring the rare lengths and scripts.
-        let mut samples = self.model.whole(&self.texts.supplied, tokens * 3 / 4, len)?;
+        let mut samples = self
+            .model
+            .whole(&self.texts.supplied, tokens * 3 / 4, len)?;
         let supplied = count(&samples);
         if supplied > 0 {
             context.log.note(text!["calibration uses {supplied} tokens of the given texts, and built-in text up to {tokens}"]);
@@ -65,7 +70,8 @@ impl Kind for TextEncoder {
             0 => &calls[calls.len() - 1 - at / 2],
             _ => &calls[at / 2],
         };
-        let batches = (0..calls.len()).map(|at| from_both_ends(at).inputs(&network, HIDDEN_IN_CODES));
+        let batches =
+            (0..calls.len()).map(|at| from_both_ends(at).inputs(&network, HIDDEN_IN_CODES));
         Ok(Samples {
             batches: batches.collect::<Result<_, _>>()?,
             network,
@@ -87,12 +93,26 @@ impl Kind for TextEncoder {
         const TOKENS: usize = 128;
         let len = TOKENS.min(self.lengths.longest());
         let texts = vec![self.model.sample(&self.texts.held_out, 0, len, len)?];
-        let call = Call { texts, len, causal: self.model.config.causal };
-        Ok((self.model.body.sizes(len), call.inputs(float, HIDDEN_IN_CODES)?))
+        let call = Call {
+            texts,
+            len,
+            causal: self.model.config.causal,
+        };
+        Ok((
+            self.model.body.sizes(len),
+            call.inputs(float, HIDDEN_IN_CODES)?,
+        ))
     }
 
-    fn check<'a>(&'a self, context: Context, twin: Option<&Twin>, report: &mut Report) -> Result<Check<'a>, Error> {
-        context.log.run(Stage::Check, || check::check(self, context, twin, report))
+    fn check<'a>(
+        &'a self,
+        context: Context,
+        twin: Option<&Twin>,
+        report: &mut Report,
+    ) -> Result<Check<'a>, Error> {
+        context
+            .log
+            .run(Stage::Check, || check::check(self, context, twin, report))
     }
 
     fn overrides(&self, network: &Network, recipe: &Quantization) -> Vec<Override> {

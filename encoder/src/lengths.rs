@@ -27,23 +27,36 @@ pub struct Lengths {
 
 impl Lengths {
     /// The lengths that the user `asked` for, or else those that suit the model and the chip.
-    pub fn of(asked: &[usize], source: &EncoderSource, options: &Options, log: &Log) -> Result<Self, Error> {
+    pub fn of(
+        asked: &[usize],
+        source: &EncoderSource,
+        options: &Options,
+        log: &Log,
+    ) -> Result<Self, Error> {
         let mut npu = sorted(asked.to_vec());
         let own = source.sentence().max_tokens.unwrap_or(USUAL_LONGEST);
         let most = source.max_positions().map_or(LONGEST, |it| it.min(LONGEST));
         let longest = npu.last().copied().unwrap_or(Self::usual_longest(source));
-        if let Some(&wrong) = npu.iter().chain([&longest]).find(|it| !(SHORTEST..=most).contains(it)) {
+        if let Some(&wrong) = npu
+            .iter()
+            .chain([&longest])
+            .find(|it| !(SHORTEST..=most).contains(it))
+        {
             return Err(Error::Option(problem!(
                 "this model cannot have a length of {wrong} tokens";
                 "give ", option("context"), " lengths from {SHORTEST} to {most}"
             )));
         } else if npu.len() > MOST_METHODS {
-            return Err(Error::Option(problem!(option("context"), " takes at most {MOST_METHODS} lengths")));
+            return Err(Error::Option(problem!(
+                option("context"),
+                " takes at most {MOST_METHODS} lengths"
+            )));
         }
         let shorter = || USUAL.into_iter().filter(|&it| it < longest);
         if npu.is_empty() {
             // Where methods share no weights, each is another copy of them.
-            let shares = !options.emulator && options.soc.is_some_and(|it| it.supports_weight_sharing());
+            let shares =
+                !options.emulator && options.soc.is_some_and(|it| it.supports_weight_sharing());
             npu.extend(shorter().take(if shares { USUAL.len() } else { 1 }));
             npu.push(longest);
             if longest < own {
@@ -54,7 +67,9 @@ impl Lengths {
                 ]);
             }
         } else if longest > own {
-            log.warn(format!("the model's files limit a text to {own} tokens, so it may embed longer ones poorly"));
+            log.warn(format!(
+                "the model's files limit a text to {own} tokens, so it may embed longer ones poorly"
+            ));
         }
         let twin = sorted(shorter().chain(npu.iter().copied()).collect());
         Ok(Self { npu, twin })
@@ -73,7 +88,8 @@ impl Lengths {
 
     /// The methods of `body` in each program.
     pub fn methods(&self, body: &dyn Body) -> Methods {
-        let method = |&tokens: &usize| Method::new(&method_name(tokens), body.sizes(tokens), tokens);
+        let method =
+            |&tokens: &usize| Method::new(&method_name(tokens), body.sizes(tokens), tokens);
         let mut methods = Methods::everywhere(self.twin.iter().map(method).collect());
         methods.npu = self.npu.iter().map(method).collect();
         methods

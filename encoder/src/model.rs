@@ -3,7 +3,9 @@
 use ptero_checkpoint::{EncoderSource, Linear, Module};
 use ptero_pipeline::Error;
 use ptero_problem::problem;
-use ptero_runner_llama::{DenseActivation, EncoderConfig, EncoderHead, EncoderStep, EncoderTask, Manifest, Pooling};
+use ptero_runner_llama::{
+    DenseActivation, EncoderConfig, EncoderHead, EncoderStep, EncoderTask, Manifest, Pooling,
+};
 use ptero_runtime::schema::ProgramBuilder;
 use ptero_tokenizer::Pretrained;
 
@@ -33,7 +35,9 @@ pub fn describe(source: &EncoderSource, max_tokens: usize) -> Result<EncoderConf
     config.causal = source.is_causal();
     config.default_dimensions = sentence.truncate_dim;
     config.prompts.clone_from(&sentence.prompts);
-    config.default_prompt_name.clone_from(&sentence.default_prompt_name);
+    config
+        .default_prompt_name
+        .clone_from(&sentence.default_prompt_name);
     config.excludes_prompt = sentence.excludes_prompt;
     config.lowercases = sentence.lowercases;
     for module in &sentence.modules {
@@ -50,7 +54,12 @@ pub fn describe(source: &EncoderSource, max_tokens: usize) -> Result<EncoderConf
             )));
         }
         let activation = activation(&dense.activation)?;
-        config.steps.push(EncoderStep::Dense { inputs, outputs, bias: dense.bias, activation });
+        config.steps.push(EncoderStep::Dense {
+            inputs,
+            outputs,
+            bias: dense.bias,
+            activation,
+        });
     }
     Ok(config)
 }
@@ -63,7 +72,11 @@ fn pooling(name: &str) -> Result<Pooling, Error> {
         "mean_sqrt_len_tokens" => Pooling::MeanSqrtLen,
         "weightedmean" => Pooling::WeightedMean,
         "lasttoken" => Pooling::LastToken,
-        _ => return Err(Error::Mismatch(problem!("ptero does not support the pooling mode `{name}`"))),
+        _ => {
+            return Err(Error::Mismatch(problem!(
+                "ptero does not support the pooling mode `{name}`"
+            )));
+        }
     })
 }
 
@@ -104,7 +117,13 @@ impl Model {
             }
             weights.push(values);
         }
-        Ok(Self { config, body, language, vocab_size, weights })
+        Ok(Self {
+            config,
+            body,
+            language,
+            vocab_size,
+            weights,
+        })
     }
 
     /// What a file will say of it.
@@ -114,7 +133,9 @@ impl Model {
 
     /// The pooling and every step after it.
     pub(crate) fn head(&self) -> Result<EncoderHead, Error> {
-        Ok(EncoderHead::new(&self.config, |step| self.weights[step].clone())?)
+        Ok(EncoderHead::new(&self.config, |step| {
+            self.weights[step].clone()
+        })?)
     }
 
     /// What the check compares by its cosine. A score is one number, so a reranker's head stops at
@@ -124,7 +145,9 @@ impl Model {
         if config.task == EncoderTask::Rerank {
             config.steps.pop();
         }
-        Ok(EncoderHead::new(&config, |step| self.weights[step].clone())?)
+        Ok(EncoderHead::new(&config, |step| {
+            self.weights[step].clone()
+        })?)
     }
 
     /// The bytes that a file holds besides the body.
@@ -139,7 +162,12 @@ impl Model {
         manifest.vocab_size = self.vocab_size as u32;
         manifest.encoder = Some(self.config.clone());
         program.add_named_data(Manifest::TOKENIZER_KEY, &self.language.file[..]);
-        for (step, values) in self.weights.iter().enumerate().filter(|it| !it.1.is_empty()) {
+        for (step, values) in self
+            .weights
+            .iter()
+            .enumerate()
+            .filter(|it| !it.1.is_empty())
+        {
             let bytes = Vec::from_iter(values.iter().flat_map(|it| it.to_le_bytes()));
             program.add_named_data(EncoderConfig::weights_key(step), bytes);
         }

@@ -52,7 +52,11 @@ impl Table {
             }
             Ok::<_, Error>(())
         });
-        Self { unit, half_spans, centres }
+        Self {
+            unit,
+            half_spans,
+            centres,
+        }
     }
 }
 
@@ -79,7 +83,9 @@ mod tests {
     #[test]
     fn the_parts_give_the_table_back_even_with_a_constant_column() {
         let values = vec![9.0, 0.5, 3.0, -1.0, 0.25, 3.0, 4.0, 0.0, 3.0];
-        let table = Table::of(&Constant::new(Tensor::from_f32([3, 3], values.clone()).unwrap()));
+        let table = Table::of(&Constant::new(
+            Tensor::from_f32([3, 3], values.clone()).unwrap(),
+        ));
         let parts = [&table.centres, &table.half_spans, &table.unit];
         let [centres, half_spans, unit] = parts.map(|it| it.load_real().unwrap());
         assert_eq!(unit, [1.0, 1.0, 0.0, -1.0, 0.0, 0.0, 0.0, -1.0, 0.0]);

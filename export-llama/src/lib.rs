@@ -54,7 +54,7 @@ pub use ptero_datasets as datasets;
 pub use ptero_encoder as encoder;
 pub use ptero_hub as hub;
 pub use ptero_pipeline::{
-    Backend, CalibrationSummary, Effort, EncoderReport, Evaluation, Event, Goal, LayerDifference, LayerReport,
-    Listener, Mode, Options, Quantized, Recipe, Report, SampleReport, ShardReport, Soc,
-    SpeedEstimate,
+    Backend, CalibrationSummary, Effort, EncoderReport, Evaluation, Event, Goal, LayerDifference,
+    LayerReport, Listener, Mode, Options, Quantized, Recipe, Report, SampleReport, ShardReport,
+    Soc, SpeedEstimate,
 };

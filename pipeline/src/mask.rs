@@ -19,7 +19,13 @@ const ENCODING: Encoding = Encoding {
 
 /// Gives each mask of `network` the encoding that runners write.
 pub fn overrides(network: &Network) -> Vec<Override> {
-    let masks = network.inputs().filter(|it| matches!(it.0, Role::Mask { .. }));
+    let masks = network
+        .inputs()
+        .filter(|it| matches!(it.0, Role::Mask { .. }));
     let name = |(_, id)| &network.graph()[id].name;
-    Vec::from_iter(masks.map(name).map(|name| Override::encoding(name, Width::U16, ENCODING)))
+    Vec::from_iter(
+        masks
+            .map(name)
+            .map(|name| Override::encoding(name, Width::U16, ENCODING)),
+    )
 }

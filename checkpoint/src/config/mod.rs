@@ -287,7 +287,10 @@ impl ConfigFile {
         Self::parse(JsonObject::read(path)?, embedding_rows)
     }
 
-    pub fn parse(json: JsonObject, embedding_rows: impl FnOnce() -> Result<usize, Error>) -> Result<Self, Error> {
+    pub fn parse(
+        json: JsonObject,
+        embedding_rows: impl FnOnce() -> Result<usize, Error>,
+    ) -> Result<Self, Error> {
         let text_config = config_json::text_config(&json)?;
         let has = |key| json.value(key).is_some();
         let (model, dialect) = if has("model_type") || has("architectures") {

@@ -1,6 +1,8 @@
 //! The configuration and the tensor names of BERT and its relatives.
 
-use crate::config::{self, MAX_DIM, MAX_HEADS, MAX_HIDDEN_DIM, MAX_LAYERS, MAX_POSITIONS, MAX_VOCAB_SIZE};
+use crate::config::{
+    self, MAX_DIM, MAX_HEADS, MAX_HIDDEN_DIM, MAX_LAYERS, MAX_POSITIONS, MAX_VOCAB_SIZE,
+};
 use crate::json::JsonObject;
 use crate::names::{self, Naming};
 use crate::{Activation, Error};
@@ -79,8 +81,14 @@ const DISTILBERT: Relative = Relative {
 pub(super) const RELATIVES: &[Relative] = &[
     BERT,
     ROBERTA,
-    Relative { model_type: "xlm-roberta", ..ROBERTA },
-    Relative { model_type: "camembert", ..ROBERTA },
+    Relative {
+        model_type: "xlm-roberta",
+        ..ROBERTA
+    },
+    Relative {
+        model_type: "camembert",
+        ..ROBERTA
+    },
     DISTILBERT,
     Relative {
         model_type: "electra",
@@ -124,7 +132,9 @@ impl Relative {
             heads: size("num_attention_heads", MAX_HEADS)?,
             hidden_dim: size("intermediate_size", MAX_HIDDEN_DIM)?,
             vocab_size: size("vocab_size", MAX_VOCAB_SIZE)?,
-            position_rows: json.size("max_position_embeddings", MAX_POSITIONS)?.unwrap_or(512),
+            position_rows: json
+                .size("max_position_embeddings", MAX_POSITIONS)?
+                .unwrap_or(512),
             first_position: if self.skips_positions { padding + 1 } else { 0 },
             token_types: match self.model_type == DISTILBERT.model_type {
                 true => 0,
@@ -148,11 +158,20 @@ impl BertConfig {
     }
 
     fn check(&self) -> Result<(), String> {
-        let Self { dim, heads, norm_epsilon, .. } = *self;
+        let Self {
+            dim,
+            heads,
+            norm_epsilon,
+            ..
+        } = *self;
         if !dim.is_multiple_of(heads) {
-            Err(format!("{heads} attention heads cannot divide a width of {dim} evenly"))
+            Err(format!(
+                "{heads} attention heads cannot divide a width of {dim} evenly"
+            ))
         } else if !(norm_epsilon > 0.0 && norm_epsilon < 1.0) {
-            Err(format!("`layer_norm_eps` is {norm_epsilon}, but must lie between 0 and 1"))
+            Err(format!(
+                "`layer_norm_eps` is {norm_epsilon}, but must lie between 0 and 1"
+            ))
         } else if self.max_positions() == 0 {
             Err("`max_position_embeddings` leaves no position after `pad_token_id`".into())
         } else {
@@ -168,7 +187,10 @@ fn refuse_other_features(json: &JsonObject, dim: usize) -> Result<(), Error> {
         format!("positions of the type `{kind}` (`position_embedding_type`)")
     } else if json.flag("is_decoder")? {
         "BERT as a decoder (`is_decoder`)".into()
-    } else if json.get("embedding_size")?.is_some_and(|it: usize| it != dim) {
+    } else if json
+        .get("embedding_size")?
+        .is_some_and(|it: usize| it != dim)
+    {
         "embeddings that are narrower than the layers (`embedding_size`)".into()
     } else {
         return Ok(());

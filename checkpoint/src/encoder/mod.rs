@@ -56,7 +56,11 @@ pub struct EncoderSource {
 }
 
 /// Whether the files are those of an embedding model or a reranker.
-pub(crate) fn is_encoder(place: &Place, config: Option<&Path>, progress: Progress) -> Result<bool, Error> {
+pub(crate) fn is_encoder(
+    place: &Place,
+    config: Option<&Path>,
+    progress: Progress,
+) -> Result<bool, Error> {
     let path = match config {
         Some(path) => Some(path.into()),
         None => place.find(&[CONFIG], progress)?,
@@ -69,15 +73,26 @@ pub(crate) fn is_encoder(place: &Place, config: Option<&Path>, progress: Progres
 impl EncoderSource {
     /// Reads the small files of a model whose [kind](ModelFiles::kind) is an encoder. Of `options`,
     /// it takes the configuration and the tokenizer.
-    pub fn read(files: ModelFiles, options: &SourceOptions, progress: Progress) -> Result<Self, Error> {
+    pub fn read(
+        files: ModelFiles,
+        options: &SourceOptions,
+        progress: Progress,
+    ) -> Result<Self, Error> {
         let place = &files.place;
         if let Some(path) = place.find(&[adapter::CONFIG_NAME], progress)? {
-            return Err(Error::unsupported(&path, problem!(
-                "an adapter on an embedding model";
-                "merge it with PEFT's `merge_and_unload`, and save the model"
-            )));
+            return Err(Error::unsupported(
+                &path,
+                problem!(
+                    "an adapter on an embedding model";
+                    "merge it with PEFT's `merge_and_unload`, and save the model"
+                ),
+            ));
         }
-        let Files { config: mut sentence, transformer, score_activation } = Files::read(place, progress)?;
+        let Files {
+            config: mut sentence,
+            transformer,
+            score_activation,
+        } = Files::read(place, progress)?;
         let config_path = match &options.config {
             Some(path) => path.clone(),
             None => transformer.require(place, &[CONFIG], progress)?,
@@ -93,14 +108,18 @@ impl EncoderSource {
         }
 
         let (beside_given, tokenizer) = match &options.tokenizer {
-            Some(path) => given_tokenizer(path, progress).map(|(place, file)| (Some(place), Some(file)))?,
+            Some(path) => {
+                given_tokenizer(path, progress).map(|(place, file)| (Some(place), Some(file)))?
+            }
             None => (None, transformer.find(place, &TOKENIZER_NAMES, progress)?),
         };
-        let tokenizer = tokenizer.ok_or_else(|| place.lacks(problem!(
+        let tokenizer = tokenizer.ok_or_else(|| {
+            place.lacks(problem!(
             transformer.file(TOKENIZER_NAMES[0]);
             "save the tokenizer again with transformers, which writes that file, or name one with ",
             option("tokenizer")
-        )))?;
+        ))
+        })?;
         let companions = [&Pretrained::COMPANIONS[..], &[CONFIG]].concat();
         let mut tokenizer_folders = Vec::new();
         if let Some(place) = beside_given {
@@ -113,7 +132,10 @@ impl EncoderSource {
         if sentence.max_tokens.is_none() {
             let settings = transformer.settings(place, &["tokenizer_config.json"], progress)?;
             // A tokenizer with no limit states 1e30.
-            sentence.max_tokens = settings.size("model_max_length", MAX_POSITIONS).ok().flatten();
+            sentence.max_tokens = settings
+                .size("model_max_length", MAX_POSITIONS)
+                .ok()
+                .flatten();
         }
         let limits = [sentence.max_tokens, body.max_positions()];
         sentence.max_tokens = limits.into_iter().flatten().min();
@@ -121,7 +143,17 @@ impl EncoderSource {
             let cached = |reason| text!["the model comes from the hub's cache, as {reason}"];
             notes.extend(repo.offline_reason().map(cached));
         }
-        Ok(Self { files, transformer, config_path, body, causal, sentence, notes, tokenizer, tokenizer_folders })
+        Ok(Self {
+            files,
+            transformer,
+            config_path,
+            body,
+            causal,
+            sentence,
+            notes,
+            tokenizer,
+            tokenizer_folders,
+        })
     }
 
     /// A name to show, and to name files after, such as `all-MiniLM-L6-v2`.
@@ -173,7 +205,11 @@ impl EncoderSource {
     /// Loads the tokenizer with its settings.
     pub fn load_tokenizer(&self) -> Result<Pretrained, Error> {
         let rows = Some(self.vocab_size());
-        Ok(Pretrained::open(&self.tokenizer, &self.tokenizer_folders, rows)?)
+        Ok(Pretrained::open(
+            &self.tokenizer,
+            &self.tokenizer_folders,
+            rows,
+        )?)
     }
 }
 
@@ -194,13 +230,27 @@ impl Body {
                 "embedding models of the type `{model_type}`; it supports {known}"
             )));
         }
-        let halves_window = model_type == "gemma3_text" && json.flag("use_bidirectional_attention")?;
+        let halves_window =
+            model_type == "gemma3_text" && json.flag("use_bidirectional_attention")?;
         let causal = !halves_window && json.get("is_causal")? != Some(false);
         // The class names a head, or none, and the decoder's own reader takes only causal models.
-        let read_here = ["architectures", "use_bidirectional_attention", "is_causal", "tie_word_embeddings"];
-        let rest = json.without(&read_here).with_defaults(r#"{"tie_word_embeddings": true}"#);
-        let mut config = ConfigFile::parse(rest, || unreachable!("a config.json states its vocabulary"))?;
-        for window in config.model.layers.iter_mut().filter_map(|it| it.window.as_mut()) {
+        let read_here = [
+            "architectures",
+            "use_bidirectional_attention",
+            "is_causal",
+            "tie_word_embeddings",
+        ];
+        let rest = json
+            .without(&read_here)
+            .with_defaults(r#"{"tie_word_embeddings": true}"#);
+        let mut config =
+            ConfigFile::parse(rest, || unreachable!("a config.json states its vocabulary"))?;
+        for window in config
+            .model
+            .layers
+            .iter_mut()
+            .filter_map(|it| it.window.as_mut())
+        {
             if halves_window {
                 *window = *window / 2 + 1;
             } else if !causal {
@@ -226,11 +276,20 @@ impl Body {
 }
 
 /// For a model whose files name no pooling: its own classifier if it has one, or else the mean.
-fn add_head(json: &JsonObject, body: &Body, sentence: &mut SentenceConfig) -> Result<Option<Text>, Error> {
+fn add_head(
+    json: &JsonObject,
+    body: &Body,
+    sentence: &mut SentenceConfig,
+) -> Result<Option<Text>, Error> {
     let classes: Vec<String> = json.get("architectures")?.unwrap_or_default();
-    sentence.reranks |= classes.iter().any(|it| it.ends_with("ForSequenceClassification"));
+    sentence.reranks |= classes
+        .iter()
+        .any(|it| it.ends_with("ForSequenceClassification"));
     let Body::Bert(config, relative) = body else {
-        return Err(json.unsupported(format!("a decoder whose {} has no Pooling", sentence::MODULES)));
+        return Err(json.unsupported(format!(
+            "a decoder whose {} has no Pooling",
+            sentence::MODULES
+        )));
     };
     if !sentence.reranks {
         sentence.pooling.push("mean".into());
@@ -242,7 +301,9 @@ fn add_head(json: &JsonObject, body: &Body, sentence: &mut SentenceConfig) -> Re
         None => json.get("num_labels")?.unwrap_or(2),
     };
     if labels != 1 {
-        return Err(json.unsupported(format!("classifiers with {labels} labels, only rerankers, which have one")));
+        return Err(json.unsupported(format!(
+            "classifiers with {labels} labels, only rerankers, which have one"
+        )));
     }
     let [first, second, between] = relative.classifier;
     sentence.pooling.push("cls".into());
@@ -258,13 +319,19 @@ fn add_head(json: &JsonObject, body: &Body, sentence: &mut SentenceConfig) -> Re
 }
 
 /// The function on a score has had three places, and is the sigmoid if none names it.
-fn set_score_activation(json: &JsonObject, newest: Option<String>, sentence: &mut SentenceConfig) -> Result<(), Error> {
+fn set_score_activation(
+    json: &JsonObject,
+    newest: Option<String>,
+    sentence: &mut SentenceConfig,
+) -> Result<(), Error> {
     let older = torch_class(&json.object("sentence_transformers")?, "activation_fn")?;
     let oldest = torch_class(json, "sbert_ce_default_activation_function")?;
     let class = newest.or(older).or(oldest).unwrap_or("Sigmoid".into());
     match sentence.modules.last_mut() {
         Some(Module::Dense(last)) if last.shape[0] == 1 && class == "Identity" => {}
-        Some(Module::Dense(last)) if last.shape[0] == 1 && last.activation == "Identity" => last.activation = class,
+        Some(Module::Dense(last)) if last.shape[0] == 1 && last.activation == "Identity" => {
+            last.activation = class
+        }
         _ => return Err(json.unsupported("a reranker that does not end in one plain score")),
     }
     Ok(())

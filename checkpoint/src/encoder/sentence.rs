@@ -100,18 +100,33 @@ impl Folder {
     }
 
     /// The first of `names` that is in it.
-    pub fn find(&self, place: &Place, names: &[&str], progress: Progress) -> Result<Option<PathBuf>, Error> {
+    pub fn find(
+        &self,
+        place: &Place,
+        names: &[&str],
+        progress: Progress,
+    ) -> Result<Option<PathBuf>, Error> {
         let names = Vec::from_iter(names.iter().map(|name| self.file(name)));
         place.find(&Vec::from_iter(names.iter().map(String::as_str)), progress)
     }
 
-    pub fn require(&self, place: &Place, names: &[&str], progress: Progress) -> Result<PathBuf, Error> {
+    pub fn require(
+        &self,
+        place: &Place,
+        names: &[&str],
+        progress: Progress,
+    ) -> Result<PathBuf, Error> {
         let found = self.find(place, names, progress)?;
         found.ok_or_else(|| place.lacks(self.file(&names.join(" or "))))
     }
 
     /// The first of the JSON files `names` that is in it, or else an empty object.
-    pub fn settings(&self, place: &Place, names: &[&str], progress: Progress) -> Result<JsonObject, Error> {
+    pub fn settings(
+        &self,
+        place: &Place,
+        names: &[&str],
+        progress: Progress,
+    ) -> Result<JsonObject, Error> {
         match self.find(place, names, progress)? {
             Some(path) => JsonObject::read(&path),
             None => Ok(JsonObject::empty(self.file(names[0]).as_ref())),
@@ -137,7 +152,10 @@ impl Files {
         };
         let modules = JsonObject::read_list(&list)?;
         if !(1..=MAX_MODULES).contains(&modules.len()) {
-            return Err(Error::bad_config(&list, format!("it must list from 1 to {MAX_MODULES} modules")));
+            return Err(Error::bad_config(
+                &list,
+                format!("it must list from 1 to {MAX_MODULES} modules"),
+            ));
         }
         for (index, entry) in modules.iter().enumerate() {
             files.add_module(place, index, entry, progress)?;
@@ -147,7 +165,13 @@ impl Files {
         Ok(files)
     }
 
-    fn add_module(&mut self, place: &Place, index: usize, entry: &JsonObject, progress: Progress) -> Result<(), Error> {
+    fn add_module(
+        &mut self,
+        place: &Place,
+        index: usize,
+        entry: &JsonObject,
+        progress: Progress,
+    ) -> Result<(), Error> {
         let class: String = entry.require("type")?;
         let folder = folder(entry)?;
         let known = class.strip_prefix("sentence_transformers.");
@@ -183,7 +207,9 @@ impl Files {
     fn read_transformer(&mut self, json: &JsonObject) -> Result<(), Error> {
         match json.get::<String>("transformer_task")?.as_deref() {
             None | Some("feature-extraction" | "sequence-classification") => {}
-            Some(task) => return Err(json.unsupported(format!("the task `{task}` (`transformer_task`)"))),
+            Some(task) => {
+                return Err(json.unsupported(format!("the task `{task}` (`transformer_task`)")));
+            }
         }
         let is_empty = |value: &Value| value.as_object().is_some_and(|it| it.is_empty());
         for key in [
@@ -201,11 +227,17 @@ impl Files {
         }
         let modalities = json.object("modality_config")?;
         if let Some((other, _)) = modalities.entries().find(|(name, _)| *name != "text") {
-            return Err(json.unsupported(format!("inputs of the kind `{other}` (`modality_config`)")));
+            return Err(
+                json.unsupported(format!("inputs of the kind `{other}` (`modality_config`)"))
+            );
         }
-        let tokenizer = json.object("processor_kwargs")?.or(json.object("tokenizer_args")?);
+        let tokenizer = json
+            .object("processor_kwargs")?
+            .or(json.object("tokenizer_args")?);
         let stated = json.size("max_seq_length", MAX_POSITIONS)?;
-        self.config.max_tokens = tokenizer.size("model_max_length", MAX_POSITIONS)?.or(stated);
+        self.config.max_tokens = tokenizer
+            .size("model_max_length", MAX_POSITIONS)?
+            .or(stated);
         self.config.lowercases = json.flag("do_lower_case")?;
         Ok(())
     }
@@ -246,7 +278,9 @@ impl Files {
         if let Some(name) = &config.default_prompt_name
             && !config.prompts.contains_key(name)
         {
-            return Err(json.invalid(format!("`default_prompt_name` is `{name}`, which `prompts` lacks")));
+            return Err(json.invalid(format!(
+                "`default_prompt_name` is `{name}`, which `prompts` lacks"
+            )));
         }
         config.truncate_dim = json.size("truncate_dim", MAX_HIDDEN_DIM)?;
         self.score_activation = torch_class(json, "activation_fn")?;
@@ -261,7 +295,11 @@ fn folder(entry: &JsonObject) -> Result<Folder, Error> {
         match part {
             Component::CurDir => {}
             Component::Normal(name) => prefix += &format!("{}/", name.display()),
-            _ => return Err(entry.invalid(format!("the path `{path}` leads out of the model's folder"))),
+            _ => {
+                return Err(
+                    entry.invalid(format!("the path `{path}` leads out of the model's folder"))
+                );
+            }
         }
     }
     Ok(Folder(prefix))

@@ -39,7 +39,8 @@ impl EncoderSource {
         let tensors = list(place, &path, progress)?;
         let body = match &self.body {
             Body::Bert(_, relative) => {
-                let index = TensorIndex::with_names(&path, &self.config_path, &tensors, bert::bare)?;
+                let index =
+                    TensorIndex::with_names(&path, &self.config_path, &tensors, bert::bare)?;
                 BodyTensors::Bert(index, relative.naming)
             }
             Body::Decoder(config) => {
@@ -52,13 +53,18 @@ impl EncoderSource {
                 BodyTensors::Decoder(Box::new(store))
             }
         };
-        let mut store = EncoderStore { body, dense: Vec::new() };
+        let mut store = EncoderStore {
+            body,
+            dense: Vec::new(),
+        };
         for module in &self.sentence.modules {
             let Module::Dense(dense) = module else {
                 continue;
             };
             let linear = match &dense.stored {
-                Stored::Folder(folder) => own_linear(place, folder, dense.shape, dense.bias, progress)?,
+                Stored::Folder(folder) => {
+                    own_linear(place, folder, dense.shape, dense.bias, progress)?
+                }
                 Stored::Body(name) => {
                     let fetch = |name: &str, shape: &[usize]| store.get(name, shape);
                     Weights::new(&fetch).linear(name, dense.shape, dense.bias)?
@@ -79,7 +85,13 @@ fn list(place: &Place, path: &Path, progress: Progress) -> Result<Tensors, Error
     Ok(tensors)
 }
 
-fn own_linear(place: &Place, folder: &Folder, shape: [usize; 2], bias: bool, progress: Progress) -> Result<Linear, Error> {
+fn own_linear(
+    place: &Place,
+    folder: &Folder,
+    shape: [usize; 2],
+    bias: bool,
+    progress: Progress,
+) -> Result<Linear, Error> {
     let path = folder.require(place, &MODULE_WEIGHTS, progress)?;
     let config = path.with_file_name(super::CONFIG);
     let index = TensorIndex::new(&path, &config, &list(place, &path, progress)?)?;
@@ -93,7 +105,9 @@ impl EncoderStore {
     /// The body's tensor `name`, which must have this shape. Its values are read at each load.
     pub fn get(&self, name: &str, shape: &[usize]) -> Result<Constant, Error> {
         match &self.body {
-            BodyTensors::Bert(index, naming) => index.take_float(&names::spell(naming, name), shape),
+            BodyTensors::Bert(index, naming) => {
+                index.take_float(&names::spell(naming, name), shape)
+            }
             BodyTensors::Decoder(store) => store.get(name, shape),
         }
     }

@@ -18,7 +18,11 @@ pub(crate) struct Headless {
 }
 
 impl Headless {
-    pub fn load(config: &ModelConfig, encoder: &EncoderConfig, weights: &Weights) -> Result<Self, ptero_checkpoint::Error> {
+    pub fn load(
+        config: &ModelConfig,
+        encoder: &EncoderConfig,
+        weights: &Weights,
+    ) -> Result<Self, ptero_checkpoint::Error> {
         let mut config = config.clone();
         config.logit_cap = None;
         let dim = config.dim;
@@ -28,14 +32,20 @@ impl Headless {
             let identity = (0..dim * dim).map(|at| f32::from(at / dim == at % dim));
             Tensor::from_f32([dim, dim], identity.collect())
         });
-        Ok(Self { checkpoint, positions: Positions::of_text(encoder.max_tokens), is_causal: encoder.causal })
+        Ok(Self {
+            checkpoint,
+            positions: Positions::of_text(encoder.max_tokens),
+            is_causal: encoder.causal,
+        })
     }
 }
 
 impl Body for Headless {
     fn network(&self, tokens: usize) -> Result<Network, Error> {
         let decoder = build(&self.checkpoint, self.positions, Shape::whole(tokens))?;
-        decoder.network.without_caches(EncoderConfig::NETWORK, Role::Hidden)
+        decoder
+            .network
+            .without_caches(EncoderConfig::NETWORK, Role::Hidden)
     }
 
     fn sizes(&self, tokens: usize) -> Sizes {
@@ -43,7 +53,9 @@ impl Body for Headless {
     }
 
     fn keys_and_values(&self) -> Vec<String> {
-        ["key.new", "value.new"].map(|node| format!("layers.*.attention.{node}")).into()
+        ["key.new", "value.new"]
+            .map(|node| format!("layers.*.attention.{node}"))
+            .into()
     }
 
     fn wide_nodes(&self) -> Vec<String> {

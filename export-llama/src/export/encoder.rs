@@ -23,7 +23,14 @@ use crate::text;
 const PROFILE: Profile = Profile {
     what: "an embedding model or a reranker",
     recipe: "16a8w",
-    honours: &["context", "min_cosine", "min_emulator_cosine", "calibration", "config", "tokenizer"],
+    honours: &[
+        "context",
+        "min_cosine",
+        "min_emulator_cosine",
+        "calibration",
+        "config",
+        "tokenizer",
+    ],
 };
 
 pub(super) struct EncoderExport<'a> {
@@ -39,7 +46,9 @@ impl<'a> Planned<'a> for EncoderExport<'a> {
 
     fn run(&self) -> Result<Report, Error> {
         let quantized = self.pipeline.quantize(&self.encoder, &self.plan)?;
-        Ok(self.pipeline.finish(&[(&self.encoder, &self.plan, &quantized)])?)
+        Ok(self
+            .pipeline
+            .finish(&[(&self.encoder, &self.plan, &quantized)])?)
     }
 }
 
@@ -72,14 +81,26 @@ impl<'a> EncoderExport<'a> {
         let calibration_tokens = calibration_tokens(&plan, options.effort);
         let texts = texts(&options, calibration_tokens, log)?;
         let model = log.time(Stage::Read, || open(&source, config, language, &progress))?;
-        let encoder = TextEncoder { model, lengths, texts, calibration_tokens };
+        let encoder = TextEncoder {
+            model,
+            lengths,
+            texts,
+            calibration_tokens,
+        };
         pipeline.announce(&encoder, &plan)?;
-        Ok(Self { encoder, plan, pipeline })
+        Ok(Self {
+            encoder,
+            plan,
+            pipeline,
+        })
     }
 }
 
 /// Opens an embedding model or a reranker in floats, at its own length, as an export reads it.
-pub fn open_encoder(model: impl AsRef<std::path::Path>, options: &SourceOptions) -> Result<Model, Error> {
+pub fn open_encoder(
+    model: impl AsRef<std::path::Path>,
+    options: &SourceOptions,
+) -> Result<Model, Error> {
     let quiet = |_: &str, _, _| {};
     let source = EncoderSource::read(ModelFiles::locate(model, &options.hub)?, options, &quiet)?;
     let config = describe(&source, Lengths::usual_longest(&source))?;
@@ -87,15 +108,30 @@ pub fn open_encoder(model: impl AsRef<std::path::Path>, options: &SourceOptions)
 }
 
 /// Fetches the weights if need be, and checks their names and shapes.
-fn open(source: &EncoderSource, config: EncoderConfig, language: Pretrained, progress: Progress) -> Result<Model, Error> {
+fn open(
+    source: &EncoderSource,
+    config: EncoderConfig,
+    language: Pretrained,
+    progress: Progress,
+) -> Result<Model, Error> {
     let store = source.open(progress)?;
     let fetch = |name: &str, shape: &[usize]| store.get(name, shape);
     let body = body(source, &config, &Weights::new(&fetch))?;
     store.refuse_unused()?;
-    Ok(Model::new(config, language, source.vocab_size(), body, store.dense())?)
+    Ok(Model::new(
+        config,
+        language,
+        source.vocab_size(),
+        body,
+        store.dense(),
+    )?)
 }
 
-fn body(source: &EncoderSource, config: &EncoderConfig, weights: &Weights) -> Result<Box<dyn Body>, Error> {
+fn body(
+    source: &EncoderSource,
+    config: &EncoderConfig,
+    weights: &Weights,
+) -> Result<Box<dyn Body>, Error> {
     Ok(match source.body() {
         EncoderBody::Bert(layers) => Box::new(Bert::load(layers, config, weights)?),
         EncoderBody::Decoder(layers) => Box::new(Headless::load(layers, config, weights)?),
@@ -103,23 +139,12 @@ fn body(source: &EncoderSource, config: &EncoderConfig, weights: &Weights) -> Re
 }
 
 fn texts(options: &ExportOptions, tokens: usize, log: &Log) -> Result<Texts, Error> {
-    let scripts = text::builtin_scripts();
-    let calibration = scripts.iter().map(|it| &it.calibration[..]);
-    let held_out = scripts.iter().map(|it| &it.held_out[..]);
+    let plain = |samples: Vec<Sample>| Vec::from_iter(samples.iter().map(Sample::plain_text));
     Ok(Texts {
         supplied: supplied(options, tokens, log)?,
-        builtin: in_turns(&text::builtin_samples(), calibration),
-        held_out: in_turns(&text::held_out_samples(), held_out),
+        builtin: plain(text::builtin_samples()),
+        held_out: plain(text::held_out_samples()),
     })
-}
-
-/// An English paragraph, then all the text of one script, and so on.
-fn in_turns<'s>(english: &[Sample], scripts: impl Iterator<Item = &'s [Sample]>) -> Vec<String> {
-    let plain = |sample: &Sample| String::from(sample.plain_text());
-    let scripts = Vec::from_iter(scripts.map(|it| Vec::from_iter(it.iter().map(plain)).join(" ")));
-    let pairs = english.iter().cycle().map(plain).zip(scripts.iter().cycle().cloned());
-    let count = english.len().max(scripts.len());
-    pairs.take(count).flat_map(<[String; 2]>::from).collect()
 }
 
 /// The start of the user's texts, with at least so many `tokens` if they have them.
@@ -131,7 +156,10 @@ fn supplied(options: &ExportOptions, tokens: usize, log: &Log) -> Result<Vec<Str
             log.warn(text![option("calibration"), " has no effect with fp16"]);
             break;
         } else if room == 0 {
-            log.warn(format!("{} is not used, as earlier texts fill the calibration", path.display()));
+            log.warn(format!(
+                "{} is not used, as earlier texts fill the calibration",
+                path.display()
+            ));
             continue;
         }
         let source = Source::open(path, &options.source.hub, Purpose::Calibration)?;

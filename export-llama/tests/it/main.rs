@@ -1,6 +1,7 @@
 //! Tests of the library. Those that run the binaries are in the `tests` crate.
 
 mod dependencies;
+mod encoders;
 mod fixed_state;
 mod gate;
 mod gemma4;

@@ -22,7 +22,12 @@ pub struct EncoderReport {
 impl EncoderReport {
     /// With no text compared yet.
     pub fn new(config: EncoderConfig, lengths: Vec<usize>) -> Self {
-        Self { config, lengths, texts: 0, score_difference: None }
+        Self {
+            config,
+            lengths,
+            texts: 0,
+            score_difference: None,
+        }
     }
 
     pub(super) fn facts(&self) -> Vec<(&'static str, String)> {
@@ -30,17 +35,28 @@ impl EncoderReport {
         let result = match config.task {
             EncoderTask::Rerank => "a score for a query and a document".into(),
             EncoderTask::Embed => {
-                let length = if config.normalizes() { "of length 1" } else { "not normalized" };
+                let length = if config.normalizes() {
+                    "of length 1"
+                } else {
+                    "not normalized"
+                };
                 format!("embeddings of {} numbers, {length}", config.dimensions())
             }
         };
-        let takes = format!("up to {} tokens, in calls of {:?}", config.max_tokens, self.lengths);
+        let takes = format!(
+            "up to {} tokens, in calls of {:?}",
+            config.max_tokens, self.lengths
+        );
         let mut facts = vec![("takes", takes), ("gives", result)];
         if !config.prompts.is_empty() {
             // Quoted, so that a model cannot send control codes to the terminal.
-            facts.push(("prompts", format!("{:?}", Vec::from_iter(config.prompts.keys()))));
+            facts.push((
+                "prompts",
+                format!("{:?}", Vec::from_iter(config.prompts.keys())),
+            ));
         }
-        let differ = |most| format!("the twin's differ from the float model's by at most {most:.3}");
+        let differ =
+            |most| format!("the twin's differ from the float model's by at most {most:.3}");
         facts.extend(self.score_difference.map(|most| ("scores", differ(most))));
         facts
     }

@@ -50,16 +50,32 @@ impl TinyEncoder {
         }
         write_json(folder, "config.json", &config);
         write_json(folder, "tokenizer.json", &tokenizer(&tokens));
-        write_safetensors(&folder.join("model.safetensors"), &weights(tokens.len()), Dtype::F32);
+        write_safetensors(
+            &folder.join("model.safetensors"),
+            &weights(tokens.len()),
+            Dtype::F32,
+        );
     }
 
     /// Makes the model in `folder`, which may be a decoder, an embedding model that normalizes.
     pub fn write_modules(folder: &Path, pooling: &str, max_tokens: usize) {
         let module = |path, class| json!({"path": path, "type": format!("sentence_transformers.models.{class}")});
-        let modules = [module("", "Transformer"), module("1_Pooling", "Pooling"), module("2_Normalize", "Normalize")];
+        let modules = [
+            module("", "Transformer"),
+            module("1_Pooling", "Pooling"),
+            module("2_Normalize", "Normalize"),
+        ];
         write_json(folder, "modules.json", &json!(modules));
-        write_json(folder, "1_Pooling/config.json", &json!({"pooling_mode": pooling}));
-        write_json(folder, "sentence_bert_config.json", &json!({"max_seq_length": max_tokens}));
+        write_json(
+            folder,
+            "1_Pooling/config.json",
+            &json!({"pooling_mode": pooling}),
+        );
+        write_json(
+            folder,
+            "sentence_bert_config.json",
+            &json!({"max_seq_length": max_tokens}),
+        );
     }
 }
 
@@ -79,10 +95,12 @@ fn tokens() -> Vec<String> {
 
 fn tokenizer(tokens: &[String]) -> Value {
     let vocabulary = Map::from_iter(tokens.iter().cloned().zip((0..).map(|id: u32| id.into())));
-    let added = |(id, content)| json!({
-        "id": id, "content": content, "special": true, "normalized": false,
-        "single_word": false, "lstrip": false, "rstrip": false,
-    });
+    let added = |(id, content)| {
+        json!({
+            "id": id, "content": content, "special": true, "normalized": false,
+            "single_word": false, "lstrip": false, "rstrip": false,
+        })
+    };
     json!({
         "version": "1.0",
         "added_tokens": Vec::from_iter(SPECIAL.into_iter().enumerate().map(added)),
@@ -102,11 +120,19 @@ fn tokenizer(tokens: &[String]) -> Value {
 
 fn weights(vocab_size: usize) -> Weights {
     const DIM: usize = TinyEncoder::DIM;
-    let mut linears = vec![("pooler.dense".to_owned(), [DIM, DIM]), ("classifier".into(), [1, DIM])];
+    let mut linears = vec![
+        ("pooler.dense".to_owned(), [DIM, DIM]),
+        ("classifier".into(), [1, DIM]),
+    ];
     let mut norms = vec!["embeddings.LayerNorm".to_owned()];
     for layer in 0..LAYERS {
         let name = |module| format!("encoder.layer.{layer}.{module}");
-        let square = ["attention.self.query", "attention.self.key", "attention.self.value", "attention.output.dense"];
+        let square = [
+            "attention.self.query",
+            "attention.self.key",
+            "attention.self.value",
+            "attention.output.dense",
+        ];
         linears.extend(square.map(|module| (name(module), [DIM, DIM])));
         linears.push((name("intermediate.dense"), [HIDDEN_DIM, DIM]));
         linears.push((name("output.dense"), [DIM, HIDDEN_DIM]));
@@ -117,14 +143,34 @@ fn weights(vocab_size: usize) -> Weights {
     let mut add = |name: String, shape: &[usize], centre: f32, spread: f32| {
         let count = shape.iter().product();
         let values = (0..count).map(|_| centre + random.random_range(-spread..spread));
-        weights.insert(name, Weight { shape: shape.into(), values: values.collect() });
+        weights.insert(
+            name,
+            Weight {
+                shape: shape.into(),
+                values: values.collect(),
+            },
+        );
     };
-    let tables = [("word", vocab_size, 1.0), ("position", TinyEncoder::MAX_TOKENS, 0.3), ("token_type", 2, 0.3)];
+    let tables = [
+        ("word", vocab_size, 1.0),
+        ("position", TinyEncoder::MAX_TOKENS, 0.3),
+        ("token_type", 2, 0.3),
+    ];
     for (table, rows, spread) in tables {
-        add(format!("embeddings.{table}_embeddings.weight"), &[rows, DIM], 0.0, spread);
+        add(
+            format!("embeddings.{table}_embeddings.weight"),
+            &[rows, DIM],
+            0.0,
+            spread,
+        );
     }
     for (module, shape) in linears {
-        add(format!("{module}.weight"), &shape, 0.0, 1.5 / (shape[1] as f32).sqrt());
+        add(
+            format!("{module}.weight"),
+            &shape,
+            0.0,
+            1.5 / (shape[1] as f32).sqrt(),
+        );
         add(format!("{module}.bias"), &shape[..1], 0.0, 0.1);
     }
     for module in norms {

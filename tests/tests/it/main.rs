@@ -7,6 +7,7 @@ mod compat;
 mod data;
 mod deploy;
 mod docs;
+mod embedding_export;
 mod export_cpu;
 mod export_npu;
 mod failures;
