@@ -4,7 +4,6 @@ use std::fs;
 use std::path::Path;
 
 use ptero_export_llama::{Effort, Export, ExportOptions, open_encoder};
-use ptero_pipeline::{Measure, Tally};
 use ptero_runner_llama::{EmbedOptions, Embedder};
 use ptero_tests::{Run, Sandbox, TinyEncoder, inputs};
 use serde_json::{Value, json};
@@ -66,9 +65,10 @@ fn assert_twin_matches(folder: &Path, cases: &[Expected]) {
             assert!(error < 0.03, "{place}: {error}");
         } else {
             let found = embedder.embed(&[&case.text], &options).unwrap();
-            let mut tally = Tally::new(Measure::Cosine);
-            tally.add(&case.result, &found.embeddings[0], None);
-            assert!(tally.mean() > 0.998, "{place}: {}", tally.mean());
+            let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f32>();
+            let [a, b] = [&case.result, &found.embeddings[0]];
+            let cosine = dot(a, b) / (dot(a, a) * dot(b, b)).sqrt();
+            assert!(cosine > 0.998, "{place}: {cosine}");
         }
     }
 }

@@ -54,13 +54,13 @@ fn each_option_is_honoured_refused_or_reported() {
         ))
     };
     export("--adapter m")
-        .exits(2)
+        .exits_with(2)
         .has_one_error(&["--adapter cannot be used"]);
     export("--context 97")
-        .exits(2)
+        .exits_with(2)
         .has_one_error(&["--context", "to 96"]);
     export("--context 24 --min-cosine 1")
-        .exits(3)
+        .exits_with(3)
         .says(&["--min-cosine 0.9"]);
     assert!(!sandbox.path("x.pte").exists());
 

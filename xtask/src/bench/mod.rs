@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: ptero and its peers on the same machine, in one run.
 
 mod arm;
+mod embeddings;
 mod executorch;
 mod export;
 mod gemma4;

@@ -45,6 +45,8 @@ pub enum Row {
     Context,
     /// Decode, prefill, memory and load of an 8da4w file, against ExecuTorch's runtime
     Xnnpack,
+    /// Embedding models against `sentence-transformers`, ONNX Runtime and llama.cpp
+    Embeddings,
     /// Cycles of the inner loops on Arm, as llvm-mca counts them; needs aarch64-linux-gnu-g++
     Arm,
     /// The runner's own work for each token
@@ -121,6 +123,7 @@ impl<'a> Bench<'a> {
             Row::Twin8Bit => self.twin(SMALL_MODEL, "16a8w", "Q8_0")?,
             Row::TwinLarge => self.twin(LARGE_MODEL, "16a4w", "Q4_0")?,
             Row::Context => Race::new(self.args, &self.exporter)?.end_of_context()?,
+            Row::Embeddings => super::embeddings::run(self.args, &self.exporter)?,
             Row::Arm => super::arm::counts(self.args)?,
             Row::Runner => self.runner()?,
             Row::Tokenizer => self.tokenizer()?,
