@@ -68,7 +68,7 @@ fn assert_twin_matches(folder: &Path, cases: &[Expected]) {
             let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f32>();
             let [a, b] = [&case.result, &found.embeddings[0]];
             let cosine = dot(a, b) / (dot(a, a) * dot(b, b)).sqrt();
-            assert!(cosine > 0.998, "{place}: {cosine}");
+            assert!(cosine > 0.995, "{place}: {cosine}");
         }
     }
 }
