@@ -104,7 +104,11 @@ impl TensorIndex {
 
     /// Every tensor must have been used, but for those of an image encoder if the model has one.
     pub fn refuse_leftovers(&self, has_vision: bool) -> Result<(), Error> {
-        self.refuse_unused(|name| names::is_derived_buffer(name) || names::is_draft_head(name) || has_vision && names::is_vision(name))
+        self.refuse_unused(|name| {
+            names::is_derived_buffer(name)
+                || names::is_draft_head(name)
+                || has_vision && names::is_vision(name)
+        })
     }
 
     /// Every tensor must have been used, unless its bare name `is_spare`.

@@ -4,6 +4,7 @@ use ptero_checkpoint::{BertConfig, Linear, Weights};
 use ptero_exir::{Builder, Constant, Element, NodeId, Op, Tensor, TensorType};
 use ptero_pipeline::Dim::{self, Fixed};
 use ptero_pipeline::{BlockKind, Error, Layout, Network, Role, Sizes};
+use ptero_quantizer::{Override, Width};
 use ptero_runner_llama::{EncoderConfig, EncoderTask};
 
 use crate::body::Body;
@@ -82,19 +83,12 @@ impl Body for Bert {
         Sizes::from([("tokens", tokens)])
     }
 
-    fn keys_and_values(&self) -> Vec<String> {
-        in_attention(SelfAttention::KEYS_AND_VALUES)
+    fn overrides(&self, cache: Width) -> Vec<Override> {
+        let width = |node, width| Override::width(&format!("layers.*.attention.{node}"), width);
+        let cached = SelfAttention::KEYS_AND_VALUES.map(|node| width(node, cache));
+        let masked = SelfAttention::MASKED.map(|node| width(node, Width::U16));
+        [cached, masked].concat()
     }
-
-    fn wide_nodes(&self) -> Vec<String> {
-        in_attention(SelfAttention::MASKED)
-    }
-}
-
-fn in_attention(nodes: [&str; 2]) -> Vec<String> {
-    nodes
-        .map(|node| format!("layers.*.attention.{node}"))
-        .into()
 }
 
 impl Embeddings {

@@ -2,6 +2,7 @@
 
 use ptero_pipeline::{Error, Network, Sizes};
 use ptero_quantizer::decoder::FirstToken;
+use ptero_quantizer::{Override, Width};
 
 /// The layers of an encoder.
 pub trait Body: Sync {
@@ -13,11 +14,8 @@ pub trait Body: Sync {
     /// The sizes that give the network that shape.
     fn sizes(&self, tokens: usize) -> Sizes;
 
-    /// Patterns for the nodes that hold keys and values, which get the width of a recipe's cache.
-    fn keys_and_values(&self) -> Vec<String>;
-
-    /// Patterns for the nodes that need 16 bits in every recipe.
-    fn wide_nodes(&self) -> Vec<String>;
+    /// Exceptions for its nodes, by which keys and values get the width `cache`.
+    fn overrides(&self, cache: Width) -> Vec<Override>;
 
     /// Where texts start, if their first row may have massive activations.
     fn first_token(&self, _network: &Network) -> Option<FirstToken> {

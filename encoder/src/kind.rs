@@ -7,8 +7,8 @@ use ptero_pipeline::{
     Quantization, Report, Samples, Sizes, Stage, Twin,
 };
 use ptero_problem::text;
+use ptero_quantizer::Override;
 use ptero_quantizer::decoder::FirstToken;
-use ptero_quantizer::{Override, Width};
 use ptero_runner_llama::{EncoderInput, Manifest};
 use ptero_runtime::schema::ProgramBuilder;
 
@@ -116,14 +116,8 @@ impl Kind for TextEncoder {
     }
 
     fn overrides(&self, network: &Network, recipe: &Quantization) -> Vec<Override> {
-        let body = &self.model.body;
         let mut overrides = mask::overrides(network);
-        for pattern in body.wide_nodes() {
-            overrides.push(Override::width(&pattern, Width::U16));
-        }
-        for pattern in body.keys_and_values() {
-            overrides.push(Override::width(&pattern, recipe.cache_width()));
-        }
+        overrides.extend(self.model.body.overrides(recipe.cache_width()));
         overrides
     }
 

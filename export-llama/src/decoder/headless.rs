@@ -5,6 +5,7 @@ use ptero_encoder::Body;
 use ptero_exir::{Constant, Element, Tensor, TensorType};
 use ptero_pipeline::{Error, Network, Role, Sizes};
 use ptero_quantizer::decoder::FirstToken;
+use ptero_quantizer::{Override, Width};
 use ptero_runner_llama::EncoderConfig;
 
 use super::{Checkpoint, Positions, Shape, build};
@@ -52,14 +53,11 @@ impl Body for Headless {
         Shape::whole(tokens).sizes()
     }
 
-    fn keys_and_values(&self) -> Vec<String> {
-        ["key.new", "value.new"]
-            .map(|node| format!("layers.*.attention.{node}"))
-            .into()
-    }
-
-    fn wide_nodes(&self) -> Vec<String> {
-        self.checkpoint.wide_nodes().into_iter().collect()
+    fn overrides(&self, cache: Width) -> Vec<Override> {
+        let cached = ["layers.*.attention.key.new", "layers.*.attention.value.new"];
+        let mut overrides = self.checkpoint.overrides();
+        overrides.extend(cached.map(|pattern| Override::width(pattern, cache)));
+        overrides
     }
 
     fn first_token(&self, network: &Network) -> Option<FirstToken> {
