@@ -85,9 +85,11 @@ impl Body for Bert {
 
     fn overrides(&self, cache: Width) -> Vec<Override> {
         let width = |node, width| Override::width(&format!("layers.*.attention.{node}"), width);
-        let cached = SelfAttention::KEYS_AND_VALUES.map(|node| width(node, cache));
-        let masked = SelfAttention::MASKED.map(|node| width(node, Width::U16));
-        [cached, masked].concat()
+        let [keys, values] = SelfAttention::KEYS_AND_VALUES;
+        // Values of 8 bits would lose as much as all the weights do, and no cache holds them.
+        let wide = SelfAttention::MASKED.into_iter().chain([values]);
+        let wide = wide.map(|node| width(node, Width::U16));
+        wide.chain([width(keys, cache)]).collect()
     }
 }
 
