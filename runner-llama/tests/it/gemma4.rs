@@ -131,11 +131,7 @@ fn reasoning_and_calls_come_apart_and_a_result_goes_back() {
 
         messages.extend([answer.to_message(), Message::tool(&call.id, "six")]);
         ask(&mut model, &messages);
-        let fed = model
-            .tokenizer()
-            .unwrap()
-            .decode(model.decoder().tokens(), false);
-        let fed = fed.unwrap();
+        let fed = model.tokenizer().unwrap().decode(model.decoder().tokens());
         let (_, turn) = fed.rsplit_once("<|turn>model\n").unwrap();
         let (own, result) = turn.split_once("<|tool_response>").unwrap();
         assert!(

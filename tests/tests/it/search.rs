@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use ptero_tests::{Run, Sandbox, inputs};
+use ptero_tests::{Family, Run, Sandbox, TinyEncoder, TinyModel, inputs};
 
 use crate::support::{Server, installed_package};
 use crate::toys::{self, toy};
@@ -49,6 +49,24 @@ fn the_package_embeds_and_sees_and_its_example_answers_from_notes() {
     assert_eq!(outcome.stdout.trim(), toy::ANSWER);
     let best = outcome.stderr.lines().next().unwrap();
     assert!(best.ends_with("notes/home/health.md"), "{outcome}");
+
+    TinyModel::new(Family::Qwen3).write_hugging_face(&sandbox.path("chat"));
+    TinyEncoder::Embedder.write(&sandbox.path("embedder"));
+    for model in ["chat --context 256 -o chat.pte", "embedder -o embedder.pte"] {
+        (sandbox.ptero(&format!("export {model} --backend cpu --effort quick"))).succeeds();
+    }
+    let mut example = python(&sandbox, EXAMPLE);
+    example.env("PYTHONPATH", &packages);
+    // Random weights know no meaning, but a text is still nearest to itself.
+    let outcome = example
+        .args(["embedder.pte", "chat.pte", "notes", "Quick oxen."])
+        .succeeds();
+    assert!(
+        outcome.stderr.starts_with("1.00 notes/zoo.txt"),
+        "{outcome}"
+    );
+    assert!(!outcome.stdout.trim().is_empty());
+
     let source = std::fs::read_to_string(format!("{ROOT}/{EXAMPLE}")).unwrap();
     assert!(source.lines().count() < 60);
 }
