@@ -34,6 +34,10 @@ pub(super) fn size(file: &[u8]) -> Result<Size, Error> {
 
 pub(super) fn rows(file: &[u8], sink: Sink<'_>) -> Result<(), Error> {
     let (mut decoder, size) = open(file)?;
+    // Each block of 64 pixels takes at least a bit. A progressive file's are all held in memory.
+    if (file.len() as u64) < size.pixels() / 64 / 8 {
+        return Err(Format::Jpeg.cut_short());
+    }
     let row_len = size.row_len();
     let mut buffer = vec![0; row_len * ROWS_AT_ONCE];
     let mut session = decoder.scanline_output();

@@ -44,6 +44,8 @@ fn other_formats_are_refused_by_name() {
 fn a_size_past_the_limit_is_refused_from_the_header() {
     let largest = Picture::from_bytes(jpeg_header(16_384, 12_288)).unwrap();
     assert_eq!(largest.size(), Size::new(16_384, 12_288));
+    let hollow = largest.resized(Size::new(8, 8), Filter::Lanczos);
+    assert!(hollow.unwrap_err().to_string().contains("cut short"));
     let message = refusal(&jpeg_header(20_000, 11_000));
     assert!(message.contains("20000 by 11000") && message.contains("210 megapixels"));
 

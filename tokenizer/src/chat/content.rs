@@ -60,19 +60,18 @@ impl Attachment {
     }
 
     /// Reads a part of OpenAI's two interfaces or of `transformers`.
-    fn from_part(part: &Value) -> Result<Self, String> {
+    fn from_part(kind: &str, part: &Value) -> Result<Self, String> {
         let field = |name: &str| {
             let places = [&part["image_url"][name], &part[name]];
             places.into_iter().find(|it| !it.is_null())
         };
         let others = [&part["image_url"], &part["image"]];
         let url = field("url").or(others.into_iter().find(|it| !it.is_null()));
-        let is_only_a_place =
-            part["type"] == "image" && field("path").or(field("base64")).is_none();
+        let is_only_a_place = kind == "image" && field("path").or(field("base64")).is_none();
         let mut picture = match url.map(Value::as_str) {
             Some(Some(url)) => Self::from_url(url).map_err(|error| error.to_string())?,
             None if is_only_a_place => Self::new([]),
-            _ => return Err("a picture in `content` needs a `data:` URL".into()),
+            _ => return Err(format!("a part of type `{kind}` needs a `data:` URL")),
         };
         picture.max_tiles = match field("detail").map(Value::as_str) {
             Some(Some("low")) => Some(1),
@@ -172,7 +171,7 @@ fn push_parts(message: &mut Message, parts: &[Value]) -> Result<(), String> {
     for part in parts {
         let kind = part["type"].as_str().unwrap_or("unknown");
         if matches!(kind, "image" | "image_url" | "input_image") {
-            message.push_picture(Attachment::from_part(part)?);
+            message.push_picture(Attachment::from_part(kind, part)?);
             follows_text = false;
             continue;
         }
