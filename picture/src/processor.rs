@@ -102,4 +102,11 @@ impl Processor {
         }
         values
     }
+
+    /// A tile's normalized values as three planes: red, green and blue.
+    pub fn planes(&self, tile: &Bitmap) -> Vec<f32> {
+        let values = self.patches(tile, tile.size.width);
+        let plane = |channel| values.iter().copied().skip(channel).step_by(3);
+        (0..3).flat_map(plane).collect()
+    }
 }

@@ -22,7 +22,8 @@ pub enum Role {
     /// The index of the last token that is no padding, `[1, 1, 1]`.
     LastToken,
     /// What is added to each token's embedding, `[1, n, width]`: a row of the
-    /// [image encoder](crate::ImageEncoder) for a picture's token, and zeros for any other.
+    /// [image encoder](crate::ImageEncoder) for a picture's token, and zeros for any other. A
+    /// method without [`Self::Tokens`] takes the whole embedding here.
     PictureRows,
     /// A layer's keys, `[1, heads, head size, slots]`: its cache as an input, and the new entries
     /// as an output.

@@ -13,8 +13,8 @@ use crate::workspace::{all_of, binaries, shell, step};
 pub const QEMU_TESTS: &str = "qemu::";
 const KOTLIN_TESTS: &str = "kotlin::";
 const SHARED_DATA_TESTS: &str = "shared_data::";
-/// They read what `backend-xnnpack/tests/oracle/export_llama.py` takes minutes to export.
-const XNNPACK_EXPORT_TESTS: &str = "xnnpack_exports::";
+/// They read what ExecuTorch takes minutes to export.
+const EXPORT_TESTS: &str = "_exports::";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -54,7 +54,7 @@ pub fn run(args: &Args) -> Result<()> {
         None => skipped.extend(["--skip", SHARED_DATA_TESTS]),
     }
     if sh.var_os("PTERO_TEST_EXPORTS").is_none() {
-        skipped.extend(["--skip", XNNPACK_EXPORT_TESTS]);
+        skipped.extend(["--skip", EXPORT_TESTS]);
     }
     let kotlin = Kotlin::find();
     match &kotlin {

@@ -47,6 +47,7 @@ fn patches_go_row_by_row_and_leave_out_the_rim() {
     let order = [0, 1, 5, 6, 2, 3, 7, 8, 10, 11, 15, 16, 12, 13, 17, 18_u8];
     let expected = order.map(f32::from).map(|it| [it, it - 1.0, 2.0 * it]);
     assert_eq!(processor.patches(&tile, 2), expected.as_flattened());
+    assert_eq!(processor.planes(&tile)[24..27], [24.0, -1.0, 0.0]);
 }
 
 #[test]

@@ -124,6 +124,18 @@ impl Contract {
         self.decode.iter().chain(&self.prefill).chain(&self.others)
     }
 
+    /// The values in a row of a picture, or 0 if the model takes none.
+    pub fn picture_row_len(&self) -> usize {
+        self.signatures()
+            .next()
+            .map_or(0, Signature::picture_row_len)
+    }
+
+    /// Whether the tokens' embeddings must come from another program.
+    pub fn needs_token_table(&self) -> bool {
+        self.signatures().any(|it| !it.takes_tokens())
+    }
+
     /// The most earlier tokens that any method can follow.
     pub fn max_slots(&self) -> usize {
         self.signatures().map(|it| it.slots).max().unwrap_or(0)

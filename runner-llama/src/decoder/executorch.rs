@@ -16,7 +16,7 @@ pub(super) fn roles(
     outputs: &[Tensor],
     window: Option<usize>,
 ) -> Result<MethodRoles, String> {
-    let ([_, rest @ ..], [_, new @ ..]) = (inputs, outputs) else {
+    let ([first, rest @ ..], [_, new @ ..]) = (inputs, outputs) else {
         return Err("it has no inputs or no outputs".into());
     };
     let is_mask = |tensor: &&Tensor| tensor.shape == rest[0].shape && !is_index(tensor);
@@ -33,7 +33,14 @@ pub(super) fn roles(
         window: None,
     }));
     let masks = [None, window].into_iter().take(masks);
-    let all_inputs = [Role::Tokens]
+    // A multimodal model's decoder takes embeddings in place of tokens.
+    let takes_rows = !is_index(first) && first.shape.len() == 3 && masks.len() > 0;
+    let first = if takes_rows {
+        Role::PictureRows
+    } else {
+        Role::Tokens
+    };
+    let all_inputs = [first]
         .into_iter()
         .chain(masks.map(|window| Role::Mask { window }))
         .chain([Role::Positions])

@@ -176,7 +176,7 @@ impl Decoder {
         let held = self.tokens.len();
         self.tokens.extend_from_slice(&new[..call.new_rows.len()]);
         let tokens = &self.tokens[self.state.len()..][..call.count];
-        let ran = stage.run(tokens, &self.state, &self.pictures, self.rope, wanted);
+        let ran = stage.run(tokens, &self.state, &mut self.pictures, self.rope, wanted);
         ran.inspect_err(|_| self.tokens.truncate(held))
     }
 

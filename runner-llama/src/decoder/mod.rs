@@ -15,6 +15,7 @@ mod signature;
 mod snapshot;
 mod stage;
 mod state;
+mod token_table;
 
 use ptero_runtime::{Backend, Method, Profiler, Program};
 
@@ -29,6 +30,7 @@ use prefixes::Prefixes;
 pub(crate) use prefixes::shared_len;
 use stage::Stage;
 use state::State;
+pub(crate) use token_table::{METHODS as TOKEN_TABLE_METHODS, TokenTable};
 
 /// The most bytes of state, masks and logits that a file may ask for.
 const MAX_IO_BYTES: u64 = 16 << 30;

@@ -10,9 +10,8 @@ use bytemuck::cast_slice_mut;
 use half::f16;
 use ptero_runtime::{Quantization, ScalarType};
 
-use super::Decoder;
 use super::contract::Contract;
-use super::signature::Input;
+use super::{Decoder, TokenTable};
 use crate::{Error, ImageEncoder};
 
 const FIRST_ID: u32 = 1 << 31;
@@ -27,6 +26,9 @@ pub(super) struct PictureRows {
     /// The values in a row, or 0 if the model takes no pictures.
     width: usize,
     token_id: u32,
+    /// Whether the decoder takes the embeddings of its tokens as rows too, and where they come from.
+    needs_table: bool,
+    table: Option<TokenTable>,
     next_id: u32,
     /// Runs of rows, by the id of the first.
     runs: BTreeMap<u32, Vec<f32>>,
@@ -34,24 +36,20 @@ pub(super) struct PictureRows {
 
 impl PictureRows {
     pub fn new(contract: &Contract, encoder: Option<&ImageEncoder>) -> Result<Self, Error> {
-        let mut common_width = None;
-        for signature in contract.signatures() {
-            let width = signature.inputs.iter().find_map(|input| match *input {
-                Input::PictureRows { width, .. } => Some(width),
-                _ => None,
+        let width = contract.picture_row_len();
+        let knows_token = encoder.is_none_or(|it| (it.token_id as usize) < contract.vocab);
+        let mut signatures = contract.signatures();
+        if let Some(misfit) = signatures.find(|it| it.picture_row_len() != width || !knows_token) {
+            return Err(Error::Contract {
+                method: misfit.name.clone(),
+                problem: "it does not take the rows of the file's image encoder".into(),
             });
-            let fits_manifest =
-                encoder.is_none_or(|it| width.is_some() && (it.token_id as usize) < contract.vocab);
-            if !fits_manifest || *common_width.get_or_insert(width) != width {
-                return Err(Error::Contract {
-                    method: signature.name.clone(),
-                    problem: "it does not take the rows of the file's image encoder".into(),
-                });
-            }
         }
         Ok(Self {
-            width: common_width.flatten().unwrap_or(0),
+            width,
             token_id: encoder.map_or(0, |it| it.token_id),
+            needs_table: contract.needs_token_table(),
+            table: None,
             next_id: FIRST_ID,
             runs: BTreeMap::new(),
         })
@@ -76,9 +74,10 @@ impl PictureRows {
         values.chunks_exact(self.width).nth((id - first) as usize)
     }
 
-    /// Fills a method's input for `tokens`, with real zeros for text and padding.
+    /// Fills a method's input for `tokens`, with real zeros for padding, and for text if the
+    /// method also takes the ids.
     pub fn write(
-        &self,
+        &mut self,
         bytes: &mut [u8],
         scalar: ScalarType,
         encoding: Option<Quantization>,
@@ -101,12 +100,23 @@ impl PictureRows {
     }
 
     fn fill<T: Copy>(
-        &self,
+        &mut self,
         cells: &mut [T],
         tokens: &[u32],
         convert: impl Fn(f32) -> T,
     ) -> Result<(), Error> {
         cells.fill(convert(0.0));
+        if self.needs_table && !tokens.iter().all(|&id| is_picture_row(id)) {
+            let ids: Vec<_> = tokens.iter().map(|&id| self.token(id)).collect();
+            let no_table = "the decoder takes embeddings and no ids; load it as a `Model`";
+            let table = self
+                .table
+                .as_mut()
+                .ok_or_else(|| Error::Setting(no_table.into()))?;
+            for (cell, real) in cells.iter_mut().zip(table.rows(&ids)?) {
+                *cell = convert(real);
+            }
+        }
         let rows = cells.chunks_exact_mut(self.width).zip(tokens);
         for (cells, &id) in rows.filter(|&(_, &id)| is_picture_row(id)) {
             let forgotten = || Error::Setting(format!("the picture's row {id} is no longer held"));
@@ -140,6 +150,10 @@ impl Decoder {
     /// Frees the rows that were added with these ids. A cache that holds them stays valid.
     pub fn forget_picture_rows(&mut self, ids: Range<u32>) {
         self.pictures.runs.retain(|first, _| !ids.contains(first));
+    }
+
+    pub(crate) fn set_token_table(&mut self, table: TokenTable) {
+        self.pictures.table = Some(table);
     }
 
     /// Ids for rows that need not be computed until they are fed.

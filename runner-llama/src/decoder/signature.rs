@@ -89,11 +89,12 @@ impl Signature {
         }
         let inputs: Vec<_> = roles.inputs.iter().copied().zip(inputs).collect();
         let mut outputs: Vec<_> = roles.outputs.iter().copied().zip(outputs).collect();
-        let tokens = inputs.iter().find(|(role, _)| *role == Role::Tokens);
+        let input = |wanted| inputs.iter().find(|(role, _)| *role == wanted);
+        let tokens = input(Role::Tokens).or(input(Role::PictureRows));
         let logits_output = outputs.iter().position(|(role, _)| *role == Role::Logits);
-        let (&(_, tokens), logits_output) =
+        let (&(tokens_role, tokens), logits_output) =
             (tokens.zip(logits_output)).ok_or("it takes no tokens, or returns no logits")?;
-        let declared_width = width_of(tokens)?;
+        let declared_width = width_of(tokens_role, tokens)?;
         if tokens.dynamic && own_cache.is_none() {
             return Err(match inputs.len() {
                 1 => NO_CACHE.into(),
@@ -149,6 +150,20 @@ impl Signature {
         } else {
             self.width
         }
+    }
+
+    /// The values in a row of a picture, or 0 if it takes none.
+    pub fn picture_row_len(&self) -> usize {
+        let width = |input: &Input| match *input {
+            Input::PictureRows { width, .. } => Some(width),
+            _ => None,
+        };
+        self.inputs.iter().find_map(width).unwrap_or(0)
+    }
+
+    /// Whether it takes ids. If not, the runner must look up the tokens' embeddings.
+    pub fn takes_tokens(&self) -> bool {
+        self.inputs.iter().any(|it| matches!(it, Input::Tokens(_)))
     }
 
     /// Whether one call gives the logits of each token, and can be undone from any of them.
@@ -325,11 +340,12 @@ impl Signature {
     }
 }
 
-fn width_of(tokens: &Tensor) -> Result<usize, String> {
-    let (true, &[1, width @ 1..=MAX_CONTEXT]) = (is_index(tokens), &tokens.shape[..]) else {
-        return Err(format!("its input {tokens} is not a row of token ids"));
-    };
-    Ok(width)
+fn width_of(role: Role, tokens: &Tensor) -> Result<usize, String> {
+    match (role, &tokens.shape[..]) {
+        (Role::Tokens, &[1, width @ 1..=MAX_CONTEXT]) if is_index(tokens) => Ok(width),
+        (Role::PictureRows, &[1, width @ 1..=MAX_CONTEXT, _]) => Ok(width),
+        _ => Err(format!("its input {tokens} is not a row of token ids")),
+    }
 }
 
 fn slots_of_mask(mask: &Tensor, width: usize) -> Result<usize, String> {

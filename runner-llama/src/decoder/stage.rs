@@ -90,7 +90,7 @@ impl Stage {
         &mut self,
         tokens: &[u32],
         state: &State,
-        pictures: &PictureRows,
+        pictures: &mut PictureRows,
         rope: Option<ShortRope>,
         wanted: Range<usize>,
     ) -> Result<(), Error> {

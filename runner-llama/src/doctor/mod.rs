@@ -7,13 +7,14 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use ptero_backend_qnn::Soc;
-use ptero_problem::{option, text};
+use ptero_problem::{Explain, option, text};
 use ptero_runtime::schema::Checksums;
 use ptero_runtime::{MethodMeta, Program};
+use ptero_tokenizer::Tokenizer;
 
 use crate::decoder::Contract;
 use crate::inspect::{self, Size};
-use crate::model::{self, BACKEND_IDS};
+use crate::model::{self, BACKEND_IDS, Companions};
 use crate::{Error, Manifest, MethodRoles, embedder};
 pub use finding::{Diagnosis, Finding, Severity};
 use npu::Target;
@@ -51,18 +52,18 @@ pub fn doctor(file: Option<&Path>, options: &DoctorOptions) -> Diagnosis {
         chips => Target::Remote(chips),
     };
     let sdk = options.qnn_sdk.as_deref();
-    let open = |path| inspect::with_data(inspect::open(path)?, path, &options.data);
-    let program = match file.map(open) {
-        Some(Ok(program)) => program,
-        Some(Err(error)) => {
-            diagnosis.report_error(Severity::Error, "file", error);
-            return diagnosis;
-        }
-        None => {
-            npu::check(&mut diagnosis, &[], target, sdk);
-            return diagnosis;
-        }
+    let Some(path) = file else {
+        npu::check(&mut diagnosis, &[], target, sdk);
+        return diagnosis;
     };
+    let program =
+        match inspect::open(path).and_then(|it| inspect::with_data(it, path, &options.data)) {
+            Ok(program) => program,
+            Err(error) => {
+                diagnosis.report_error(Severity::Error, "file", error);
+                return diagnosis;
+            }
+        };
     check_checksums(&mut diagnosis, &program);
     if let Err(error) = Manifest::of(&program) {
         diagnosis.report_error(Severity::Error, "manifest", error);
@@ -86,8 +87,24 @@ pub fn doctor(file: Option<&Path>, options: &DoctorOptions) -> Diagnosis {
     if stated.is_some_and(|methods| !methods.is_empty() && !methods.iter().any(is_decoder)) {
         return diagnosis;
     }
+    if let Err(error) = model::refuse_companion(&program, path) {
+        diagnosis.report_error(Severity::Note, "contract", error);
+        return diagnosis;
+    }
     match Contract::detect(&program) {
-        Ok(contract) => check_tokenizer(&mut diagnosis, &program, &contract, options),
+        Ok(contract) => {
+            let tokenizer = check_tokenizer(&mut diagnosis, &program, &contract, options);
+            let checked = check_pictures(
+                &mut diagnosis,
+                &program,
+                &contract,
+                path,
+                tokenizer.as_ref(),
+            );
+            if let Err(error) = checked {
+                diagnosis.report_error(Severity::Error, "pictures", error);
+            }
+        }
         // The runtime crate can still run it.
         Err(error) => diagnosis.report_error(Severity::Warning, "contract", error),
     }
@@ -208,20 +225,41 @@ fn check_tokenizer(
     program: &Program,
     contract: &Contract,
     options: &DoctorOptions,
-) {
-    match model::load_tokenizer(program, options.tokenizer.as_deref(), contract.vocab) {
+) -> Option<Tokenizer> {
+    let tokenizer = model::load_tokenizer(program, options.tokenizer.as_deref(), contract.vocab);
+    match &tokenizer {
         Ok(Some(_)) => diagnosis.pass(format!(
             "the tokenizer fits the vocabulary of {}",
             contract.vocab
         )),
         Ok(None) => diagnosis.report_error(Severity::Note, "tokenizer", Error::NoTokenizer),
-        Err(error) => diagnosis.report_error(Severity::Error, "tokenizer", error),
+        Err(error) => diagnosis.report_error(Severity::Error, "tokenizer", error.problem()),
     }
     let manifest = Manifest::of(program).ok().flatten();
     let template = manifest.and_then(|manifest| manifest.chat_template);
     if let Some(Err(error)) = template.map(ptero_tokenizer::ChatTemplate::new) {
         diagnosis.report_error(Severity::Error, "template", error);
     }
+    tokenizer.ok().flatten()
+}
+
+/// Holds the image encoder, in the file or beside it, against the decoder.
+fn check_pictures(
+    diagnosis: &mut Diagnosis,
+    program: &Program,
+    contract: &Contract,
+    path: &Path,
+    tokenizer: Option<&Tokenizer>,
+) -> Result<(), Error> {
+    let manifest = Manifest::of(program).ok().flatten();
+    let companions = Companions::find(contract, path, tokenizer, diagnosis)?;
+    if let Some((program, stated)) =
+        model::image_encoder(program, manifest.as_ref(), companions.as_ref())
+    {
+        stated.check(program, contract.picture_row_len())?;
+        diagnosis.pass("the image encoder fits the decoder".into());
+    }
+    Ok(())
 }
 
 /// Linux's estimate of the memory to be had, swap included.

@@ -126,6 +126,12 @@ fn write_encoder(f: &mut Formatter<'_>, encoder: &EncoderConfig) -> fmt::Result 
 }
 
 fn write_manifest(f: &mut Formatter<'_>, manifest: &Manifest) -> fmt::Result {
+    if let Some(encoder) = manifest.image_encoder() {
+        let side = encoder.processor.tile_side();
+        let rows = encoder.processor.rows_per_tile();
+        let tiles = format!("tiles of {side} by {side} pixels, with {rows} tokens each");
+        row(f, "Pictures", tiles)?;
+    }
     match (&manifest.encoder, &manifest.chat_template) {
         (Some(encoder), _) => write_encoder(f, encoder)?,
         (None, Some(_)) => row(f, "Template", "in the file")?,

@@ -8,10 +8,11 @@ use ptero_backend_qnn::QnnBackend;
 use ptero_backend_xnnpack::XnnpackBackend;
 use ptero_runtime::{Backend, Program};
 
-use super::LoadOptions;
 use super::pictures::Encoder;
+use super::{Companions, LoadOptions, image_encoder};
+use crate::decoder::TokenTable;
 use crate::doctor::{self, Diagnosis, Severity};
-use crate::{Decoder, Error, ImageEncoder, Manifest, inspect};
+use crate::{Decoder, Error, Manifest, inspect};
 
 pub(crate) const BACKEND_IDS: [&str; 3] = [
     ptero_backend_qnn::BACKEND_ID,
@@ -154,20 +155,29 @@ impl Backends {
     }
 }
 
-/// The decoder, and the image encoder if the manifest states one.
+/// The decoder, and the image encoder if the manifest states one or there is one beside the file.
 pub(super) fn load_networks(
     program: &Program,
-    stated: Option<&ImageEncoder>,
+    manifest: Option<&Manifest>,
+    companions: Option<&Companions>,
     options: &LoadOptions,
 ) -> Result<(Decoder, Option<Encoder>), Error> {
     let backends = Backends::start(program, options)?;
-    let mut decoder = Decoder::load_profiled(program, &backends.list(), options.profiler.clone())?;
+    let backends = backends.list();
+    let mut decoder = Decoder::load_profiled(program, &backends, options.profiler.clone())?;
     if let Some(bytes) = options.cache_bytes {
         decoder.set_prefix_budget(bytes);
     }
     let mut method_options = ptero_runtime::LoadOptions::default();
     method_options.profiler.clone_from(&options.profiler);
-    let load = |stated| Encoder::load(program, stated, &decoder, &backends.list(), &method_options);
-    let encoder = stated.map(load).transpose()?;
+    let row_len = decoder.picture_row_len().unwrap_or(0);
+    if let Some(companions) = companions {
+        let table = TokenTable::load(&companions.token_table, row_len, &backends, &method_options)?;
+        decoder.set_token_table(table);
+    }
+    let load = |(program, it)| Encoder::load(program, it, row_len, &backends, &method_options);
+    let encoder = image_encoder(program, manifest, companions)
+        .map(load)
+        .transpose()?;
     Ok((decoder, encoder))
 }

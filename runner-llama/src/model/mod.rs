@@ -3,6 +3,7 @@
 mod answer;
 mod backend;
 mod chat;
+mod companions;
 mod constraint;
 mod cycle;
 mod generate;
@@ -31,6 +32,7 @@ pub use answer::{Answer, Stats, Stop, Token};
 pub use backend::BackendKind;
 pub(crate) use backend::{BACKEND_IDS, Backends};
 pub use chat::Chat;
+pub(crate) use companions::{Companions, image_encoder, refuse_companion};
 pub use constraint::Constraint;
 pub use generation::Generation;
 pub use generation_config::GenerationConfig;
@@ -103,10 +105,12 @@ impl Model {
         let manifest = Manifest::of(&program)?;
         let backend = BackendKind::of(&program);
         embedder::refuse_encoder(manifest.as_ref())?;
+        refuse_companion(&program, path)?;
         let point_to_twin = |cause| backend.point_to_twin(cause, path, manifest.as_ref());
         let mut diagnosis = backend.check(&program, options).map_err(point_to_twin)?;
-        let vocab = Contract::detect(&program)?.vocab;
-        let tokenizer = load_tokenizer(&program, options.tokenizer.as_deref(), vocab)?;
+        let contract = Contract::detect(&program)?;
+        let tokenizer = load_tokenizer(&program, options.tokenizer.as_deref(), contract.vocab)?;
+        let companions = Companions::find(&contract, path, tokenizer.as_ref(), &mut diagnosis)?;
         let config = match (&manifest, &tokenizer) {
             (Some(manifest), _) if manifest.chat_template.is_some() => {
                 manifest.chat_template.clone()
@@ -132,9 +136,9 @@ impl Model {
             _ => stated_stop_ids(&program),
         };
         let template = config.map(ChatTemplate::new).transpose()?;
-        let image_encoder = manifest.as_ref().and_then(Manifest::image_encoder);
         let (decoder, encoder) =
-            backend::load_networks(&program, image_encoder, options).map_err(point_to_twin)?;
+            backend::load_networks(&program, manifest.as_ref(), companions.as_ref(), options)
+                .map_err(point_to_twin)?;
         if options.speculation != Speculation::Off && decoder.narrowest_wide_call().is_none() {
             let cause = "speculation has no effect, as no method of the file can check several tokens at once";
             diagnosis.report(

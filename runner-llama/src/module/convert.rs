@@ -5,7 +5,7 @@ use half::{bf16, f16};
 use ptero_runtime::ScalarType::{
     self, BF16, Bool, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64,
 };
-use ptero_runtime::{OwnedTensor, Quantization, TensorInfo};
+use ptero_runtime::{Method, MethodMeta, OwnedTensor, Quantization, TensorInfo};
 
 use crate::Error;
 
@@ -96,7 +96,7 @@ fn range(scalar_type: ScalarType) -> Option<(i128, i128)> {
 }
 
 /// Gives the tensor the type that a method takes, or says what is wrong with it.
-pub(crate) fn input(
+pub(super) fn input(
     given: &OwnedTensor,
     wanted: ScalarType,
     quantization: Option<Quantization>,
@@ -154,7 +154,7 @@ fn push_float(bytes: &mut Vec<u8>, scalar_type: ScalarType, real: f64) -> bool {
 }
 
 /// Turns codes and 16-bit floats into `f32`.
-pub(crate) fn output(
+pub(super) fn output(
     tensor: OwnedTensor,
     quantization: Option<Quantization>,
 ) -> Result<OwnedTensor, Error> {
@@ -170,6 +170,35 @@ pub(crate) fn output(
         None => return Ok(tensor),
     };
     Ok(OwnedTensor::new(&tensor.info().shape[..], &floats)?)
+}
+
+/// Refuses a method unless it has one input and one output, of these shapes.
+pub(crate) fn check_shapes(
+    meta: &MethodMeta,
+    takes: &[usize],
+    gives: &[usize],
+) -> Result<(), Error> {
+    match (&meta.inputs[..], &meta.outputs[..]) {
+        ([input], [output]) if input.shape == takes && output.shape == gives => Ok(()),
+        _ => Err(Error::Contract {
+            method: meta.name.clone(),
+            problem: format!("it must take {takes:?} and give {gives:?}"),
+        }),
+    }
+}
+
+/// Runs a method that has passed [`check_shapes`], and gives its output as real numbers.
+pub(crate) fn run_to_floats(method: &mut Method, given: &OwnedTensor) -> Result<Vec<f32>, Error> {
+    let declared = method.meta().inputs[0].scalar_type;
+    let scalar_type = method.input_type(0).unwrap_or(declared);
+    let converted = input(given, scalar_type, method.input_quantization(0));
+    let converted = converted.map_err(|why| Error::Contract {
+        method: method.meta().name.clone(),
+        problem: format!("its input {why}"),
+    })?;
+    let result = method.run(&[converted])?.swap_remove(0);
+    let floats = output(result, method.output_quantization(0))?;
+    Ok(floats.as_slice()?.to_vec())
 }
 
 #[cfg(test)]

@@ -18,6 +18,7 @@ mod generation_flags;
 mod model;
 mod picture_commands;
 mod pictures;
+mod qnn_exports;
 mod request;
 mod run_command;
 mod sampler;

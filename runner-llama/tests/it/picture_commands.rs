@@ -29,7 +29,7 @@ fn run_takes_several_pictures_and_a_budget() {
     let placed = sandbox.run("run m.pte --messages m.json --image a --max-tiles 1 --json");
     assert_eq!(placed.json()["prompt_tokens"], 31);
     let surplus = sandbox.run("run m.pte --messages m.json --image a --image b");
-    surplus.fails(1, &["1 places for a picture, and 2"]);
+    surplus.fails(2, &["1 places for a picture, and 2"]);
 }
 
 #[test]
@@ -79,4 +79,44 @@ fn a_chat_sends_pictures_with_the_next_message() {
     missing.fails(1, &["cannot read the picture none"]);
     let blind = sandbox.run_with_input("chat toy.pte", "/image a\nHi\n");
     blind.fails(1, &["no image encoder"]);
+}
+
+#[test]
+fn inspect_and_doctor_tell_of_the_encoder() {
+    let sandbox = sandbox(32);
+    let summary = sandbox.run("inspect m.pte").succeeds().stdout;
+    assert_contains(&summary, &["tiles of 8 by 8 pixels, with 4 tokens each"]);
+    sandbox.run("doctor m.pte").succeeds();
+    sandbox.write_program("m.pte", &sighted::builder_with(32, |it| it.patch = 2));
+    let doctor = sandbox.run("doctor m.pte --json");
+    assert_eq!(doctor.status, 1);
+    assert_contains(&doctor.stdout, &["pictures", "it must take [1, 16, 12]"]);
+}
+
+#[test]
+fn executorchs_three_files_find_each_other_and_say_what_they_are() {
+    let sandbox = sandbox(32);
+    sighted::write_three_files(sandbox.path());
+    let run = "run kv_llama_qnn.pte --tokenizer tokenizer.json -p Hi --json";
+    let answer = sandbox.run(&format!("{run} --image a")).json();
+    assert_eq!(answer["text"], ANSWER);
+    assert_eq!(answer["encoded_tiles"], 1);
+
+    let parts = [
+        ("kv_llama_qnn.pte", "the decoder of one of"),
+        ("tok_embedding_qnn.pte", "only the tokens' embeddings"),
+        ("vision_encoder_qnn.pte", "only the image encoder"),
+    ];
+    for (file, what) in parts {
+        let doctor = sandbox.run(&format!("doctor {file} --json")).succeeds();
+        assert_contains(&doctor.stdout, &[what, "ExecuTorch's multimodal models"]);
+    }
+    (sandbox.run("run tok_embedding_qnn.pte -p Hi")).fails(1, &["kv_llama_qnn.pte"]);
+    let theirs = sandbox.run("--decoder_path a --encoder_path b --image_path c --prompt Hi");
+    theirs.fails(2, &["qnn_multimodal_runner", "--image PICTURE"]);
+
+    std::fs::remove_file(sandbox.path().join("vision_encoder_qnn.pte")).unwrap();
+    assert_contains(&sandbox.run(run).succeeds().stderr, &["takes only text"]);
+    std::fs::remove_file(sandbox.path().join("tok_embedding_qnn.pte")).unwrap();
+    (sandbox.run(run)).fails(1, &["tok_embedding_qnn.pte", "copy that file"]);
 }

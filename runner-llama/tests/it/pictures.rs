@@ -123,8 +123,8 @@ fn pictures_share_a_cache_only_with_themselves_and_their_owner() {
         assert_saw(&answer, &model, &[about(seed)], 5);
         costs.push((answer.stats.encoded_tiles, answer.stats.reused_tokens));
     }
-    // Eight tokens come before the first row, and the prompt has 55.
-    assert_eq!(costs, [(5, 0), (5, 8), (0, 54), (5, 0)]);
+    // Eight tokens come before the first row, and the prompt has 58.
+    assert_eq!(costs, [(5, 0), (5, 8), (0, 57), (5, 0)]);
 
     let rows_of_another = model.decoder().tokens().to_vec();
     let refused = model.generate(Prompt::Ids(&rows_of_another), &tiles(5), ignore);
@@ -224,13 +224,13 @@ fn a_picture_that_does_not_fit_says_what_would() {
     let error = ask(&mut model, &[about(1)], &Generation::default()).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Context);
     let advice = [
-        "104 tokens, 83 of them for pictures",
+        "107 tokens, 83 of them for pictures",
         "max_tiles=5",
-        "has 55",
+        "has 58",
     ];
     assert_contains(&error.to_string(), &advice);
     let answer = ask(&mut model, &[about(1)], &tiles(5)).unwrap();
-    assert_eq!((answer.stats.prompt_tokens, &*answer.text), (55, ANSWER));
+    assert_eq!((answer.stats.prompt_tokens, &*answer.text), (58, ANSWER));
 
     let error = ask(&mut model, &vec![about(1); 5], &tiles(5)).unwrap_err();
     assert_contains(&error.to_string(), &["give fewer pictures"]);

@@ -112,6 +112,9 @@ pub struct UpstreamFlags {
     logits_offset: Option<String>,
     #[arg(long, hide = true)]
     output_folder_path: Option<String>,
+    /// The files of `qnn_multimodal_runner`.
+    #[arg(long, hide = true, aliases = ["encoder_path", "tok_embedding_path", "image_path", "audio_path"])]
+    decoder_path: Option<String>,
 }
 
 impl UpstreamFlags {
@@ -151,6 +154,12 @@ impl UpstreamFlags {
     pub(super) fn check(&self) -> Result<(), Failure> {
         let given = |flag: &Option<String>| flag.as_ref().is_some_and(|it| !it.is_empty());
         let refusals = [
+            (
+                self.decoder_path.is_some(),
+                "the flags of qnn_multimodal_runner are not supported; keep its three files in one \
+                 folder, and use `ptero-run run DECODER.pte --tokenizer FILE --image PICTURE \
+                 --prompt TEXT`",
+            ),
             (
                 given(&self.attention_sink_rope_path),
                 "--attention_sink_rope_path is not supported; `ptero-run chat` drops the oldest \

@@ -1,6 +1,8 @@
 //! The [`Toy`] with an image encoder. It gives the toy's answer to any picture, and each row of a
 //! picture in its cache moves the logits a little, by an amount that depends on the row's position.
 
+use std::path::Path;
+
 use ptero_picture::{Idefics3, Picture, PixelFormat, Processor};
 use ptero_runner_llama::{ChatConfig, ImageEncoder, Manifest, MethodRoles, Role};
 use ptero_runtime::ScalarType::{F32, I64};
@@ -18,7 +20,7 @@ pub const ROWS: usize = 4;
 pub const PATCH_LEN: usize = 48;
 const TEMPLATE: &str = "{% for m in messages %}<|im_start|>{{ m.role }}\n{% for part in m.content %}\
     {% if part.type == 'image' %}<image>{% else %}{{ part.text + '' }}{% endif %}{% endfor %}\
-    <|im_end|>\n{% endfor %}<|im_start|>assistant\n";
+    <|im_end|>\n{% endfor %}<|im_start|>assistant{{ '\n' }}";
 
 /// Up to 4 by 4 tiles, as in SmolVLM.
 pub fn processor() -> Processor {
@@ -69,6 +71,29 @@ impl Method<'_> {
         self.plan.add_value(Tensor::new(F32, shape, storage))
     }
 
+    fn ids(&mut self, count: usize) -> usize {
+        (self.plan).add_value(Tensor::new(I64, [1, count], Storage::Unplanned))
+    }
+
+    /// An output that is always zeros.
+    fn zeros(&mut self, shape: &[usize]) -> usize {
+        let constant = self.constant(shape, |_, _| 0.0);
+        let output = self.floats(shape);
+        self.call("aten::alias_copy", &[constant], output);
+        output
+    }
+
+    /// Writes the toy's own logits after each token.
+    fn look_up_successors(&mut self, tokens: usize, output: usize) {
+        let successors = Toy::DEFAULT.successors();
+        let table = self.constant(&[VOCAB, VOCAB], |token, next| {
+            8.0 * f32::from(successors.get(token) == Some(&next))
+        });
+        let padding = self.plan.add_value(-1_i64);
+        let no = self.plan.add_value(false);
+        self.call("aten::embedding", &[table, tokens, padding, no, no], output);
+    }
+
     fn call(&mut self, name: &str, inputs: &[usize], output: usize) {
         let operator = self.plan.operators.len();
         self.plan.operators.push(Operator::new(name, "out"));
@@ -93,12 +118,8 @@ fn add_decoder(builder: &mut ProgramBuilder, name: &str, width: usize, context: 
     let plan = ExecutionPlan::new(name);
     let mut method = Method { builder, plan };
     let slots = context - width;
-    let successors = Toy::DEFAULT.successors();
-    let table = method.constant(&[VOCAB, VOCAB], |token, next| {
-        8.0 * f32::from(successors.get(token) == Some(&next))
-    });
     let weights = method.constant(&[1, width, slots], |_, slot| position_weight(slot));
-    let tokens = (method.plan).add_value(Tensor::new(I64, [1, width], Storage::Unplanned));
+    let tokens = method.ids(width);
     let mask = method.floats(&[1, 1, width, context]);
     let cache = method.floats(&[1, slots, VOCAB]);
     let [rows, logits, entries] = [0; 3].map(|_| method.floats(&[1, width, VOCAB]));
@@ -108,10 +129,8 @@ fn add_decoder(builder: &mut ProgramBuilder, name: &str, width: usize, context: 
         offset: 0,
     });
     let own = (method.plan).add_value(Tensor::new(F32, [1, width, VOCAB], planned));
-    let padding = method.plan.add_value(-1_i64);
     let one = method.plan.add_value(1_i64);
-    let no = method.plan.add_value(false);
-    method.call("aten::embedding", &[table, tokens, padding, no, no], own);
+    method.look_up_successors(tokens, own);
     // The output of the new entries holds the sum for a moment.
     method.call("aten::bmm", &[weights, cache], entries);
     method.call("aten::add", &[own, entries, one], logits);
@@ -148,4 +167,46 @@ pub fn builder_with(context: usize, change: fn(&mut ImageEncoder)) -> ProgramBui
 
 pub fn builder(context: usize) -> ProgramBuilder {
     builder_with(context, |_| {})
+}
+
+/// The toy as ExecuTorch lays out a multimodal model, with a tokenizer beside the three files. The
+/// decoder's logits are its embeddings, and the encoder's rows are zeros.
+pub fn write_three_files(folder: &Path) {
+    const SLOTS: usize = 99;
+    let write = |file: &str, name: &str, fill: &dyn Fn(&mut Method<'_>)| {
+        let builder = &mut ProgramBuilder::new();
+        let plan = ExecutionPlan::new(name);
+        let mut method = Method { builder, plan };
+        fill(&mut method);
+        method.builder.add_method(method.plan);
+        std::fs::write(folder.join(file), builder.to_vec().unwrap()).unwrap();
+    };
+    write("kv_llama_qnn.pte", "kv_forward", &|method| {
+        let row = method.floats(&[1, 1, VOCAB]);
+        let mask = method.floats(&[1, 1, 1, SLOTS + 1]);
+        let position = method.ids(1);
+        let keys = method.floats(&[1, 1, 1, SLOTS]);
+        let values = method.floats(&[1, 1, SLOTS, 1]);
+        let logits = method.floats(&[1, 1, VOCAB]);
+        method.call("aten::alias_copy", &[row], logits);
+        method.plan.inputs = vec![row, mask, position, keys, values];
+        method.plan.outputs = vec![logits, method.zeros(&[1; 4]), method.zeros(&[1; 4])];
+    });
+    write(
+        "tok_embedding_qnn.pte",
+        "tok_embedding_kv_forward",
+        &|method| {
+            let token = method.ids(1);
+            let row = method.floats(&[1, 1, VOCAB]);
+            method.look_up_successors(token, row);
+            method.plan.inputs = vec![token];
+            method.plan.outputs = vec![row];
+        },
+    );
+    write("vision_encoder_qnn.pte", "forward", &|method| {
+        method.plan.inputs = vec![method.floats(&[1, 3, 8, 8])];
+        method.plan.outputs = vec![method.zeros(&[1, ROWS, VOCAB])];
+    });
+    std::fs::write(folder.join("tokenizer.json"), tokenizer()).unwrap();
+    std::fs::write(folder.join("chat_template.jinja"), TEMPLATE).unwrap();
 }
