@@ -106,7 +106,8 @@ def decode(folder: Path, out: Path) -> dict[str, Any]:
     keys = torch.zeros(1, WIDTH // HEAD, HEAD, CONTEXT, dtype=torch.uint16)
     values = torch.zeros(1, WIDTH // HEAD, CONTEXT, HEAD, dtype=torch.uint16)
     prompt = inputs["input_ids"][0].tolist()
-    tokens, logprobs = list(prompt), []
+    tokens = list(prompt)
+    logprobs: list[float] = []
     start = 0
     while len(logprobs) < NEW_TOKENS:
         name, width = ("kv_forward", 1) if logprobs else ("prefill_forward", PREFILL)
