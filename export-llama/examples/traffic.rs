@@ -16,6 +16,7 @@ activations = 16
 kv_cache = 8
 embedding = 8
 weights = ["int4"]
+bits_per_weight = 4.5
 head = "int4"
 rotate = false
 equalize = true

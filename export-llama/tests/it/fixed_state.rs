@@ -6,7 +6,7 @@ use std::ops::Range;
 use ptero_export_llama::{Export, ExportOptions, FloatModel, Recipe, Report};
 use ptero_pipeline::{Measure, Tally};
 use ptero_runner_llama::{Decoder, Logits, Model};
-use ptero_tests::{Hybrid, Sandbox, assert_fails};
+use ptero_tests::{Gemma4, Hybrid, Sandbox, Variant, assert_fails};
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -17,6 +17,10 @@ use crate::support::{offline, open, resolve};
 /// Exports `m` with fine weights, so that what is lost is lost in the activations and the state.
 fn export(sandbox: &Sandbox, model: &Hybrid, context: usize, prefill: usize) -> Report {
     model.write(&sandbox.path("m"));
+    export_written(sandbox, context, prefill)
+}
+
+fn export_written(sandbox: &Sandbox, context: usize, prefill: usize) -> Report {
     let recipe = Recipe::named("16a16w").unwrap().to_toml();
     let mut options = ExportOptions::for_cpu();
     options.recipe = Recipe::from_toml(&recipe.replace("3072", "1024")).unwrap();
@@ -142,6 +146,28 @@ fn any_sequence_of_calls_gives_the_logits_of_a_fresh_run() {
             decoder: used.decoder_mut(),
             fresh: fresh.decoder_mut(),
             tolerance,
+            random: ChaCha8Rng::seed_from_u64(prefill as u64),
+            texts: Vec::new(),
+            saved: Vec::new(),
+        };
+        (0..150).for_each(|_| exercise.step());
+    }
+}
+
+/// One prefill call is wider than the window, and the other narrower.
+#[test]
+fn so_it_does_with_the_rings_of_sliding_layers() {
+    let [gemma4, mistral] = [(); 2].map(|()| Sandbox::new());
+    Gemma4::default().write(&gemma4.path("m"));
+    Variant::Mistral.write(&mistral.path("m"));
+    for (sandbox, prefill) in [(gemma4, 30), (mistral, 5)] {
+        export_written(&sandbox, 128, prefill);
+        let [mut used, mut fresh] = [(); 2].map(|()| Model::open(sandbox.path("x.pte")).unwrap());
+        assert_eq!(used.manifest().unwrap().format_version(), 3);
+        let mut exercise = Exercise {
+            decoder: used.decoder_mut(),
+            fresh: fresh.decoder_mut(),
+            tolerance: 0.0,
             random: ChaCha8Rng::seed_from_u64(prefill as u64),
             texts: Vec::new(),
             saved: Vec::new(),

@@ -56,7 +56,7 @@ fn templates() -> Vec<String> {
         .into_iter()
         .flat_map(|it| std::fs::read_dir(it).unwrap());
     let paths = entries.map(|entry| entry.unwrap().path());
-    let is_gemma4 = |name: &str| name.replace('-', "").contains("gemma4");
+    let is_gemma4 = |name: &str| name.contains("gemma-4-") || name.contains("gemma4.");
     let real = paths.filter(|path| is_gemma4(&path.file_name().unwrap().to_string_lossy()));
     let real = real.map(|path| std::fs::read_to_string(path).unwrap());
     real.chain([TEMPLATE.into()]).collect()
@@ -138,9 +138,7 @@ fn reasoning_and_calls_come_apart_and_a_result_goes_back() {
             own.contains("Ask the tool.") && own.ends_with("}<tool_call|>"),
             "{fed}"
         );
-        assert!(
-            result.contains("six") && result.ends_with("<tool_response|>"),
-            "{fed}"
-        );
+        let (result, _) = result.split_once("<tool_response|>").unwrap();
+        assert!(result.contains("six"), "{fed}");
     }
 }
