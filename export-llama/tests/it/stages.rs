@@ -20,7 +20,7 @@ const EXPORT_LLAMA: [&str; 15] = [
     "kind",
     "export",
 ];
-const PIPELINE: [&str; 31] = [
+const PIPELINE: [&str; 32] = [
     "event",
     "choices",
     "measure",
