@@ -12,6 +12,7 @@ pub mod picture;
 pub mod program;
 pub mod qnn_blob;
 pub mod samples;
+pub mod sentence_files;
 #[cfg(test)]
 mod tests;
 pub mod tokenizer;

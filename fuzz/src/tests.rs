@@ -64,6 +64,7 @@ targets!(
     picture,
     program,
     qnn_blob,
+    sentence_files,
     tokenizer,
     tool_calls,
     twin_blob,

@@ -17,7 +17,26 @@ from typing import Any
 
 import numpy as np
 
-LANGUAGES = "ar de el es fa he hi ja ka ko pl ru ta th tr uk vi zh_Hans".split()
+LANGUAGES = [
+    "ar",
+    "de",
+    "el",
+    "es",
+    "fa",
+    "he",
+    "hi",
+    "ja",
+    "ka",
+    "ko",
+    "pl",
+    "ru",
+    "ta",
+    "th",
+    "tr",
+    "uk",
+    "vi",
+    "zh_Hans",
+]
 VARIED_TEXTS = 200
 # The longest exceeds every model's length, so both sides cut it.
 WORDS = [1, 2, 4, 8, 12, 20, 30, 50, 80, 130, 600]
@@ -30,7 +49,7 @@ CANDIDATES = 8
 def translations(language: str) -> list[str]:
     spec = importlib.util.find_spec("django")
     assert spec and spec.origin
-    words = []
+    words: list[str] = []
     for path in sorted(Path(spec.origin).parent.glob(f"**/{language}/LC_MESSAGES/django.mo")):
         with path.open("rb") as file:
             catalog = vars(gettext.GNUTranslations(file))["_catalog"]

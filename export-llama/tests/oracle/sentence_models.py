@@ -18,7 +18,12 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processor
 
 DIM = 32
 LONGEST = 40
-TEXTS = ["a", " Two Words ", "Où est la gare? 駅はどこ", "A text that is too long for any of them. " * 3]
+TEXTS = [
+    "a",
+    " Two Words ",
+    "Où est la gare? 駅はどこ",
+    "A text that is too long for any of them. " * 3,
+]
 PROMPTS = {"query": "Find: ", "document": ""}
 SPECIAL = ["<s>", "<pad>", "</s>", "<unk>"]
 BERT = {
@@ -100,7 +105,9 @@ def save_body(folder: Path, model_type: str, auto: Any = transformers.AutoModel)
 
 def save_embedder(folder: Path, model_type: str, steps: list[Any], **options: Any) -> None:
     body = modules.Transformer(save_body(folder, model_type))
-    SentenceTransformer(modules=[body, *steps], **options).save(str(folder), create_model_card=False)
+    SentenceTransformer(modules=[body, *steps], **options).save(
+        str(folder), create_model_card=False
+    )
 
 
 def save_old_form(folder: Path) -> None:

@@ -1,5 +1,6 @@
 //! The report as one page that loads nothing and runs no script.
 
+use ptero_runner_llama::EncoderTask;
 use minijinja::{Environment, Value, context};
 
 use super::Report;
@@ -70,8 +71,15 @@ impl Report {
             true => file.to_owned(),
             false => format!("'./{}'", file.replace('\'', r"'\''")),
         };
+        let task = self.encoder.as_ref().map(|it| it.config.task);
         match self.backend {
-            _ if self.measure != Measure::Kl => {
+            Backend::Cpu if task == Some(EncoderTask::Embed) => {
+                format!("ptero embed {file} --text Hello")
+            }
+            Backend::Cpu if task == Some(EncoderTask::Rerank) => {
+                format!("ptero rerank {file} --query Hello --text Hi")
+            }
+            _ if task.is_none() && self.measure != Measure::Kl => {
                 format!("ptero call {file} --input x.npy --output results")
             }
             Backend::Qnn => format!("ptero deploy {file} --runner ptero-run"),
