@@ -7,16 +7,16 @@ use ptero_runner_llama::{EncoderBatch, EncoderHead, EncoderInput, EncoderTask};
 
 use crate::model::Model;
 
-/// The tokens of successive samples, from one word to as many as fit. Their number is odd, so that
-/// two kinds of text that come in turns both get every length.
-const LENGTHS: [usize; 11] = [1, 24, 64, 6, usize::MAX, 12, 40, 2, 128, 16, 80];
+/// The tokens of successive samples, from one word to as many as fit. Every second text is the only
+/// one in its script, so it is never cut to a few words.
+const LENGTHS: [usize; 14] = [1, 64, 64, 48, usize::MAX, 80, 6, 56, 128, 40, 2, 72, 24, 96];
 /// Few tokens are longer, so a text of this many bytes for each fills its sample.
 const BYTES_PER_TOKEN: usize = 8;
 const QUERY_BYTES: usize = 60;
 /// The tokens that a pair gets for its query.
 const QUERY_TOKENS: usize = 12;
 
-/// The texts of an export. Any first few of each list should be a fair mix.
+/// The texts of an export. In the built-in lists, English and other scripts come in turns.
 #[derive(Clone, Debug, Default, serde::Serialize)]
 pub struct Texts {
     /// The user's own, which are calibrated on first, at their own lengths.

@@ -20,7 +20,7 @@ const EXPORT_LLAMA: [&str; 15] = [
     "kind",
     "export",
 ];
-const PIPELINE: [&str; 32] = [
+const PIPELINE: &[&str] = &[
     "event",
     "choices",
     "measure",
@@ -115,7 +115,7 @@ fn no_import_runs_against_the_order_of_the_stages() {
     let code = "// crate::a\nuse crate::{b, c::D};\nfn e() { crate::f::g() }";
     assert_eq!(imports(code), ["b", "c", "f"]);
     assert_ordered("export-llama", &EXPORT_LLAMA);
-    assert_ordered("pipeline", &PIPELINE);
+    assert_ordered("pipeline", PIPELINE);
 }
 
 #[test]

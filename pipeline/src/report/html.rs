@@ -1,7 +1,7 @@
 //! The report as one page that loads nothing and runs no script.
 
-use ptero_runner_llama::EncoderTask;
 use minijinja::{Environment, Value, context};
+use ptero_runner_llama::EncoderTask;
 
 use super::Report;
 use crate::choices::Backend;

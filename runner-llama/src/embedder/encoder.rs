@@ -8,11 +8,13 @@ use ptero_runtime::{Backend, Method, Profiler, Program};
 use super::signature::Signature;
 use super::stage::Stage;
 use super::{EncoderBatch, EncoderConfig, EncoderHead, EncoderInput};
-use crate::{Error, Manifest};
+use crate::{BackendKind, Error, Manifest};
 
 /// Texts share a call up to this many tokens. A longer call reads each weight for more tokens,
 /// but its attention grows with the square.
 const PACKED_TOKENS: usize = 256;
+/// On a CPU, more than this adds attention and saves no time on the weights.
+const PACKED_TOKENS_ON_CPU: usize = 128;
 
 /// How far a long piece of work is, in tokens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +32,8 @@ pub(crate) struct Encoder {
     stages: Vec<Stage>,
     head: EncoderHead,
     causal: bool,
+    /// The tokens up to which texts share a call.
+    capacity: usize,
 }
 
 impl Encoder {
@@ -51,7 +55,13 @@ impl Encoder {
             let backend = delegate.and_then(|it| backends.iter().find(|own| own.id() == it.id));
             stages.push(Stage::new(method, signature, backend.copied())?);
         }
+        let packed = stages.iter().rfind(|it| it.len <= PACKED_TOKENS);
+        let mut capacity = packed.unwrap_or(&stages[0]).len;
+        if BackendKind::of(program) == BackendKind::Cpu {
+            capacity = capacity.min(PACKED_TOKENS_ON_CPU);
+        }
         Ok(Self {
+            capacity,
             stages,
             head,
             causal: config.causal,
@@ -65,14 +75,12 @@ impl Encoder {
         mut on_progress: impl FnMut(Progress) -> ControlFlow<()>,
     ) -> Result<Vec<Vec<f32>>, Error> {
         let lengths = Vec::from_iter(inputs.iter().map(|input| input.ids.len()));
-        let packed = self.stages.iter().rfind(|it| it.len <= PACKED_TOKENS);
-        let capacity = packed.unwrap_or(&self.stages[0]).len;
         let mut progress = Progress {
             done: 0,
             total: lengths.iter().sum(),
         };
         let mut results = vec![Vec::new(); inputs.len()];
-        for call in EncoderBatch::pack(&lengths, capacity) {
+        for call in EncoderBatch::pack(&lengths, self.capacity) {
             if on_progress(progress).is_break() {
                 return Err(Error::Cancelled);
             }

@@ -79,7 +79,10 @@ fn bert_runs_on_the_emulator_for_both_generations_and_in_fp16() {
     let sandbox = Sandbox::with_sdk();
     TinyEncoder::Reranker.write(&sandbox.path("m"));
     write_quick_recipe(&sandbox, "16a8w");
-    let report = export(&sandbox, "--soc SM8650,SA8295 --recipe 16a8w.toml");
+    let report = export(
+        &sandbox,
+        "--soc SM8650,SA8295 --recipe 16a8w.toml --emulator",
+    );
     for report in report["reports"].as_array().unwrap() {
         assert_above(report, "emulator_cosine", 0.9995);
         assert_eq!(report["checked_methods"].as_object().unwrap().len(), 2);
