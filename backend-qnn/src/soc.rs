@@ -1,6 +1,7 @@
 //! The Snapdragon chips that we know, and what their NPUs can do.
 
 mod names;
+mod phones;
 
 use std::fmt;
 
@@ -53,7 +54,9 @@ const fn soc(name: &'static str, id: u32, arch: Arch, vtcm_mb: u32) -> Soc {
 const UNKNOWN: &str = "unknown";
 
 /// QNN's ids of the chips whose NPU does not compute in floats.
-const WITHOUT_FP16: &[u32] = &[30, 35, 45, 46, 58, 64, 68, 70, 73, 78, 85, 86, 93, 95, 96];
+const WITHOUT_FP16: &[u32] = &[
+    30, 35, 45, 46, 50, 54, 58, 61, 64, 68, 70, 73, 74, 76, 78, 85, 86, 93, 95, 96,
+];
 
 static SOCS: &[Soc] = &[
     soc("SA8295", 39, Arch::V68, 8),
@@ -63,6 +66,8 @@ static SOCS: &[Soc] = &[
     soc("SM7325", 35, Arch::V68, 2),
     soc("SM8450", 36, Arch::V69, 8),
     soc("SM8475", 42, Arch::V69, 8),
+    soc("SM7475", 54, Arch::V69, 4),
+    soc("SM7450", 41, Arch::V69, 2),
     soc("SXR2230P", 53, Arch::V69, 8),
     soc("SM8550", 43, Arch::V73, 8),
     soc("SM8635", 68, Arch::V73, 4),
@@ -71,6 +76,10 @@ static SOCS: &[Soc] = &[
     soc("SM7635", 73, Arch::V73, 2),
     soc("SM7675", 70, Arch::V73, 4),
     soc("SM7750", 86, Arch::V73, 4),
+    soc("SM7435", 61, Arch::V73, 2),
+    soc("SM6450", 50, Arch::V73, 2),
+    soc("SM6475", 76, Arch::V73, 2),
+    soc("SM6650", 74, Arch::V73, 2),
     soc("QCM6690", 78, Arch::V73, 2),
     soc("SA8255", 52, Arch::V73, 8),
     soc("QCS9100", 77, Arch::V73, 8),

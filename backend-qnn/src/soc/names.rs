@@ -11,6 +11,8 @@ static OTHER_NAMES: &[(&str, &[&str])] = &[
     ("QCM6490", &["QCS6490"]),
     ("SM8450", &["Snapdragon 8 Gen 1"]),
     ("SM8475", &["Snapdragon 8+ Gen 1"]),
+    ("SM7475", &["Snapdragon 7+ Gen 2"]),
+    ("SM7450", &["Snapdragon 7 Gen 1"]),
     ("SM8550", &["Snapdragon 8 Gen 2", "QCS8550", "QCM8550"]),
     ("SM8635", &["Snapdragon 8s Gen 3"]),
     ("SM8735", &["Snapdragon 8s Gen 4"]),
@@ -18,6 +20,10 @@ static OTHER_NAMES: &[(&str, &[&str])] = &[
     ("SM7635", &["Snapdragon 7s Gen 3"]),
     ("SM7675", &["Snapdragon 7+ Gen 3"]),
     ("SM7750", &["Snapdragon 7 Gen 4"]),
+    ("SM7435", &["Snapdragon 7s Gen 2"]),
+    ("SM6450", &["Snapdragon 6 Gen 1"]),
+    ("SM6475", &["Snapdragon 6 Gen 3"]),
+    ("SM6650", &["Snapdragon 6 Gen 4"]),
     ("SA8255", &["SA8775P", "SA8650P"]),
     ("QCS9100", &["QCS9075"]),
     ("SC8380XP", &["Snapdragon X Elite", "Snapdragon X Plus", "SC8340XP",
@@ -200,7 +206,7 @@ mod tests {
         assert!(message("sm865").contains("did you mean SM8650?"));
         for name in [
             "SM8250",
-            "SM7435",
+            "SM6375",
             "SM7850",
             "SM86500",
             "Snapdragon 8",
