@@ -1,9 +1,10 @@
-//! Watching Qualcomm's library: its log, and the call that is under way.
+//! Watching Qualcomm's library: its log, the warnings about it, and the call that is under way.
 //!
 //! The library has one log callback and can crash the whole process, so these settings are
 //! process-wide.
 
 use std::fmt;
+use std::io::Write;
 use std::sync::RwLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -62,6 +63,7 @@ impl fmt::Display for Step {
 type Observer = Box<dyn Fn(Option<&'static Step>) + Send + Sync>;
 
 static OBSERVER: RwLock<Option<Observer>> = RwLock::new(None);
+static WARNINGS: RwLock<Option<fn(&str)>> = RwLock::new(None);
 static VERBOSE: AtomicBool = AtomicBool::new(false);
 
 /// Calls `observer` with each step just before the library is entered, and with `None` once it has
@@ -72,6 +74,23 @@ pub fn observe_steps(observer: impl Fn(Option<&'static Step>) + Send + Sync + 's
     *OBSERVER
         .write()
         .unwrap_or_else(|poison| poison.into_inner()) = Some(Box::new(observer));
+}
+
+/// Sends the warnings of every backend that has [no receiver](crate::QnnBackend::with_warnings) of
+/// its own to `receiver`, instead of stderr. It runs on the thread whose call met the problem.
+pub fn observe_warnings(receiver: fn(&str)) {
+    *WARNINGS
+        .write()
+        .unwrap_or_else(|poison| poison.into_inner()) = Some(receiver);
+}
+
+/// Passes a warning to the [receiver](observe_warnings), or else to stderr.
+pub fn warn(warning: &str) {
+    match WARNINGS.read().as_deref() {
+        Ok(Some(receiver)) => receiver(warning),
+        // A closed stderr is no reason to fail.
+        _ => drop(writeln!(std::io::stderr(), "warning: {warning}")),
+    }
 }
 
 /// Copies the library's log, and whatever it prints, to stderr. Off by default. Set it before

@@ -55,6 +55,12 @@ pub enum Error {
     /// The libraries are there, but they cannot reach an NPU.
     NoNpu { cause: String, call: Box<CallError> },
 
+    /// The DSP restarted, and has not come back yet.
+    NpuLost(Box<Error>),
+
+    /// The DSP restarted in a call of a graph that updates its own state, so it was not repeated.
+    StateLost,
+
     /// The compile spec is damaged.
     BadSpec(String),
 
@@ -146,6 +152,14 @@ impl Explain for Error {
                 "the NPU (Hexagon DSP) cannot be opened: {cause}\n{call}";
                 "use a device with an NPU, or run the model's CPU twin (the .cpu.pte file)"
             ),
+            Self::NpuLost(cause) => problem!(
+                "the DSP restarted, and the NPU is not back yet: {cause}";
+                "try again in a moment, as each call tries to load the model again"
+            ),
+            Self::StateLost => problem!(
+                "the DSP restarted during a call, which may have left the graph's state half written";
+                "start again from an empty state"
+            ),
             Self::BadSpec(how) => problem!(
                 "the QNN compile spec is damaged: {how}";
                 "download or export the file again"
@@ -216,6 +230,7 @@ impl Error {
     pub fn call(&self) -> Option<&CallError> {
         match self {
             Self::Call(call) | Self::NoNpu { call, .. } => Some(call),
+            Self::NpuLost(cause) => cause.call(),
             _ => None,
         }
     }

@@ -46,7 +46,7 @@ mod sys;
 
 pub use api::Performance;
 pub use blob::Wrapper;
-pub use delegate::QnnBackend;
+pub use delegate::{QnnBackend, recovery};
 pub use describe::{Description, describe};
 pub use error::{CallError, Error, Result};
 pub use host::Obstacle;

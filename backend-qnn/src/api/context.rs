@@ -50,10 +50,13 @@ impl Context {
         });
         // Leaves room on the DSP for the inputs and outputs, whose registration may fail otherwise.
         let library = &session.library;
-        let estimate = (!library.is_emulator && library.api_minor >= IO_ESTIMATION_API_MINOR)
+        let has_option = !library.is_emulator && library.api_minor >= IO_ESTIMATION_API_MINOR;
+        // Qualcomm's own runner leaves it off on an NPU with several cores.
+        let estimate = (has_option && session.cores <= 1)
             .then(|| Custom::aligned(context_option::IO_MEMORY_ESTIMATION, &[1]));
         let options: Vec<_> = option.into_iter().chain(estimate).collect();
         let mut handle = null_mut();
+        let busy = session.busy();
         // SAFETY: the session's handles are alive, and the options and bytes outlive the call.
         with_configs(&options, None, |configs| unsafe {
             let Session {
@@ -75,6 +78,7 @@ impl Context {
                 null_mut()
             )
         })?;
+        drop(busy);
         Ok(Self {
             session,
             handle,
@@ -293,6 +297,7 @@ impl Graph {
         let (input_count, output_count) = (inputs.len() as u32, outputs.len() as u32);
         let profile = profiler.map_or(null_mut(), Profiler::handle);
         let execute = self.context.session.library.htp.graph_execute;
+        let _busy = self.context.session.busy();
         // SAFETY: the caller vouches for the memory; the rest of each tensor came from the binary.
         unsafe {
             call!(

@@ -7,6 +7,7 @@ mod context;
 pub mod dlc;
 mod library;
 mod log;
+pub mod logcat;
 mod metadata;
 mod power;
 mod profile;
@@ -16,6 +17,7 @@ mod rpc_memory;
 mod session;
 #[cfg(all(test, feature = "export", target_os = "linux"))]
 pub mod stand_in;
+mod vote;
 mod vtcm;
 
 use std::sync::{Mutex, MutexGuard};

@@ -1,10 +1,10 @@
-//! Performance votes, which hold the NPU's clocks up while a model is loaded.
+//! The NPU's clocks, and the calls that set them.
 
 #![allow(unsafe_code)]
 
 use std::ptr::null;
 
-use super::{Library, call, check};
+use super::{ENTRY, Library, call, check, lock};
 use crate::diagnostics::Step;
 use crate::sys::{self, Custom, power_option, voltage};
 use crate::{Arch, CallError};
@@ -91,14 +91,18 @@ const RPC_LATENCY_MICROSECONDS: u32 = 100;
 const RPC_POLLING_MICROSECONDS: u32 = 9999;
 const IDLE_WAKE_MICROSECONDS: u32 = 2000;
 
-/// A vote that is withdrawn on drop.
-pub(super) struct Vote {
+/// Asks for clocks. What it asked for is withdrawn on drop.
+pub(super) struct Voter {
     functions: sys::Infrastructure,
-    voter: u32,
+    id: u32,
+    corner: u32,
+    wake: u32,
+    arch: Arch,
 }
 
-impl Vote {
-    pub fn cast(
+impl Voter {
+    /// `None` if `performance` leaves the clocks to the system.
+    pub fn new(
         library: &Library,
         performance: Performance,
         arch: Arch,
@@ -106,7 +110,8 @@ impl Vote {
         let Some((corner, wake)) = performance.clocks() else {
             return Ok(None);
         };
-        let (mut infrastructure, mut voter) = (null(), 0);
+        let mut infrastructure = null();
+        let mut id = 0;
         // SAFETY: the library stores the address of a table of its own, which we copy.
         let functions = unsafe {
             call!(VOTE, library.htp.device_infrastructure, &mut infrastructure)?;
@@ -119,28 +124,52 @@ impl Vote {
             }
         };
         // SAFETY: device 0 and core 0 always exist, and the id has a place.
-        unsafe { call!(VOTE, functions.create_voter, 0, 0, &mut voter)? };
-        let vote = Self { functions, voter };
-        vote.send(&[vote.clocks(power_option::MODE_PERFORMANCE, corner, wake)])?;
+        unsafe { call!(VOTE, functions.create_voter, 0, 0, &mut id)? };
+        Ok(Some(Self {
+            functions,
+            id,
+            corner,
+            wake,
+            arch,
+        }))
+    }
 
+    pub fn raise(&self) -> Result<(), CallError> {
+        self.send(&[self.clocks(power_option::MODE_PERFORMANCE, self.corner, self.wake)])?;
         let mut rpc = vec![Custom::packed(
             power_option::RPC_LATENCY,
             &[RPC_LATENCY_MICROSECONDS],
         )];
         // v68 rejects polling. It rejects HMX settings too, which we never send.
-        if corner >= voltage::TURBO && arch > Arch::V68 {
+        if self.corner >= voltage::TURBO && self.arch > Arch::V68 {
             rpc.push(Custom::packed(
                 power_option::RPC_POLLING,
                 &[RPC_POLLING_MICROSECONDS],
             ));
         }
         // The clocks matter most, so a device that refuses the RPC settings keeps its vote.
-        let _ = vote.send(&rpc);
-        // Decode is bound by memory. The mode needs the highest bus corner, in a vote made before it.
-        if corner == voltage::MAX && arch >= Arch::V81 {
-            let _ = vote.send(&[Custom::packed(power_option::DDR_PERFORMANCE, &[1])]);
+        let _ = self.send(&rpc);
+        if self.uses_ddr_mode() {
+            let _ = self.send(&[Custom::packed(power_option::DDR_PERFORMANCE, &[1])]);
         }
-        Ok(Some(vote))
+        Ok(())
+    }
+
+    /// Leaves the clocks to the system. Nothing can be done if it refuses.
+    pub fn lower(&self) {
+        if self.uses_ddr_mode() {
+            let _ = self.send(&[Custom::packed(power_option::DDR_PERFORMANCE, &[0])]);
+        }
+        let _ = self.send(&[self.clocks(
+            power_option::MODE_POWER_SAVER,
+            voltage::SVS2,
+            IDLE_WAKE_MICROSECONDS,
+        )]);
+    }
+
+    /// Decode is bound by memory. The mode needs the highest bus corner, in a vote made before it.
+    fn uses_ddr_mode(&self) -> bool {
+        self.corner == voltage::MAX && self.arch >= Arch::V81
     }
 
     /// Pins the bus and the core to one corner. Each setting follows a flag that says it is given.
@@ -149,7 +178,7 @@ impl Vote {
         let sleep = [1, wake, 0, 0];
         let min_target_max = [1, corner, corner, corner];
         let words = [
-            &[self.voter][..],
+            &[self.id][..],
             &scaling,
             &sleep,
             &min_target_max,
@@ -165,19 +194,19 @@ impl Vote {
             .map(std::ptr::from_ref)
             .chain([null()])
             .collect();
+        // The idle timer votes while the program goes on, so C's output must not be captured.
+        let _entry = lock(&ENTRY);
+        super::log::clear();
         // SAFETY: the list ends in null, and outlives the call.
-        unsafe { call!(VOTE, self.functions.vote, self.voter, list.as_ptr()) }
+        let status = (self.functions.vote).map(|vote| unsafe { vote(self.id, list.as_ptr()) });
+        check(&Step::VOTE, status)
     }
 }
 
-impl Drop for Vote {
+impl Drop for Voter {
     fn drop(&mut self) {
-        let _ = self.send(&[self.clocks(
-            power_option::MODE_POWER_SAVER,
-            voltage::SVS2,
-            IDLE_WAKE_MICROSECONDS,
-        )]);
+        self.lower();
         // SAFETY: the id is ours, and is not used again.
-        let _ = unsafe { call!(VOTE, self.functions.destroy_voter, self.voter) };
+        let _ = unsafe { call!(VOTE, self.functions.destroy_voter, self.id) };
     }
 }

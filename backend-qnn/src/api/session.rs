@@ -4,9 +4,10 @@
 
 use std::ptr::{from_ref, null, null_mut};
 use std::sync::Mutex;
+use std::time::Duration;
 
 use super::library::slice;
-use super::power::Vote;
+use super::vote::{Busy, Vote};
 use super::{Library, Performance, call, lock, log, with_configs};
 use crate::sys::{self, Custom, device_option};
 use crate::{Arch, CallError, Soc, diagnostics};
@@ -32,6 +33,8 @@ pub struct Session {
     target: Option<Soc>,
     /// The target, or the chip that the library found.
     pub chip: Option<Soc>,
+    /// The cores of the NPU that the library found.
+    pub(super) cores: u32,
 }
 
 // SAFETY: QNN's handles are not tied to a thread, and `enter` lets one thread use them at a time.
@@ -58,6 +61,7 @@ impl Session {
             vote: None,
             target: config.target,
             chip: None,
+            cores: 1,
         };
         let level = if config.log_info || diagnostics::is_verbose() {
             sys::LOG_INFO
@@ -188,14 +192,16 @@ impl Session {
         )
     }
 
-    fn find_chip(&self) -> Option<Soc> {
+    fn find_chip(&mut self) -> Option<Soc> {
         let htp = &self.library.htp;
         let mut info = null();
         // SAFETY: the library fills in a description that stays valid until we hand it back.
         unsafe {
             call!(PLATFORM_INFO, htp.platform_info, self.logger, &mut info).ok()?;
             let platform = info.as_ref()?;
-            let chip = (slice(platform.devices, platform.device_count).iter())
+            let devices = slice(platform.devices, platform.device_count);
+            self.cores = devices.first().map_or(1, |device| device.core_count);
+            let chip = (devices.iter())
                 .filter_map(|device| device.chip.as_ref())
                 .find(|chip| {
                     chip.kind == sys::DEVICE_ON_CHIP && chip.arch >= Arch::V68.0 && chip.vtcm_mb > 0
@@ -206,11 +212,21 @@ impl Session {
         }
     }
 
-    /// Holds the NPU's clocks at `performance` until the session ends.
-    pub fn vote(&mut self, performance: Performance, arch: Arch) -> Result<(), CallError> {
+    /// Holds the NPU's clocks at `performance`, but for when it has been idle for `idle_time`.
+    pub fn vote(
+        &mut self,
+        performance: Performance,
+        arch: Arch,
+        idle_time: Duration,
+    ) -> Result<(), CallError> {
         self.vote = None;
-        self.vote = Vote::cast(&self.library, performance, arch)?;
+        self.vote = Vote::cast(&self.library, performance, arch, idle_time)?;
         Ok(())
+    }
+
+    /// The NPU does not count as idle while the result lives.
+    pub(super) fn busy(&self) -> Option<Busy<'_>> {
+        self.vote.as_ref().map(Vote::busy)
     }
 }
 

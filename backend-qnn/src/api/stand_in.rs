@@ -8,7 +8,8 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ffi::c_void;
 use std::ptr::{null, null_mut, without_provenance_mut};
-use std::sync::LazyLock;
+use std::sync::mpsc::Sender;
+use std::sync::{LazyLock, Mutex};
 
 use super::library::slice;
 use super::{Library, RpcAllocator, with_configs};
@@ -42,6 +43,12 @@ pub struct Phone {
     pub events: Vec<Event>,
     /// The calls that fail, by the name of their function here.
     pub faults: Vec<&'static str>,
+    /// The NPU's cores.
+    pub cores: u32,
+    /// For each context, whether it was loaded with an estimate of its inputs and outputs.
+    pub estimates: Vec<bool>,
+    /// The contexts that a restart of the DSP has voided. No graph runs until they are freed.
+    void: Vec<usize>,
     soc: Option<Soc>,
     contexts: Vec<Handle>,
     /// A buffer's position is its file descriptor.
@@ -49,6 +56,16 @@ pub struct Phone {
     registered: HashMap<Handle, *mut u8>,
     registrations: usize,
 }
+
+impl Phone {
+    pub fn restart_dsp(&mut self) {
+        let is_live = |number: &usize| !self.contexts[number - 1].is_null();
+        self.void = (1..=self.contexts.len()).filter(is_live).collect();
+    }
+}
+
+/// Gets the votes of threads that have no phone, which are the idle timers.
+pub static TIMER_VOTES: Mutex<Option<Sender<Event>>> = Mutex::new(None);
 
 thread_local! {
     pub static PHONE: RefCell<Phone> = RefCell::default();
@@ -145,7 +162,7 @@ unsafe extern "C" fn platform_info(_: Handle, info: *mut *const sys::PlatformInf
         padding: 0,
         id: 0,
         kind: 0,
-        core_count: 0,
+        core_count: PHONE.with_borrow(|phone| phone.cores),
         cores: null(),
         chip,
     });
@@ -203,14 +220,20 @@ unsafe extern "C" fn vote(voter: u32, options: *const *const Custom) -> Status {
         let len = option.0.iter().rposition(|word| *word != 0).unwrap() + 1;
         option.0[..len].to_vec()
     };
-    record(Event::Vote(
-        until_null(options).into_iter().map(words).collect(),
-    ))
+    let vote = Event::Vote(until_null(options).into_iter().map(words).collect());
+    if PHONE.with_borrow(|phone| phone.soc.is_none())
+        && let Some(sender) = &*TIMER_VOTES.lock().unwrap()
+    {
+        let _ = sender.send(vote.clone());
+    }
+    record(vote)
 }
 
 fn context_number(handle: Handle) -> usize {
     let position = PHONE.with_borrow(|phone| phone.contexts.iter().rposition(|it| *it == handle));
-    position.map_or(0, |index| index + 1)
+    position
+        .filter(|_| !handle.is_null())
+        .map_or(0, |index| index + 1)
 }
 
 unsafe extern "C" fn context_from_binary(
@@ -228,10 +251,10 @@ unsafe extern "C" fn context_from_binary(
         leader: Handle,
         bytes: u64,
     }
-    let options = until_null(configs);
-    let (estimation, others) = options.split_last().unwrap();
-    assert_eq!(*estimation.value.cast::<[u32; 3]>(), [6, 0, 1]);
-    let group = others.first().map(|config| {
+    let mut options = until_null(configs);
+    let estimation = options.pop_if(|it| *it.value.cast::<[u32; 3]>() == [6, 0, 1]);
+    PHONE.with_borrow_mut(|phone| phone.estimates.push(estimation.is_some()));
+    let group = options.first().map(|config| {
         let group = &*config.value.cast::<Group>();
         assert_eq!((config.kind, group.option), (0, 2));
         (context_number(group.leader), group.bytes)
@@ -244,7 +267,12 @@ unsafe extern "C" fn context_from_binary(
 }
 
 unsafe extern "C" fn context_free(context: Handle, profile: Handle) -> Status {
-    record(Event::FreeContext(context_number(context)));
+    let number = context_number(context);
+    PHONE.with_borrow_mut(|phone| {
+        phone.contexts[number - 1] = null_mut();
+        phone.void.retain(|void| *void != number);
+    });
+    record(Event::FreeContext(number));
     REAL.0.htp.context_free.unwrap()(context, profile)
 }
 
@@ -288,6 +316,9 @@ unsafe extern "C" fn graph_execute(
     profile: Handle,
     signal: Handle,
 ) -> Status {
+    if PHONE.with_borrow(|phone| !phone.void.is_empty()) {
+        return 1007;
+    }
     let mut tensors = [slice(inputs, input_count), slice(outputs, output_count)].concat();
     let mut shared = 0;
     for tensor in &mut tensors {

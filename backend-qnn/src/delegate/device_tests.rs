@@ -1,14 +1,15 @@
 //! The device path, on the emulator behind a stand-in for the calls that only a device has.
 
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, LazyLock, Mutex, mpsc};
+use std::time::Duration;
 
 use ptero_exir::{Builder, Constant, Element, Encoding, Tensor, TensorType, emit, partition};
 use ptero_runtime::{Backend, EventKind, Hints, LoadOptions, Method, Profiler, Program};
 
 use super::shared_memory::SharedMemory;
-use crate::api::stand_in::{self, Event, PHONE, VOTER};
+use crate::api::stand_in::{self, Event, PHONE, TIMER_VOTES, VOTER};
 use crate::export::{Compiled, Compiler, Options, link};
-use crate::{Performance, QnnBackend, Soc};
+use crate::{Performance, QnnBackend, Soc, recovery};
 
 const METHODS: [&str; 2] = ["prefill", "decode"];
 const LEN: usize = 64;
@@ -67,8 +68,10 @@ impl Phone {
         PHONE.with_borrow_mut(|phone| phone.faults = faults.into());
         let warnings = Arc::<Mutex<Vec<_>>>::default();
         let heard = warnings.clone();
-        let backend =
+        let mut backend =
             backend.with_warnings(move |warning| heard.lock().unwrap().push(warning.into()));
+        // No test is to see the timer unless it asks for it.
+        backend.loader.idle_time = Duration::from_secs(3600);
         let library = stand_in::library(Soc::named(soc).unwrap());
         backend.loader.state.lock().unwrap().library = Some((library, stand_in::sdk().clone()));
         let memory = SharedMemory::new(Ok(stand_in::allocator()), backend.loader.warn.clone());
@@ -144,6 +147,85 @@ fn burst_is_voted_once_and_withdrawn_with_the_last_method() {
         ]
     );
     assert!(phone.warnings.lock().unwrap().is_empty());
+}
+
+#[test]
+#[ignore = "needs QNN_SDK_ROOT"]
+fn idle_clocks_are_released_and_raised_before_the_next_call() {
+    let (sender, timer_votes) = mpsc::channel();
+    *TIMER_VOTES.lock().unwrap() = Some(sender);
+    let mut phone = Phone::healthy();
+    phone.backend.loader.idle_time = Duration::from_millis(1);
+    let [mut method, _] = phone.load(&ONE_SHARD);
+    let burst = clocks(0, 0x10, 40, 0xa0);
+    for _ in 0..3 {
+        // Each raise is answered by one release.
+        let votes = events!(Event::Vote(_));
+        for _ in votes.iter().filter(|vote| **vote == burst) {
+            let released = timer_votes.recv_timeout(Duration::from_secs(60));
+            assert_eq!(released, Ok(clocks(1, 0x4, 2000, 0x30)));
+        }
+        run(&mut method, &mut [0; LEN], &mut [0; LEN]);
+        let seen = PHONE.with_borrow(|phone| phone.events.clone());
+        assert_eq!([&seen[0], &seen[2]], [&burst, &Event::Execute(0)]);
+    }
+}
+
+#[test]
+#[ignore = "needs QNN_SDK_ROOT"]
+fn calls_in_a_row_cast_no_vote() {
+    let [mut method, _] = Phone::healthy().load(&THREE_SHARDS);
+    events!(_);
+    run(&mut method, &mut [0; LEN], &mut [0; LEN]);
+    assert_eq!(events!(Event::Vote(_)), []);
+}
+
+#[test]
+#[ignore = "needs QNN_SDK_ROOT"]
+fn a_restart_of_the_dsp_is_survived_however_long_it_takes() {
+    let (sender, outages) = mpsc::channel();
+    recovery::observe(move |is_lost| sender.send(is_lost).unwrap());
+    let outages = || Vec::from_iter(outages.try_iter());
+    let phone = Phone::healthy();
+    let [mut prefill, mut decode] = phone.load(&THREE_SHARDS);
+    let [mut input, mut output] = [LEN; 2].map(|len| phone.backend.allocate(len).unwrap());
+    run(&mut decode, &mut input, &mut output);
+    events!(_);
+
+    PHONE.with_borrow_mut(stand_in::Phone::restart_dsp);
+    run(&mut decode, &mut input, &mut output);
+    run(&mut prefill, &mut input, &mut output);
+    assert_eq!(outages(), [true, false]);
+    assert!(phone.only_warning().contains("the DSP restarted"));
+    // All is freed before anything is loaded, and the buffers are shared again.
+    let seen = events!(Event::FreeDevice | Event::Load(..) | Event::Execute(_));
+    let leader = Event::Load(4, Some((0, SPILL_FILL_BYTES)));
+    assert_eq!(seen[..3], [Event::FreeDevice, leader, Event::Execute(2)]);
+    let loads = seen.iter().filter(|it| matches!(it, Event::Load(..)));
+    assert_eq!(loads.count(), 3);
+
+    PHONE.with_borrow_mut(stand_in::Phone::restart_dsp);
+    PHONE.with_borrow_mut(|phone| phone.faults = vec!["device_create"]);
+    let failed = decode.execute([&*input], [&mut *output], &Hints::default());
+    let message = failed.unwrap_err().to_string();
+    assert!(message.contains("not back yet"), "{message}");
+    recovery::retry();
+    assert_eq!(outages(), [true]);
+    PHONE.with_borrow_mut(|phone| phone.faults.clear());
+    recovery::retry();
+    assert_eq!(outages(), [false]);
+    run(&mut prefill, &mut input, &mut output);
+}
+
+#[test]
+#[ignore = "needs QNN_SDK_ROOT"]
+fn inputs_and_outputs_are_estimated_only_on_one_core() {
+    for (cores, is_estimated) in [(1, true), (4, false)] {
+        let phone = Phone::healthy();
+        PHONE.with_borrow_mut(|phone| phone.cores = cores);
+        phone.load(&ONE_SHARD);
+        assert_eq!(PHONE.take().estimates, [is_estimated]);
+    }
 }
 
 #[test]

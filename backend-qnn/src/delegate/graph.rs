@@ -6,68 +6,30 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ptero_runtime::{
-    BackendError, Buffer, Bytes, Call, Delegate, DelegateRequest, OperatorLog, Quantization,
-    ScalarType,
+    BackendError, Buffer, Call, Delegate, DelegateRequest, OperatorLog, Quantization, ScalarType,
 };
 
 use super::binding::Binding;
-use super::loader::{Loaded, Loader};
+use super::loader::Loader;
+use super::recovery::surviving_restart;
+use super::residence::{Residence, Resident};
 use super::shared_memory::SharedMemory;
-use crate::api::{Graph, GraphInfo, Memory, Profiler, Sample, TensorInfo, VtcmLease, lock};
+use crate::api::{GraphInfo, Memory, Sample, TensorInfo, lock};
 use crate::describe::find_spec;
 use crate::spec::GRAPH_KEY;
-use crate::{Error, Result, Spec, SpecLayout};
+use crate::{Error, Result, SpecLayout};
 
 /// The one graph in a file of ExecuTorch 0.4.
 const LEGACY_GRAPH: &str = "executorch";
 
 pub struct GraphDelegate {
-    /// `None` if each call loads the graph for itself.
-    resident: Option<Resident>,
-    source: Source,
+    residence: Arc<Residence>,
+    /// False if each call loads the graph for itself.
+    stays_loaded: bool,
     binding: Binding,
     /// One for each entry of `binding.owned`.
     owned: Vec<Buffer>,
     shared: Option<Arc<SharedMemory>>,
-}
-
-/// All that it takes to load a graph.
-struct Source {
-    loader: Loader,
-    blob: Bytes,
-    spec: Spec,
-    info: GraphInfo,
-    profiling: bool,
-}
-
-/// A graph on the NPU.
-struct Resident {
-    graph: Graph,
-    profiler: Option<Profiler>,
-    loaded: Arc<Loaded>,
-}
-
-impl Source {
-    fn load(&self) -> Result<(Resident, VtcmLease)> {
-        let (loaded, lease) = self.loader.load(&self.blob, &self.spec)?;
-        let profiler = || Profiler::new(loaded.context.session.clone());
-        let resident = Resident {
-            graph: Graph::retrieve(loaded.context.clone(), self.info.clone())?,
-            profiler: self.profiling.then(profiler).transpose()?,
-            loaded,
-        };
-        Ok((resident, lease))
-    }
-
-    /// Loads the graph again if the emulator has served another size of chip in the meantime.
-    fn keep_loaded(&self, resident: &mut Resident) -> Result<VtcmLease> {
-        if let Some(lease) = resident.loaded.vtcm.lease() {
-            return Ok(lease);
-        }
-        let lease;
-        (*resident, lease) = self.load()?;
-        Ok(lease)
-    }
 }
 
 impl GraphDelegate {
@@ -121,16 +83,18 @@ impl GraphDelegate {
             .iter()
             .map(allocate)
             .collect::<Result<_, _>>()?;
-        let source = Source {
+        let residence = Arc::new(Residence {
+            resident: loader.new_slot(),
             loader,
             blob: request.blob.clone(),
             spec,
             info: info.clone(),
             profiling: request.profiling,
-        };
+        });
+        residence.with_graph(|_| Ok(()))?;
         Ok(Self {
-            resident: Some(source.load()?.0),
-            source,
+            residence,
+            stays_loaded: true,
             binding,
             owned,
             shared,
@@ -139,7 +103,8 @@ impl GraphDelegate {
 
     /// From now on the graph is on the NPU only during a call.
     pub fn unload(&mut self) {
-        self.resident = None;
+        self.stays_loaded = false;
+        self.residence.unload();
     }
 
     /// Whether the graph keeps no state, and gives nothing but logits of which no row is wanted.
@@ -160,7 +125,67 @@ impl GraphDelegate {
 
     fn argument(&self, argument: usize) -> Option<&TensorInfo> {
         let index = *self.binding.arguments.get(argument)?;
-        Some(self.source.info.tensor(index))
+        Some(self.residence.info.tensor(index))
+    }
+
+    /// Calls the graph once.
+    ///
+    /// # Safety
+    /// `arguments` must be one live buffer for each of the binding's, and nothing else may use an
+    /// output's.
+    unsafe fn run(
+        &mut self,
+        resident: &mut Resident,
+        arguments: impl Iterator<Item = (*mut u8, usize)>,
+        log: Option<&mut OperatorLog<'_>>,
+    ) -> Result<()> {
+        let Resident {
+            graph,
+            profiler,
+            loaded,
+        } = resident;
+        let binding = &self.binding;
+        let owned = binding
+            .owned
+            .iter()
+            .zip(&mut self.owned)
+            .flat_map(|(tensors, buffer)| {
+                let memory = (buffer.as_mut_ptr(), buffer.len());
+                tensors.iter().map(move |index| (index, memory))
+            });
+
+        let mut registry = lock(&loaded.registry);
+        registry.prune();
+        for (&index, (data, len)) in binding.arguments.iter().zip(arguments).chain(owned) {
+            let tensor = graph.info().tensor(index);
+            if len < tensor.bytes as usize {
+                let reason = format!(
+                    "`{}` takes {} bytes, and its buffer has {len}",
+                    tensor.name, tensor.bytes
+                );
+                return Err(Error::Binding {
+                    graph: graph.info().name.clone(),
+                    reason,
+                });
+            }
+            let registration = self
+                .shared
+                .as_ref()
+                .and_then(|shared| registry.get(shared, &graph.context, tensor, data.addr()));
+            graph.bind(
+                index,
+                registration.map_or(Memory::Plain(data), Memory::Shared),
+            );
+        }
+        let start = Instant::now();
+        // SAFETY: the binding covers every tensor, and each was just bound to enough memory, which
+        // is ours or the caller's. The locked registry keeps the registrations alive.
+        unsafe { graph.execute(profiler.as_ref()) }?;
+        let elapsed = start.elapsed();
+        if let (Some(profiler), Some(log)) = (profiler, log) {
+            report(&profiler.operators()?, elapsed, log);
+        }
+        Ok(())
     }
 }
 
@@ -186,85 +211,32 @@ impl Delegate for GraphDelegate {
         if self.is_unwanted(&call) {
             return Ok(());
         }
-        let (_lease, mut visitor);
-        let Resident {
-            graph,
-            profiler,
-            loaded,
-        } = match &mut self.resident {
-            Some(resident) => {
-                _lease = self.source.keep_loaded(resident)?;
-                resident
-            }
-            None => {
-                (visitor, _lease) = self.source.load()?;
-                &mut visitor
-            }
-        };
-        let binding = &self.binding;
-        if call.arguments.len() != binding.arguments.len() {
+        if call.arguments.len() != self.binding.arguments.len() {
             let reason = format!(
                 "it takes {} arguments, and gets {}",
-                binding.arguments.len(),
+                self.binding.arguments.len(),
                 call.arguments.len()
             );
-            return Err(Error::Binding {
-                graph: graph.info().name.clone(),
-                reason,
-            }
-            .into());
+            let graph = self.residence.info.name.clone();
+            return Err(Error::Binding { graph, reason }.into());
         }
-        let (inputs, mut outputs) = call.arguments.split(binding.input_count)?;
-        let inputs = inputs
-            .iter()
-            .map(|bytes| (bytes.as_ptr().cast_mut(), bytes.len()));
-        let arguments = inputs.chain(
-            outputs
-                .iter_mut()
-                .map(|bytes| (bytes.as_mut_ptr(), bytes.len())),
-        );
-        let owned = binding
-            .owned
-            .iter()
-            .zip(&mut self.owned)
-            .flat_map(|(tensors, buffer)| {
-                let memory = (buffer.as_mut_ptr(), buffer.len());
-                tensors.iter().map(move |index| (index, memory))
-            });
-
-        let mut registry = lock(&loaded.registry);
-        registry.prune();
-        for (&index, (data, len)) in binding.arguments.iter().zip(arguments).chain(owned) {
-            let tensor = graph.info().tensor(index);
-            if len < tensor.bytes as usize {
-                let reason = format!(
-                    "`{}` takes {} bytes, and its buffer has {len}",
-                    tensor.name, tensor.bytes
-                );
-                return Err(Error::Binding {
-                    graph: graph.info().name.clone(),
-                    reason,
-                }
-                .into());
-            }
-            let registration = self
-                .shared
-                .as_ref()
-                .and_then(|shared| registry.get(shared, &graph.context, tensor, data.addr()));
-            graph.bind(
-                index,
-                registration.map_or(Memory::Plain(data), Memory::Shared),
-            );
+        let (inputs, mut outputs) = call.arguments.split(self.binding.input_count)?;
+        let mut log = call.operator_log;
+        let residence = self.residence.clone();
+        // A call that was cut off has left its inputs alone, but not the buffers that it updates.
+        let is_repeatable = self.owned.is_empty();
+        let outcome = surviving_restart(&residence, is_repeatable, || {
+            let inputs = (inputs.iter()).map(|bytes| (bytes.as_ptr().cast_mut(), bytes.len()));
+            let outputs = (outputs.iter_mut()).map(|bytes| (bytes.as_mut_ptr(), bytes.len()));
+            // SAFETY: the count was checked, and we borrow every buffer: exclusively, for outputs.
+            residence.with_graph(|resident| unsafe {
+                self.run(resident, inputs.chain(outputs), log.as_mut())
+            })
+        });
+        if !self.stays_loaded {
+            residence.unload();
         }
-        let start = Instant::now();
-        // SAFETY: the binding covers every tensor, and each was just bound to enough memory that we
-        // borrow: exclusively, for outputs. The locked registry keeps the registrations alive.
-        unsafe { graph.execute(profiler.as_ref()) }.map_err(Error::from)?;
-        let elapsed = start.elapsed();
-        if let (Some(profiler), Some(log)) = (profiler, call.operator_log) {
-            report(&profiler.operators().map_err(Error::from)?, elapsed, log);
-        }
-        Ok(())
+        Ok(outcome?)
     }
 
     fn scalar_type(&self, argument: usize) -> Option<ScalarType> {
@@ -300,7 +272,7 @@ impl Delegate for GraphDelegate {
 
 /// The NPU counts cycles at a clock that it does not report, so an operator measured in cycles gets
 /// its share of the call's time.
-fn report(operators: &[(String, Sample)], elapsed: Duration, mut log: OperatorLog<'_>) {
+fn report(operators: &[(String, Sample)], elapsed: Duration, log: &mut OperatorLog<'_>) {
     let cycles = |sample: &Sample| {
         if let Sample::Cycles(cycles) = sample {
             *cycles as f64

@@ -3,10 +3,12 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 
 use ptero_runtime::Bytes;
 
 use super::prepared;
+use super::residence::Resident;
 use super::shared_memory::{Registry, Warn};
 use crate::api::{
     Context, GraphInfo, Library, Metadata, Session, SessionConfig, SpillFillGroup, Vtcm, VtcmLease,
@@ -21,6 +23,7 @@ pub struct Loader {
     pub sdk: Option<PathBuf>,
     pub cache: Option<PathBuf>,
     pub performance: Option<Performance>,
+    pub idle_time: Duration,
     pub warn: Warn,
     pub state: Arc<Mutex<State>>,
 }
@@ -34,6 +37,7 @@ pub struct State {
     prepared: Vec<(Bytes, Bytes)>,
     /// By the size of the spill-fill buffer, the context that owns it.
     leaders: HashMap<u64, Weak<Context>>,
+    residents: Vec<Weak<Mutex<Option<Resident>>>>,
 }
 
 /// A context binary that is loaded, and shared by the methods that have a graph in it.
@@ -47,6 +51,31 @@ pub struct Loaded {
 }
 
 impl Loader {
+    /// An empty place for a graph, which [`Self::release_all`] empties again.
+    pub fn new_slot(&self) -> Arc<Mutex<Option<Resident>>> {
+        let slot = Arc::default();
+        let residents = &mut lock(&self.state).residents;
+        residents.retain(|slot| slot.strong_count() > 0);
+        residents.push(Arc::downgrade(&slot));
+        slot
+    }
+
+    /// Frees every graph and context, and with the last of them the NPU, which the next load opens
+    /// anew. A graph that another thread is running stays, until that call fails by itself.
+    pub fn release_all(&self) {
+        let mut state = lock(&self.state);
+        state.sessions.clear();
+        state.contexts.clear();
+        state.leaders.clear();
+        let slots: Vec<_> = state.residents.iter().filter_map(Weak::upgrade).collect();
+        drop(state);
+        for slot in slots {
+            if let Ok(mut resident) = slot.try_lock() {
+                *resident = None;
+            }
+        }
+    }
+
     /// The context can run for as long as the lease is held. The caller must hold no other.
     pub fn load(&self, bytes: &Bytes, spec: &Spec) -> Result<(Arc<Loaded>, VtcmLease)> {
         let state = &mut *lock(&self.state);
@@ -181,7 +210,8 @@ impl Loader {
         if !library.is_emulator {
             session.chip = session.chip.or_else(Soc::detect);
             let arch = session.chip.unwrap_or(spec.soc).arch;
-            if let Err(error) = session.vote(self.performance.unwrap_or(spec.performance), arch) {
+            let performance = self.performance.unwrap_or(spec.performance);
+            if let Err(error) = session.vote(performance, arch, self.idle_time) {
                 (self.warn)(&format!(
                     "the NPU runs at the system's clocks, which may be slow: {error}"
                 ));

@@ -6,23 +6,30 @@ mod device_tests;
 mod graph;
 mod loader;
 mod prepared;
+pub mod recovery;
+mod residence;
 mod shared_memory;
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use graph::GraphDelegate;
 use loader::Loader;
 use ptero_runtime::{Backend, BackendError, Buffer, Delegate, DelegateRequest};
 use shared_memory::SharedMemory;
 
-use crate::api::RpcAllocator;
-use crate::{BACKEND_ID, Performance};
+use crate::api::{RpcAllocator, logcat};
+use crate::{BACKEND_ID, Performance, diagnostics};
+
+/// Longer than any gap between the calls of one answer.
+const IDLE_TIME: Duration = Duration::from_millis(300);
 
 /// Runs QNN delegates: on the NPU, or on x86 on Qualcomm's emulator.
 ///
 /// Making one does nothing; the libraries are found and loaded, into this process, along with the
-/// first delegate. The NPU and its clocks are released when the last method is dropped.
+/// first delegate. The NPU's clocks are released whenever it has been idle for 300 ms, and the NPU
+/// itself when the last method is dropped. A call [survives a restart](recovery) of the DSP.
 pub struct QnnBackend {
     loader: Loader,
     use_shared_buffers: bool,
@@ -39,18 +46,20 @@ impl Default for QnnBackend {
 impl QnnBackend {
     /// A backend that [finds](crate::Sdk::find) the SDK by itself.
     pub fn new() -> Self {
-        Self {
+        let backend = Self {
             loader: Loader {
                 sdk: None,
                 cache: None,
                 performance: None,
-                warn: Arc::new(|warning| eprintln!("warning: {warning}")),
+                idle_time: IDLE_TIME,
+                warn: Arc::new(|_| {}),
                 state: Arc::default(),
             },
             use_shared_buffers: true,
             one_context_at_a_time: false,
             shared: OnceLock::new(),
-        }
+        };
+        backend.with_warnings(diagnostics::warn)
     }
 
     /// Uses the SDK in this folder.
@@ -90,10 +99,14 @@ impl QnnBackend {
         self
     }
 
-    /// Sends warnings, such as a fall-back to plain memory, to `warn` instead of stderr.
+    /// Sends warnings, such as a fall-back to plain memory, to `warn` instead of
+    /// [`diagnostics::warn`]. On Android they go to logcat too.
     #[must_use]
     pub fn with_warnings(mut self, warn: impl Fn(&str) + Send + Sync + 'static) -> Self {
-        self.loader.warn = Arc::new(warn);
+        self.loader.warn = Arc::new(move |warning| {
+            logcat::warn(warning);
+            warn(warning);
+        });
         self
     }
 
