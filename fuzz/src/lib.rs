@@ -3,6 +3,7 @@
 //! Each module has `run`, which says whether the input was accepted and must never panic, and
 //! `seeds`. Plain `cargo test` runs the seeds, seeded mutants of them, and the inputs in `findings/`.
 
+pub mod catalog;
 pub mod chat_template;
 pub mod checkpoint;
 pub mod compile_spec;

@@ -55,6 +55,7 @@ macro_rules! targets {
 }
 
 targets!(
+    catalog,
     chat_template,
     samples,
     checkpoint,

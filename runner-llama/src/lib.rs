@@ -34,6 +34,7 @@
 //! `cli` adds the `ptero-run` binary and the module `cli`; a library user can turn it off.
 
 mod cancel;
+mod catalog;
 #[cfg(feature = "cli")]
 pub mod cli;
 mod decoder;
@@ -52,6 +53,7 @@ mod sampler;
 mod selftest;
 
 pub use cancel::Cancel;
+pub use catalog::{Catalog, CatalogError, CatalogFile};
 pub use decoder::Decoder;
 pub use doctor::{Diagnosis, DoctorOptions, Finding, Severity, doctor};
 pub use embedder::{
@@ -65,7 +67,7 @@ pub use inspect::{
     DelegateInfo, Inspection, LanguageModelInfo, MethodInfo, QnnInfo, XnnpackInfo, inspect,
 };
 pub use logits::Logits;
-pub use manifest::{Manifest, ManifestError, Quality};
+pub use manifest::{EstimatedSpeed, LengthSpeed, Manifest, ManifestError, Quality};
 pub use model::{
     Answer, BackendKind, Chat, Constraint, Generation, GenerationConfig, LoadOptions, Model,
     Prompt, Request, Speculation, StateError, Stats, Stop, Token, ToolCall, ToolChoice,

@@ -58,6 +58,9 @@ pub struct Manifest {
     /// What the export measured.
     #[serde(default)]
     pub quality: Quality,
+    /// How fast the export expected the NPU to be.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub estimated_speed: Option<EstimatedSpeed>,
     /// The file name, without a folder, of the same model lowered for the CPU.
     pub twin: Option<String>,
     /// In a twin, the file name of the program for the NPU.
@@ -90,6 +93,26 @@ pub struct Quality {
     /// The same between Qualcomm's emulator and the twin.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub emulator_cosine: Option<f64>,
+}
+
+/// A decoder's speed on the NPU, from the compiler's count of bytes. No device was timed for it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EstimatedSpeed {
+    /// The chip whose published speeds were used.
+    pub based_on: String,
+    /// For each length of the file.
+    pub lengths: Vec<LengthSpeed>,
+}
+
+/// The speed in one length of a file.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LengthSpeed {
+    /// The length.
+    pub context: usize,
+    /// For a prompt that fills it.
+    pub prefill_tokens_per_s: f64,
+    /// At its end.
+    pub decode_tokens_per_s: f64,
 }
 
 /// Why a manifest could not be read.
@@ -149,6 +172,7 @@ impl Manifest {
             bits_per_weight: None,
             emulator: false,
             quality: Quality::default(),
+            estimated_speed: None,
             twin: None,
             twin_of: None,
             methods: Vec::new(),

@@ -30,7 +30,7 @@ pub(super) struct BackendArgs {
     /// LD_LIBRARY_PATH]
     #[arg(long, value_name = "DIR")]
     pub qnn_sdk: Option<PathBuf>,
-    /// The NPU's clocks while the model is loaded [default: burst]
+    /// The NPU's clocks while it works [default: burst]
     #[arg(long, value_name = "MODE", value_parser = performance_parser())]
     pub performance: Option<Performance>,
     /// Draft tokens from the text so far, to save calls; the answer stays the same [default: off]

@@ -16,7 +16,7 @@ use crate::{BackendKind, Embedder, Generation, LoadOptions, Model, Prompt, Stats
 /// The arguments of `bench`.
 #[derive(Args, Clone, Debug)]
 pub struct Bench {
-    /// The model, a .pte file
+    /// The model, a .pte file or a catalog
     file: PathBuf,
     /// The length of the prompt, or of each passage to embed [default: 128, or half of a smaller context]
     #[arg(long, value_name = "N")]
@@ -35,7 +35,8 @@ pub struct Bench {
 }
 
 impl Bench {
-    pub(super) fn run(self) -> Result<(), Failure> {
+    pub(super) fn run(mut self) -> Result<(), Failure> {
+        super::catalog::pick_here(&mut self.file)?;
         let options = LoadOptions::default();
         let start = Instant::now();
         if embedder::is_encoder(&self.file) {

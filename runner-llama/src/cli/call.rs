@@ -37,7 +37,8 @@ pub struct Call {
 }
 
 impl Call {
-    pub(super) fn run(self) -> Result<(), Failure> {
+    pub(super) fn run(mut self) -> Result<(), Failure> {
+        super::catalog::pick_here(&mut self.file)?;
         self.backend.check_trace(self.used_files().map(Some))?;
         if self.output.exists() && !self.output.is_dir() {
             let output = self.output.display();

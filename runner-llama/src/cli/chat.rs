@@ -24,7 +24,7 @@ const MAX_LINE_BYTES: usize = 16 << 20;
 /// The arguments of `chat`.
 #[derive(Args, Clone, Debug)]
 pub struct Chat {
-    /// The model, a .pte file
+    /// The model, a .pte file or a catalog
     file: PathBuf,
     /// The system prompt
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
@@ -48,7 +48,8 @@ pub struct Chat {
 }
 
 impl Chat {
-    pub(super) fn run(self) -> Result<(), Failure> {
+    pub(super) fn run(mut self) -> Result<(), Failure> {
+        super::catalog::pick_here(&mut self.file)?;
         let mut settings = self.generation.settings(None)?;
         let mut history = run::read_history(self.system.as_deref(), self.messages.as_deref())?;
         let pictures = run::fill_places(&mut history, run::read_pictures(&self.image)?)?;

@@ -80,7 +80,8 @@ struct CommonArgs {
 }
 
 impl Embed {
-    pub(super) fn run(self) -> Result<(), Failure> {
+    pub(super) fn run(mut self) -> Result<(), Failure> {
+        super::catalog::pick_here(&mut self.file)?;
         let text_file = self.common.texts.text_file.as_deref();
         self.backend
             .check_trace([text_file, self.output.as_deref()])?;
@@ -114,7 +115,8 @@ impl Embed {
 }
 
 impl Rerank {
-    pub(super) fn run(self) -> Result<(), Failure> {
+    pub(super) fn run(mut self) -> Result<(), Failure> {
+        super::catalog::pick_here(&mut self.file)?;
         (self.backend).check_trace([self.common.texts.text_file.as_deref()])?;
         self.backend.with_embedder(&self.file, |embedder| {
             let (documents, origins) = self.common.texts.read()?;

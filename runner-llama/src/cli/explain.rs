@@ -14,7 +14,7 @@ use crate::DoctorOptions;
 /// The arguments of `inspect`.
 #[derive(Args, Clone, Debug)]
 pub struct Inspect {
-    /// A .pte file
+    /// A .pte file or a catalog
     file: PathBuf,
     /// Print one JSON object, with the metadata methods too
     #[arg(long)]
@@ -22,7 +22,8 @@ pub struct Inspect {
 }
 
 impl Inspect {
-    pub(super) fn run(self) -> Result<(), Failure> {
+    pub(super) fn run(mut self) -> Result<(), Failure> {
+        super::catalog::pick_here(&mut self.file)?;
         supervisor::step(format!("reading {}", self.file.display()));
         let inspection = crate::inspect(&self.file)?;
         if self.json {
@@ -36,7 +37,7 @@ impl Inspect {
 /// The arguments of `doctor`.
 #[derive(Args, Clone, Debug)]
 pub struct Doctor {
-    /// A .pte file; without one, only the chip and the libraries are checked
+    /// A .pte file or a catalog; without one, only the chip and the libraries are checked
     file: Option<PathBuf>,
     /// Ask about devices with these chips, not about this machine
     #[arg(long, value_name = "NAME,...")]

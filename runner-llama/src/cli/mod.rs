@@ -21,6 +21,7 @@ mod args;
 mod bench;
 mod bench_encoder;
 mod call;
+mod catalog;
 mod chat;
 pub mod console;
 mod embed;
@@ -45,6 +46,7 @@ use std::process::ExitCode;
 use clap::{Args, Subcommand};
 
 pub use advice::{explained, with_flags};
+pub use catalog::pick_from_catalog;
 pub use failure::{Failure, conclude};
 pub use upstream::UpstreamFlags;
 

@@ -21,7 +21,7 @@ use crate::{Answer, Error, Generation, LoadOptions, Model, Picture, Prompt, Stop
 #[command(group = ArgGroup::new("untemplated").multiple(true)
     .args(["raw", "prompt_ids"]).conflicts_with_all(["messages", "tools", "image"]))]
 pub struct Run {
-    /// The model, a .pte file
+    /// The model, a .pte file or a catalog
     file: PathBuf,
     /// The user's message
     #[arg(
@@ -74,7 +74,8 @@ fn token_id(text: &str) -> Result<u32, &'static str> {
 }
 
 impl Run {
-    pub(super) fn run(self) -> Result<(), Failure> {
+    pub(super) fn run(mut self) -> Result<(), Failure> {
+        super::catalog::pick_here(&mut self.file)?;
         let settings = self.generation.settings(self.logprobs)?;
         let is_templated = !self.raw && self.prompt_ids.is_none();
         prompt_file::note_typed_line_breaks("--prompt", &self.prompt);

@@ -13,7 +13,7 @@ const QUALITY_NOT_MET: u8 = 3;
 /// The arguments of `selftest`.
 #[derive(Args, Clone, Debug)]
 pub struct Selftest {
-    /// The model, a .pte file
+    /// The model, a .pte file or a catalog
     file: PathBuf,
     /// Print one JSON object with the chip, the versions and the results, for a bug report
     #[arg(long)]
@@ -23,7 +23,8 @@ pub struct Selftest {
 }
 
 impl Selftest {
-    pub(super) fn run(self) -> Result<(), Failure> {
+    pub(super) fn run(mut self) -> Result<(), Failure> {
+        super::catalog::pick_here(&mut self.file)?;
         let backend = self.backend;
         if backend.profile.is_some() {
             console::warn("--profile has no effect on selftest; give it to `bench`");

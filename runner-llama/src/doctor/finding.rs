@@ -59,6 +59,14 @@ impl Diagnosis {
         }
     }
 
+    /// Adds what the checks of another file found.
+    pub(super) fn take_in(&mut self, other: Self) {
+        other.passed.into_iter().for_each(|fact| self.pass(fact));
+        for finding in other.findings {
+            self.report(finding.severity, finding.check, finding.cause, finding.mend);
+        }
+    }
+
     pub(crate) fn report(
         &mut self,
         severity: Severity,

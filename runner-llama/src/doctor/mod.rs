@@ -1,5 +1,6 @@
 //! Whether a file, a chip and Qualcomm's libraries go together.
 
+mod catalog;
 mod finding;
 mod npu;
 
@@ -15,7 +16,7 @@ use ptero_tokenizer::Tokenizer;
 use crate::decoder::Contract;
 use crate::inspect::{self, Size};
 use crate::model::{self, BACKEND_IDS, Companions};
-use crate::{Error, Manifest, MethodRoles, embedder};
+use crate::{Catalog, Error, Manifest, MethodRoles, embedder};
 pub use finding::{Diagnosis, Finding, Severity};
 use npu::Target;
 
@@ -35,11 +36,15 @@ pub struct DoctorOptions {
     pub tokenizer: Option<PathBuf>,
 }
 
-/// Checks whether `file` can run, or without one whether the NPU's libraries are in order.
+/// Checks whether `file` can run, or without one whether the NPU's libraries are in order. Of a
+/// [`Catalog`] it checks every hash, and the file that each chip gets.
 ///
 /// This reads the whole file to verify its checksums. It loads none of QNN's libraries.
 /// [`Model::load`](crate::Model::load) makes the same checks, but for the checksums.
 pub fn doctor(file: Option<&Path>, options: &DoctorOptions) -> Diagnosis {
+    if let Some(path) = file.filter(|path| Catalog::is_named_like_one(path)) {
+        return catalog::check(path, options);
+    }
     let mut diagnosis = Diagnosis::default();
     let chips: Vec<_> = options
         .soc
@@ -167,12 +172,14 @@ fn check_program(diagnosis: &mut Diagnosis, program: &Program, target: Target, s
             None => {}
         }
     }
+    let io_bytes = Contract::detect(program).map_or(0, |contract| contract.io_bytes());
+    let working_bytes = io_bytes.saturating_add(planned_bytes);
     if !binaries.is_empty() {
         npu::check(diagnosis, &binaries, target, sdk);
+        npu::check_mapped_bytes(diagnosis, &binaries, working_bytes);
     } else if diagnosis.is_ok() {
         diagnosis.pass("the file runs on any CPU, and needs none of Qualcomm's libraries".into());
     }
-    let io_bytes = Contract::detect(program).map_or(0, |contract| contract.io_bytes());
     let available = match target {
         Target::Remote(_) => None,
         _ => std::fs::read_to_string("/proc/meminfo").ok(),
@@ -180,7 +187,7 @@ fn check_program(diagnosis: &mut Diagnosis, program: &Program, target: Target, s
     check_memory(
         diagnosis,
         inspect::delegate_bytes(program).saturating_add(named_bytes),
-        io_bytes.saturating_add(planned_bytes),
+        working_bytes,
         available.as_deref().and_then(available_memory),
     );
 }

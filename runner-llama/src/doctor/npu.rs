@@ -121,16 +121,36 @@ fn check_chip(diagnosis: &mut Diagnosis, binaries: &[Description], device: Soc) 
             diagnosis.report(Severity::Note, "size", cause, fix);
         }
     }
+}
+
+/// Holds all that the DSP maps against its address space. `working_bytes` are the cache, and the
+/// inputs and outputs of every graph.
+pub(super) fn check_mapped_bytes(
+    diagnosis: &mut Diagnosis,
+    binaries: &[Description],
+    working_bytes: u64,
+) {
     let sizes = binaries.iter().map(|binary| binary.binary_bytes);
-    let total = sizes.fold(0, u64::saturating_add);
+    let binary_bytes = sizes.fold(0, u64::saturating_add);
+    let spills = binaries.iter().map(|binary| binary.spec.spill_fill_bytes);
+    let buffer_bytes = working_bytes.saturating_add(spills.max().unwrap_or(0));
+    let total = binary_bytes.saturating_add(buffer_bytes);
+    let fact = format!(
+        "the DSP maps {} for the weights and graphs, and {} for the cache, inputs, outputs and \
+         spills, of about {} that it can",
+        Size(binary_bytes),
+        Size(buffer_bytes),
+        Size(Soc::MAX_SESSION_BYTES)
+    );
     if total > Soc::MAX_SESSION_BYTES {
-        let (total, most) = (Size(total), Size(Soc::MAX_SESSION_BYTES));
-        diagnosis.report(
-            Severity::Warning,
-            "size",
-            format!("the context binaries have {total}, and the NPU maps about {most}"),
-            "use a smaller model, or a 4-bit recipe",
-        );
+        let fix = text![
+            "use a smaller model, a 4-bit recipe, or fewer and shorter lengths (",
+            option("context"),
+            ")"
+        ];
+        diagnosis.report(Severity::Warning, "size", fact, fix);
+    } else {
+        diagnosis.pass(fact);
     }
 }
 
@@ -158,8 +178,8 @@ fn note_preparation(diagnosis: &mut Diagnosis) {
             "the file holds a DLC, which is prepared on the device at its first load; that needs \
              {library} there, and for a large model minutes and gigabytes"
         ),
-        "put that library beside libQnnHtp.so, from the same release; PTERO_CACHE names the folder \
-         that keeps the result",
+        "`ptero deploy` puts that library beside libQnnHtp.so, from the same release; PTERO_CACHE \
+         names the folder that keeps the result",
     );
 }
 
@@ -180,5 +200,19 @@ fn check_version(diagnosis: &mut Diagnosis, sdk: &Sdk, compiler: Option<SdkVersi
             "the release of Qualcomm's libraries cannot be read from their files",
             "make sure that they are no older than the SDK that `inspect` shows",
         ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_cache_counts_against_what_the_dsp_maps() {
+        for (working_bytes, warnings) in [(Soc::MAX_SESSION_BYTES, 0), (u64::MAX, 1)] {
+            let mut diagnosis = Diagnosis::default();
+            check_mapped_bytes(&mut diagnosis, &[], working_bytes);
+            assert_eq!(diagnosis.findings.len(), warnings);
+        }
     }
 }

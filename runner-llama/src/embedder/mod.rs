@@ -74,11 +74,13 @@ impl Embedder {
         let mut diagnosis = backend.check(&program, options).map_err(point_to_twin)?;
         options.report_decoder_options(&mut diagnosis, "an embedding model or a reranker");
         let tokenizer = check(&program, &manifest, &config)?;
-        let backends = Backends::start(&program, options)?;
+        let backends = Backends::start_loading(&program, options)?;
         let profiler = options.profiler.clone();
         let encoder = Encoder::load(&program, &manifest, &config, &backends.list(), profiler);
+        let encoder = encoder.map_err(point_to_twin)?;
+        backends.report_warnings(&mut diagnosis);
         Ok(Self {
-            encoder: encoder.map_err(point_to_twin)?,
+            encoder,
             preparer: Preparer {
                 config,
                 tokenizer,

@@ -67,6 +67,8 @@ pub struct LanguageModelInfo {
     pub mode: &'static str,
     /// The most tokens that it holds.
     pub context: usize,
+    /// Every length that it has methods for, ascending.
+    pub contexts: Vec<usize>,
     /// The most tokens in one call for a prompt.
     pub prefill: Option<usize>,
     /// The number of logits at each position.
@@ -267,6 +269,8 @@ fn constants(plan: &ExecutionPlan) -> serde_json::Value {
 impl LanguageModelInfo {
     fn of(contract: &Contract) -> Self {
         let first = contract.signatures().next();
+        let shorter = contract.others.iter().map(|it| it.context());
+        let contexts = BTreeSet::from_iter(shorter.chain([contract.context]));
         let cache = first.and_then(|signature| signature.cache);
         let mask_rank = first.map(|it| it.mask_rank).filter(|&rank| rank > 0);
         Self {
@@ -277,6 +281,7 @@ impl LanguageModelInfo {
                 (None, _) => "prefill",
             },
             context: contract.context,
+            contexts: Vec::from_iter(contexts),
             prefill: (contract.prefill.as_ref())
                 .or(first.filter(|it| it.keeps_own_cache() && it.width > 1))
                 .map(|signature| signature.width),

@@ -2,9 +2,10 @@
 
 use std::fmt;
 use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use ptero_backend_cpu::CpuBackend;
-use ptero_backend_qnn::QnnBackend;
+use ptero_backend_qnn::{QnnBackend, diagnostics};
 use ptero_backend_xnnpack::XnnpackBackend;
 use ptero_runtime::{Backend, Program};
 
@@ -122,11 +123,22 @@ impl fmt::Display for BackendKind {
 }
 
 /// The backends that a program needs. One for the NPU alone starts no threads.
-pub(crate) struct Backends(Vec<Box<dyn Backend>>);
+pub(crate) struct Backends {
+    backends: Vec<Box<dyn Backend>>,
+    /// The NPU's warnings while the program loads. Later ones go to [`diagnostics::warn`].
+    early_warnings: Arc<Mutex<Option<Vec<String>>>>,
+}
 
 impl Backends {
     pub fn start(program: &Program, options: &LoadOptions) -> Result<Self, Error> {
+        let early_warnings = Arc::new(Mutex::new(None::<Vec<_>>));
+        let heard = early_warnings.clone();
+        let warn = move |warning: &str| match heard.lock().as_deref_mut() {
+            Ok(Some(early)) => early.push(warning.to_owned()),
+            _ => diagnostics::warn(warning),
+        };
         let mut qnn = QnnBackend::new()
+            .with_warnings(warn)
             .with_shared_buffers(options.shared_buffers)
             .with_performance(options.performance.unwrap_or_default());
         if let Some(sdk) = &options.qnn_sdk {
@@ -147,11 +159,44 @@ impl Backends {
                 XnnpackBackend::new(cpu).map_err(|error| Error::Setting(error.to_string()))?;
             backends.push(Box::new(xnnpack));
         }
-        Ok(Self(backends))
+        Ok(Self {
+            backends,
+            early_warnings,
+        })
     }
 
     pub fn list(&self) -> Vec<&dyn Backend> {
-        self.0.iter().map(AsRef::as_ref).collect()
+        self.backends.iter().map(AsRef::as_ref).collect()
+    }
+
+    /// Like [`Self::start`], but warnings are held back for [`Self::report_warnings`].
+    pub fn start_loading(program: &Program, options: &LoadOptions) -> Result<Self, Error> {
+        let backends = Self::start(program, options)?;
+        backends.replace_warnings(Some(Vec::new()));
+        Ok(backends)
+    }
+
+    /// Ends the loading, and makes findings of its warnings.
+    pub fn report_warnings(self, diagnosis: &mut Diagnosis) {
+        for warning in self.replace_warnings(None) {
+            let fix = "run `doctor` on the device to check its libraries";
+            diagnosis.report(Severity::Warning, "npu", warning, fix);
+        }
+    }
+
+    fn replace_warnings(&self, new: Option<Vec<String>>) -> Vec<String> {
+        let early = self.early_warnings.lock();
+        let mut early = early.unwrap_or_else(PoisonError::into_inner);
+        std::mem::replace(&mut *early, new).unwrap_or_default()
+    }
+}
+
+/// A load that failed has no findings, and its warnings may explain why.
+impl Drop for Backends {
+    fn drop(&mut self) {
+        for warning in self.replace_warnings(None) {
+            diagnostics::warn(&warning);
+        }
     }
 }
 
@@ -161,9 +206,10 @@ pub(super) fn load_networks(
     manifest: Option<&Manifest>,
     companions: Option<&Companions>,
     options: &LoadOptions,
+    diagnosis: &mut Diagnosis,
 ) -> Result<(Decoder, Option<Encoder>), Error> {
-    let backends = Backends::start(program, options)?;
-    let backends = backends.list();
+    let started = Backends::start_loading(program, options)?;
+    let backends = started.list();
     let mut decoder = Decoder::load_profiled(program, &backends, options.profiler.clone())?;
     if let Some(bytes) = options.cache_bytes {
         decoder.set_prefix_budget(bytes);
@@ -179,5 +225,6 @@ pub(super) fn load_networks(
     let encoder = image_encoder(program, manifest, companions)
         .map(load)
         .transpose()?;
+    started.report_warnings(diagnosis);
     Ok((decoder, encoder))
 }

@@ -136,9 +136,14 @@ impl Model {
             _ => stated_stop_ids(&program),
         };
         let template = config.map(ChatTemplate::new).transpose()?;
-        let (decoder, encoder) =
-            backend::load_networks(&program, manifest.as_ref(), companions.as_ref(), options)
-                .map_err(point_to_twin)?;
+        let (decoder, encoder) = backend::load_networks(
+            &program,
+            manifest.as_ref(),
+            companions.as_ref(),
+            options,
+            &mut diagnosis,
+        )
+        .map_err(point_to_twin)?;
         if options.speculation != Speculation::Off && decoder.narrowest_wide_call().is_none() {
             let cause = "speculation has no effect, as no method of the file can check several tokens at once";
             diagnosis.report(

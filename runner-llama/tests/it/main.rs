@@ -2,6 +2,7 @@
 
 mod allocation;
 mod call;
+mod catalog;
 mod chat_command;
 mod conversations;
 mod crashes;

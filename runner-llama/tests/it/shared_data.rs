@@ -1,6 +1,7 @@
 //! Files that ExecuTorch wrote.
 
 mod cpu_files;
+mod restart;
 
 use std::path::PathBuf;
 use std::process::Command;

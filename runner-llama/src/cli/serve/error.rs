@@ -123,6 +123,14 @@ impl From<Error> for ApiError {
             Error::Runtime(ptero_runtime::Error::Program(ProgramError::Changed { .. })) => {
                 Self::new(StatusCode::SERVICE_UNAVAILABLE, error).code(MODEL_CHANGED)
             }
+            Error::Runtime(ptero_runtime::Error::Backend { cause, .. })
+                if matches!(
+                    cause.downcast_ref(),
+                    Some(ptero_backend_qnn::Error::NpuLost(_))
+                ) =>
+            {
+                Self::new(StatusCode::SERVICE_UNAVAILABLE, error).code("npu_restarting")
+            }
             _ if error.kind() == ErrorKind::Device => {
                 Self::new(StatusCode::INTERNAL_SERVER_ERROR, error)
             }

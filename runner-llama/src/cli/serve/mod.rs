@@ -70,7 +70,10 @@ pub struct Serve {
 }
 
 impl Serve {
-    pub(super) fn run(self) -> Result<(), Failure> {
+    pub(super) fn run(mut self) -> Result<(), Failure> {
+        for file in &mut self.files {
+            super::catalog::pick_here(file)?;
+        }
         if self.backend.profile.is_some() {
             let problem = "--profile would grow for as long as the server runs; use it with `run`";
             return Err(Failure::usage(problem));

@@ -64,6 +64,8 @@ pub(super) enum Event {
     Loaded(ModelInfo),
     CannotLoad(String),
     Crashed(String),
+    /// Whether the NPU is out of reach, as it is while the DSP restarts.
+    NpuLost(bool),
     /// Progress on the job with this number.
     Job(u64, Progress),
 }

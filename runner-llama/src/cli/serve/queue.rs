@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::io;
+use std::rc::Rc;
 
 use hyper::StatusCode;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Split};
@@ -23,6 +24,7 @@ pub(super) struct Queue {
     arrival: Notify,
     /// Why the model cannot answer now.
     outage: Cell<Option<&'static str>>,
+    is_npu_lost: Rc<Cell<bool>>,
 }
 
 struct Waiting {
@@ -57,11 +59,13 @@ impl Queue {
     }
 
     pub fn outage(&self) -> Option<&'static str> {
-        self.outage.get()
+        let restart = "the DSP restarted, and the model is not back on the NPU yet";
+        (self.outage.get()).or(self.is_npu_lost.get().then_some(restart))
     }
 
     /// Returns only if the model can no longer be loaded.
     pub async fn work_off(&self, mut worker: Worker) -> Failure {
+        worker.is_npu_lost = self.is_npu_lost.clone();
         loop {
             let crash = tokio::select! {
                 biased;
@@ -71,6 +75,7 @@ impl Queue {
             if let Some(crash) = crash {
                 console::warn(format_args!("{crash}. Loading the model again"));
                 self.outage.set(Some("the model is loading again"));
+                self.is_npu_lost.set(false);
                 if let Err(failure) = worker.loaded().await {
                     return failure;
                 }
@@ -122,6 +127,8 @@ pub(super) struct Worker {
     events: Split<BufReader<OwnedReadHalf>>,
     orders: OwnedWriteHalf,
     last_job: u64,
+    /// Follows the worker's events, whatever is being waited for.
+    is_npu_lost: Rc<Cell<bool>>,
 }
 
 impl Worker {
@@ -132,6 +139,7 @@ impl Worker {
             events: BufReader::new(events).split(b'\n'),
             orders,
             last_job: 0,
+            is_npu_lost: Rc::default(),
         })
     }
 
@@ -142,7 +150,7 @@ impl Worker {
                 Event::CannotLoad(cause) | Event::Crashed(cause) => {
                     return Err(Failure::failed(cause));
                 }
-                Event::Job(..) => {}
+                Event::Job(..) | Event::NpuLost(_) => {}
             }
         }
     }
@@ -203,8 +211,10 @@ impl Worker {
     /// Loses nothing if it is cancelled.
     async fn event(&mut self) -> Event {
         while let Ok(Some(line)) = self.events.next_segment().await {
-            if let Ok(event) = serde_json::from_slice(&line) {
-                return event;
+            match serde_json::from_slice(&line) {
+                Ok(Event::NpuLost(is_lost)) => self.is_npu_lost.set(is_lost),
+                Ok(event) => return event,
+                Err(_) => {}
             }
         }
         Event::Crashed("the process that runs the model is gone".into())

@@ -4,8 +4,10 @@ use std::io::{BufRead, BufReader};
 use std::ops::ControlFlow;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::sync::mpsc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
 
+use ptero_backend_qnn::recovery;
 use ptero_tokenizer::{SpecialTokens, Tokenizer};
 use serde_json::json;
 
@@ -23,13 +25,23 @@ use crate::{
 /// What OpenAI reports for a token that is too unlikely to tell.
 const LOWEST_LOGPROB: f32 = -9999.0;
 
-type Jobs = mpsc::Receiver<(u64, Box<Job>, Cancel)>;
+/// How often a lost NPU is tried while no request comes.
+const RETRY_PERIOD: Duration = Duration::from_secs(1);
+
+type Numbered = (u64, Box<Job>, Cancel);
+type Jobs = mpsc::Receiver<Numbered>;
 
 /// Ends with the server, whatever it is doing then.
 pub(super) fn run(serve: &Serve, file: &Path, socket: &UnixStream) {
     // A failure means that the server is gone, which `take_orders` sees too.
     let send = |event| drop(protocol::send(socket, &event));
     let (queue, jobs) = mpsc::channel();
+    match socket.try_clone() {
+        Ok(socket) => recovery::observe(move |is_lost| {
+            let _ = protocol::send(&socket, &Event::NpuLost(is_lost));
+        }),
+        Err(error) => return send(Event::CannotLoad(error.to_string())),
+    }
     std::thread::scope(|scope| {
         scope.spawn(move || take_orders(socket, &queue));
         // Unwinding would wait for the other thread, and so for ever.
@@ -71,7 +83,7 @@ fn run_decoder(
             dimensions: None,
             takes_pictures: model.takes_pictures(),
         }));
-        for (number, job, cancel) in jobs {
+        while let Some((number, job, cancel)) = next_job(jobs) {
             let report = |progress| send(Event::Job(number, progress));
             let outcome = work_on(serve, &job, model, &tokenizer, cancel, report);
             report(outcome.unwrap_or_else(Progress::Failed));
@@ -99,7 +111,7 @@ fn run_encoder(
             dimensions: (config.task == EncoderTask::Embed).then(|| config.dimensions()),
             takes_pictures: false,
         }));
-        for (number, job, cancel) in jobs {
+        while let Some((number, job, cancel)) = next_job(jobs) {
             let outcome = encode(&job, embedder, &cancel);
             send(Event::Job(number, outcome.unwrap_or_else(Progress::Failed)));
         }
@@ -107,7 +119,17 @@ fn run_encoder(
     })
 }
 
-fn take_orders(socket: &UnixStream, queue: &mpsc::Sender<(u64, Box<Job>, Cancel)>) {
+/// A server whose health is bad gets no requests, so it must find out by itself that the NPU is back.
+fn next_job(jobs: &Jobs) -> Option<Numbered> {
+    loop {
+        match jobs.recv_timeout(RETRY_PERIOD) {
+            Err(RecvTimeoutError::Timeout) => recovery::retry(),
+            received => return received.ok(),
+        }
+    }
+}
+
+fn take_orders(socket: &UnixStream, queue: &mpsc::Sender<Numbered>) {
     let mut current = Cancel::default();
     let lines = BufReader::new(socket).split(b'\n').map_while(Result::ok);
     for order in lines.filter_map(|line| serde_json::from_slice(&line).ok()) {
