@@ -75,3 +75,15 @@ impl Goal {
         }
     }
 }
+
+/// Which twin goes with a file for the NPU.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum TwinFile {
+    /// Its own: `X.pte` has `X.cpu.pte`.
+    #[default]
+    Own,
+    /// The one of several chips' files: `X-CHIP.pte` has `X.cpu.pte`, and this export writes it.
+    Shared,
+    /// The same, and the export for another chip writes it.
+    Borrowed,
+}

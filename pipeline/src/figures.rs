@@ -1,7 +1,7 @@
 //! Fills the report with what the plan and the quantized network say.
 
 use ptero_backend_qnn::Soc;
-use ptero_exir::{Element, NodeId};
+use ptero_exir::Element;
 
 use crate::cache::Quantized;
 use crate::kind::Context;
@@ -89,22 +89,6 @@ fn loads_on(plan: &Plan) -> Vec<String> {
     };
     let chips = Soc::all().iter().filter(loads);
     chips.map(Soc::to_string).collect()
-}
-
-/// The bytes that a device needs besides the weights: one copy of the state, and each method's
-/// other inputs and its outputs.
-pub(crate) fn working_bytes(methods: &[Network]) -> u64 {
-    let mut state = 0;
-    let mut others = 0;
-    for method in methods {
-        let bytes = |(_, id): (_, NodeId)| method.graph()[id].ty.byte_size();
-        let own_state = method.inputs().filter(|(role, _)| role.state().is_some());
-        let own_state: u64 = own_state.map(bytes).sum();
-        let all: u64 = method.inputs().chain(method.outputs()).map(bytes).sum();
-        state = own_state.max(state);
-        others += all - own_state;
-    }
-    state + others
 }
 
 fn format_name(weight: &Weight) -> String {

@@ -65,7 +65,7 @@ mod worker;
 mod write;
 
 pub use cache::Quantized;
-pub use choices::{Backend, Effort, Goal, Mode};
+pub use choices::{Backend, Effort, Goal, Mode, TwinFile};
 pub use error::Error;
 pub use event::{Event, Listener, size_text};
 pub use feedforward::Feedforward;
@@ -76,7 +76,7 @@ pub use network::{
     Block, BlockKind, Calibrated, Dim, Layout, Method, Methods, Network, Part, Sizes,
 };
 pub use options::Options;
-pub use outputs::Origin;
+pub use outputs::{Origin, for_all_chips};
 pub use pipeline::{Pipeline, export};
 pub use plan::Plan;
 pub use ptero_backend_qnn::Soc;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use ptero_backend_qnn::{Arch, Soc};
 use ptero_problem::{Text, option, option_set, problem, text};
 
-use crate::choices::{Backend, Effort, Goal};
+use crate::choices::{Backend, Effort, Goal, TwinFile};
 use crate::error::Error;
 use crate::measure::{DEFAULT_MAX_KL, Limit, Measure};
 use crate::recipe::Recipe;
@@ -24,6 +24,8 @@ pub struct Options {
     /// Says that the user did not choose [`output`](Self::output). As with the default name, a
     /// file there is then replaced only if it is an export of the same model.
     pub output_is_default: bool,
+    /// Which twin goes with the program.
+    pub twin: TwinFile,
     /// How to quantize. An exporter may replace the default with one that suits the kind of model.
     pub recipe: Recipe,
     /// How long to quantize.
@@ -90,6 +92,7 @@ impl Options {
             soc: None,
             output: None,
             output_is_default: false,
+            twin: TwinFile::Own,
             recipe: Recipe::default(),
             effort: Effort::Normal,
             goal: None,

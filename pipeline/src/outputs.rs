@@ -13,6 +13,7 @@ use ptero_runtime::Program;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
+use crate::choices::TwinFile;
 use crate::error::Error;
 use crate::log::Log;
 use crate::options::Options;
@@ -55,7 +56,9 @@ pub(crate) struct Outputs {
     pub origin: Origin,
     pub program: PathBuf,
     is_named_by_user: bool,
-    has_twin_beside: bool,
+    /// The twin that the program names.
+    pub twin: PathBuf,
+    pub writes_twin: bool,
 }
 
 impl Outputs {
@@ -71,16 +74,18 @@ impl Outputs {
                 "`, but must name a file, such as model.pte"
             )));
         }
+        let twin = match options.twin {
+            TwinFile::Own => beside(&program, TWIN),
+            TwinFile::Shared | TwinFile::Borrowed => for_all_chips(&program, &target, TWIN),
+        };
+        let has_twin = options.npu().is_some() && options.recipe.quantization().is_some();
         Ok(Self {
             origin,
             program,
+            twin,
             is_named_by_user: options.output.is_some() && !options.output_is_default,
-            has_twin_beside: options.npu().is_some() && options.recipe.quantization().is_some(),
+            writes_twin: has_twin && options.twin != TwinFile::Borrowed,
         })
-    }
-
-    pub fn twin(&self) -> PathBuf {
-        self.beside(TWIN)
     }
 
     /// The report as JSON, and as a page.
@@ -98,9 +103,9 @@ impl Outputs {
             others.push((is_at_stake(&json)? && report_at(&json).is_none(), json));
             others.push((is_at_stake(&page)? && !is_page(&page), page));
         }
-        if self.has_twin_beside {
-            let twin = self.twin();
-            others.push((is_at_stake(&twin)? && !self.owns_twin(), twin));
+        if self.writes_twin {
+            let twin = self.twin.clone();
+            others.push((is_at_stake(&twin)? && !self.owns_twin(&twin), twin));
         }
         let mut others = others.into_iter();
         match others.find(|(is_foreign, path)| *is_foreign || self.is_input(path)) {
@@ -153,36 +158,50 @@ impl Outputs {
         })
     }
 
-    /// Whether the file at the twin's path is the twin of this program. Either may say so.
-    fn owns_twin(&self) -> bool {
-        let path = self.twin();
-        let Some(twin) = manifest_at(&path) else {
+    /// Whether the file at `path` is the twin of this program. Either may say so.
+    fn owns_twin(&self, path: &Path) -> bool {
+        let Some(twin) = manifest_at(path) else {
             return false;
         };
         twin.twin_of == Some(file_name(&self.program))
             || manifest_at(&self.program).is_some_and(|program| {
-                program.twin == Some(file_name(&path)) && program.quality == twin.quality
+                program.twin == Some(file_name(path)) && program.quality == twin.quality
             })
     }
 
     /// What an earlier export of this name left, and an accepted one will not replace.
     pub fn stale(&self) -> Vec<PathBuf> {
         let mut stale = Vec::from(self.reports(false));
-        if !self.has_twin_beside && self.owns_twin() {
-            stale.push(self.twin());
+        let own_twin = self.beside(TWIN);
+        let is_replaced = self.writes_twin && own_twin == self.twin;
+        if !is_replaced && self.owns_twin(&own_twin) {
+            stale.push(own_twin);
         }
         stale.retain(|path| path.is_file());
         stale
     }
 
-    /// The program's path with `ending` in place of `.pte`.
     fn beside(&self, ending: &str) -> PathBuf {
-        let mut path = match has_pte_extension(&self.program) {
-            true => self.program.with_extension(""),
-            false => self.program.clone(),
-        };
-        path.as_mut_os_string().push(ending);
-        path
+        beside(&self.program, ending)
+    }
+}
+
+/// The program's path with `ending` in place of `.pte`.
+fn beside(program: &Path, ending: &str) -> PathBuf {
+    let mut path = match has_pte_extension(program) {
+        true => program.with_extension(""),
+        false => program.into(),
+    };
+    path.as_mut_os_string().push(ending);
+    path
+}
+
+/// The path of a file that belongs to the programs of several chips: `X-CHIP.pte` with `ending` in
+/// place of all that follows `X`.
+pub fn for_all_chips(program: &Path, chip: &str, ending: &str) -> PathBuf {
+    match file_name(program).strip_suffix(&format!("-{chip}.pte")) {
+        Some(stem) => program.with_file_name(format!("{stem}{ending}")),
+        None => beside(program, ending),
     }
 }
 

@@ -8,7 +8,7 @@ use crate::error::Error;
 use crate::event::size_text;
 use crate::log::Log;
 use crate::machine::available_memory;
-use crate::network::{BlockKind, Method, Methods, Network};
+use crate::network::{BlockKind, Method, Methods, Network, working_bytes};
 use crate::options::Options;
 use crate::recipe::Recipe;
 use crate::shards::{Count, Part, Shards};
@@ -169,12 +169,16 @@ impl Npu {
         let count = export.shards.map_or(fewest, Count::Exactly);
         let parts = parts_on_npu(size, methods, count, !host_gathers.is_empty());
         let shards = Shards::cut(outline, &parts, copies, soc, count)?;
-        let total = parts.iter().map(|part| part.bytes).sum::<u64>() * copies;
-        if total > Soc::MAX_SESSION_BYTES {
+        let weight_bytes = parts.iter().map(|part| part.bytes).sum::<u64>() * copies;
+        // The outline's values are floats, and on the NPU they have at most 16 bits.
+        let buffer_bytes = working_bytes(&outline.shaped_as(methods)?) / 2;
+        if weight_bytes + buffer_bytes > Soc::MAX_SESSION_BYTES {
             log.warn(format!(
-                "the weights take about {}, and one process can map about {} on the NPU, so the file \
-                 may not load on a device; a recipe with fewer bits makes it smaller",
-                size_text(total),
+                "the weights take about {} and the cache, inputs and outputs {}, and one process can \
+                 map about {} on the NPU, so the file may not load on a device; a recipe with fewer \
+                 bits or a shorter context makes it smaller",
+                size_text(weight_bytes),
+                size_text(buffer_bytes),
                 size_text(Soc::MAX_SESSION_BYTES)
             ));
         }

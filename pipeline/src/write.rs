@@ -3,16 +3,15 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use ptero_runner_llama::{Manifest, Probe, ProbeCall};
+use ptero_runner_llama::{EstimatedSpeed, Manifest, Probe, ProbeCall};
 use ptero_runtime::schema::ProgramBuilder;
 
 use crate::error::Error;
-use crate::figures::working_bytes;
 use crate::kind::Kind;
 use crate::log::{Log, Stage};
 use crate::machine::peak_memory;
 use crate::measure::Measure;
-use crate::network::{Method, Network};
+use crate::network::{Method, Network, working_bytes};
 use crate::options::Options;
 use crate::outputs::{Outputs, file_name, remove_stale};
 use crate::quantize::missed_goal;
@@ -107,11 +106,15 @@ impl<'a> Writer<'a> {
         let mut for_npu = for_twin.clone();
         for_npu.sdk_version = report.sdk_version.clone();
         for_npu.emulator = programs.suits_emulator;
-        for_npu.twin = (!programs.twin.is_empty()).then(|| file_name(&outputs.twin()));
+        for_npu.twin = (!programs.twin.is_empty()).then(|| file_name(&outputs.twin));
+        for_npu.estimated_speed = report.estimated_speed.as_ref().map(|it| EstimatedSpeed {
+            based_on: it.based_on.clone(),
+            lengths: it.lengths.clone(),
+        });
         self.program(&programs.npu, for_npu, &outputs.program, report)?;
-        if !programs.twin.is_empty() {
+        if outputs.writes_twin {
             for_twin.twin_of = Some(file_name(&outputs.program));
-            self.program(&programs.twin, for_twin, &outputs.twin(), report)?;
+            self.program(&programs.twin, for_twin, &outputs.twin, report)?;
         }
         Ok(())
     }

@@ -1,6 +1,9 @@
 //! Turns the compiler's counts of memory traffic into an estimate of speed.
 
+use std::collections::BTreeSet;
+
 use ptero_pipeline::{Soc, SpeedEstimate, Traffic};
+use ptero_runner_llama::LengthSpeed;
 
 use crate::decoder::Shape;
 use crate::lengths::Lengths;
@@ -51,26 +54,20 @@ fn estimate(calls: &[Call], soc: Soc, context: usize) -> SpeedEstimate {
     let (based_on, speeds) = *row.unwrap_or(&PUBLISHED[0]);
     let bandwidth = bandwidth(speeds);
     let prompt_tokens = PROMPT_TOKENS.min(context / 2);
-    let mut cached = 0;
-    let mut first_token_seconds = 0.0;
-    while cached < prompt_tokens {
-        let call = chosen(calls, cached, prompt_tokens - cached);
-        cached += call.shape.tokens;
-        let bytes = if cached < prompt_tokens {
-            call.headless
-        } else {
-            call.whole
-        };
-        let slowdown = PREFILL_SLOWDOWN * call.shape.tokens as f64 / PUBLISHED_PREFILL_TOKENS;
-        first_token_seconds += slowdown.max(1.0) * bytes as f64 / bandwidth;
-    }
     let speed = |cached| bandwidth / chosen(calls, cached, 1).whole as f64;
+    let in_length = |context: usize| LengthSpeed {
+        context,
+        prefill_tokens_per_s: context as f64 / prompt_seconds(calls, context, bandwidth),
+        decode_tokens_per_s: speed(context - 1),
+    };
+    let contexts = BTreeSet::from_iter(calls.iter().map(|call| call.shape.context()));
     let error = 100.0 * published_error();
     SpeedEstimate {
         decode_tokens_per_s: speed(0),
         full_context_tokens_per_s: speed(context - 1),
-        first_token_seconds,
+        first_token_seconds: prompt_seconds(calls, prompt_tokens, bandwidth),
         prompt_tokens,
+        lengths: contexts.into_iter().map(in_length).collect(),
         based_on: based_on.into(),
         published_error: published_error(),
         method: format!(
@@ -86,6 +83,23 @@ fn estimate(calls: &[Call], soc: Soc, context: usize) -> SpeedEstimate {
             },
         ),
     }
+}
+
+fn prompt_seconds(calls: &[Call], prompt_tokens: usize, bandwidth: f64) -> f64 {
+    let mut cached = 0;
+    let mut seconds = 0.0;
+    while cached < prompt_tokens {
+        let call = chosen(calls, cached, prompt_tokens - cached);
+        cached += call.shape.tokens;
+        let bytes = if cached < prompt_tokens {
+            call.headless
+        } else {
+            call.whole
+        };
+        let slowdown = PREFILL_SLOWDOWN * call.shape.tokens as f64 / PUBLISHED_PREFILL_TOKENS;
+        seconds += slowdown.max(1.0) * bytes as f64 / bandwidth;
+    }
+    seconds
 }
 
 /// The geometric mean of the bytes a second that the published speeds imply.

@@ -1,6 +1,7 @@
 //! The report as one page that loads nothing and runs no script.
 
 use minijinja::{Environment, Value, context};
+use ptero_backend_qnn::Soc;
 use ptero_runner_llama::EncoderTask;
 
 use super::Report;
@@ -39,7 +40,9 @@ impl Report {
         let starts = || self.kl_by_position.keys().copied();
         let ends = starts().skip(1).chain([self.context]);
         let ranges = self.kl_by_position.iter().zip(ends);
+        let chips = self.loads_on.iter().filter_map(|it| Soc::named(it).ok());
         let page = context! {
+            chips => Vec::from_iter(chips.map(|it| it.with_marketing_name())),
             report => self,
             facts => self.facts(),
             has_text => self.measure == Measure::Kl,

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use ptero_runner_llama::LengthSpeed;
 use serde::{Deserialize, Serialize};
 
 /// How fast a file may run on its chip. No device was timed for it.
@@ -15,6 +16,9 @@ pub struct SpeedEstimate {
     pub first_token_seconds: f64,
     /// The length of that prompt.
     pub prompt_tokens: usize,
+    /// The speeds in each length of the file.
+    #[serde(default)]
+    pub lengths: Vec<LengthSpeed>,
     /// The chip whose published speeds were used.
     pub based_on: String,
     /// The method's largest relative error on published speeds that it was not given.

@@ -9,6 +9,7 @@ use ptero_export_llama::{Backend, Effort, Error, Export, ExportOptions, Goal, Mo
 use ptero_runner_llama::cli::{Failure, console, example};
 
 use crate::progress::Progress;
+use crate::several_chips::Chips;
 
 /// Quantize a model, compile it for a chip, and measure what it lost
 #[derive(clap::Args)]
@@ -16,7 +17,8 @@ use crate::progress::Progress;
 pub struct Args {
     /// A Hugging Face id, a folder, or a checkpoint file
     model: PathBuf,
-    /// The chip, such as SM8650, or `auto` to ask the attached phone; several give X-CHIP.pte each
+    /// The chip, such as SM8650; `auto` for the attached phone's; or `phones` for the fewest files
+    /// that serve all phones. Several give X-CHIP.pte each, and X.catalog.json
     #[arg(long, value_name = "NAME,...")]
     soc: Option<String>,
     /// The program; X.cpu.pte and X.report.* go beside it [default: <model>-<soc>.pte]
@@ -159,8 +161,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         pool.build_global()?;
     }
     let chips = chips(&args)?;
-    let options = options(args, chips.first().copied())?;
-    if chips.len() > 1 {
+    let options = options(args, chips.list.first().copied())?;
+    if chips.are_several() {
         return crate::several_chips::export(&model, options, &chips, json);
     }
     let progress = Progress::new();
@@ -202,14 +204,21 @@ fn bytes(text: &str) -> Result<u64, String> {
     (bytes.filter(|_| has_unit)).ok_or("give a number and a unit, such as 140MB or 1.2GB".into())
 }
 
-fn chips(args: &Args) -> anyhow::Result<Vec<Soc>> {
+fn chips(args: &Args) -> anyhow::Result<Chips> {
+    let recipe = args.recipe.as_deref().map(crate::recipe::find);
+    let in_fp16 = recipe
+        .transpose()?
+        .is_some_and(|it| it.quantization().is_none());
     match args.soc.as_deref() {
-        Some("auto") => Ok(vec![crate::deploy::attached_soc()?]),
-        Some(names) => Ok(Soc::list(names).map_err(Failure::usage)?),
-        None if args.backend == Backend::Cpu => Ok(Vec::new()),
+        Some("auto") => Ok(Chips {
+            list: vec![crate::deploy::attached_soc()?],
+            share_a_twin: false,
+        }),
+        Some(names) => Ok(Chips::parse(names, in_fp16)?),
+        None if args.backend == Backend::Cpu => Ok(Chips::default()),
         None => Err(Failure::usage(
             "--soc is needed and has no default, as a file for one chip may not load on another; \
-             name the chip (such as --soc SM8650), or give --soc auto with the phone attached",
+             name the chip (such as --soc SM8650), give --soc phones for all phones, or give --soc auto with the phone attached",
         )
         .into()),
     }

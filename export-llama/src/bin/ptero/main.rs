@@ -3,6 +3,7 @@
 mod allocator;
 mod chips;
 mod compat;
+mod coverage;
 mod deploy;
 mod eval;
 mod export;

@@ -3,9 +3,11 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use ptero_backend_qnn::{Sdk, Wheel};
+use ptero_backend_qnn::{Sdk, SdkVersion, Wheel};
 use ptero_runner_llama::cli::{console, example};
 use serde_json::json;
+
+use crate::deploy::maven;
 
 const INSTALL_EXAMPLE: &str = "sdk install --accept-qnn-license";
 const PATH_EXAMPLE: &str = "Example:\n  export QNN_SDK_ROOT=\"$(ptero sdk path)\"";
@@ -33,6 +35,16 @@ enum Action {
         #[arg(long, default_value = std::env::consts::ARCH, value_parser = ["x86_64", "aarch64"])]
         arch: String,
     },
+    /// Download Qualcomm's package for Android into the cache, once, and print its path
+    #[command(after_help = example("sdk android --accept-qnn-license"))]
+    Android {
+        /// Accept the licence of Qualcomm's package qnn-runtime, a PDF inside it
+        #[arg(long)]
+        accept_qnn_license: bool,
+        /// The Maven repository that has it
+        #[arg(long, value_name = "URL", env = "PTERO_MAVEN_URL", default_value = maven::CENTRAL)]
+        maven_url: String,
+    },
     /// Print the folder of the libraries that other commands would use
     #[command(after_help = PATH_EXAMPLE)]
     Path {
@@ -48,6 +60,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             accept_qnn_license,
             arch,
         } => install(&arch, accept_qnn_license)?,
+        Action::Android {
+            accept_qnn_license,
+            maven_url,
+        } => return android_package(&maven_url, accept_qnn_license, args.json),
         Action::Path { qnn_sdk } => Sdk::find(qnn_sdk.as_deref())?,
     };
     if args.json {
@@ -58,6 +74,17 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         }))?;
     } else {
         console::print(format_args!("{}\n", sdk.root().display()))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn android_package(url: &str, license_accepted: bool, json: bool) -> anyhow::Result<ExitCode> {
+    let release = SdkVersion::pinned();
+    let path = maven::fetch(url, release, license_accepted)?;
+    let path = path.to_string_lossy();
+    match json {
+        true => console::print_json(&json!({"path": path, "version": release.to_string()}))?,
+        false => console::print(format_args!("{path}\n"))?,
     }
     Ok(ExitCode::SUCCESS)
 }

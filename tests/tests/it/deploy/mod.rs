@@ -1,5 +1,6 @@
 //! `ptero deploy`, against a stand-in adb that runs the device's commands in a real shell.
 
+mod catalog;
 mod chips;
 mod maven;
 mod phone;

@@ -3,7 +3,7 @@
 use std::env;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode, Stdio};
+use std::process::{Command, ExitCode, Output, Stdio};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
@@ -30,6 +30,15 @@ impl Adb {
     /// Runs a script in the device's shell, and returns what it printed.
     pub fn shell(&self, script: &str) -> Result<String> {
         read(self.command().args(["shell", script]))
+    }
+
+    /// Runs a script, and returns all that it printed however it ended.
+    pub fn capture(&self, script: &str) -> Result<Output> {
+        Ok(self.command().args(["shell", script]).output()?)
+    }
+
+    pub fn serial(&self) -> &str {
+        &self.serial
     }
 
     /// Runs a script with its output on ours, and returns its status.

@@ -72,8 +72,8 @@ fn download(repository: &str, remote: &str, target: &Path) -> Result<()> {
     bail!("no checksum is published for {remote}")
 }
 
-/// Writes the four libraries for an NPU into `folder`.
-pub fn unpack(aar: &Path, arch: Arch, folder: &Path) -> Result<[PathBuf; 4]> {
+/// Writes the four libraries for an NPU into `folder`, and the compiler for one that `prepares`.
+pub fn unpack(aar: &Path, arch: Arch, prepares: bool, folder: &Path) -> Result<Vec<PathBuf>> {
     let damaged = || {
         format!(
             "{} is damaged or no .aar; remove it, and fetch it again",
@@ -82,7 +82,8 @@ pub fn unpack(aar: &Path, arch: Arch, folder: &Path) -> Result<[PathBuf; 4]> {
     };
     let file = File::open(aar).with_context(|| format!("cannot read {}", aar.display()))?;
     let mut archive = zip::ZipArchive::new(file).with_context(damaged)?;
-    let names = Sdk::device_library_names(arch);
+    let mut names = Vec::from(Sdk::device_library_names(arch));
+    names.extend(prepares.then(|| Sdk::PREPARE_LIBRARY.into()));
     for name in &names {
         let entry = format!("{LIBRARY_FOLDER}/{name}");
         let index = archive.index_for_name(&entry).with_context(|| {
@@ -96,5 +97,5 @@ pub fn unpack(aar: &Path, arch: Arch, folder: &Path) -> Result<[PathBuf; 4]> {
         let mut copy = File::create(folder.join(name))?;
         io::copy(&mut io::Read::take(&mut library, MAX_BYTES), &mut copy).with_context(damaged)?;
     }
-    Ok(names.map(|name| folder.join(name)))
+    Ok(names.iter().map(|name| folder.join(name)).collect())
 }

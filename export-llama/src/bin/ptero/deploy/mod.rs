@@ -2,7 +2,8 @@
 
 mod adb;
 mod device;
-mod maven;
+pub mod maven;
+mod report;
 mod transfer;
 
 use std::path::{Path, PathBuf};
@@ -10,12 +11,15 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use ptero_backend_qnn::{BACKEND_ID, DeviceOs, Error, Sdk, SdkVersion, Soc};
-use ptero_runner_llama::cli::Failure;
-use ptero_runner_llama::{DoctorOptions, Inspection, Severity, doctor, has_probe, inspect};
+use ptero_runner_llama::cli::{Failure, pick_from_catalog};
+use ptero_runner_llama::{
+    Catalog, DoctorOptions, Inspection, Severity, doctor, has_probe, inspect,
+};
 use ptero_runtime::Program;
 
 use self::adb::{Adb, quote};
 use self::device::Device;
+use self::report::Deployed;
 use self::transfer::{Item, claim, transfer};
 use crate::console;
 
@@ -32,7 +36,7 @@ const HOW_TO_BUILD: &str = "build one with `cargo xtask build`, adding `--target
 #[command(after_help = "Example:\n  \
     ptero deploy model.pte --runner ptero-run --accept-qnn-license --prompt \"Hello\" -- --max-new-tokens 64")]
 pub struct Args {
-    /// The model, a .pte file
+    /// The model, a .pte file or a catalog
     file: PathBuf,
     /// The user's message [default: a short question, unless RUN_OPTIONS give a prompt or messages]
     #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true)]
@@ -65,6 +69,10 @@ pub struct Args {
     /// Go straight to the prompt, without running the file's selftest on the device
     #[arg(long)]
     no_selftest: bool,
+    /// Run the selftest and time every length, and write the results, with no personal data, to
+    /// this file [default: X.device.json]
+    #[arg(long, value_name = "FILE", conflicts_with = "no_selftest")]
+    report: Option<Option<PathBuf>>,
     /// More options for `ptero-run run`, such as --json or --max-new-tokens
     #[arg(last = true, value_name = "RUN_OPTIONS")]
     run_options: Vec<String>,
@@ -82,11 +90,17 @@ pub fn attached_soc() -> Result<Soc> {
     Device::probe(&Adb::connect(None)?)?.soc()
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(mut args: Args) -> Result<ExitCode> {
     let runner = args.runner.as_deref();
     let runner = runner.with_context(|| format!("no --runner is given; {HOW_TO_BUILD}"))?;
     let runner = Item::new(runner, RUNNER.into())?;
+    if Catalog::is_named_like_one(&args.file) {
+        args.file = file_for_device(&args)?;
+    }
     let model = inspect(&args.file)?;
+    let report = args.report.as_ref();
+    let report = report.map(|named| report::checked_path(named.as_deref(), &args.file));
+    let report = report.transpose()?;
     let mut items = vec![Item::in_folder(&args.file, "models")?];
     if let Some(tokenizer) = &args.tokenizer {
         items.push(Item::in_folder(tokenizer, "tokenizers")?);
@@ -125,13 +139,36 @@ pub fn run(args: Args) -> Result<ExitCode> {
         anyhow::anyhow!("the runner does not start on the device ({error}); {HOW_TO_BUILD}")
     })?;
     transfer(&adb, &args.device_dir, &items)?;
-    if !args.no_selftest && !passes_selftest(&adb, &args, &items[0])? {
+    if let Some(path) = &report {
+        let deployed = Deployed {
+            adb: &adb,
+            args: &args,
+            model: &model,
+            name: &items[0].name,
+            chip: options.soc,
+        };
+        deployed.report(path)?;
+        if args.prompt.is_none() && args.run_options.is_empty() {
+            return Ok(ExitCode::SUCCESS);
+        }
+    } else if !args.no_selftest && !passes_selftest(&adb, &args, &items[0])? {
         let message = "the file fails its selftest on this device, so its answers cannot be trusted; \
                        `ptero-run selftest --json` there gives a record for a bug report, and \
                        --no-selftest runs it anyway";
         return Err(Failure::Message(QUALITY_NOT_MET, message.into()).into());
     }
     adb.stream(&command)
+}
+
+/// The file that the catalog in `args` has for the device.
+fn file_for_device(args: &Args) -> Result<PathBuf> {
+    let chip = match args.soc {
+        Some(chip) => Some(chip),
+        None => (Device::probe(&Adb::connect(args.serial.as_deref())?)?.soc()).ok(),
+    };
+    let (entry, file) = pick_from_catalog(&args.file, chip)?;
+    entry.verify(&file)?;
+    Ok(file)
 }
 
 /// A file or a runner that cannot be tested gets a note, and passes. If the file does not load,
@@ -167,24 +204,32 @@ fn check_file(file: &Path, options: &DoctorOptions) -> Result<()> {
     Ok(())
 }
 
-/// The four libraries for the device's NPU, if they are new enough for the file.
+/// The libraries for the device's NPU, if they are new enough for the file.
 fn libraries(
     model: &Inspection,
     soc: Soc,
     os: DeviceOs,
     args: &Args,
     scratch: &Path,
-) -> Result<[PathBuf; 4]> {
+) -> Result<Vec<PathBuf>> {
     let compiler = model.sdk_version.as_deref().and_then(SdkVersion::parse);
+    let delegates = model.methods.iter().flat_map(|method| &method.delegates);
+    let mut binaries = delegates.filter_map(|delegate| delegate.qnn.as_ref());
+    let prepares = binaries.any(|binary| binary.prepared_on_device);
     let from_package =
-        |aar: PathBuf| anyhow::Ok((maven::unpack(&aar, soc.arch, scratch)?, aar, None));
+        |aar: PathBuf| anyhow::Ok((maven::unpack(&aar, soc.arch, prepares, scratch)?, aar, None));
     let from_sdk = |path| {
         let sdk = Sdk::find(path)?;
-        Ok((
-            sdk.device_libraries(soc.arch, os)?,
-            sdk.root().to_owned(),
-            sdk.version(),
-        ))
+        let mut libraries = Vec::from(sdk.device_libraries(soc.arch, os)?);
+        if prepares {
+            let compiler = libraries[0].with_file_name(Sdk::PREPARE_LIBRARY);
+            if !compiler.is_file() {
+                let folder = compiler.parent().unwrap_or(sdk.root()).into();
+                return Err(Error::MissingPrepareLibrary { folder });
+            }
+            libraries.push(compiler);
+        }
+        Ok((libraries, sdk.root().to_owned(), sdk.version()))
     };
     let (libraries, source, stated) = match args.qnn_sdk.as_deref() {
         Some(aar) if aar.is_file() || aar.extension() == Some("aar".as_ref()) => {
