@@ -1,25 +1,31 @@
 plugins {
-    id("com.android.application") version "8.7.3"
-    id("org.jetbrains.kotlin.android") version "2.1.0"
-    id("org.jetbrains.kotlin.plugin.compose") version "2.1.0"
+    // It compiles Kotlin itself, with the version of the plugin below.
+    id("com.android.application") version "9.2.1"
+    id("org.jetbrains.kotlin.plugin.compose") version "2.4.0"
 }
 
 android {
     namespace = "dev.ptero.sample"
-    compileSdk = 35
+    compileSdk = 36
     defaultConfig {
         minSdk = 30
-        targetSdk = 35
+        targetSdk = 36
         ndk.abiFilters += "arm64-v8a"
     }
     buildFeatures.compose = true
+    // Qualcomm's libraries are known to work as files of their own.
+    packaging.jniLibs.useLegacyPackaging = true
 }
-
-kotlin.jvmToolchain(17)
 
 dependencies {
     implementation("dev.ptero:ptero-android:0.1.0")
-    implementation("androidx.activity:activity-compose:1.9.3")
-    implementation("androidx.compose.material3:material3:1.3.1")
-    implementation("androidx.lifecycle:lifecycle-viewmodel-ktx:2.8.7")
+    if (file("../../target/maven/dev/ptero/ptero-android-npu").exists()) {
+        implementation("dev.ptero:ptero-android-npu:0.1.0")
+    } else {
+        logger.warn("The app will run only twins. For the NPU, run `cargo xtask aar --accept-qnn-license`.")
+    }
+    implementation(platform("androidx.compose:compose-bom:2026.03.00"))
+    implementation("androidx.compose.material3:material3")
+    implementation("androidx.activity:activity-compose:1.13.0")
+    implementation("androidx.lifecycle:lifecycle-viewmodel-ktx:2.10.0")
 }

@@ -17,7 +17,7 @@ const DSP_VARIABLES: [&str; 2] = ["ADSP_LIBRARY_PATH", "DSP_LIBRARY_PATH"];
 const SYSTEM_DSP_FOLDERS: &str =
     "/vendor/lib/rfsa/adsp;/vendor/dsp/cdsp;/system/lib/rfsa/adsp;/dsp";
 
-fn named(name: &str) -> Result<Soc, Failure> {
+pub fn named(name: &str) -> Result<Soc, Failure> {
     Soc::named(name).map_err(|error| Failure::new(ErrorKind::Option, error))
 }
 
@@ -35,7 +35,13 @@ pub fn chip(name: Option<&str>) -> Result<Value, Failure> {
 }
 
 /// Whether `device` loads a file that the release `sdk_version` compiled for `soc`, and why.
-pub fn fit(device: &str, soc: &str, sdk_version: Option<&str>) -> Result<Value, Failure> {
+/// `packaged` is the release that the app's NPU package names.
+pub fn fit(
+    device: &str,
+    soc: &str,
+    sdk_version: Option<&str>,
+    packaged: Option<&str>,
+) -> Result<Value, Failure> {
     let (device, file) = (named(device)?, named(soc)?);
     let compiler = sdk_version.map(|text| {
         SdkVersion::parse(text).ok_or_else(|| {
@@ -46,7 +52,8 @@ pub fn fit(device: &str, soc: &str, sdk_version: Option<&str>) -> Result<Value, 
         })
     });
     let needed = SdkVersion::for_device(device.arch, compiler.transpose()?);
-    let libraries = app_libraries_release();
+    let packaged = packaged.and_then(SdkVersion::parse);
+    let libraries = packaged.unwrap_or_else(app_libraries_release);
     let (fits, reason) = match file.runs_on(&device) {
         Err(mismatch) => (
             false,
@@ -63,7 +70,7 @@ pub fn fit(device: &str, soc: &str, sdk_version: Option<&str>) -> Result<Value, 
     Ok(json!({"fits": fits, "reason": reason}))
 }
 
-/// That of the libraries beside this one. If they are inside the APK, that of the POM.
+/// That of the libraries beside this one. If they are inside the APK, that which ptero installs.
 fn app_libraries_release() -> SdkVersion {
     let [htp, ..] = Sdk::device_library_names(Arch::V75);
     let beside = library_path().map(|path| Path::new(&path).with_file_name(htp));

@@ -16,6 +16,10 @@ impl Failure {
         Self::Error(kind, Problem::new(message.to_string()))
     }
 
+    pub fn explained(kind: ErrorKind, error: impl Explain) -> Self {
+        Self::Error(kind, error.problem())
+    }
+
     pub fn of_panic(panic: &(dyn Any + Send)) -> Self {
         let owned = panic.downcast_ref::<String>().map(String::as_str);
         let cause = owned.or(panic.downcast_ref().copied()).unwrap_or("a panic");

@@ -4,6 +4,7 @@
 //! answers in the same way. Java holds numbers for the native objects and never a pointer, so no
 //! order of calls can make it use freed memory.
 
+mod delivery;
 mod device;
 mod embedder;
 mod failure;
@@ -12,6 +13,7 @@ mod module;
 mod pictures;
 mod request;
 mod values;
+mod warnings;
 
 use std::ops::ControlFlow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -23,7 +25,8 @@ use serde_json::{Value, json};
 use crate::failure::Failure;
 use crate::request::Request;
 
-/// Answers with a map that has either `value`, or `error`, `message` and `fix`. `listener` is a
+/// Answers with a map that has either `value`, or `error`, `message` and `fix`, and perhaps
+/// `warnings`. `listener` is a
 /// `Predicate` of tokens, or null. If it throws, the answer stops and the exception goes on.
 #[allow(unsafe_code)]
 #[unsafe(no_mangle)]
@@ -33,15 +36,20 @@ pub extern "system" fn Java_dev_ptero_Native_invoke<'local>(
     request: JObject<'local>,
     listener: JObject<'local>,
 ) -> JObject<'local> {
+    warnings::listen();
     let outcome = catch_unwind(AssertUnwindSafe(|| serve(&mut env, &request, &listener)));
     // With an exception pending, Java must not be called.
     if env.exception_check().unwrap_or(true) {
         return JObject::null();
     }
-    let reply = match outcome.unwrap_or_else(|panic| Err(Failure::of_panic(&*panic))) {
+    let mut reply = match outcome.unwrap_or_else(|panic| Err(Failure::of_panic(&*panic))) {
         Ok(value) => json!({"value": value}),
         Err(failure) => failure.into_json(),
     };
+    let warnings = warnings::take();
+    if !warnings.is_empty() {
+        reply["warnings"] = warnings.into();
+    }
     values::to_java(&mut env, &reply).unwrap_or_default()
 }
 

@@ -13,7 +13,7 @@ use serde_json::{Map, Value, json};
 use crate::failure::Failure;
 use crate::handles::{self, Handle, with};
 use crate::pictures::{self, Picture};
-use crate::{device, embedder, module};
+use crate::{delivery, device, embedder, module};
 
 #[derive(Deserialize)]
 #[serde(tag = "request", rename_all = "snake_case", deny_unknown_fields)]
@@ -31,6 +31,16 @@ pub enum Request {
         device: String,
         soc: String,
         sdk_version: Option<String>,
+        packaged: Option<String>,
+    },
+    Choose {
+        catalog: String,
+        chip: Option<String>,
+        qnn_sdk: Option<PathBuf>,
+        packaged: Option<String>,
+    },
+    HasProbe {
+        path: PathBuf,
     },
     LibraryPath,
     UseDspFolder {
@@ -161,7 +171,20 @@ impl Request {
                 device,
                 soc,
                 sdk_version,
-            } => device::fit(&device, &soc, sdk_version.as_deref())?,
+                packaged,
+            } => device::fit(&device, &soc, sdk_version.as_deref(), packaged.as_deref())?,
+            Self::Choose {
+                catalog,
+                chip,
+                qnn_sdk,
+                packaged,
+            } => delivery::choose(
+                &catalog,
+                chip.as_deref(),
+                qnn_sdk.as_deref(),
+                packaged.as_deref(),
+            )?,
+            Self::HasProbe { path } => delivery::has_probe(&path)?.into(),
             Self::LibraryPath => json!(device::library_path()),
             Self::UseDspFolder { folder } => json!(device::use_dsp_folder(&folder)),
             Self::Load { path, options } => load(&path, &load_options(&options)?)?,

@@ -17,10 +17,11 @@ const JAVA_RELEASE: &str = "11";
 const JUNIT: &str = "/usr/share/java/junit4.jar";
 const LIBRARY: &str = "android/library/src/main/*.kt";
 /// With the part of the sample app that needs no Android.
-const TESTS: [&str; 3] = [
+const TESTS: [&str; 4] = [
     "android/library/src/test/*.kt",
     "android/library/src/test/*.java",
-    "android/sample/*/ChatSession.kt",
+    "android/sample/*Session.kt",
+    "android/sample/*/Loading.kt",
 ];
 
 pub struct Kotlin {
@@ -101,6 +102,8 @@ impl Kotlin {
             "-api-version",
             LANGUAGE_VERSION,
         ])
+        // A newer compiler warns of an old language version, which `-Werror` would make an error.
+        .arg("-Xsuppress-version-warnings")
         // A compile ends before the JVM's optimizing compiler pays for itself.
         .arg("-J-XX:TieredStopAtLevel=1")
         .quiet())

@@ -38,8 +38,8 @@ enum Task {
     /// Build ptero-run for a phone or a board
     #[command(after_help = "Example:\n  cargo xtask build --target aarch64-linux-android")]
     Build(device::BuildArgs),
-    /// Build the Kotlin library for Android apps, and print its path
-    #[command(after_help = "Example:\n  cargo xtask aar")]
+    /// Build the libraries for Android apps, and print their paths
+    #[command(after_help = "Example:\n  cargo xtask aar --accept-qnn-license")]
     Aar(device::AarArgs),
     /// Build ptero-run, then run a model on the attached phone with `ptero deploy`
     #[command(after_help = "Example:\n  cargo xtask deploy model.pte --prompt \"Hello\"")]

@@ -63,7 +63,15 @@ mod kotlin {
             "m".as_ref(),
             "--context 128 --soc SM8650 --emulator -o m.pte",
         );
-        run_junit(&sandbox, &["TinyModelTest", "DspLibrariesTest"]);
+        export(
+            &sandbox,
+            "m".as_ref(),
+            "--context 64 --backend cpu -o old.cpu.pte",
+        );
+        run_junit(
+            &sandbox,
+            &["TinyModelTest", "RemoteModelTest", "DspLibrariesTest"],
+        );
     }
 
     #[test]
@@ -73,7 +81,7 @@ mod kotlin {
         ToyEncoder::embedder().write(&sandbox.path(""));
         ToyEncoder::reranker().write(&sandbox.path(""));
         sandbox.write("sighted.pte", sighted::builder(256).to_vec().unwrap());
-        run_junit(&sandbox, &["EmbedderTest", "PictureTest"]);
+        run_junit(&sandbox, &["EmbedderTest", "PictureTest", "SampleTest"]);
     }
 
     #[test]

@@ -32,6 +32,11 @@ pub fn check(file: &[u8], target: Target) -> Result<()> {
     }
 }
 
+/// The least alignment of a library's loaded segments.
+pub fn alignment(file: &[u8]) -> Result<u64> {
+    Ok(Facts::read(file)?.alignment)
+}
+
 impl Facts {
     fn read(file: &[u8]) -> Result<Self> {
         let header = FileHeader64::<LE>::parse(file)?;

@@ -8,8 +8,10 @@ import kotlinx.coroutines.*
 import java.io.File
 
 val filesDir = File(".")
+val noBackupFilesDir = File("no_backup")
 val npuFile = File("model.pte")
 val twinFile = File("model.cpu.pte")
+val catalogUrl = CatalogServer().apply { publish(null, twinFile.readBytes()) }.url
 val model = Model.load(twinFile)
 val chat = model.conversation("Be brief.")
 val schemaOfItsArguments = """{"type": "object", "properties": {"city": {"type": "string"}}}"""

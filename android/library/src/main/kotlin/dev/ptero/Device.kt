@@ -30,7 +30,8 @@ public class Chip internal constructor(
         soc: String,
         sdkVersion: String? = null,
     ): Fit {
-        val json = Native.call("fit", "device" to name, "soc" to soc, "sdk_version" to sdkVersion) as Json
+        val packaged = DspLibraries.packaged?.release
+        val json = Native.call("fit", "device" to name, "soc" to soc, "sdk_version" to sdkVersion, "packaged" to packaged) as Json
         return Fit(json["fits"] as Boolean, json.text("reason"))
     }
 

@@ -3,13 +3,53 @@ package dev.ptero
 import java.io.File
 import java.io.IOException
 import java.nio.file.Files
-import java.nio.file.StandardCopyOption
-import java.util.zip.ZipEntry
-import java.util.zip.ZipFile
+import java.util.Properties
+
+/** The Skel libraries that the package `ptero-android-npu` puts among the app's assets, which [loader] finds in the APK. */
+internal class PackagedSkels(
+    private val loader: ClassLoader,
+    private val index: Properties,
+) {
+    /** Of Qualcomm's libraries. */
+    val release: String = index.getProperty("release")
+
+    /** Gives [folder] the Skel for [generation], or all if that is unknown, unless it has them. */
+    fun extract(
+        generation: Int?,
+        folder: File,
+    ) {
+        // The index changes with the libraries, so an update of the app is not run with the old Skel.
+        val stamp = File(folder, shortHash(index.toSortedMap(compareBy { it.toString() }).toString()))
+        if (!stamp.exists()) folder.deleteRecursively()
+        Files.createDirectories(folder.toPath())
+        stamp.createNewFile()
+        for (name in index.stringPropertyNames().filter(skelNames(generation)::matches)) {
+            val target = File(folder, name)
+            if (target.exists()) continue
+            val partial = File.createTempFile("skel", ".partial", folder)
+            try {
+                val asset = loader.getResourceAsStream("$ASSETS/$name") ?: throw IOException("the app lacks $ASSETS/$name")
+                asset.use { source -> partial.outputStream().use { source.copyTo(it) } }
+                moveIntoPlace(partial, target)
+            } finally {
+                partial.delete()
+            }
+        }
+    }
+
+    companion object {
+        private const val ASSETS = "assets/ptero"
+
+        fun find(loader: ClassLoader): PackagedSkels? =
+            loader.getResourceAsStream("$ASSETS/npu.properties")?.use { PackagedSkels(loader, Properties().apply { load(it) }) }
+    }
+}
+
+private fun skelNames(generation: Int?) = Regex("libQnnHtpV${generation ?: "\\d+"}Skel\\.so")
 
 /** Tells the DSP where the app has its Skel library, which it can read only as a plain file. */
 internal object DspLibraries {
-    private const val INSIDE_APK = "!/"
+    val packaged: PackagedSkels? by lazy { PackagedSkels.find(checkNotNull(DspLibraries::class.java.classLoader)) }
 
     /** The values of `ADSP_LIBRARY_PATH` and `DSP_LIBRARY_PATH`, once they have been set. */
     var variables: List<*>? = null
@@ -21,54 +61,25 @@ internal object DspLibraries {
         model: File,
         libraryFolder: String?,
     ) {
-        if (variables != null || model.name.endsWith(".cpu.pte")) return
-        val place = libraryFolder ?: (Native.call("library_path") as String?)?.substringBeforeLast('/') ?: return
-        val folder =
-            try {
-                // On Android, this is the app's own cache.
-                skelFolder(place, Device.chip?.generation, File(System.getProperty("java.io.tmpdir"), "ptero-dsp"))
-            } catch (error: IOException) {
-                throw UnsupportedDeviceException("cannot copy the NPU's library out of the APK: ${error.message}; free some space")
-            }
-        variables = folder?.let { Native.call("use_dsp_folder", "folder" to it.absolutePath) as List<*> }
+        if (model.name.endsWith(".cpu.pte")) return
+        val folder = skelFolder(libraryFolder) ?: return
+        if (variables == null) variables = Native.call("use_dsp_folder", "folder" to folder.absolutePath) as List<*>
     }
 
-    /** A folder with the Skel for [generation], or with all if that is unknown. Null if [place] has none. */
-    fun skelFolder(
-        place: String,
-        generation: Int?,
-        cache: File,
-    ): File? {
-        val skel = Regex("libQnnHtpV${generation ?: "\\d+"}Skel\\.so")
-        if (INSIDE_APK !in place) return File(place).takeIf { it.list().orEmpty().any(skel::matches) }
-        ZipFile(place.substringBefore(INSIDE_APK)).use { apk ->
-            val prefix = place.substringAfter(INSIDE_APK) + "/"
-            val entries = apk.entries().toList().filter { it.name.startsWith(prefix) && skel.matches(it.name.removePrefix(prefix)) }
-            if (entries.isEmpty()) return null
-            // Named by content, so that an update of the app is not run with the old Skel.
-            val folder = File(cache, entries.joinToString("-") { it.crc.toString(16) })
-            cache
-                .listFiles()
-                .orEmpty()
-                .filter { it != folder }
-                .forEach { it.deleteRecursively() }
-            entries.forEach { extract(apk, it, File(folder, it.name.removePrefix(prefix))) }
-            return folder
+    private fun skelFolder(libraryFolder: String?): File? {
+        val generation = Device.chip?.generation
+        val skels = packaged
+        if (libraryFolder != null || skels == null) {
+            val folder = File(libraryFolder ?: (Native.call("library_path") as String?)?.substringBeforeLast('/') ?: return null)
+            return folder.takeIf { it.list().orEmpty().any(skelNames(generation)::matches) }
         }
-    }
-
-    private fun extract(
-        apk: ZipFile,
-        entry: ZipEntry,
-        file: File,
-    ) {
-        if (file.length() == entry.size) return
-        val partial = Files.createTempFile(Files.createDirectories(file.toPath().parent), null, null)
+        // On Android the temporary folder is the app's cache, which the system may clear. Its `noBackupFilesDir` lies beside that.
+        val folder = File(System.getProperty("java.io.tmpdir")).resolveSibling("no_backup/ptero-dsp")
         try {
-            apk.getInputStream(entry).use { Files.copy(it, partial, StandardCopyOption.REPLACE_EXISTING) }
-            Files.move(partial, file.toPath(), StandardCopyOption.ATOMIC_MOVE)
-        } finally {
-            Files.deleteIfExists(partial)
+            skels.extract(generation, folder)
+        } catch (error: IOException) {
+            throw StorageException("cannot copy the NPU's library out of the APK: ${error.message}")
         }
+        return folder
     }
 }

@@ -39,6 +39,27 @@ public class SavedStateException(
     message: String,
 ) : PteroException(message)
 
+/** A catalog or one of its files cannot be fetched, or is not what the catalog says. */
+public class DownloadException(
+    cause: String,
+    fix: String,
+) : PteroException("$cause; $fix") {
+    init {
+        this.fix = fix
+    }
+}
+
+/** The phone has no room for a file, or cannot write it. */
+public class StorageException(
+    cause: String,
+) : PteroException("$cause; $FREE_SPACE") {
+    init {
+        fix = FREE_SPACE
+    }
+}
+
+private const val FREE_SPACE = "free some space, and try again"
+
 /** A model or a conversation was used after `close`. */
 public class ClosedException(
     message: String,

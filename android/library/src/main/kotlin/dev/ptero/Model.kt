@@ -84,7 +84,7 @@ public class Model private constructor(
             else -> "the file is made for the NPU, which Qualcomm's library emulates on this machine"
         }
 
-    /** What kept [loadNpuElseTwin] from the NPU, if anything did. */
+    /** What kept [loadNpuElseTwin] or a [RemoteModel] from the NPU, if anything did. */
     public val npuFailure: PteroException? = npuFailure
 
     /** The most tokens that a prompt and its answer can have together. */
@@ -217,7 +217,7 @@ public class Model private constructor(
             options: LoadOptions = LoadOptions(),
         ): Selftest = Selftest(open("selftest", file, options))
 
-        private fun load(
+        internal fun load(
             file: File,
             options: LoadOptions,
             npuFailure: PteroException?,

@@ -44,6 +44,8 @@ internal object Native {
         }
         val tokens = listener?.let { Predicate<Any> { token -> listener.onToken(Token(token as Json)) } }
         val reply = invoke(mapOf("request" to request, *arguments), tokens) as Json
+        // The native library has logged them.
+        reply.list("warnings").forEach { Warnings.listener?.onWarning(it as String) }
         val kind = reply["error"] ?: return reply["value"]
         val message = reply.text("message")
         val failure =

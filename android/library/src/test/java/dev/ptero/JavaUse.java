@@ -6,6 +6,12 @@ import java.io.File;
 final class JavaUse {
     private JavaUse() {}
 
+    static boolean downloads(String url, File folder) {
+        try (Delivered<Model> delivered = new RemoteModel(url, folder).openBlocking(Model::load, progress -> true)) {
+            return delivered.getUpdateFailure() == null;
+        }
+    }
+
     static String ask(File twin, String question) {
         File npu = new File(Device.fit("SM8650").fits() ? "model-SM8650.pte" : "none.pte");
         try (Model model = Model.loadNpuElseTwin(npu, twin, new LoadOptions().threads(2));

@@ -5,35 +5,38 @@ import org.junit.Assert.assertNull
 import org.junit.Assert.assertTrue
 import org.junit.Test
 import java.io.File
+import java.net.URLClassLoader
 import java.util.zip.ZipEntry
 import java.util.zip.ZipOutputStream
 
 class DspLibrariesTest {
-    private fun writeApk(content: String) =
-        ZipOutputStream(File("base.apk").outputStream()).use { zip ->
-            for (name in listOf("libQnnHtp.so", "libQnnHtpV73Skel.so", "libQnnHtpV75Skel.so")) {
-                zip.putNextEntry(ZipEntry("lib/arm64-v8a/$name"))
-                zip.write("$content $name".toByteArray())
+    /** A class loader finds an APK's assets as it finds any entry of a zip. */
+    private fun app(release: String): PackagedSkels {
+        val apk = File("$release.apk")
+        val skels = listOf("libQnnHtpV73Skel.so", "libQnnHtpV75Skel.so")
+        ZipOutputStream(apk.outputStream()).use { zip ->
+            zip.putNextEntry(ZipEntry("assets/ptero/npu.properties"))
+            zip.write("release=$release\n${skels.joinToString("") { "$it=0\n" }}".toByteArray())
+            for (name in skels) {
+                zip.putNextEntry(ZipEntry("assets/ptero/$name"))
+                zip.write("$release $name".toByteArray())
             }
         }
+        return checkNotNull(PackagedSkels.find(URLClassLoader(arrayOf(apk.toURI().toURL()), null)))
+    }
 
     @Test
-    fun theSkelIsCopiedOutOfAnApkAndAgainAfterAnUpdate() {
-        val cache = File("cache")
-        val skels = { generation: Int? ->
-            DspLibraries
-                .skelFolder("base.apk!/lib/arm64-v8a", generation, cache)
-                ?.listFiles()
-                ?.map { it.readText() }
-                ?.sorted()
+    fun theSkelIsCopiedOutOfTheAssetsAndAgainAfterALossOrAnUpdate() {
+        val folder = File("no_backup/ptero-dsp")
+        val skels = { release: String, generation: Int? ->
+            app(release).extract(generation, folder)
+            folder.listFiles { file -> file.extension == "so" }!!.map { it.readText() }.sorted()
         }
-        writeApk("old")
-        assertEquals(listOf("old libQnnHtpV73Skel.so", "old libQnnHtpV75Skel.so"), skels(null))
-        assertEquals(listOf("old libQnnHtpV75Skel.so"), skels(75))
-        writeApk("new")
-        assertEquals(listOf("new libQnnHtpV75Skel.so"), skels(75))
-        assertEquals(1, cache.list()!!.size)
-        assertNull(skels(79))
+        assertEquals(listOf("2.51.0 libQnnHtpV75Skel.so"), skels("2.51.0", 75))
+        folder.deleteRecursively()
+        assertEquals(listOf("2.51.0 libQnnHtpV73Skel.so", "2.51.0 libQnnHtpV75Skel.so"), skels("2.51.0", null))
+        assertEquals(listOf("2.52.0 libQnnHtpV75Skel.so"), skels("2.52.0", 75))
+        assertNull(DspLibraries.packaged)
     }
 
     @Test

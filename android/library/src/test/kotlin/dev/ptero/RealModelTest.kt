@@ -140,12 +140,14 @@ class RealModelTest {
     @Test
     fun theSampleAppAnswers() =
         runBlocking {
-            val session = ChatSession(File("smol.pte"), this)
-            assertTrue("twin" in session.screen.first { it.status != "Loading…" }.status)
+            val server = CatalogServer().apply { publish(null, file.readBytes()) }
+            val session = ChatSession(server.url, File("app"), this)
+            assertTrue("twin" in session.state.first { it.canSend }.status)
+            server.close()
             session.send(QUESTION)
-            session.screen.first { it.lines[1].isNotEmpty() }
+            session.state.first { it.lines[1].isNotEmpty() }
             session.stop()
-            assertEquals(QUESTION, session.screen.first { it.canSend }.lines[0])
+            assertEquals(QUESTION, session.state.first { it.canSend }.lines[0])
             coroutineContext.cancelChildren()
         }
 }

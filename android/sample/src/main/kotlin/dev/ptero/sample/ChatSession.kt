@@ -1,7 +1,9 @@
 package dev.ptero.sample
 
-import dev.ptero.Model
-import dev.ptero.PteroException
+import dev.ptero.Conversation
+import dev.ptero.Message
+import dev.ptero.Picture
+import dev.ptero.RemoteModel
 import kotlinx.coroutines.CoroutineScope
 import kotlinx.coroutines.Dispatchers
 import kotlinx.coroutines.Job
@@ -11,54 +13,63 @@ import kotlinx.coroutines.flow.update
 import kotlinx.coroutines.launch
 import java.io.File
 
-data class Screen(
-    val status: String = "Loading…",
+data class ChatState(
+    val status: String = "",
     val lines: List<String> = emptyList(),
     val canSend: Boolean = false,
 )
 
-/** All of the app's use of ptero. The model is closed when [scope] ends. */
+/** A conversation with the model of a catalog, which is closed with this. */
 class ChatSession(
-    file: File,
+    catalogUrl: String,
+    folder: File,
     scope: CoroutineScope,
-) {
-    val screen = MutableStateFlow(Screen())
-    private val questions = Channel<String>(Channel.UNLIMITED)
+) : AutoCloseable {
+    val state = MutableStateFlow(ChatState())
+    private val questions = Channel<Message>(Channel.UNLIMITED)
 
     @Volatile
     private var answering: Job? = null
 
-    init {
+    private val job =
         scope.launch(Dispatchers.IO) {
-            showingFailure {
-                Model.loadNpuElseTwin(file).use { model ->
+            showingFailure(::show) {
+                RemoteModel(catalogUrl, folder).load { show(describe(it)) }.use { model ->
                     val conversation = model.conversation()
-                    screen.update { it.copy(status = model.backendReason, canSend = true) }
+                    state.update { it.copy(status = model.backendReason, canSend = true) }
                     for (question in questions) {
-                        answering = launch { showingFailure { conversation.stream(question).collect { append(it.text) } } }
+                        answering = launch { showingFailure(::show) { answer(conversation, question) } }
                         answering?.join()
-                        screen.update { it.copy(canSend = true) }
+                        state.update { it.copy(canSend = true) }
                     }
                 }
             }
         }
-    }
 
-    fun send(question: String) {
-        screen.update { it.copy(lines = it.lines + question + "", canSend = false) }
-        questions.trySend(question)
+    /** [picture] is for a model that can see. */
+    fun send(
+        question: String,
+        picture: Picture? = null,
+    ) {
+        state.update { it.copy(lines = it.lines + question + "", canSend = false) }
+        questions.trySend(Message.user(question, listOfNotNull(picture)))
     }
 
     fun stop() {
         answering?.cancel()
     }
 
-    private fun append(text: String) = screen.update { it.copy(lines = it.lines.dropLast(1) + (it.lines.last() + text)) }
+    override fun close() = job.cancel()
 
-    private inline fun showingFailure(work: () -> Unit) =
-        try {
-            work()
-        } catch (failure: PteroException) {
-            screen.update { it.copy(status = failure.message.orEmpty()) }
+    private suspend fun answer(
+        conversation: Conversation,
+        question: Message,
+    ) {
+        conversation.add(question)
+        conversation.streamReply().collect { token ->
+            state.update { it.copy(lines = it.lines.dropLast(1) + (it.lines.last() + token.text)) }
         }
+    }
+
+    private fun show(status: String) = state.update { it.copy(status = status) }
 }

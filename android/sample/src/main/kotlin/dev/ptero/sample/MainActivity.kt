@@ -9,14 +9,11 @@ import androidx.compose.foundation.layout.Column
 import androidx.compose.foundation.layout.Row
 import androidx.compose.foundation.layout.padding
 import androidx.compose.foundation.layout.safeDrawingPadding
-import androidx.compose.foundation.lazy.LazyColumn
-import androidx.compose.foundation.lazy.items
 import androidx.compose.material3.Button
 import androidx.compose.material3.MaterialTheme
 import androidx.compose.material3.Text
 import androidx.compose.material3.TextField
 import androidx.compose.runtime.Composable
-import androidx.compose.runtime.collectAsState
 import androidx.compose.runtime.getValue
 import androidx.compose.runtime.mutableStateOf
 import androidx.compose.runtime.saveable.rememberSaveable
@@ -25,40 +22,47 @@ import androidx.compose.ui.Modifier
 import androidx.compose.ui.unit.dp
 import androidx.lifecycle.AndroidViewModel
 import androidx.lifecycle.viewModelScope
-import java.io.File
 
 /** Keeps the model loaded while the screen turns. */
-class ChatViewModel(
+class SampleViewModel(
     application: Application,
 ) : AndroidViewModel(application) {
-    val session = ChatSession(File(application.getExternalFilesDir(null), "model.pte"), viewModelScope)
+    private val folder = application.noBackupFilesDir
+
+    var session by mutableStateOf<AutoCloseable?>(null)
+        private set
+
+    fun chat(url: String) = start(ChatSession(url, folder, viewModelScope))
+
+    fun search(url: String) = start(SearchSession(url, folder, viewModelScope))
+
+    private fun start(next: AutoCloseable) {
+        session?.close()
+        session = next
+    }
 }
 
 class MainActivity : ComponentActivity() {
-    private val viewModel: ChatViewModel by viewModels()
+    private val viewModel: SampleViewModel by viewModels()
 
     override fun onCreate(savedInstanceState: Bundle?) {
         super.onCreate(savedInstanceState)
-        setContent { MaterialTheme { ChatScreen(viewModel.session) } }
+        setContent { MaterialTheme { SampleScreen(viewModel) } }
     }
 }
 
 @Composable
-fun ChatScreen(session: ChatSession) {
-    val screen by session.screen.collectAsState()
-    var draft by rememberSaveable { mutableStateOf("") }
+fun SampleScreen(viewModel: SampleViewModel) {
+    var url by rememberSaveable { mutableStateOf("http://localhost:8000/model.catalog.json") }
     Column(Modifier.safeDrawingPadding().padding(16.dp)) {
-        Text(screen.status, style = MaterialTheme.typography.labelSmall)
-        LazyColumn(Modifier.weight(1f), reverseLayout = true) {
-            items(screen.lines.asReversed()) { Text(it, Modifier.padding(vertical = 8.dp)) }
-        }
+        TextField(url, { url = it }, label = { Text("The catalog's URL") }, singleLine = true)
         Row {
-            TextField(draft, { draft = it }, Modifier.weight(1f))
-            if (screen.canSend) {
-                Button({ session.send(draft).also { draft = "" } }, enabled = draft.isNotBlank()) { Text("Send") }
-            } else {
-                Button(session::stop) { Text("Stop") }
-            }
+            Button({ viewModel.chat(url.trim()) }) { Text("Chat") }
+            Button({ viewModel.search(url.trim()) }) { Text("Search") }
+        }
+        when (val session = viewModel.session) {
+            is ChatSession -> ChatScreen(session)
+            is SearchSession -> SearchScreen(session)
         }
     }
 }
