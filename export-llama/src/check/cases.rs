@@ -76,7 +76,10 @@ impl<'a> Plan<'a> {
         let methods = model.lengths.shapes();
         let mut plans = Vec::new();
         for method in &methods {
-            let length = method.1.context();
+            // Fixed state takes all of a call or nothing, so the context's last token, which has
+            // no slot, goes through a call of its own.
+            let spares_last = method.1.tokens > 1 && model.checkpoint.config.has_fixed_state();
+            let length = method.1.context() - usize::from(spares_last);
             let [first, all] = new_tokens(method.1, context);
             plans.push(plan(method, &text[..length], length - all, first));
         }

@@ -157,7 +157,9 @@ impl<'a> Bounded<'a> {
         let excess = self.relu("excess", x, WHOLE)?;
         let one = self.constant("one", &[1], WHOLE, |_| 1.0)?;
         let left = self.sub("left", one, excess, WHOLE)?;
-        self.relu("holds", left, WHOLE)
+        // The NPU multiplies coarsely with a factor of few codes. Each step gives it 256 times as many.
+        let coarse = self.relu("coarse", left, signed(125.0))?;
+        self.convert("holds", coarse, positive(1.0))
     }
 
     /// `[1, tokens, 1, 1]`: 1 for the rows up to `last`, and 0 for the padding after it.

@@ -69,8 +69,8 @@ fn peaks(calls: &[&[Tensor; 5]], floors: &Tensor, length: usize) -> Result<Vec<f
     let mut peaks = vec![0.0_f32; floors.shape()[0]];
     let mut observe = |id: NodeId, _, value: &Tensor| {
         let (range, head_axis) = match graph[id].name.rsplit('.').next() {
-            Some("state" | "next" | "updates") => (STATE, 1),
-            Some("read" | "errors") => (READ, 1),
+            Some("state" | "next" | "errors") => (STATE, 1),
+            Some("read") => (READ, 1),
             // That of the whole call, which has the floor too.
             Some("output") if graph.outputs().contains(&id) => (READ, 2),
             _ => return Ok(()),

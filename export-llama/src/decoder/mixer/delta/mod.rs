@@ -176,7 +176,7 @@ impl Mixer for DeltaRule {
 
     fn overrides(&self) -> Vec<Override> {
         // These two weights are tiny, and steer a whole head each.
-        let fine = WeightFormat::PerChannel { bits: 8 };
+        let fine = WeightFormat::PerChannel { bits: 16 };
         vec![
             Override::encoding("state", Width::U16, STATE),
             Override::weights("beta_logit", fine),

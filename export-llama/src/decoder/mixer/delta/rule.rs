@@ -3,12 +3,16 @@
 //! A call is cut into chunks. Within one, let `D[i, j]` be the product of `α` after token `j` up to
 //! token `i`, and `p[i]` that of all up to `i`. With the lower triangles of the square matrices:
 //!
-//! - `U = (I + β K Kᵀ * D)⁻¹ (βV - βp * KS)`, without the diagonal of `K Kᵀ`
-//! - `O = p * QS + (Q Kᵀ * D) U`
-//! - `S ← p[last] * S + (D[last] * K)ᵀ U`
+//! - `E = βV - βp * KS`
+//! - `X = (I + β K Kᵀ * D)⁻¹`, without the diagonal of `K Kᵀ`
+//! - `O = p * QS + (Q Kᵀ * D) X E`
+//! - `S ← p[last] * S + (D[last] * K)ᵀ X E`
 //!
-//! Queries and keys have the length 1, so all square matrices stay within ±1. Each head's values
-//! come with a [gain](super::gains) that keeps the rest within [`STATE`].
+//! Queries and keys have the length 1, so all factors of `E` stay within ±1. Each head's values come
+//! with a [gain](super::gains) that keeps the rest within [`STATE`].
+//!
+//! The NPU rounds every product of two 16-bit matrices down. That error would add up over the
+//! tokens of `XE`, so `X` joins the other factors first.
 
 use ptero_exir::BinaryOp::{Add, Sub};
 use ptero_exir::{Builder, Encoding, Error, NodeId, PadMode};
@@ -21,7 +25,7 @@ const CHUNK: usize = 32;
 
 const UNIT: Encoding = signed(1.0);
 const SHARE: Encoding = positive(1.0);
-/// Of `S` and `U`.
+/// Of `S` and `E`.
 pub(super) const STATE: Encoding = signed(1.0);
 /// Of `KS` and `O`.
 pub(super) const READ: Encoding = signed(2.0);
@@ -232,11 +236,9 @@ struct Chunks {
     /// `p`, then `βp`.
     read_factors: NodeId,
     written: NodeId,
-    /// A single token needs none.
-    inverse: Option<NodeId>,
-    /// `Q Kᵀ * D`.
+    /// `(Q Kᵀ * D) X`.
     scores: NodeId,
-    /// `(D[last] * K)ᵀ`.
+    /// `(D[last] * K)ᵀ X`.
     writers: NodeId,
     /// `p[last]`.
     kept: NodeId,
@@ -283,7 +285,6 @@ impl Chunks {
         let first_loss = b.slice("first_loss", loss, 2, 0..1)?;
         let mut prefixes = b.with_number("first_alpha", first_loss, Add, 1.0, SHARE)?;
         let mut scores = b.slice("query_pairs", pairs, 2, 0..size)?;
-        let mut inverse = None;
         if size > 1 {
             let decays = cuts.decays(b, loss)?;
             let after_first = b.slice("after_first", decays, 3, 0..1)?;
@@ -297,7 +298,9 @@ impl Chunks {
             let key_pairs = b.slice("key_pairs", pairs, 2, size..2 * size)?;
             let overlaps = b.mul("overlaps", key_pairs, decays, UNIT)?;
             let system = b.mul("system", overlaps, beta, UNIT)?;
-            inverse = Some(cuts.inverse(b, system)?);
+            let inverse = cuts.inverse(b, system)?;
+            scores = b.matmul("solved_scores", scores, inverse, UNIT)?;
+            writers = b.matmul("solved_writers", writers, inverse, UNIT)?;
         }
         let erasing = b.mul("erasing", prefixes, beta, SHARE)?;
         Ok(Self {
@@ -305,7 +308,6 @@ impl Chunks {
             readers,
             read_factors: b.g.concat("read_factors", &[prefixes, erasing], 2)?,
             written: cuts.cut(b, "written", of.written)?,
-            inverse,
             scores,
             writers,
             kept: b.slice("kept", prefixes, 2, size - 1..size)?,
@@ -324,7 +326,6 @@ impl Chunks {
         let readers = take("readers", self.readers)?;
         let read_factors = take("read_factors", self.read_factors)?;
         let written = take("written", self.written)?;
-        let inverse = self.inverse.map(|it| take("inverse", it)).transpose()?;
         let scores = take("scores", self.scores)?;
         let writers = take("writers", self.writers)?;
         let kept = take("kept", self.kept)?;
@@ -333,17 +334,11 @@ impl Chunks {
         let read = b.mul("decayed_read", read, read_factors, READ)?;
         let recalled = b.slice("recalled", read, 2, 0..size)?;
         let erased = b.slice("erased", read, 2, size..2 * size)?;
-        let updates = match inverse {
-            Some(inverse) => {
-                let errors = b.sub("errors", written, erased, READ)?;
-                b.matmul("updates", inverse, errors, STATE)?
-            }
-            None => b.sub("updates", written, erased, STATE)?,
-        };
+        let errors = b.sub("errors", written, erased, STATE)?;
         // A product over one token has nothing to sum.
         let mut over_tokens = |name, factors, to| match size {
-            1 => b.mul(name, factors, updates, to),
-            _ => b.matmul(name, factors, updates, to),
+            1 => b.mul(name, factors, errors, to),
+            _ => b.matmul(name, factors, errors, to),
         };
         let within = over_tokens("within", scores, READ)?;
         let added = over_tokens("added", writers, ADDED)?;
