@@ -5,6 +5,7 @@ mod embeddings;
 mod executorch;
 mod export;
 mod gemma4;
+mod hybrids;
 mod llama_cpp;
 mod measure;
 mod quality;

@@ -24,6 +24,8 @@ pub enum Row {
     Traffic,
     /// The same for two periods of layers in the shape of Gemma 4 E2B
     TrafficGemma4,
+    /// The same for LFM2.5-1.2B and Qwen3.5-2B
+    TrafficHybrids,
     /// The default file with its several lengths, against files with one
     Lengths,
     /// The bytes for a token of an answer, with speculation and without
@@ -41,6 +43,11 @@ pub enum Row {
     Twin8Bit,
     /// The same for 16a4w and SmolLM2-1.7B
     TwinLarge,
+    /// The same for random weights in the shape of LFM2-350M
+    TwinLfm2,
+    /// The same for Qwen3.5-0.8B
+    #[value(name = "twin-qwen3.5")]
+    TwinQwen3_5,
     /// Decode at the end of contexts of 512 and 4096, against llama.cpp
     Context,
     /// Decode, prefill, memory and load of an 8da4w file, against ExecuTorch's runtime
@@ -114,6 +121,7 @@ impl<'a> Bench<'a> {
             Row::Xnnpack => xnnpack::run(self.args, &self.exporter)?,
             Row::Traffic => traffic::prefill_against_decode(&self.exporter)?,
             Row::TrafficGemma4 => super::gemma4::traffic(&self.exporter)?,
+            Row::TrafficHybrids => super::hybrids::traffic(&self.exporter)?,
             Row::Lengths => traffic::lengths(&self.exporter, self.args.released.as_deref())?,
             Row::Twin => self.twin(SMALL_MODEL, "16a4w", "Q4_0")?,
             Row::TwinGranite => self.twin(GRANITE, "16a4w", "Q4_0")?,
@@ -122,6 +130,8 @@ impl<'a> Bench<'a> {
             Row::Quantize => self.quantize()?,
             Row::Twin8Bit => self.twin(SMALL_MODEL, "16a8w", "Q8_0")?,
             Row::TwinLarge => self.twin(LARGE_MODEL, "16a4w", "Q4_0")?,
+            Row::TwinLfm2 => self.random_twin(&super::hybrids::LFM2_350M)?,
+            Row::TwinQwen3_5 => self.random_twin(&super::hybrids::QWEN3_5_800M)?,
             Row::Context => Race::new(self.args, &self.exporter)?.end_of_context()?,
             Row::Embeddings => super::embeddings::run(self.args, &self.exporter)?,
             Row::Arm => super::arm::counts(self.args)?,
@@ -165,7 +175,14 @@ impl<'a> Bench<'a> {
     }
 
     fn twin(&self, name: &str, recipe: &str, format: &str) -> Result<()> {
-        Race::new(self.args, &self.exporter)?.prefill_and_decode(name, recipe, format)
+        let race = Race::new(self.args, &self.exporter)?;
+        race.prefill_and_decode(&inputs::model(name)?, recipe, format, "")
+    }
+
+    /// Random weights have no quality to keep.
+    fn random_twin(&self, shape: &super::hybrids::Shape) -> Result<()> {
+        let race = Race::new(self.args, &self.exporter)?;
+        race.prefill_and_decode(&shape.folder()?, "16a4w", "Q4_0", " --max-kl 1000")
     }
 
     /// For the CPU alone, so that none of the time is Qualcomm's.

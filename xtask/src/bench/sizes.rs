@@ -7,7 +7,7 @@ use clap::ValueEnum;
 
 use super::export::Exporter;
 use super::random_model::{self, LLAMA_1B, LLAMA_3B, QWEN3};
-use super::{gemma4, measure, number};
+use super::{gemma4, hybrids, measure, number};
 use crate::inputs::{self, LARGE_MODEL, License};
 use crate::workspace::all_of;
 
@@ -47,6 +47,12 @@ enum Model {
     /// Random weights in the shape of Gemma 4 E2B, for SM8750
     #[value(name = "gemma4-e2b")]
     Gemma4,
+    /// Random weights in the shape of LFM2-350M, for SM8750
+    #[value(name = "lfm2-350m")]
+    Lfm2,
+    /// Random weights in the shape of Qwen3.5-0.8B, for SM8750
+    #[value(name = "qwen3.5-0.8b")]
+    Qwen3_5,
 }
 
 impl Model {
@@ -58,6 +64,8 @@ impl Model {
             Self::SmolLm3 => inputs::model("SmolLM3-3B"),
             Self::Llama3B => random_model::folder(&LLAMA_3B),
             Self::Gemma4 => gemma4::E2B.folder(),
+            Self::Lfm2 => hybrids::LFM2_350M.folder(),
+            Self::Qwen3_5 => hybrids::QWEN3_5_800M.folder(),
         }
     }
 
@@ -65,7 +73,9 @@ impl Model {
         match self {
             Self::Qwen3 => ("SM8650", None),
             Self::Llama1B => ("SM8550", None),
-            Self::SmolLm2 | Self::SmolLm3 | Self::Gemma4 => ("SM8750", None),
+            Self::SmolLm2 | Self::SmolLm3 | Self::Gemma4 | Self::Lfm2 | Self::Qwen3_5 => {
+                ("SM8750", None)
+            }
             Self::Llama3B => ("SA8295", Some(4)),
         }
     }

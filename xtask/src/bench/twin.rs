@@ -42,21 +42,28 @@ impl<'a> Race<'a> {
         })
     }
 
-    pub fn prefill_and_decode(&self, name: &str, recipe: &str, format: &str) -> Result<()> {
-        let model = inputs::model(name)?;
+    /// `more` is appended to the options of the export.
+    pub fn prefill_and_decode(
+        &self,
+        model: &Path,
+        recipe: &str,
+        format: &str,
+        more: &str,
+    ) -> Result<()> {
+        let name = model.file_name().unwrap_or_default().display();
         let (file, report) = match &self.args.twin {
             Some(file) => (std::path::absolute(file)?, None),
             None => {
                 let (file, report) = self
                     .exporter
-                    .twin_for_quality(&model, &format!("--recipe {recipe}"))?;
+                    .twin_for_quality(model, &format!("--recipe {recipe}{more}"))?;
                 (file, Some(report))
             }
         };
         let released = self.args.released.as_ref().map(|ptero| {
             let exporter = self.exporter.of(ptero);
             let options = format!("--backend cpu --recipe {}", exporter.quick_recipe(recipe)?);
-            anyhow::Ok((ptero, exporter.export(&model, &options)?.file))
+            anyhow::Ok((ptero, exporter.export(model, &options)?.file))
         });
         let (released, mut speeds) = (released.transpose()?, Vec::new());
         // Like llama-bench, each starts from an empty cache.
@@ -71,7 +78,7 @@ impl<'a> Race<'a> {
                 options,
             };
             let what = format!("Twin {stage}, {name}, {recipe}");
-            speeds.push(self.against_peer(&what, &test, &file, (&model, format))?);
+            speeds.push(self.against_peer(&what, &test, &file, (model, format))?);
             if let Some((ptero, own)) = &released {
                 let [ours, theirs] = medians(|| {
                     Ok([
