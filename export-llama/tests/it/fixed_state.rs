@@ -43,6 +43,7 @@ struct Exercise<'a> {
     fresh: &'a mut Decoder,
     /// The most by which a logit may differ.
     tolerance: f32,
+    largest_gap: f32,
     random: ChaCha8Rng,
     texts: Vec<Vec<u32>>,
     saved: Vec<(Vec<u32>, Vec<u8>)>,
@@ -60,7 +61,7 @@ impl Exercise<'_> {
         let expected = self.fresh.feed(text).unwrap().to_vec();
         let gaps = actual.iter().zip(&expected).map(|(a, b)| (a - b).abs());
         let gap = gaps.fold(0.0, f32::max);
-        if gap > 0.01 { println!("GAP {gap}"); }
+        self.largest_gap = self.largest_gap.max(gap);
         assert!(gap <= self.tolerance, "{gap} after {} tokens", text.len());
         // The token is the same, unless two are within the tolerance of each other.
         let [pick, best] = [actual, &expected].map(|it| Logits::Float(it).argmax() as usize);
@@ -137,7 +138,6 @@ fn any_sequence_of_calls_gives_the_logits_of_a_fresh_run() {
     ] {
         let sandbox = Sandbox::new();
         let report = export(&sandbox, &model, 128, prefill);
-        println!("{:?}", report.kl_by_position);
         assert!(report.kl_by_position.values().all(|&kl| kl < 1e-3));
         assert_eq!(report.pass_matches["rotate_residual"], 1);
         assert_eq!(report.pass_matches["rotate_values"], 1);
@@ -147,11 +147,13 @@ fn any_sequence_of_calls_gives_the_logits_of_a_fresh_run() {
             decoder: used.decoder_mut(),
             fresh: fresh.decoder_mut(),
             tolerance,
+            largest_gap: 0.0,
             random: ChaCha8Rng::seed_from_u64(prefill as u64),
             texts: Vec::new(),
             saved: Vec::new(),
         };
         (0..150).for_each(|_| exercise.step());
+        println!("logits differ by up to {}", exercise.largest_gap);
     }
 }
 
