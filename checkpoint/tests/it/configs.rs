@@ -40,8 +40,8 @@ fn params(changes: Value) -> Result<ModelConfig, Error> {
 fn what_is_not_supported_is_refused_by_name() {
     for (changes, name) in [
         (
-            json!({"architectures": ["Lfm2ForCausalLM"], "model_type": "lfm2"}),
-            "Lfm2ForCausalLM",
+            json!({"architectures": ["MambaForCausalLM"], "model_type": "mamba"}),
+            "MambaForCausalLM",
         ),
         (
             json!({"architectures": ["LlamaForSequenceClassification"]}),
