@@ -57,14 +57,13 @@ fn the_package_embeds_and_sees_and_its_example_answers_from_notes() {
     }
     let mut example = python(&sandbox, EXAMPLE);
     example.env("PYTHONPATH", &packages);
-    // Random weights know no meaning, but a text is still nearest to itself.
+    // Random weights know no meaning, but a text is near itself under another prompt.
     let outcome = example
         .args(["embedder.pte", "chat.pte", "notes", "Quick oxen."])
         .succeeds();
-    assert!(
-        outcome.stderr.starts_with("1.00 notes/zoo.txt"),
-        "{outcome}"
-    );
+    let (cosine, rest) = outcome.stderr.split_once(' ').unwrap();
+    assert!(cosine.parse::<f64>().unwrap() > 0.95, "{outcome}");
+    assert!(rest.starts_with("notes/zoo.txt"), "{outcome}");
     assert!(!outcome.stdout.trim().is_empty());
 
     let source = std::fs::read_to_string(format!("{ROOT}/{EXAMPLE}")).unwrap();
