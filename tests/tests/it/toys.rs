@@ -18,7 +18,7 @@ pub fn write(sandbox: &Sandbox) {
     let embedder = ToyEncoder::embedder().with(|it| it.default_dimensions = Some(POSITIONS));
     for (toy, name) in [(embedder, "embedder"), (ToyEncoder::reranker(), "reranker")] {
         let written = toy.write(&sandbox.path(""));
-        std::fs::rename(written, sandbox.path(&format!("{name}.cpu.pte"))).unwrap();
+        std::fs::rename(written, sandbox.path(format!("{name}.cpu.pte"))).unwrap();
     }
     sandbox.write("vlm.cpu.pte", sighted::builder(512).to_vec().unwrap());
     sandbox.write("photo.jpg", sighted::picture(1).bytes());
