@@ -57,6 +57,13 @@ impl JsonObject {
         self.or(Self { path, fields })
     }
 
+    /// Replaces or adds the keys of the object `overrides`.
+    pub fn with_overrides(&self, overrides: &str) -> Self {
+        let fields = serde_json::from_str(overrides).expect("a JSON object");
+        let path = self.path.clone();
+        Self { path, fields }.or(self.clone())
+    }
+
     /// This object, with the keys of `other` that it lacks.
     pub fn or(&self, mut other: Self) -> Self {
         other.fields.extend(self.fields.clone());

@@ -36,7 +36,7 @@ mod weights;
 pub use config::DeltaRuleConfig;
 pub use config::{
     Activation, Biases, Family, LayerConfig, LayerRope, MixerConfig, ModelConfig,
-    PerLayerEmbedding, QueryScaling, Rope, RopeScaling,
+    PerLayerEmbedding, QueryScaling, Rope, RopeScaling, VisionConfig,
 };
 pub use encoder::{
     BertConfig, Dense, EncoderBody, EncoderSource, EncoderStore, Module, SentenceConfig,

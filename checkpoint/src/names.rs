@@ -76,6 +76,8 @@ const ROOTS: [&str; 10] = [
     "lm_head",
     "output",
 ];
+/// The same for an image encoder that is exported.
+const VISION_ROOTS: [&str; 2] = ["vision_model", "connector"];
 /// The modules that turn pictures and sounds into a decoder's input.
 const ENCODERS: [&str; 6] = [
     "visual.",
@@ -103,7 +105,8 @@ pub(crate) fn bare(name: &str) -> String {
         .split('.')
         .filter(|it| !WRAPPERS.contains(it))
         .collect();
-    let root = parts.iter().position(|part| ROOTS.contains(part));
+    let is_root = |part: &&str| ROOTS.contains(part) || VISION_ROOTS.contains(part);
+    let root = parts.iter().position(is_root);
     let is_decoders = !is_vision(name) && !is_draft_head(name);
     parts[root.filter(|_| is_decoders).unwrap_or(0)..].join(".")
 }

@@ -11,7 +11,7 @@ use crate::adapter::{self, Adapter};
 use crate::config::{ConfigFile, Dialect};
 use crate::json::JsonObject;
 use crate::place::Place;
-use crate::{Error, ModelConfig, ModelFiles, WeightStore, store, weight_files};
+use crate::{Error, ModelConfig, ModelFiles, VisionConfig, WeightStore, store, weight_files};
 
 const GENERATION_CONFIG: &str = "generation_config.json";
 pub(crate) const TOKENIZER_NAMES: [&str; 2] = ["tokenizer.json", "tokenizer.model"];
@@ -133,6 +133,9 @@ impl ModelSource {
         // A fine-tune's files come before those of its base.
         let adapter_place = adapter.as_ref().map(|it| &it.place);
         let own: Vec<_> = adapter_place.into_iter().chain([&place]).collect();
+        if let Some(vision) = &mut config.model.vision {
+            read_processor(vision, &own, progress)?;
+        }
         let (tokenizer_place, tokenizer) = match &options.tokenizer {
             None => {
                 let found = first_with(&own, &TOKENIZER_NAMES, progress)?;
@@ -287,6 +290,24 @@ fn has_model(place: &Place, progress: Progress) -> Result<bool, Error> {
         Err(Error::MissingFile { .. }) => Ok(false),
         found => found.map(|_| true),
     }
+}
+
+/// Takes the settings for pictures from the first of `places` that has any.
+fn read_processor(
+    vision: &mut VisionConfig,
+    places: &[&Place],
+    progress: Progress,
+) -> Result<(), Error> {
+    for place in places {
+        let [outer, apart] = VisionConfig::PROCESSOR_FILES.map(|it| place.find(&[it], progress));
+        if vision.read_processor([outer?.as_deref(), apart?.as_deref()])? {
+            return Ok(());
+        }
+    }
+    Err(places[places.len() - 1].lacks(problem!(
+        "preprocessor_config.json, which says how pictures are prepared";
+        "copy it and processor_config.json from the model that this one was trained from"
+    )))
 }
 
 /// The first of `places` that has any of `names`, or else the last.

@@ -39,6 +39,15 @@ impl Linear {
         }
     }
 
+    /// The projection that gives only these of the outputs.
+    pub fn outputs(&self, range: Range<usize>) -> Self {
+        let cut = |whole: &Constant| slice_rows(whole.clone(), range.clone());
+        Self {
+            weight: cut(&self.weight),
+            bias: self.bias.as_ref().map(cut),
+        }
+    }
+
     /// The projection whose outputs are `factor` times as large.
     pub fn scaled(&self, factor: f32) -> Self {
         Self {

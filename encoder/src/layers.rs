@@ -92,6 +92,55 @@ impl SelfAttention {
         rows: Dim,
         mask: Option<NodeId>,
     ) -> Result<NodeId, Error> {
+        let heads = self.project(g, layout, x, rows)?;
+        let joined = self.mix(g, layout, heads, rows, mask)?;
+        Ok(self.output.apply(g, "out", joined)?)
+    }
+
+    /// The same with no mask, where each head has projections of its own under the scope `headN`.
+    /// With a thousand rows, those of all heads together would not fit an NPU's on-chip memory.
+    ///
+    /// Only the first `seen` rows are attended to, and any others are padding.
+    pub fn apply_by_head(
+        &self,
+        g: &mut Builder,
+        layout: &mut Layout,
+        x: NodeId,
+        seen: usize,
+    ) -> Result<NodeId, Error> {
+        let rows = Fixed(g.shape(x)[1]);
+        let mut results = Vec::new();
+        for index in 0..self.heads {
+            let own =
+                |all: &Linear| all.outputs(index * self.head_dim..(index + 1) * self.head_dim);
+            let head = Self {
+                heads: 1,
+                query: own(&self.query),
+                key: own(&self.key),
+                value: own(&self.value),
+                ..self.clone()
+            };
+            results.push(g.scoped(&format!("head{index}"), |g| {
+                let [q, mut k, mut v] = head.project(g, layout, x, rows)?;
+                if rows != Fixed(seen) {
+                    k = g.slice("key.seen", k, 2, 0..seen)?;
+                    v = g.slice("value.seen", v, 2, 0..seen)?;
+                }
+                head.mix(g, layout, [q, k, v], rows, None)
+            })?);
+        }
+        let joined = g.concat("joined", &results, 2)?;
+        Ok(self.output.apply(g, "out", joined)?)
+    }
+
+    /// The queries, keys and values, each `[1, heads, rows, head_dim]`.
+    fn project(
+        &self,
+        g: &mut Builder,
+        layout: &mut Layout,
+        x: NodeId,
+        rows: Dim,
+    ) -> Result<[NodeId; 3], Error> {
         let split = [Fixed(1), rows, Fixed(self.heads), Fixed(self.head_dim)];
         let mut heads = |name: &str, projection: &Linear| {
             let projected = projection.apply(g, name, x)?;
@@ -101,6 +150,18 @@ impl SelfAttention {
         let q = heads("query", &self.query)?;
         let k = heads("key", &self.key)?;
         let v = heads("value", &self.value)?;
+        Ok([q, k, v])
+    }
+
+    /// The heads' results side by side.
+    fn mix(
+        &self,
+        g: &mut Builder,
+        layout: &mut Layout,
+        [q, k, v]: [NodeId; 3],
+        rows: Dim,
+        mask: Option<NodeId>,
+    ) -> Result<NodeId, Error> {
         let [stored_keys, stored_values] = Self::KEYS_AND_VALUES;
         let k = g.apply(stored_keys, Op::Convert, &[k])?;
         let keys = g.transpose("key.transposed", k, &[0, 1, 3, 2])?;
@@ -116,7 +177,6 @@ impl SelfAttention {
 
         let by_token = g.transpose("by_token", mixed, &[0, 2, 1, 3])?;
         let dim = Fixed(self.heads * self.head_dim);
-        let joined = layout.reshape(g, "joined", by_token, &[Fixed(1), rows, dim])?;
-        Ok(self.output.apply(g, "out", joined)?)
+        layout.reshape(g, "joined", by_token, &[Fixed(1), rows, dim])
     }
 }

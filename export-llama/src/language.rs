@@ -25,6 +25,8 @@ pub(crate) struct Language {
     /// What the user should know about the tokenizer.
     pub notes: Vec<String>,
     pub sampling: Option<ptero_runner_llama::GenerationConfig>,
+    /// Whether the template may drop a message's text unless that is a list of parts.
+    takes_parts: bool,
 }
 
 impl Language {
@@ -50,6 +52,7 @@ impl Language {
             notes,
             stop_ids,
             sampling,
+            takes_parts: source.config().vision.is_some(),
             tokenizer,
         })
     }
@@ -92,7 +95,7 @@ impl Language {
         chat: &Chat,
         note: &mut dyn FnMut(String),
     ) -> ptero_tokenizer::Result<Vec<u32>> {
-        let mut options = Self::chat_options().with_generation_prompt(false);
+        let mut options = self.chat_options().with_generation_prompt(false);
         (options.tools, options.documents) = (chat.tools.clone(), chat.documents.clone());
         options.variables = chat.variables.clone();
         for name in template.ignored(&chat.messages, &options)? {
@@ -110,10 +113,27 @@ impl Language {
         let Some(template) = &self.template else {
             return self.plain(question);
         };
-        let options = Self::chat_options().with_thinking(false);
+        let options = self.chat_options().with_thinking(false);
         Ok(self
             .tokenizer
             .encode_chat(template, &[Message::user(question)], &options)?)
+    }
+
+    /// The same for a question after one picture, whose `marker` is replaced with `layout`.
+    pub fn ask_about_picture(
+        &self,
+        question: &str,
+        marker: &str,
+        layout: &str,
+    ) -> Result<Vec<u32>, Error> {
+        let Some(template) = &self.template else {
+            return self.plain(&[layout, question].concat());
+        };
+        let options = self.chat_options().with_thinking(false);
+        let messages = [Message::user(question).with_picture(Vec::new())];
+        let layouts = [layout.into()];
+        Ok((self.tokenizer)
+            .encode_chat_with_pictures(template, &messages, &options, marker, &layouts)?)
     }
 
     fn plain(&self, text: &str) -> Result<Vec<u32>, Error> {
@@ -124,7 +144,9 @@ impl Language {
         Ok(ids)
     }
 
-    fn chat_options() -> ChatOptions {
-        ChatOptions::default().with_time(SystemTime::UNIX_EPOCH + TEMPLATE_DATE)
+    fn chat_options(&self) -> ChatOptions {
+        let mut options = ChatOptions::default().with_time(SystemTime::UNIX_EPOCH + TEMPLATE_DATE);
+        options.style.content_as_parts = self.takes_parts;
+        options
     }
 }

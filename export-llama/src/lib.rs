@@ -39,6 +39,7 @@ mod language;
 mod lengths;
 mod model;
 mod options;
+mod pictures;
 mod sampling;
 pub mod text;
 

@@ -20,7 +20,8 @@ pub struct ExportOptions {
     pub contexts: Vec<usize>,
     /// The tokens in one prefill call. The default is 128, or less in a short context.
     pub prefill: Option<usize>,
-    /// Text files to calibrate on, before the built-in text.
+    /// Text files to calibrate on, before the built-in text. A model with an image encoder also
+    /// takes pictures and folders of them.
     pub calibration: Vec<PathBuf>,
     /// Where the model's files are.
     pub source: SourceOptions,

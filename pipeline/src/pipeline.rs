@@ -16,6 +16,7 @@ use crate::network::{Method, Methods, Network};
 use crate::options::Options;
 use crate::outputs::{Origin, Outputs};
 use crate::plan::Plan;
+use crate::recipe::Recipe;
 use crate::report::Report;
 use crate::scratch::Scratch;
 use crate::twin::Twin;
@@ -118,6 +119,20 @@ impl<'a> Pipeline<'a> {
         Plan::new(outline, methods, &self.options, &self.log)
     }
 
+    /// Like [`plan`](Self::plan), for a network with a `recipe` of its own. The export's goal does
+    /// not apply to it.
+    pub fn plan_with(
+        &self,
+        outline: &Network,
+        methods: Methods,
+        recipe: Recipe,
+    ) -> Result<Plan, Error> {
+        let mut options = self.options.clone();
+        options.recipe = recipe;
+        options.goal = None;
+        Plan::new(outline, methods, &options, &self.log)
+    }
+
     /// Refuses a recipe, a goal or a disk that does not suit, and states what the export will take.
     pub fn announce(&self, kind: &dyn Kind, plan: &Plan) -> Result<(), Error> {
         let context = self.context(plan, "");
@@ -147,7 +162,8 @@ impl<'a> Pipeline<'a> {
     }
 
     /// Checks each network's twin, compiles it, checks it on the emulator, and writes the files.
-    /// The report is that of the first network, and holds those of the others.
+    /// The report is that of the first network, and holds those of the others. Its twin is checked
+    /// last, so that its check can use what theirs gave.
     ///
     /// # Errors
     /// [`Error::Rejected`] if one fails the quality check. Then only `X.rejected.report.*` are written.
@@ -155,9 +171,11 @@ impl<'a> Pipeline<'a> {
         check_names(&Vec::from_iter(networks.iter().map(|it| it.0)))?;
         let mut programs = Programs::default();
         let mut all = Vec::new();
-        for (index, &(kind, plan, quantized)) in networks.iter().enumerate() {
+        for (index, &(kind, plan, quantized)) in networks.iter().enumerate().rev() {
             all.push(self.check_twin(index, kind, plan.clone(), quantized, &mut programs)?);
         }
+        all.reverse();
+        programs.twin.reverse();
         let has_failed = all.iter().any(|it| !it.report.failures.is_empty());
         let mut npus = all.iter().filter_map(|it| it.plan.npu.as_ref());
         programs.suits_emulator = npus.all(|npu| !npu.options.share_weights);
@@ -304,7 +322,7 @@ impl<'a> Pipeline<'a> {
 
     fn context<'c>(&'c self, plan: &'c Plan, file_prefix: &'c str) -> Context<'c> {
         Context {
-            options: &self.options,
+            options: &plan.options,
             plan,
             log: &self.log,
             scratch: &self.scratch,

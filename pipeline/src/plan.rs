@@ -23,6 +23,8 @@ const LEAST_METHODS_TO_CHECK_MEANWHILE: usize = 5;
 /// The user's options, fitted to one network and the chip.
 #[derive(Clone, Debug)]
 pub struct Plan {
+    /// The export's options, with this network's own recipe and goal.
+    pub(crate) options: Options,
     pub(crate) recipe: Recipe,
     pub(crate) recipe_changes: Vec<String>,
     pub(crate) methods: Methods,
@@ -79,6 +81,7 @@ impl Plan {
         }
         recipe_changes.iter().for_each(|it| log.note(it));
         Ok(Self {
+            options: options.clone(),
             recipe,
             recipe_changes,
             methods,

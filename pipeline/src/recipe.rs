@@ -222,6 +222,28 @@ impl Recipe {
         (fitted, changes)
     }
 
+    /// Takes out the entries for the nodes under `scope`, and gives the recipe for the encoder that
+    /// has those nodes. An encoder reads its weights once for hundreds of rows, so fewer than 8 bits
+    /// would gain it no speed, and 8 need no solver.
+    pub fn split_off_encoder(&mut self, scope: &str) -> Self {
+        let Some(own) = &mut self.quantize else {
+            return self.clone();
+        };
+        let is_wide = own.weights == [Weights::Int16];
+        let name = if is_wide { "16a16w" } else { "16a8w" };
+        let mut encoder = Self::named(name).expect("a built-in name");
+        let settings = encoder.quantize.as_mut().expect("it is not fp16");
+        let prefix = format!("{scope}.");
+        let entries = own.layers.extract_if(.., |it| it.name.starts_with(&prefix));
+        settings.layers = entries.collect();
+        settings.kv_cache = own.kv_cache;
+        settings.solver = match settings.layers.iter().any(|it| it.weights.is_some()) {
+            true => Solver::Gptq,
+            false => Solver::Nearest,
+        };
+        encoder
+    }
+
     /// Takes LPBQ out, and says whether the recipe had it.
     pub(crate) fn drop_blocks(&mut self) -> bool {
         self.quantize

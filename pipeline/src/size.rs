@@ -1,6 +1,6 @@
 //! What a network's blocks say about the cost of exporting it.
 
-use ptero_exir::{Element, NodeId};
+use ptero_exir::{Element, NodeId, Op};
 
 use crate::network::{BlockKind, Network, Weight};
 use crate::recipe::Recipe;
@@ -53,12 +53,13 @@ impl Size {
         let [body_bits, head_bits, table_bits] =
             quantization.map_or([FP16_BITS; 3], |it| it.expected_bits());
         let projections = || network.all_weights().filter(|it| !it.is_table);
+        let solved = projections().filter(|it| it.user.op == Op::Linear);
         let caches = network.outputs().filter(|(role, _)| role.is_cache());
         let mut size = Self {
             blocks: Vec::new(),
             stored_weight_bytes: quantization.map_or(4.0, |_| (body_bits / 8.0).max(1.1)),
             widest_value: largest(projections().map(|it| count(it.user.inputs[0]))),
-            widest_weight: largest(projections().map(|it| it.matrix()[1] as f64)),
+            widest_weight: largest(solved.map(|it| it.matrix()[1] as f64)),
             head_width: 0.0,
             residuals: 0.0,
             cache_entries: caches.map(|(_, id)| count(id)).sum(),
@@ -164,7 +165,7 @@ impl Size {
     }
 
     /// One copy of the weights in a program.
-    pub(crate) fn program_bytes(&self) -> u64 {
+    pub fn program_bytes(&self) -> u64 {
         self.parts(1, 1).iter().map(|part| part.bytes).sum()
     }
 

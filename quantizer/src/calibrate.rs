@@ -2,7 +2,7 @@
 //!
 //! Values are observed with the weights before them already quantized, as the device sees them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -97,8 +97,10 @@ impl Prepared {
             .nodes()
             .filter(|(_, it)| matches!(it.op, Op::RmsNorm { .. }));
         let streams = norms.filter_map(|(_, it)| self.annotations.group_of[it.inputs[0].index()]);
-        self.observers
-            .admit(&extremes, &streams.collect::<Vec<_>>());
+        let streams = Vec::from_iter(streams);
+        for alike in by_inputs_in_use(batches, extremes) {
+            self.observers.admit(&alike, &streams);
+        }
         self.observers.admit(&[of_constants], &[]);
         Ok(())
     }
@@ -216,6 +218,18 @@ impl Prepared {
             Source::Writer(ids) => Some(Statistics::of_writer(streams, ids, (shape[0], shape[1]))),
         }
     }
+}
+
+/// Groups the batches by which of their inputs are all zeros. One that uses a further input, such as
+/// a picture's rows, may have far larger values than the others without being astray.
+fn by_inputs_in_use(batches: &[Vec<Tensor>], extremes: Vec<Extremes>) -> Vec<Vec<Extremes>> {
+    let is_used = |input: &Tensor| input.to_real().iter().any(|&value| value != 0.0);
+    let mut groups: BTreeMap<Vec<bool>, Vec<Extremes>> = BTreeMap::new();
+    for (batch, own) in batches.iter().zip(extremes) {
+        let used = batch.iter().map(is_used).collect();
+        groups.entry(used).or_default().push(own);
+    }
+    groups.into_values().collect()
 }
 
 /// Takes the `float` stream through `stretch`, and returns those of its values that `jobs` need.

@@ -23,7 +23,7 @@ pub use checks::{as_people_save, assert_fails, edit_json};
 pub use hub::{Fault, LocalHub, Request};
 pub use model::Hybrid;
 pub use model::{
-    Dtype, Family, Gemma4, TinyEncoder, TinyModel, Variant, Weight, Weights, write_safetensors,
-    write_torch,
+    Dtype, Family, Gemma4, TinyEncoder, TinyModel, TinyVision, Variant, Weight, Weights,
+    write_safetensors, write_torch,
 };
 pub use sandbox::{Outcome, Run, Sandbox};

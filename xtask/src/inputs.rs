@@ -66,7 +66,8 @@ pub fn model(name: &str) -> Result<PathBuf> {
     }
     const DOWNLOAD: &str = "import sys, huggingface_hub as hub; hub.snapshot_download(sys.argv[1], \
         local_dir=sys.argv[2], allow_patterns=['config.json', 'generation_config.json', \
-        'chat_template.jinja', 'special_tokens_map.json', 'tokenizer*.json', 'model*.safetensors*'])";
+        'chat_template.*', '*processor_config.json', 'special_tokens_map.json', 'tokenizer*.json', \
+        'model*.safetensors*'])";
     let (python, folder) = (python()?, work_dir().join(name));
     let owner = if name == GRANITE {
         "ibm-granite"

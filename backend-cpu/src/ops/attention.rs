@@ -35,13 +35,14 @@ pub struct Attention {
     pub scores: Factors,
     /// The highest code of a score, after any cap.
     pub highest_score: u16,
-    pub masking: Combine,
+    /// `None` if there is no mask.
+    pub masking: Option<Combine>,
     pub softmax: Softmax,
     pub mixing: Factors,
 }
 
 /// Keys are `[groups, key_width, slots]`, values `[groups, slots, value_width]`, both of `K` and
-/// `V` codes. The mask is `[tokens, all slots]`.
+/// `V` codes. The mask is `[tokens, all slots]`, or empty.
 pub struct Inputs<'a, K, V> {
     pub queries: &'a [u16],
     pub keys: [&'a [K]; 2],
@@ -131,14 +132,16 @@ impl Attention {
         out: &mut [u16],
         tokens: Range<usize>,
     ) {
-        let (cpu, slots) = (context.cpu, self.slots[0] + self.slots[1]);
-        let mask_row = |token: usize| &inputs.mask[token * slots..][..slots];
-        let visible =
-            self.visible_view(cpu, &inputs.mask[tokens.start * slots..tokens.end * slots]);
-        let views = [visible, self.full_view()];
+        let cpu = context.cpu;
+        let mask_width = inputs.mask.len() / self.tokens;
+        let mask_row = |token: usize| &inputs.mask[token * mask_width..][..mask_width];
+        let mut views = [self.full_view(), self.full_view()];
         let mut highest_hidden = [0];
-        self.masking
-            .apply(cpu, &[self.highest_score], &[0], &mut highest_hidden);
+        if let Some(masking) = &self.masking {
+            let rows = &inputs.mask[tokens.start * mask_width..tokens.end * mask_width];
+            views[0] = self.visible_view(cpu, rows);
+            masking.apply(cpu, &[self.highest_score], &[0], &mut highest_hidden);
+        }
 
         // A line of the grid has rows that are adjacent in memory and share their keys.
         let (line_rows, lines_per_group, wanted) = match self.tokens {
@@ -278,9 +281,13 @@ impl Attention {
                     scores[columns].iter_mut().for_each(capped);
                 }
             }
-            self.masking.apply(cpu, scores, mask_part(row, 0), cached);
-            self.masking
-                .apply(cpu, &scores[view.second_start..], mask_part(row, 1), new);
+            if let Some(masking) = &self.masking {
+                masking.apply(cpu, scores, mask_part(row, 0), cached);
+                masking.apply(cpu, &scores[view.second_start..], mask_part(row, 1), new);
+            } else {
+                cached.copy_from_slice(&scores[..first]);
+                new.copy_from_slice(&scores[second_columns.clone()]);
+            }
             gap.fill(0);
             rest.fill(0);
             let max = lanes::max(cpu, &codes[..second_columns.end]);

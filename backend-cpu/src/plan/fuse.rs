@@ -27,7 +27,7 @@ pub enum Role {
 pub struct FusedAttention {
     pub kernel: Attention,
     pub queries: usize,
-    pub mask: usize,
+    pub mask: Option<usize>,
     /// The keys' two parts, then the values'. Without a cache, the first of each is missing.
     pub parts: [Option<usize>; 4],
     /// The table that the scores go through before the mask.
@@ -96,32 +96,32 @@ fn attention(
     is_inner: &dyn Fn(usize) -> bool,
 ) -> Option<(FusedAttention, Vec<usize>)> {
     let found = ptero_attention::Attention::ending_at(mixed, |id| step(net, id))?;
-    let masking = found.mask?;
-    let cap = Some(masking.scores).filter(|&id| id != found.scores);
-    let chain: Vec<usize> = cap
-        .into_iter()
-        .chain([masking.sum, found.softmax])
-        .collect();
+    let logits = net.nodes[found.softmax].inputs[0];
+    let unmasked = found.mask.map_or(logits, |it| it.scores);
+    let cap = Some(unmasked).filter(|&id| id != found.scores);
+    let steps = [cap, found.mask.map(|it| it.sum), Some(found.softmax)];
+    let chain = Vec::from_iter(steps.into_iter().flatten());
     let mut absorbed = [&[found.scores], &chain[..]].concat();
-    let [queries, keys, values, scores, capped, mask, masked, weights] = [
+    let [queries, keys, values, scores, capped, masked, weights] = [
         found.queries,
         found.keys.all,
         found.values.all,
         found.scores,
-        masking.scores,
-        masking.mask,
-        masking.sum,
+        unmasked,
+        logits,
         found.softmax,
     ]
     .map(|id| &net.nodes[id]);
 
     let rank = scores.shape.len();
     let (tokens, slots) = (scores.shape[rank - 2], scores.width());
+    let mask = found.mask.map(|it| &net.nodes[it.mask]);
+    let has_a_row_a_token =
+        |mask: &Node| mask.len() == tokens * slots && mask.shape.ends_with(&[tokens, slots]);
     let fits = found.chain == chain
         && absorbed.iter().all(|&id| is_inner(id))
         && masked.shape == scores.shape
-        && (mask.len(), mask.width()) == (tokens * slots, slots)
-        && mask.shape.ends_with(&[tokens, slots])
+        && mask.is_none_or(has_a_row_a_token)
         && keys.shape[..rank - 2] == values.shape[..rank - 2]
         && keys.len() > 0
         // Only then do slots with no weight add nothing to a coarse sum.
@@ -156,14 +156,15 @@ fn attention(
         slots: [cached, slots - cached],
         scores: factors(queries, keys, scores),
         highest_score: capped.encoding().max,
-        masking: Combine::add(capped.encoding(), mask.encoding(), 1.0, masked.encoding()),
+        masking: mask
+            .map(|it| Combine::add(capped.encoding(), it.encoding(), 1.0, masked.encoding())),
         softmax: Softmax::new(slots, masked.encoding(), weights.encoding()),
         mixing: factors(weights, values, &net.nodes[mixed]),
     };
     let fused = FusedAttention {
         kernel,
         queries: found.queries,
-        mask: masking.mask,
+        mask: found.mask.map(|it| it.mask),
         parts,
         cap_table: cap.map(|_| capped.inputs[1]),
     };

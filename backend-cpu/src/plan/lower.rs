@@ -166,7 +166,8 @@ impl Lowering<'_> {
     }
 
     fn attention(&mut self, id: usize, fused: FusedAttention) {
-        let mut inputs = vec![self.widened(fused.queries), self.widened(fused.mask)];
+        let mut inputs = vec![self.widened(fused.queries)];
+        inputs.push(fused.mask.map_or(Tensor::EMPTY, |id| self.widened(id)));
         let optional = fused.parts.into_iter().chain([fused.cap_table]);
         inputs.extend(optional.map(|part| part.map_or(Tensor::EMPTY, |id| self.results[id])));
         let rows = self.rows[id].along(self.nodes[id].shape.len() - 2);

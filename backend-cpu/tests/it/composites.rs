@@ -45,7 +45,7 @@ fn a_file_states_the_lowest_version_that_has_its_operators() {
 
 #[test]
 fn attention_with_mapped_scores_gives_the_same_codes_fused_or_not() {
-    for seed in 0..6 {
+    for seed in 0..12 {
         let s = &mut Sketch::new(seed);
         let (tokens, slots) = (s.pick(&[1, 5, 29]), 30 + s.up_to(90));
         let unit = spanning(16, -1.0, 1.0);
@@ -74,12 +74,17 @@ fn attention_with_mapped_scores_gives_the_same_codes_fused_or_not() {
             let add = Op::Binary(ptero_exir::BinaryOp::Add);
             let scores = op("scores", Some(Op::MatMul), &[q, k], spanning(16, -8.0, 8.0));
             let mapped = op("mapped", None, &[scores], spanning(16, -1.0, 8.0));
-            let sum = op("sum", Some(add), &[mapped, mask], spanning(16, -256.0, 8.0));
+            let sum = match seed % 4 {
+                0 => scores,
+                1 => mapped,
+                _ => op("sum", Some(add), &[mapped, mask], spanning(16, -256.0, 8.0)),
+            };
             let weights = op("weights", Some(Op::Softmax), &[sum], spanning(16, 0.0, 1.0));
             let mixed = op("mixed", Some(Op::MatMul), &[weights, v], unit);
             let graph = g
                 .finish(&[mixed, sum][..1 + usize::from(is_exposed)])
                 .unwrap();
+            let graph = ptero_exir::passes::remove_dead_code(&graph).unwrap();
             Twin::new(&graph)
                 .run(&backend(Isa::best(), 2), &inputs)
                 .remove(0)

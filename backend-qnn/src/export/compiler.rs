@@ -16,6 +16,7 @@ use super::pad_rows::pad_rows;
 use super::rules::check_node;
 use super::split_gates::split_gates;
 use super::split_heads::split_heads;
+use super::take_turns::take_turns;
 use super::{Compiled, CompiledMethod, Options, link};
 use crate::api::builder::{GraphBuilder, Traffic};
 use crate::api::{Context, GraphInfo, Library, Metadata, Session, SessionConfig, TensorInfo};
@@ -117,6 +118,7 @@ impl Compiler {
         let soc = self.options.soc;
         let vtcm_bytes = u64::from(soc.vtcm_mb) << 20;
         let mut graph = split_gates(&fold_concats(graph)?, vtcm_bytes)?;
+        graph = take_turns(&graph, vtcm_bytes)?;
         // On v69, sibling products go wrong unless each has one head and whole tiles of rows.
         let is_v69 = soc.arch == Arch::V69;
         graph = split_heads(&graph, vtcm_bytes, is_v69)?;

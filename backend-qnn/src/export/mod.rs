@@ -17,6 +17,7 @@ mod rules;
 mod sample;
 mod split_gates;
 mod split_heads;
+mod take_turns;
 mod tensors;
 
 pub use compiled::{Compiled, CompiledMethod, graph_spec, link};

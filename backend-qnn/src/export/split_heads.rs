@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use ptero_exir::{Attention, Builder, Element, Encoding, Entries, Error, Graph, NodeId, Op};
+use ptero_exir::{Attention, Builder, Entries, Error, Graph, NodeId, Op};
+
+use super::take_turns::wait_for;
 
 const HEADS: usize = 1;
 const ROWS: usize = 2;
@@ -119,8 +121,11 @@ impl Piece<'_> {
     fn attention(&mut self, whole: &Attention, after: Option<NodeId>) -> Result<NodeId, Error> {
         let label = format!("head{}.row{}", self.heads.start, self.rows.start);
         let mut queries = self.share(whole.queries)?;
-        if let Some(earlier) = after {
-            queries = self.wait_for(earlier, queries)?;
+        // The compiler would otherwise start many pieces at once.
+        if let Some(earlier) = after
+            && self.builder.shape(earlier) == self.builder.shape(queries)
+        {
+            queries = wait_for(self.builder, earlier, queries)?;
         }
         let operands = [queries, self.entries(whole.keys)?];
         let mut x = self.again(whole.scores, &label, &operands)?;
@@ -133,26 +138,6 @@ impl Piece<'_> {
         }
         let values = self.entries(whole.values)?;
         self.again(whole.mixed, &label, &[x, values])
-    }
-
-    /// `queries`, once `earlier` is done. The compiler would otherwise start many pieces at once.
-    /// What it adds is far below half a code.
-    fn wait_for(&mut self, earlier: NodeId, queries: NodeId) -> Result<NodeId, Error> {
-        let graph = self.builder.graph();
-        let (name, ty) = (&graph[earlier].name, &graph[queries].ty);
-        let (Element::U16(encoding), true) = (ty.element, graph[earlier].ty.shape == ty.shape)
-        else {
-            return Ok(queries);
-        };
-        let vanishing = Element::U16(Encoding {
-            scale: encoding.scale / (1 << 24) as f32,
-            zero_point: 0,
-        });
-        let names = ["done", "next"].map(|label| format!("{name}.{label}"));
-        let done = self
-            .builder
-            .apply_as(&names[0], Op::Convert, &[earlier], vanishing)?;
-        self.builder.add(&names[1], queries, done)
     }
 
     /// The group's keys or values. A cache is cut before it is joined, so the whole is never made.

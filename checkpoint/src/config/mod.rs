@@ -6,6 +6,7 @@ mod layer;
 mod params_json;
 mod rope;
 mod rope_json;
+mod vision;
 
 use std::path::{Path, PathBuf};
 
@@ -19,6 +20,7 @@ pub use self::layer::{
     QueryScaling,
 };
 pub use self::rope::{Rope, RopeScaling};
+pub use self::vision::VisionConfig;
 use super::Error;
 use super::adapter::Adapter;
 use super::json::JsonObject;
@@ -108,6 +110,8 @@ pub struct ModelConfig {
     pub score_cap: Option<f32>,
     /// The `c` of `c * tanh(x / c)` on the logits.
     pub logit_cap: Option<f32>,
+    /// The image encoder, if ptero can export it.
+    pub vision: Option<VisionConfig>,
 }
 
 impl ModelConfig {
@@ -163,6 +167,7 @@ impl ModelConfig {
             score_scale: None,
             score_cap: None,
             logit_cap: None,
+            vision: None,
         }
     }
 
@@ -293,7 +298,9 @@ impl ConfigFile {
     ) -> Result<Self, Error> {
         let text_config = config_json::text_config(&json)?;
         let has = |key| json.value(key).is_some();
-        let (model, dialect) = if has("model_type") || has("architectures") {
+        let (model, dialect) = if let Some(model) = vision::parse(&json)? {
+            (model, Dialect::Transformers)
+        } else if has("model_type") || has("architectures") {
             (
                 config_json::parse(text_config.as_ref().unwrap_or(&json))?,
                 Dialect::Transformers,

@@ -1,6 +1,7 @@
 //! The tokens that an export calibrates on.
 
 mod continuation;
+pub(crate) mod pictures;
 mod samples;
 
 use std::collections::BTreeSet;

@@ -118,7 +118,7 @@ impl Calibration {
 /// The positions of each text. Every text starts at 0, where a model may keep massive activations.
 /// In every third batch it then leaps ahead a few times, up to the end of the context: RoPE turns
 /// slow channels by position, and scores must be seen at every distance that attention will meet.
-fn leaping(batch: &Batch, rank: usize, context: usize) -> Vec<Vec<usize>> {
+pub(super) fn leaping(batch: &Batch, rank: usize, context: usize) -> Vec<Vec<usize>> {
     const LEAPING_EVERY: usize = 3;
     const LEAPS: usize = 4;
     /// Tokens without neighbours would take themselves for first ones.

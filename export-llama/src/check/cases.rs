@@ -20,6 +20,7 @@ use super::answers::{self, Answer};
 use crate::decoder::Shape;
 use crate::float::{HIDDEN_IN_CODES, Place, elements_per_slot, inputs, set_positions, slot_axis};
 use crate::model::Model;
+use crate::pictures::PictureRows;
 
 /// The weights that the emulator may read for one method.
 const WEIGHT_READS: f64 = 1e8;
@@ -46,6 +47,8 @@ pub(super) struct Plan<'a> {
     kept: usize,
     /// The float model's answer, if `tokens` are that.
     answer: Option<Answer>,
+    /// The rows that some of `tokens` stand for.
+    pictures: PictureRows,
 }
 
 impl<'a> Plan<'a> {
@@ -72,6 +75,7 @@ impl<'a> Plan<'a> {
             first_look,
             kept: most_kept.min(tokens.len() - cached),
             answer: None,
+            pictures: PictureRows::default(),
         };
         let methods = model.lengths.shapes();
         let mut plans = Vec::new();
@@ -83,11 +87,7 @@ impl<'a> Plan<'a> {
             let [first, all] = new_tokens(method.1, context);
             plans.push(plan(method, &text[..length], length - all, first));
         }
-        let widest_shortest = |(_, it): &&(String, Shape)| (usize::MAX - it.tokens, it.past);
-        let method = methods
-            .iter()
-            .min_by_key(widest_shortest)
-            .expect("a method");
+        let method = &prompt_reader(model);
         plans.push(match answer {
             Some(answer) => {
                 let mut plan = plan(method, &answer.tokens, 0, answer.tokens.len());
@@ -102,6 +102,37 @@ impl<'a> Plan<'a> {
             }
         });
         Ok(plans)
+    }
+
+    /// The method that reads a prompt, on the tokens that `text` gives for a length. Those after the
+    /// last of `pictures` are compared.
+    pub fn with_picture(
+        model: &'a Model,
+        context: Context,
+        pictures: &PictureRows,
+        text: impl FnOnce(usize) -> Vec<u32>,
+    ) -> Result<Self, Error> {
+        let (method, shape) = prompt_reader(model);
+        let calls = (2 * LEAST_POSITIONS).div_ceil(shape.tokens);
+        let tokens = text(calls.min(shape.context() / shape.tokens) * shape.tokens);
+        let plan = Self {
+            model,
+            method,
+            shape,
+            cached: 0,
+            cache: context.folder("caches")?.join("picture"),
+            first_look: tokens.len(),
+            kept: tokens
+                .iter()
+                .rev()
+                .take_while(|&&id| !pictures.has(id))
+                .count(),
+            tokens,
+            answer: None,
+            pictures: pictures.clone(),
+        };
+        plan.save_cache(|_| Ok(()))?;
+        Ok(plan)
     }
 
     pub fn compared(&self) -> Range<usize> {
@@ -142,6 +173,7 @@ impl<'a> Plan<'a> {
             cache: self.cache.clone(),
             first_kept: self.compared().start,
             text_length: self.tokens.len(),
+            pictures: self.pictures.clone(),
         })?;
         let rows = logits.chunks_exact(self.model.checkpoint.config.vocab_size);
         Ok(rows.map(<[f32]>::to_vec).collect())
@@ -156,6 +188,13 @@ pub(super) fn hold(decoder: &mut Decoder, text: &[u32], len: usize) -> Result<()
         decoder.feed(&text[kept..len])?;
     }
     Ok(())
+}
+
+/// The widest method, at its shortest length.
+fn prompt_reader(model: &Model) -> (String, Shape) {
+    let methods = model.lengths.shapes().into_iter();
+    let widest_shortest = methods.min_by_key(|(_, it)| (usize::MAX - it.tokens, it.past));
+    widest_shortest.expect("a method")
 }
 
 /// The tokens that a method gets at first, and those that it gets if it seems to fail.
@@ -222,6 +261,7 @@ impl Calls for Plan<'_> {
         }
         let tokens = &self.tokens[new.clone()];
         let mut inputs = inputs(method, tokens, &places, caches, HIDDEN_IN_CODES)?;
+        self.pictures.put_into(method, &mut inputs, tokens)?;
         if method
             .short_rope()
             .is_some_and(|it| it.covers(self.tokens.len()))
@@ -261,13 +301,15 @@ pub(crate) struct DecoderCalls {
     first_kept: usize,
     /// The length of the text that the cache was computed for, which matters to LongRoPE.
     text_length: usize,
+    pictures: PictureRows,
 }
 
 impl Emulation for DecoderCalls {
     fn run(&self, program: &Program, backends: &[&dyn Backend]) -> Result<Vec<f32>, Error> {
         let mut decoder = Decoder::load(program, backends)?;
         decoder.assume_len(self.text_length);
-        let (cached, new) = self.tokens.split_at(self.cached);
+        let tokens = self.pictures.lend(&mut decoder, &self.tokens)?;
+        let (cached, new) = tokens.split_at(self.cached);
         let read = |file| decoder.read_cache(cached, &mut BufReader::new(file));
         let loaded = File::open(&self.cache).and_then(read);
         loaded.map_err(Error::io("read", &self.cache))?;

@@ -4,6 +4,7 @@
 mod answers;
 mod cases;
 pub(crate) mod held_out;
+pub(crate) mod pictures;
 
 use std::ops::Range;
 

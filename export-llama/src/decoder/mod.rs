@@ -1,7 +1,7 @@
 //! The one decoder that serves every model family, under ExecuTorch's static LLM contract.
 //!
-//! Inputs: tokens, the masks, positions, each layer's keys, each layer's values, and any fixed state
-//! with the index of the last token.
+//! Inputs: tokens, the masks, positions, any pictures' rows, each layer's keys, each layer's values,
+//! and any fixed state with the index of the last token.
 //! Outputs: logits, then what each piece of state gains, in the same order.
 
 mod call;
@@ -11,6 +11,7 @@ mod mixer;
 mod mlp;
 mod model;
 mod per_layer;
+mod pictures;
 mod rope;
 mod shape;
 mod steps;
@@ -35,6 +36,8 @@ use window::Windows;
 /// Names of the nodes that recipes and reports refer to.
 pub(crate) mod names {
     pub const EMBEDDING: &str = "embedding";
+    /// The square weight that a picture's rows pass.
+    pub const PICTURE_BASIS: &str = "embedding.pictures";
     pub const FINAL_NORM: &str = "norm";
     pub const HEAD: &str = "head";
     /// The pattern of the head's values: its pieces, and the logits before a cap and after.
@@ -69,6 +72,7 @@ pub(crate) fn build(
         Element::I32,
         &per_token,
     )?;
+    let picture_rows = pictures::input(&mut g, &mut layout, config)?;
     let mut state = state_inputs(&mut g, &mut layout, model, windows)?;
     if config.has_fixed_state() {
         let role = Role::LastToken;
@@ -87,6 +91,9 @@ pub(crate) fn build(
     let own_rows = per_layer_rows(&mut g, &mut layout, model, tokens)?;
     let mut call = Call::new(&mut g, config, positions, rows, masks, state)?;
     let mut x = g.apply("embedding.output", Op::Convert, &[embedded])?;
+    if let Some(rows) = picture_rows {
+        x = pictures::add_rows(&mut g, x, rows)?;
+    }
     let gather = names::EMBEDDING.into();
     layout.end_block(&g, names::EMBEDDING, BlockKind::Embedding { gather }, x);
 

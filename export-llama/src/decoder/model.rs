@@ -24,6 +24,7 @@ pub struct Checkpoint {
     pub(super) final_norm: Constant,
     /// `[vocab_size, dim]`. With tied embeddings, a clone of `embedding` before any factor.
     pub(crate) head: Constant,
+    pub(super) image_encoder: Option<ptero_vision::Siglip>,
 }
 
 impl Checkpoint {
@@ -50,8 +51,10 @@ impl Checkpoint {
             Some(factor) => scaled(&constant, factor),
             None => constant,
         };
+        let embedding = fold(embedding, config.embedding_scale);
         Ok(Self {
-            embedding: fold(embedding, config.embedding_scale),
+            image_encoder: super::pictures::load_encoder(&config, weights, &embedding)?,
+            embedding,
             layers: layers.collect::<Result<_, _>>()?,
             final_norm: fold(final_norm, config.logit_scale),
             head,

@@ -1,11 +1,12 @@
 //! Reads a language model, and takes it through the pipeline.
 
 use ptero_checkpoint::{ModelFiles, ModelSource};
-use ptero_pipeline::{Log, Pipeline, Plan, Quantized, Report, Stage};
+use ptero_pipeline::{Kind, Log, Pipeline, Plan, Quantized, Report, Stage};
 use ptero_problem::{option, text};
 
 use super::Planned;
 use super::request::{Profile, Request};
+use super::vision::{EncoderExport, EncoderRequest};
 use crate::calibration::{Calibration, calibration_tokens};
 use crate::decoder::{self, Checkpoint};
 use crate::error::Error;
@@ -39,6 +40,7 @@ pub(super) struct LanguageExport<'a> {
     model: Model,
     options: ExportOptions,
     plan: Plan,
+    encoder: Option<EncoderExport>,
     pipeline: Pipeline<'a>,
 }
 
@@ -58,14 +60,20 @@ impl<'a> Planned<'a> for LanguageExport<'a> {
 
 impl<'a> LanguageExport<'a> {
     pub fn plan(mut request: Request<'_, 'a>, files: ModelFiles) -> Result<Self, Error> {
-        request.fit(&PROFILE)?;
-        let Request { options, log, .. } = &request;
-        let listener = log.listener();
+        let listener = request.log.listener();
+        let read = || ModelSource::read(files, &request.options.source, &downloads(listener));
+        let source = request.log.time(Stage::Read, read)?;
+        let vision = source.config().vision.as_ref();
+        let mut honours = PROFILE.honours.to_vec();
+        honours.extend(vision.iter().flat_map(|_| EncoderRequest::HONOURS));
+        let honours = &honours;
+        request.fit(&Profile { honours, ..PROFILE })?;
+        let Request { options, log, .. } = &mut request;
         for sentence in options.without_effect() {
             log.warn(sentence);
         }
-        let read = || ModelSource::read(files, &options.source, &downloads(listener));
-        let source = log.time(Stage::Read, read)?;
+        let encoder = vision.map(|it| EncoderRequest::split_off(it, options, log));
+        let mut encoder = encoder.transpose()?;
         source.notes().iter().for_each(|text| log.note(text));
         if let Some(reason) = source.offline_reason() {
             log.note(format!("the model comes from the hub's cache, as {reason}"));
@@ -89,6 +97,9 @@ impl<'a> LanguageExport<'a> {
         for text in &options.calibration {
             ptero_datasets::check_source(text, &options.source.hub)?;
         }
+        if let Some(encoder) = &mut encoder {
+            encoder.read_pictures(&language, lengths.context, &options, pipeline.log())?;
+        }
 
         let open = || Checkpoint::open(&source, &downloads(listener));
         let model = Model {
@@ -97,13 +108,21 @@ impl<'a> LanguageExport<'a> {
             named_bos_id: source.bos_id(),
             lengths,
         };
+        let weights = model.checkpoint.image_encoder();
+        let encoder = encoder
+            .zip(weights)
+            .map(|(it, weights)| it.plan(weights, &pipeline));
         let export = Self {
+            encoder: encoder.transpose()?,
             model,
             options,
             plan,
             pipeline,
         };
         export.pipeline.announce(&export.kind(None), &export.plan)?;
+        if let Some(EncoderExport { vision, plan, .. }) = &export.encoder {
+            export.pipeline.announce(vision, plan)?;
+        }
         Ok(export)
     }
 
@@ -128,6 +147,9 @@ impl<'a> LanguageExport<'a> {
         if self.plan.recipe().quantization().is_some() {
             calibration.check(self.model.checkpoint.config.vocab_size)?;
         }
+        if let Some(encoder) = &self.encoder {
+            encoder.quantized(&self.pipeline)?;
+        }
         Ok(self
             .pipeline
             .quantize(&self.kind(Some(calibration)), &self.plan)?)
@@ -135,9 +157,13 @@ impl<'a> LanguageExport<'a> {
 
     /// Checks the quality of `quantized`, compiles it and writes the files.
     pub fn finish(&self, quantized: &Quantized) -> Result<Report, Error> {
-        Ok(self
-            .pipeline
-            .finish(&[(&self.kind(None), &self.plan, quantized)])?)
+        let decoder = self.kind(None);
+        let mut networks = vec![(&decoder as &dyn Kind, &self.plan, quantized)];
+        if let Some(encoder) = &self.encoder {
+            let quantized = encoder.quantized(&self.pipeline)?;
+            networks.push((&encoder.vision, &encoder.plan, quantized));
+        }
+        Ok(self.pipeline.finish(&networks)?)
     }
 
     pub fn count_traffic(&self, quantized: &Quantized) -> Result<Report, Error> {
@@ -150,6 +176,7 @@ impl<'a> LanguageExport<'a> {
             model: &self.model,
             options: &self.options,
             calibration,
+            vision: self.encoder.as_ref().map(|it| (&it.vision, &it.plan)),
         }
     }
 }

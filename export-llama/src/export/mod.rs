@@ -3,6 +3,7 @@
 mod encoder;
 mod language;
 mod request;
+mod vision;
 
 use std::path::{Path, PathBuf};
 

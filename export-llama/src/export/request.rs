@@ -9,13 +9,13 @@ use crate::error::Error;
 use crate::options::ExportOptions;
 
 /// How a kind of model takes the options.
-pub(super) struct Profile {
+pub(super) struct Profile<'a> {
     /// The kind in a sentence, such as "a language model".
     pub what: &'static str,
     /// The recipe, if the user chose none.
     pub recipe: &'static str,
     /// Which it has a use for, of the options that [`ExportOptions::given`] lists.
-    pub honours: &'static [&'static str],
+    pub honours: &'a [&'static str],
 }
 
 /// What the user asked for.

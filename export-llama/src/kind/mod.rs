@@ -6,7 +6,7 @@ mod metadata;
 mod needs;
 mod speed;
 
-use ptero_exir::{Constant, Tensor};
+use ptero_exir::{Constant, Tensor, WeightFormat};
 use ptero_pipeline::{
     Check, Context, Error, Kind, Measure, Method, Methods, Needs, Network, Plan, Quantization,
     Report, Samples, Sizes, Stage, Tailored, Tally, Traffic, Twin,
@@ -15,8 +15,9 @@ use ptero_quantizer::decoder::FirstToken;
 use ptero_quantizer::{Monitor, Override, Width};
 use ptero_runner_llama::{Manifest, Probe, Role};
 use ptero_runtime::schema::ProgramBuilder;
+use ptero_vision::Vision;
 
-use crate::calibration::Calibration;
+use crate::calibration::{self, Calibration};
 use crate::check::{self, held_out};
 use crate::decoder::{self, Shape, names};
 use crate::float::{Batch, HIDDEN_IN_CODES};
@@ -30,6 +31,8 @@ pub(crate) struct LanguageModel<'a> {
     pub options: &'a ExportOptions,
     /// Only the stage that quantizes has it.
     pub calibration: Option<&'a Calibration>,
+    /// The image encoder that shares the file, with its plan.
+    pub vision: Option<(&'a Vision, &'a Plan)>,
 }
 
 pub(crate) fn methods(lengths: Lengths, options: &ExportOptions) -> Methods {
@@ -45,6 +48,10 @@ impl LanguageModel<'_> {
     fn widths(&self, network: &Network) -> Vec<Override> {
         let mut overrides = vec![Override::width(names::HEAD_VALUES, Width::U16)];
         overrides.extend(ptero_pipeline::mask::overrides(network));
+        if network.input(Role::PictureRows).is_some() {
+            let format = WeightFormat::PerChannel { bits: 8 };
+            overrides.push(Override::weights(names::PICTURE_BASIS, format));
+        }
         overrides.extend(self.model.checkpoint.overrides());
         overrides
     }
@@ -67,7 +74,11 @@ impl Kind for LanguageModel<'_> {
         let calibration = self
             .calibration
             .expect("an export quantizes with a calibration");
-        Ok(calibration.samples(self.model, context)?)
+        let mut samples = calibration.samples(self.model, context)?;
+        if let Some((vision, _)) = self.vision {
+            calibration::pictures::mix_in(self.model, vision, context, &mut samples)?;
+        }
+        Ok(samples)
     }
 
     fn fingerprint(&self) -> Vec<u8> {
@@ -80,7 +91,9 @@ impl Kind for LanguageModel<'_> {
             &language.stop_ids,
             lengths.context,
         );
-        serde_json::to_vec(&inputs).expect("plain data")
+        let mut bytes = serde_json::to_vec(&inputs).expect("plain data");
+        bytes.extend(self.vision.iter().flat_map(|it| it.0.rows_fingerprint()));
+        bytes
     }
 
     fn held_out_sample(&self, float: &Network) -> Result<(Sizes, Vec<Tensor>), Error> {
@@ -109,12 +122,17 @@ impl Kind for LanguageModel<'_> {
         };
         let gap = "Your own prompts: the check uses a built-in mix of text";
         report.not_checked.push(gap.into());
-        match twin {
-            Some(twin) => Ok(check::with_twin(self.model, context, twin, report)?),
-            None => context
-                .log
-                .run(Stage::Check, || check::without_twin(self.model, context)),
+        let log = context.log;
+        let mut check = match twin {
+            Some(twin) => check::with_twin(self.model, context, twin, report)?,
+            None => log.run(Stage::Check, || check::without_twin(self.model, context))?,
+        };
+        if let Some((vision, _)) = self.vision {
+            let add =
+                || check::pictures::add(self.model, vision, context, twin, &mut check, report);
+            log.run(Stage::Samples, add)?;
         }
+        Ok(check)
     }
 
     fn quick_check(&self, context: Context, twin: &Twin) -> Result<Tally, Error> {
@@ -166,7 +184,9 @@ impl Kind for LanguageModel<'_> {
     }
 
     fn needs(&self, plan: &Plan) -> Needs {
-        needs::of(self.model, plan, self.options.effort)
+        let mut needs = needs::of(self.model, plan, self.options.effort);
+        needs.file_bytes += self.vision.map_or(0.0, |(it, plan)| it.file_bytes(plan));
+        needs
     }
 
     fn size_options(&self) -> &'static [&'static str] {

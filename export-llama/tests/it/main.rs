@@ -8,6 +8,7 @@ mod gemma4;
 mod guides;
 mod long_rope;
 mod outliers;
+mod pictures;
 mod prequantized;
 mod released;
 mod stages;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const EXPORT_LLAMA: [&str; 15] = [
+const EXPORT_LLAMA: [&str; 16] = [
     "error",
     "events",
     "options",
@@ -14,6 +14,7 @@ const EXPORT_LLAMA: [&str; 15] = [
     "lengths",
     "model",
     "float",
+    "pictures",
     "calibration",
     "check",
     "eval",

@@ -111,7 +111,14 @@ pub struct Report {
     /// For the first position of each range of the context, the same KL within that range.
     #[serde(default)]
     pub kl_by_position: BTreeMap<usize, f64>,
-    /// The limit for each range, and for the emulator's KL from the float model.
+    /// For each kind of text, such as `code` or `korean`, the same KL at the first positions.
+    /// `supplied` is a held-out part of the user's calibration text.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub kl_by_text: BTreeMap<String, f64>,
+    /// The kind with the highest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub worst_text: Option<String>,
+    /// The limit for each range and each kind of text, and for the emulator's KL from the float model.
     #[serde(default)]
     pub max_kl: Option<f64>,
     /// The mean cosine of the twin's outputs with the float network's, on held-out samples. With

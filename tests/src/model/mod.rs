@@ -8,6 +8,7 @@ mod layouts;
 mod recurrent;
 mod tokenizers;
 mod variants;
+mod vision;
 
 use std::collections::BTreeMap;
 
@@ -15,6 +16,7 @@ pub use encoder::TinyEncoder;
 pub use formats::{Dtype, write_safetensors, write_torch};
 pub use gemma4::Gemma4;
 pub use variants::Variant;
+pub use vision::TinyVision;
 
 pub use recurrent::Hybrid;
 

@@ -17,6 +17,7 @@ mod fixed_state;
 mod lengths;
 mod operators;
 mod own_files;
+mod picture_export;
 mod quality_check;
 mod real_model;
 mod released;

@@ -158,7 +158,8 @@ impl Folder {
     }
 
     /// Models that see images keep their template in a file of its own, which `AutoTokenizer` does
-    /// not read. So it serves only where the config has none.
+    /// not read. So it serves only where the config has none, or where ptero prepares pictures as
+    /// the model's processor does.
     fn read_processor_template(&mut self) -> Result<()> {
         let Some(fields) = optional_json(&self.path, PROCESSOR_TEMPLATE)? else {
             return Ok(());
@@ -168,7 +169,10 @@ impl Folder {
         let missing =
             || Error::malformed(PROCESSOR_TEMPLATE, "it has no `chat_template`").in_file(&path);
         let chat = chat.ok_or_else(missing)?;
-        if !self.has_template() {
+        let processor = self.config.get("processor_class").and_then(Value::as_str);
+        if !self.has_template()
+            || matches!(processor, Some("Idefics3Processor" | "SmolVLMProcessor"))
+        {
             self.template = Some(chat.template);
             self.tool_template = self.tool_template.take().or(chat.tool_template);
         } else if self.config.get(TEMPLATE_KEY) != fields.get(TEMPLATE_KEY) {

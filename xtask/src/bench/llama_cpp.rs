@@ -42,9 +42,14 @@ impl LlamaCpp {
             Some(folder) => std::path::absolute(folder)?,
             None => {
                 let folder = work_dir().join("llama.cpp");
-                once(&folder, &format!("{VERSION} imatrix"), |sh| {
+                once(&folder, &format!("{VERSION} mtmd"), |sh| {
                     download(sh, &folder)?;
-                    let tools = ["llama-bench", "llama-imatrix", "llama-quantize"];
+                    let tools = [
+                        "llama-bench",
+                        "llama-imatrix",
+                        "llama-mtmd-cli",
+                        "llama-quantize",
+                    ];
                     build(
                         sh,
                         &folder,
@@ -89,14 +94,18 @@ impl LlamaCpp {
 
     pub fn float_file(&self, model: &Path) -> Result<PathBuf> {
         self.derived(model, "f16", |file| {
-            let (python, root) = (inputs::python()?, &self.root);
-            let convert = cmd!(self.sh, "{python} {root}/src/convert_hf_to_gguf.py {model}");
-            Ok(convert
-                .args(["--outtype=f16", "--outfile"])
-                .arg(file)
-                .output()
-                .map(drop)?)
+            self.convert(model, file, &["--outtype=f16"])
         })
+    }
+
+    fn convert(&self, model: &Path, file: &Path, options: &[&str]) -> Result<()> {
+        let python = inputs::python()?;
+        let script = self.root.join("src/convert_hf_to_gguf.py");
+        let convert = cmd!(
+            self.sh,
+            "{python} {script} {model} {options...} --outfile {file}"
+        );
+        Ok(convert.output().map(drop)?)
     }
 
     /// `model` in `format`, with an importance matrix if there is a `calibration` text.
@@ -127,6 +136,23 @@ impl LlamaCpp {
                 .output()
                 .map(drop)?)
         })
+    }
+
+    /// The command that asks `model` about a picture, with Q4_0 for its decoder and Q8_0 for its
+    /// image encoder.
+    pub fn ask_about_picture(
+        &self,
+        model: &Path,
+        picture: &Path,
+        question: &str,
+    ) -> Result<Cmd<'_>> {
+        let decoder = self.quantized(model, "Q4_0", None)?;
+        let encoder = self.derived(model, "mmproj", |file| {
+            self.convert(model, file, &["--mmproj", "--outtype=q8_0"])
+        })?;
+        let ask = self.tool("llama-mtmd-cli").arg("-m").arg(decoder);
+        let ask = ask.arg("--mmproj").arg(encoder).arg("--image").arg(picture);
+        Ok(ask.args(["-p", question, "-c", "1024", "--no-warmup"]))
     }
 
     /// The result of the one test that `options` ask `llama-bench` for.

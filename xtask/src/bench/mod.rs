@@ -6,6 +6,7 @@ mod executorch;
 mod export;
 mod gemma4;
 mod hybrids;
+mod images;
 mod llama_cpp;
 mod measure;
 mod quality;

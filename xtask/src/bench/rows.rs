@@ -50,6 +50,8 @@ pub enum Row {
     TwinQwen3_5,
     /// Decode at the end of contexts of 512 and 4096, against llama.cpp
     Context,
+    /// SmolVLM-256M: its export, its KL on real pictures, and its first token against llama.cpp
+    Images,
     /// Decode, prefill, memory and load of an 8da4w file, against ExecuTorch's runtime
     Xnnpack,
     /// Embedding models against `sentence-transformers`, ONNX Runtime and llama.cpp
@@ -118,6 +120,7 @@ impl<'a> Bench<'a> {
                     .map(|bytes| (executorch::NAME, bytes / 1e6));
                 print("DDR reads of one decode call", "MB", ours / 1e6, peer);
             }
+            Row::Images => super::images::run(self.args, &self.exporter)?,
             Row::Xnnpack => xnnpack::run(self.args, &self.exporter)?,
             Row::Traffic => traffic::prefill_against_decode(&self.exporter)?,
             Row::TrafficGemma4 => super::gemma4::traffic(&self.exporter)?,

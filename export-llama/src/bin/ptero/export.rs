@@ -61,7 +61,8 @@ pub struct Args {
     #[arg(long, value_name = "N")]
     optimization_level: Option<u8>,
     /// What to calibrate on: a text, JSON, CSV or Parquet file, wikitext, or a data set as
-    /// owner/name:config:split; may be repeated
+    /// owner/name:config:split; for a model that takes pictures, also a picture or a folder of them;
+    /// may be repeated
     #[arg(long, value_name = "FILE|ID")]
     calibration: Vec<PathBuf>,
     /// Reject an export whose KL from the float model is higher

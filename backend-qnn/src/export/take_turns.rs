@@ -1,0 +1,94 @@
+//! A pass that makes the branches of a wide sum run one after the other. It changes no value.
+//!
+//! Where several projections read one large value, the compiler starts them all at once, and spills
+//! what they give.
+
+use std::collections::HashSet;
+
+use ptero_exir::{Builder, Element, Encoding, Error, Graph, NodeId, Op};
+
+/// Branches take turns once the value that they read takes more than this share of VTCM.
+const VTCM_PER_INPUT: u64 = 8;
+
+/// Lets each `Linear` that returns to an earlier one's input wait for the sum so far.
+pub fn take_turns(graph: &Graph, vtcm_bytes: u64) -> Result<Graph, Error> {
+    let mut projected = HashSet::new();
+    let mut last_projected = None;
+    let mut latest = None;
+    graph.rewrite(|builder, id, inputs| {
+        let node = &graph[id];
+        let mut inputs = inputs.to_vec();
+        if node.op == Op::Linear {
+            let source = node.inputs[0];
+            let ty = &graph[source].ty;
+            let is_read_again = !projected.insert(source);
+            let is_next_branch = last_projected.replace(source) != Some(source) && is_read_again;
+            let is_large = ty.byte_size() > vtcm_bytes / VTCM_PER_INPUT;
+            let sum = latest.filter(|&it| builder.shape(it) == ty.shape);
+            if let Some(sum) = sum.filter(|_| is_next_branch && is_large) {
+                let done = last_element(builder, sum)?;
+                inputs[0] = wait_for(builder, done, inputs[0])?;
+            }
+        }
+        let copy = builder.copy(node, &inputs)?;
+        if node.constant().is_none() {
+            latest = Some(copy);
+        }
+        Ok(copy)
+    })
+}
+
+/// A copy of the whole sum would take the room that waiting is to save.
+fn last_element(builder: &mut Builder, mut x: NodeId) -> Result<NodeId, Error> {
+    let shape = builder.shape(x).to_vec();
+    for (axis, size) in shape.into_iter().enumerate().filter(|it| it.1 > 1) {
+        let name = format!("{}.last{axis}", builder.graph()[x].name);
+        x = builder.slice(&name, x, axis, size - 1..size)?;
+    }
+    Ok(x)
+}
+
+/// `x`, once `earlier` is done, if `x` has 16-bit codes. What it adds is far below half a code.
+pub(super) fn wait_for(builder: &mut Builder, earlier: NodeId, x: NodeId) -> Result<NodeId, Error> {
+    let graph = builder.graph();
+    let Element::U16(encoding) = graph[x].ty.element else {
+        return Ok(x);
+    };
+    let vanishing = Element::U16(Encoding {
+        scale: encoding.scale / (1 << 24) as f32,
+        zero_point: 0,
+    });
+    let names = ["done", "next"].map(|label| format!("{}.{label}", graph[earlier].name));
+    let done = builder.apply_as(&names[0], Op::Convert, &[earlier], vanishing)?;
+    builder.add(&names[1], x, done)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::export::sample::Sample;
+
+    #[test]
+    fn only_a_later_branch_of_a_large_value_waits_and_gives_the_same_codes() {
+        let source = "graph forward {
+          x = input : u16(1e-4, 32768)[1, 5, 8]
+          up = input : f32[4, 8]
+          down = input : f32[8, 4]
+          gate = linear(x, up) : u16(1e-3, 32768)[1, 5, 4]
+          first = linear(x, up) : u16(1e-3, 32768)[1, 5, 4]
+          product = mul(gate, first) : u16(1e-3, 32768)[1, 5, 4]
+          share = linear(product, down) : u16(1e-3, 32768)[1, 5, 8]
+          second = linear(x, up) : u16(1e-3, 32768)[1, 5, 4]
+          rest = linear(second, down) : u16(1e-3, 32768)[1, 5, 8]
+          sum = add(share, rest) : u16(1e-3, 32768)[1, 5, 8]
+          return sum
+        }";
+        let sample = Sample::parse(source, |id, at| ((at + id.index() as u64) as f32).sin());
+        for (vtcm_bytes, expected) in [(640, "x"), (632, "share.last1.last2.next")] {
+            let graph = take_turns(&sample.graph, vtcm_bytes).unwrap();
+            let input = |name| &graph[graph[graph.find(name).unwrap()].inputs[0]].name;
+            assert_eq!([input("first"), input("second")], ["x", expected]);
+            assert_eq!(sample.output_of(&graph), sample.output_of(&sample.graph));
+        }
+    }
+}
