@@ -17,6 +17,9 @@ pub enum Error {
     /// The model could not be found or read.
     #[error(transparent)]
     Checkpoint(#[from] ptero_checkpoint::Error),
+    /// A program from `torch.export` could not be imported.
+    #[error(transparent)]
+    Import(#[from] ptero_pt2::Error),
     /// A file of samples or a data set could not be read.
     #[error(transparent)]
     Text(#[from] ptero_datasets::Error),
@@ -37,6 +40,7 @@ impl Explain for Error {
             Self::Option(problem) | Self::Mismatch(problem) => problem.clone(),
             Self::Rejected(report) => report.rejection(),
             Self::Checkpoint(error) => error.problem(),
+            Self::Import(error) => error.problem(),
             Self::Text(error) => error.problem(),
             Self::Tokenizer(error) => error.problem(),
             Self::Runner(error) => error.problem(),

@@ -1,5 +1,6 @@
 //! What a user may choose.
 
+use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
 use std::path::PathBuf;
 
@@ -21,8 +22,10 @@ pub struct ExportOptions {
     /// The tokens in one prefill call. The default is 128, or less in a short context.
     pub prefill: Option<usize>,
     /// Text files to calibrate on, before the built-in text. A model with an image encoder also
-    /// takes pictures and folders of them.
+    /// takes pictures and folders of them. For a `.pt2` file, NumPy's arrays.
     pub calibration: Vec<PathBuf>,
+    /// For a program from `torch.export`, the shapes of inputs with dynamic sizes, by name.
+    pub shapes: BTreeMap<String, Vec<usize>>,
     /// Where the model's files are.
     pub source: SourceOptions,
     /// The token before a plain prompt, in place of the tokenizer's.
@@ -70,6 +73,7 @@ impl ExportOptions {
             contexts: Vec::new(),
             prefill: None,
             calibration: Vec::new(),
+            shapes: BTreeMap::new(),
             source: SourceOptions::default(),
             bos_id: None,
             stop_ids: Vec::new(),
@@ -100,6 +104,7 @@ impl ExportOptions {
         ];
         let inputs = [
             ("calibration", !self.calibration.is_empty()),
+            ("shape", !self.shapes.is_empty()),
             ("config", self.source.config.is_some()),
             ("tokenizer", self.source.tokenizer.is_some()),
             ("adapter", self.source.adapter.is_some()),

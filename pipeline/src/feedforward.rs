@@ -2,6 +2,7 @@
 
 use ptero_exir::{Tensor, execute_batch};
 use ptero_problem::problem;
+use ptero_quantizer::Override;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use sha2::{Digest, Sha256};
@@ -12,6 +13,7 @@ use crate::log::Stage;
 use crate::measure::{Measure, Tally};
 use crate::network::{Method, Methods, Network, Sizes};
 use crate::plan::Plan;
+use crate::recipe::Quantization;
 use crate::report::{CalibrationSummary, Report};
 use crate::twin::Twin;
 use crate::worker::Emulator;
@@ -31,6 +33,7 @@ pub struct Feedforward {
     network: Network,
     calibration: Vec<Vec<Tensor>>,
     held_out: Vec<Vec<Tensor>>,
+    overrides: Vec<Override>,
 }
 
 impl Feedforward {
@@ -67,7 +70,13 @@ impl Feedforward {
             network,
             calibration,
             held_out,
+            overrides: Vec::new(),
         })
+    }
+
+    /// Sets the exceptions to any recipe that the network needs.
+    pub fn with_overrides(self, overrides: Vec<Override>) -> Self {
+        Self { overrides, ..self }
     }
 
     fn method(&self) -> &str {
@@ -151,6 +160,7 @@ impl Kind for Feedforward {
         for tensor in self.calibration.iter().chain(&self.held_out).flatten() {
             hasher.update(bytemuck::cast_slice::<f32, u8>(&tensor.to_real()));
         }
+        hasher.update(format!("{:?}", self.overrides));
         hasher.finalize().to_vec()
     }
 
@@ -198,6 +208,14 @@ impl Kind for Feedforward {
                 calls: Box::new(Independent(checked)),
             }],
         })
+    }
+
+    fn overrides(&self, _: &Network, _: &Quantization) -> Vec<Override> {
+        self.overrides.clone()
+    }
+
+    fn may_use_cpu(&self) -> bool {
+        true
     }
 
     fn needs(&self, _: &Plan) -> Needs {

@@ -1,7 +1,8 @@
 //! Fills the report with what the plan and the quantized network say.
 
 use ptero_backend_qnn::Soc;
-use ptero_exir::Element;
+use ptero_exir::{Element, NodeId};
+use ptero_runner_llama::Role;
 
 use crate::cache::Quantized;
 use crate::kind::Context;
@@ -9,7 +10,7 @@ use crate::measure::Measure;
 use crate::network::{Layer, Network, Weight};
 use crate::plan::Plan;
 use crate::quantize::TIED_TABLE;
-use crate::report::{LayerReport, Report};
+use crate::report::{Argument, LayerReport, Report};
 use crate::size::{bits_of, elements};
 
 /// The report before any check has run. `network` has the graph of `quantized`.
@@ -41,7 +42,17 @@ pub(crate) fn report(
     let read_bits: f64 = read.map(|it| bits_of(&it) * elements(&it)).sum();
     let limit =
         |own| Some(options.float_limit(own).figure).filter(|it| own == measure && it.is_finite());
+    // Other kinds have runners of their own, and methods in other shapes than the network's.
+    let is_called_with_data = network.inputs().all(|(role, _)| role == Role::Data);
+    let arguments = |ids: &[NodeId]| {
+        let shown = ids.iter().filter(|_| is_called_with_data);
+        shown
+            .map(|&id| Argument::of(&network.graph()[id]))
+            .collect()
+    };
     Report {
+        inputs: arguments(network.graph().inputs()),
+        outputs: arguments(network.graph().outputs()),
         format_version: Report::FORMAT_VERSION,
         ptero_version: env!("CARGO_PKG_VERSION").into(),
         model: model.into(),

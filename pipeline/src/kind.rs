@@ -84,6 +84,11 @@ pub trait Kind: Sync {
         Ok(None)
     }
 
+    /// Whether nodes that the NPU does not take may run on the CPU, where they would be an error.
+    fn may_use_cpu(&self) -> bool {
+        false
+    }
+
     /// What the export takes beyond what the weights say.
     fn needs(&self, _plan: &Plan) -> Needs {
         Needs::default()

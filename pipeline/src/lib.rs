@@ -83,8 +83,8 @@ pub use ptero_backend_qnn::Soc;
 pub use ptero_runner_llama::Role;
 pub use recipe::{Quantization, Recipe};
 pub use report::{
-    CalibrationSummary, EncoderReport, LayerDifference, LayerReport, Report, SampleReport,
-    ShardReport, SpeedEstimate,
+    Argument, CalibrationSummary, CpuNode, EncoderReport, LayerDifference, LayerReport, Report,
+    SampleReport, ShardReport, SpeedEstimate,
 };
 pub use size::{Budget, Size};
 pub use twin::Twin;

@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 
 use ptero_backend_qnn::export::{Compiled, Compiler, Options};
 use ptero_backend_qnn::{BACKEND_ID, QnnBackend, Sdk};
-use ptero_exir::{Graph, Tensor, store};
+use ptero_exir::{Graph, Partitioner, Support, Tensor, store};
 use ptero_runtime::{Backend, Program};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use crate::calls::{self, Arguments};
 use crate::error::Error;
 use crate::machine::peak_memory;
+use crate::report::CpuNode;
 use crate::twin::cpu_backend;
 
 pub(crate) const PROGRAM_FILE: &str = "program.pte";
@@ -66,6 +67,8 @@ struct Job<E> {
 enum Task<E> {
     /// Compiles the graphs that are saved in the folder.
     Compile(Options),
+    /// Lists the nodes of those graphs that the NPU does not take.
+    Validate(Options),
     /// Calls a method of the program in the folder. The arguments are in files there.
     Call {
         method: String,
@@ -79,6 +82,7 @@ enum Task<E> {
 #[derive(Default, Serialize, Deserialize)]
 struct Outcome {
     compiled: Option<Compiled>,
+    refused: Vec<CpuNode>,
     peak_memory: Option<u64>,
 }
 
@@ -154,6 +158,20 @@ impl Worker {
         Ok((outcome.compiled.ok_or_else(missing)?, outcome.peak_memory))
     }
 
+    /// The nodes that the NPU does not take in one of `graphs`.
+    pub fn validate(
+        &self,
+        graphs: &[Graph],
+        options: Options,
+        folder: &Path,
+    ) -> Result<Vec<CpuNode>, Error> {
+        store::save_graphs(folder, graphs)?;
+        let doing = format!("asking which nodes {} takes", options.soc);
+        Ok(self
+            .run(&doing, folder, Task::<()>::Validate(options))?
+            .refused)
+    }
+
     fn run<E: Emulation>(
         &self,
         doing: &str,
@@ -221,6 +239,7 @@ impl<E: Emulation> Job<E> {
         let folder = &self.folder;
         match &self.task {
             Task::Compile(options) => outcome.compiled = Some(self.compile(*options)?),
+            Task::Validate(options) => outcome.refused = self.validate(*options)?,
             Task::Call {
                 method,
                 calls,
@@ -243,6 +262,23 @@ impl<E: Emulation> Job<E> {
             }
         }
         Ok(outcome)
+    }
+
+    fn validate(&self, options: Options) -> Result<Vec<CpuNode>, Error> {
+        let compiler = Compiler::new(&Sdk::find(Some(&self.sdk))?, options)?;
+        let mut refused = Vec::new();
+        for graph in store::load_graphs(&self.folder)? {
+            for (id, node) in graph.nodes().filter(|(_, node)| !node.inputs.is_empty()) {
+                if let Support::No(reason) = compiler.supports(&graph, id)? {
+                    refused.push(CpuNode {
+                        name: node.name.clone(),
+                        operator: node.op.name().into(),
+                        reason,
+                    });
+                }
+            }
+        }
+        Ok(refused)
     }
 
     fn compile(&self, options: Options) -> Result<Compiled, Error> {

@@ -47,6 +47,7 @@ mod logits;
 mod manifest;
 mod model;
 mod module;
+pub mod npy;
 mod pixels;
 mod role;
 mod sampler;

@@ -1,6 +1,7 @@
 //! Finds out what kind of model the user named, and hands it to that kind's export.
 
 mod encoder;
+mod graph;
 mod language;
 mod request;
 mod vision;
@@ -13,6 +14,7 @@ use ptero_problem::problem;
 
 use self::encoder::EncoderExport;
 pub use self::encoder::open_encoder;
+use self::graph::GraphExport;
 use self::language::LanguageExport;
 use self::request::Request;
 use crate::calibration::Calibration;
@@ -41,7 +43,7 @@ trait Planned<'a> {
 }
 
 impl<'a> Export<'a> {
-    /// Finds `model`, which is a Hugging Face id, a folder or a checkpoint file, and checks it and
+    /// Finds `model`, which is a Hugging Face id, a folder, a checkpoint or a `.pt2` file, and checks it and
     /// `options` against each other. Weights are fetched only after that.
     pub fn plan(
         model: impl AsRef<Path>,
@@ -49,6 +51,9 @@ impl<'a> Export<'a> {
         listener: Listener<'a>,
     ) -> Result<Self, Error> {
         let request = Request::new(model.as_ref(), options, listener)?;
+        if ptero_pt2::is_archive(request.model) {
+            return Ok(Self(Box::new(GraphExport::plan(request)?)));
+        }
         let source = &request.options.source;
         let (kind, files) = request.log.time(Stage::Read, || {
             let files = ModelFiles::locate(request.model, &source.hub)?;

@@ -2,11 +2,13 @@
 
 use std::path::Path;
 
+use ptero_backend_cpu::CpuTarget;
 use ptero_backend_qnn::BACKEND_ID;
 use ptero_backend_qnn::export::{Compiled, link};
-use ptero_exir::{Graph, HostGather, NodeId, Partitioner, Preprocess, Support};
+use ptero_exir::{Graph, HostGather, Partitioner, Preprocess};
 
 use super::Subject;
+use super::fallback::OnNpu;
 use crate::error::Error;
 use crate::plan::Npu;
 use crate::twin::{Lowered, graphs};
@@ -19,30 +21,21 @@ pub(super) struct Compilation {
     pub peak_memory: Option<u64>,
 }
 
-/// Cuts with no library loaded. Each shard is validated where it is compiled.
-struct TakesAll;
-
-impl Partitioner for TakesAll {
-    fn backend_id(&self) -> &str {
-        BACKEND_ID
-    }
-
-    fn supports(&self, _: &Graph, _: NodeId) -> Result<Support, ptero_exir::Error> {
-        Ok(Support::Yes)
-    }
-}
-
 pub(super) fn compile(
     Subject {
         context,
         npu,
         methods,
+        on_cpu,
         ..
     }: Subject,
 ) -> Result<Compilation, Error> {
     let hosts = Vec::from_iter(npu.host_gathers.iter().map(|it| HostGather::of(it)));
     let mut partitioners = Vec::from_iter(hosts.iter().map(|it| it as &dyn Partitioner));
-    partitioners.push(&TakesAll);
+    let positions = 0..usize::MAX;
+    let on_npu = OnNpu { positions, on_cpu };
+    let cpu = CpuTarget::new();
+    partitioners.extend([&on_npu as &dyn Partitioner, &cpu]);
     let partitioned = ptero_exir::partition(&graphs(methods), &partitioners, &npu.shards.cuts())?;
     let on_npu = partitioned.shards().iter();
     let count = on_npu.filter(|it| it.backend_id == BACKEND_ID).count();
@@ -51,7 +44,10 @@ pub(super) fn compile(
     let mut peak_memory = None;
     for (index, shard) in partitioned.shards().iter().enumerate() {
         let folder = context.folder(&format!("shard{index}"))?;
-        if let Some(host) = hosts.get(shard.partitioner) {
+        if shard.backend_id == cpu.backend_id() {
+            on_host.push(Some(cpu.preprocess(&shard.graphs, &folder)?));
+            continue;
+        } else if let Some(host) = hosts.get(shard.partitioner) {
             on_host.push(Some(host.preprocess(&shard.graphs, &folder)?));
             continue;
         }

@@ -1,6 +1,7 @@
 //! Compiles a network for the NPU, and has Qualcomm's emulator check it.
 
 mod emulator;
+mod fallback;
 mod layer_outputs;
 mod lower;
 mod recompile;
@@ -15,7 +16,7 @@ use crate::kind::{Case, Context, Kind};
 use crate::log::Stage;
 use crate::network::Network;
 use crate::plan::Npu;
-use crate::report::Report;
+use crate::report::{CpuNode, Report};
 use crate::twin::Lowered;
 pub(crate) use recompile::portions;
 
@@ -26,6 +27,7 @@ struct Subject<'a> {
     context: Context<'a>,
     npu: &'a Npu,
     methods: &'a [Network],
+    on_cpu: &'a [CpuNode],
 }
 
 /// Compiles `network`, and runs `cases` on the emulator: afterwards, or on another core meanwhile.
@@ -41,11 +43,16 @@ pub(crate) fn compile_and_check(
     let log = context.log;
     let methods = network.shaped_as(&context.plan.methods.npu)?;
     log.methods("npu", &methods)?;
+    let on_cpu = log.time(Stage::Compile, || {
+        fallback::refused_nodes(kind, context, npu, &methods)
+    })?;
+    report.cpu_nodes.clone_from(&on_cpu);
     let subject = Subject {
         kind,
         context,
         npu,
         methods: &methods,
+        on_cpu: &on_cpu,
     };
     let compile = || log.run(Stage::Compile, || lower::compile(subject));
     let compiled = if npu.checks_meanwhile {

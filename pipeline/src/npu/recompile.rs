@@ -10,9 +10,10 @@ use std::path::Path;
 
 use ptero_backend_cpu::CpuTarget;
 use ptero_backend_qnn::BACKEND_ID;
-use ptero_exir::{Graph, NodeId, Partitioner, Preprocess, Support};
+use ptero_exir::Preprocess;
 
 use super::Subject;
+use super::fallback::OnNpu;
 use super::lower::interleave;
 use crate::error::Error;
 use crate::network::{Method, Network};
@@ -23,22 +24,6 @@ const WHOLE_METHODS: Budget = Budget {
     weight_reads: 1e8,
     least: 0,
 };
-
-/// The nodes at these positions. Each is validated where it is compiled.
-struct OnNpu(Range<usize>);
-
-impl Partitioner for OnNpu {
-    fn backend_id(&self) -> &str {
-        BACKEND_ID
-    }
-
-    fn supports(&self, _: &Graph, node: NodeId) -> Result<Support, ptero_exir::Error> {
-        Ok(match self.0.contains(&node.index()) {
-            true => Support::Yes,
-            false => Support::No("it is the twin's".into()),
-        })
-    }
-}
 
 /// Writes a program with only the method `index` to `path`. Gives the method's name there, and
 /// words for the part of it that the emulator runs, unless that is all.
@@ -103,7 +88,12 @@ fn share(layers: usize, index: usize, portions: &[usize]) -> Range<usize> {
 /// `method` with the nodes at `on_npu` in the export's shards, and the others on the twin. It
 /// refers to files that the next call replaces.
 pub(super) fn lower(
-    Subject { context, npu, .. }: Subject,
+    Subject {
+        context,
+        npu,
+        on_cpu,
+        ..
+    }: Subject,
     method: &Network,
     mut on_npu: Range<usize>,
 ) -> Result<Lowered, Error> {
@@ -113,7 +103,11 @@ pub(super) fn lower(
     }
     let twin = CpuTarget::new();
     let graphs = std::slice::from_ref(method.graph());
-    let partitioned = ptero_exir::partition(graphs, &[&OnNpu(on_npu), &twin], &npu.shards.cuts())?;
+    let on_npu = OnNpu {
+        positions: on_npu,
+        on_cpu,
+    };
+    let partitioned = ptero_exir::partition(graphs, &[&on_npu, &twin], &npu.shards.cuts())?;
     let root = context.folder("check")?;
     fs::remove_dir_all(&root).map_err(Error::io("remove", &root))?;
     let mut options = npu.options;

@@ -1,5 +1,6 @@
 //! What an export measured.
 
+mod calls;
 mod encoder;
 mod html;
 mod speed;
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::choices::{Backend, Effort, Mode};
 use crate::measure::{Limit, Measure};
+pub use calls::{Argument, CpuNode};
 pub use encoder::EncoderReport;
 pub(crate) use html::is_report_page;
 pub use speed::SpeedEstimate;
@@ -194,6 +196,15 @@ pub struct Report {
     /// The number of places in which each pass of the quantizer applied.
     #[serde(default)]
     pub pass_matches: BTreeMap<String, usize>,
+    /// What a network that is called with plain tensors takes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inputs: Vec<Argument>,
+    /// What it gives.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outputs: Vec<Argument>,
+    /// The nodes that run on the CPU, as the NPU does not take them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cpu_nodes: Vec<CpuNode>,
     /// The context binaries.
     pub shards: Vec<ShardReport>,
     /// For each method, the bytes that one call reads from main memory, as the compiler counts them.

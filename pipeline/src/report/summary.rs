@@ -206,8 +206,9 @@ impl Report {
                 Measure::Kl => ("KL", network.kl_facts()),
                 Measure::Cosine => ("cosine", network.cosine_facts()),
             };
-            losses
-                .into_iter()
+            network
+                .call_facts()
+                .chain(losses)
                 .for_each(|(label, fact)| add(label, fact));
             let methods = network.checked_methods.iter();
             let methods = methods.map(|(method, figure)| format!("{method} {figure:.4}"));

@@ -9,8 +9,8 @@ use serde_json::json;
 
 use super::args::BackendArgs;
 use super::output::{self, Kind};
-use super::{Failure, console, npy, profile, supervisor};
-use crate::{LoadOptions, Module, Severity};
+use super::{Failure, console, profile, supervisor};
+use crate::{LoadOptions, Module, Severity, npy};
 
 /// No method's tensors may need more.
 const MAX_INPUT_BYTES: u64 = 8 << 30;

@@ -13,10 +13,10 @@ use serde::Serialize;
 use super::args::BackendArgs;
 use super::output::{self, Kind};
 use super::texts::TextArgs;
-use super::{Failure, console, npy};
+use super::{Failure, console};
 use crate::{
     BackendKind, EmbedInput, EmbedOptions, EmbedRequest, Embedder, Error, Progress, Reading,
-    RerankRequest,
+    RerankRequest, npy,
 };
 
 /// Work that ends sooner shows no bar.

@@ -29,7 +29,6 @@ mod explain;
 mod failure;
 mod generation_args;
 mod library_call;
-mod npy;
 mod output;
 mod profile;
 mod prompt_file;

@@ -41,7 +41,7 @@ impl Kind {
         let is_text = str::from_utf8(&head).map_or_else(|it| it.error_len().is_none(), |_| true);
         match self {
             Self::Trace => head.starts_with(br#"{"displayTimeUnit":"ms","traceEvents":"#),
-            Self::Array => head.starts_with(super::npy::MAGIC),
+            Self::Array => head.starts_with(crate::npy::MAGIC),
             Self::Speed => str::from_utf8(&head).is_ok_and(|it| it.trim().parse::<f64>().is_ok()),
             Self::Transcript => is_text && !belongs_to_a_model(path, &head),
             Self::Logits => (!is_text || head.contains(&0)) && !belongs_to_a_model(path, &head),

@@ -76,8 +76,8 @@ fn numbers(tensor: &OwnedTensor) -> impl Iterator<Item = Number> {
         })
 }
 
-/// The elements as floats, or none if their type is not one of [`TYPES`].
-pub(crate) fn reals(tensor: &OwnedTensor) -> Vec<f32> {
+/// The elements as floats, or none if they are no floats, integers or booleans.
+pub fn reals(tensor: &OwnedTensor) -> Vec<f32> {
     match TYPES.contains(&tensor.info().scalar_type) {
         true => numbers(tensor).map(|it| it.real as f32).collect(),
         false => Vec::new(),

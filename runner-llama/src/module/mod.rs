@@ -11,7 +11,7 @@ use ptero_runtime::{Method, MethodMeta, OwnedTensor, Program, TensorInfo};
 use crate::doctor::Finding;
 use crate::model::Backends;
 use crate::{BackendKind, Error, LoadOptions, inspect};
-pub(crate) use convert::reals;
+pub use convert::reals;
 pub use convert::tensor_from_bytes;
 
 /// Any `.pte` file, whose methods take and give tensors. Floats go in and come out as floats, even

@@ -15,7 +15,7 @@ use crate::several_chips::Chips;
 #[derive(clap::Args)]
 #[command(after_help = example("export HuggingFaceTB/SmolLM2-135M-Instruct --soc SM8650 --accept-qnn-license"))]
 pub struct Args {
-    /// A Hugging Face id, a folder, or a checkpoint file
+    /// A Hugging Face id, a folder, a checkpoint file, or a .pt2 file from torch.export
     model: PathBuf,
     /// The chip, such as SM8650; `auto` for the attached phone's; or `phones` for the fewest files
     /// that serve all phones. Several give X-CHIP.pte each, and X.catalog.json
@@ -62,9 +62,12 @@ pub struct Args {
     optimization_level: Option<u8>,
     /// What to calibrate on: a text, JSON, CSV or Parquet file, wikitext, or a data set as
     /// owner/name:config:split; for a model that takes pictures, also a picture or a folder of them;
-    /// may be repeated
+    /// for a .pt2 file, X.npz with samples of each input; may be repeated
     #[arg(long, value_name = "FILE|ID")]
     calibration: Vec<PathBuf>,
+    /// For a .pt2 file, the shape of an input with dynamic sizes; may be repeated [default: the samples']
+    #[arg(long, value_name = "NAME=N,...", value_parser = shape)]
+    shape: Vec<(String, Vec<usize>)>,
     /// Reject an export whose KL from the float model is higher
     #[arg(long, value_name = "X", default_value_t = ExportOptions::DEFAULT_MAX_KL)]
     max_kl: f64,
@@ -198,6 +201,15 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
 }
 
+fn shape(text: &str) -> Result<(String, Vec<usize>), &'static str> {
+    let form = "give an input's name and its sizes, such as image=1,3,224,224";
+    let (name, sizes) = text.split_once('=').ok_or(form)?;
+    let sizes = sizes
+        .split(',')
+        .map(|size| size.trim().parse().map_err(|_| form));
+    Ok((name.into(), sizes.collect::<Result<_, _>>()?))
+}
+
 fn bytes(text: &str) -> Result<u64, String> {
     let bytes = parse_size::parse_size(text).ok();
     // A bare number is more likely megabytes than bytes.
@@ -244,6 +256,7 @@ fn options(args: Args, soc: Option<Soc>) -> anyhow::Result<ExportOptions> {
     options.shards = args.shards;
     options.optimization_level = args.optimization_level;
     options.calibration = args.calibration;
+    options.shapes = args.shape.into_iter().collect();
     options.max_kl = args.max_kl;
     options.max_emulator_kl = args.max_emulator_kl;
     options.min_cosine = args.min_cosine;

@@ -5,7 +5,10 @@ use ptero_runtime::schema::limits::MAX_RANK;
 use ptero_runtime::{OwnedTensor, TensorInfo};
 use serde::Deserialize;
 
-pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
+pub use crate::module::reals;
+
+/// The first bytes of each file.
+pub const MAGIC: &[u8] = b"\x93NUMPY";
 const MAX_HEADER_BYTES: usize = 4096;
 const NOT_PLAIN: &str = "it holds no plain array; save floats, integers or booleans";
 
@@ -47,7 +50,7 @@ impl Header {
 }
 
 /// Reads a file's bytes, or says what is wrong with them.
-pub(super) fn parse(file: &[u8]) -> Result<OwnedTensor, String> {
+pub fn parse(file: &[u8]) -> Result<OwnedTensor, String> {
     let (len, rest) = match file.strip_prefix(MAGIC) {
         Some([1, _, a, b, rest @ ..]) => (u32::from_le_bytes([*a, *b, 0, 0]), rest),
         Some([_, _, a, b, c, d, rest @ ..]) => (u32::from_le_bytes([*a, *b, *c, *d]), rest),
@@ -105,7 +108,7 @@ fn row_major(info: &TensorInfo, data: &[u8]) -> Vec<u8> {
 }
 
 /// `None` if NumPy lacks the tensor's type.
-pub(super) fn encode(tensor: &OwnedTensor) -> Option<Vec<u8>> {
+pub fn encode(tensor: &OwnedTensor) -> Option<Vec<u8>> {
     const ALIGNMENT: usize = 64;
     let TensorInfo {
         scalar_type, shape, ..
