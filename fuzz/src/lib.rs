@@ -11,6 +11,7 @@ pub mod data_file;
 pub mod ir_text;
 pub mod picture;
 pub mod program;
+pub mod pt2;
 pub mod qnn_blob;
 pub mod samples;
 pub mod sentence_files;

@@ -59,6 +59,7 @@ targets!(
     chat_template,
     samples,
     checkpoint,
+    pt2,
     compile_spec,
     data_file,
     ir_text,

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from importlib import metadata
 from typing import Any
 
+from ._program import as_file, with_files
 from ._types import Error, ExportError, Path
 
 Option = Path | bool | int | float | Sequence[Path] | Sequence[int] | None
@@ -19,12 +20,21 @@ _SWITCHES = {"accept_qnn_license", "emulator", "no_cache", "verbose"}
 _WITH_COMMAS = {"context", "soc", "stop_ids"}
 
 
-def export(model: Path, output: Path, *, quiet: bool = False, **options: Option) -> dict[str, Any]:
-    """Exports a checkpoint's folder or a hub name to `output`, and returns the report.
+def export(model: Any, output: Path, *, quiet: bool = False, **options: Any) -> dict[str, Any]:
+    """Exports a checkpoint's folder, a hub name, a `.pt2` file or a program from `torch.export` to
+    `output`, and returns the report.
 
     Each option is a flag of `ptero export`: `soc="SM8650"` is `--soc SM8650`, `emulator=True` is
     `--emulator`, and a list gives a flag several values. Progress goes to stderr unless `quiet`.
+
+    For a program, `calibration` may be the samples themselves: a dictionary with an array or a list
+    for each input, or a list with the inputs of each call. `shape` may be a dictionary too.
     """
+    with tempfile.TemporaryDirectory() as folder:
+        return _run(as_file(model, output, folder), output, quiet, with_files(options, folder))
+
+
+def _run(model: Path, output: Path, quiet: bool, options: dict[str, Option]) -> dict[str, Any]:
     command = [_command(), "export", "--json", f"--output={os.fspath(output)}"]
     command += [*_flags(options), "--", os.fspath(model)]
     log = []

@@ -8,7 +8,7 @@ mod walk;
 
 use std::collections::{BTreeMap, HashMap};
 
-use ptero_exir::Graph;
+use ptero_exir::{Element, Graph, Tensor};
 use ptero_problem::problem;
 
 use self::walk::Walk;
@@ -52,6 +52,23 @@ pub struct Imported {
     pub has_masks: bool,
     /// A sentence for each way in which the graph is called otherwise than the model.
     pub notes: Vec<String>,
+}
+
+impl Imported {
+    /// `values` as the graph's input number `index`, which may hold indices.
+    pub fn input_tensor(
+        &self,
+        index: usize,
+        values: Vec<f32>,
+    ) -> Result<Tensor, ptero_exir::Error> {
+        let ty = &self.graph[self.graph.inputs()[index]].ty;
+        match ty.element {
+            Element::I32 => {
+                Tensor::from_i32(&ty.shape[..], values.iter().map(|&it| it as i32).collect())
+            }
+            _ => Tensor::from_real(ty.clone(), values),
+        }
+    }
 }
 
 /// Makes the graph of an archive's program.

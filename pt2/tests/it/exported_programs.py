@@ -1,8 +1,9 @@
-"""Writes small programs into this folder, each with samples and with PyTorch's results for the first.
+"""Writes small programs into this folder, with samples and with the results for the first one.
 
 A program has an output for each case. To test an operator, add a line to one of them.
 """
 
+import runpy
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +16,8 @@ from torch import Tensor, nn
 
 SAMPLES = 24
 INFINITY = float("inf")
+# The files are saved as Python's `ptero.export` saves them.
+HANDOVER = runpy.run_path(str(Path(__file__).parents[3] / "python/ptero/_program.py"))
 Cases = dict[str, Tensor]
 
 
@@ -258,9 +261,9 @@ def write(
     samples = [draw() for _ in range(SAMPLES)]
     example = options.pop("example", samples[1])
     program = torch.export.export(model.eval(), example, **options)
-    torch.export.save(program, f"{name}.pt2")
+    HANDOVER["as_file"](program, f"{name}.pte", ".")
     torch.export.save(program.run_decompositions(), f"{name}-decomposed.pt2")
-    np.savez_compressed(f"{name}.npz", *[np.stack(column) for column in zip(*samples, strict=True)])
+    Path(HANDOVER["with_files"]({"calibration": samples}, ".")["calibration"]).rename(f"{name}.npz")
     Path(name).mkdir()
     for index, tensor in enumerate(samples[0]):
         np.save(f"{name}/input{index}.npy", tensor.numpy())

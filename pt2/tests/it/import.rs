@@ -1,6 +1,6 @@
 //! The float graph.
 
-use ptero_exir::{Composite, Element, Op, Tensor, execute, verify};
+use ptero_exir::{Composite, Op, Tensor, execute, verify};
 use ptero_pt2::{Archive, Error, Imported, Options, import};
 use ptero_runner_llama::npy;
 use ptero_tests::assert_fails;
@@ -35,32 +35,18 @@ fn every_case_gives_pytorchs_values_as_exported_and_as_decomposed() {
         .into_iter()
         .flat_map(|it| [(it, ""), (it, "-decomposed")])
     {
-        let graph = match imported(program, form) {
-            Ok(imported) => imported.graph,
+        let imported = match imported(program, form) {
+            Ok(imported) => imported,
             Err(error) => {
                 wrong.push(format!("{program}{form}: {error}"));
                 continue;
             }
         };
-        verify(std::slice::from_ref(&graph)).unwrap();
-        let input = |(array, &id)| {
-            let values = npy::reals(array);
-            let node: &ptero_exir::Node = &graph[id];
-            match node.ty.element {
-                Element::I32 => Tensor::from_i32(
-                    &node.ty.shape[..],
-                    values.iter().map(|&it| it as i32).collect(),
-                ),
-                _ => Tensor::from_real(node.ty.clone(), values),
-            }
-        };
-        let samples = arrays(program, "input");
-        let inputs = samples
-            .iter()
-            .zip(graph.inputs())
-            .map(input)
-            .map(Result::unwrap);
-        let results = execute(&graph, inputs.collect()).unwrap();
+        verify(std::slice::from_ref(&imported.graph)).unwrap();
+        let samples = arrays(program, "input").into_iter().enumerate();
+        let inputs =
+            samples.map(|(index, it)| imported.input_tensor(index, npy::reals(&it)).unwrap());
+        let results = execute(&imported.graph, inputs.collect()).unwrap();
         let results = Vec::from_iter(results.into_iter().map(Tensor::into_real));
         let far = failures(program, &results, 1e-4, largest_difference);
         wrong.extend(far.into_iter().map(|line| line + form));

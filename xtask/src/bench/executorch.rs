@@ -44,7 +44,7 @@ pub fn export(python: Option<&Path>, sdk: &Path, mode: &str) -> Result<Export> {
     })
 }
 
-fn ddr_read_bytes(log: &str) -> Option<f64> {
+pub fn ddr_read_bytes(log: &str) -> Option<f64> {
     let (_, rest) = log.rsplit_once("read_total_bytes=")?;
     rest.split(|c: char| !c.is_ascii_digit())
         .next()?

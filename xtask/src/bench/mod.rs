@@ -9,6 +9,7 @@ mod hybrids;
 mod images;
 mod llama_cpp;
 mod measure;
+mod networks;
 mod quality;
 mod random_model;
 mod rows;

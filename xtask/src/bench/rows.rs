@@ -56,6 +56,8 @@ pub enum Row {
     Xnnpack,
     /// Embedding models against `sentence-transformers`, ONNX Runtime and llama.cpp
     Embeddings,
+    /// Networks from torch.export, and ResNet-18 and ViT against ExecuTorch; needs apt-get
+    Networks,
     /// Cycles of the inner loops on Arm, as llvm-mca counts them; needs aarch64-linux-gnu-g++
     Arm,
     /// The runner's own work for each token
@@ -137,6 +139,7 @@ impl<'a> Bench<'a> {
             Row::TwinQwen3_5 => self.random_twin(&super::hybrids::QWEN3_5_800M)?,
             Row::Context => Race::new(self.args, &self.exporter)?.end_of_context()?,
             Row::Embeddings => super::embeddings::run(self.args, &self.exporter)?,
+            Row::Networks => super::networks::run(self.args, &self.exporter)?,
             Row::Arm => super::arm::counts(self.args)?,
             Row::Runner => self.runner()?,
             Row::Tokenizer => self.tokenizer()?,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::Cursor;
 use std::path::{Path, PathBuf};
 
-use ptero_exir::{Element, Op, Tensor, TensorType};
+use ptero_exir::{Element, Op, Tensor};
 use ptero_pipeline::Log;
 use ptero_problem::{Problem, problem};
 use ptero_pt2::{Imported, Input, Kind};
@@ -131,18 +131,10 @@ impl Arrays {
                         "the samples of `{name}` hold {value}, which that input cannot take"
                     ));
                 }
-                sample.push(tensor(ty, values)?);
+                sample.push(imported.input_tensor(sample.len(), values)?);
             }
         }
         Ok(samples)
-    }
-}
-
-fn tensor(ty: &TensorType, values: Vec<f32>) -> Result<Tensor, ptero_exir::Error> {
-    let shape = ty.shape.clone();
-    match ty.element {
-        Element::I32 => Tensor::from_i32(shape, values.iter().map(|&it| it as i32).collect()),
-        _ => Tensor::from_f32(shape, values),
     }
 }
 
@@ -195,7 +187,8 @@ pub(super) fn random(imported: &Imported) -> Result<Vec<Vec<Tensor>>, Error> {
                 (_, Kind::Real) => random.random(),
                 _ => 1.0,
             };
-            sample.push(tensor(ty, (0..ty.element_count()).map(draw).collect())?);
+            let values = (0..ty.element_count()).map(draw).collect();
+            sample.push(imported.input_tensor(sample.len(), values)?);
         }
     }
     Ok(samples)
