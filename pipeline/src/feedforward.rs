@@ -2,19 +2,20 @@
 
 use ptero_exir::{Tensor, execute_batch};
 use ptero_problem::problem;
-use ptero_quantizer::Override;
+use ptero_quantizer::{Monitor, Override, Width};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use sha2::{Digest, Sha256};
 
 use crate::error::Error;
-use crate::kind::{Calls, Case, Check, Context, Kind, Needs, Rows, Samples};
+use crate::kind::{Calls, Case, Check, Context, Kind, Needs, Rows, Samples, Tailored};
 use crate::log::Stage;
 use crate::measure::{Measure, Tally};
 use crate::network::{Method, Methods, Network, Sizes};
 use crate::plan::Plan;
 use crate::recipe::Quantization;
 use crate::report::{CalibrationSummary, Report};
+use crate::round_once::widen_inner_steps;
 use crate::twin::Twin;
 use crate::worker::Emulator;
 
@@ -212,6 +213,21 @@ impl Kind for Feedforward {
 
     fn overrides(&self, _: &Network, _: &Quantization) -> Vec<Override> {
         self.overrides.clone()
+    }
+
+    fn tailor(
+        &self,
+        _: Context,
+        network: Network,
+        recipe: &Quantization,
+        _: &mut dyn Monitor,
+    ) -> Result<Tailored, Error> {
+        if recipe.config().activations == Width::U16 {
+            return Ok(Tailored::new(network, self.overrides.clone()));
+        }
+        let (graph, mut overrides) = widen_inner_steps(network.graph())?;
+        overrides.extend_from_slice(&self.overrides);
+        Ok(Tailored::new(network.with_graph(graph)?, overrides))
     }
 
     fn may_use_cpu(&self) -> bool {

@@ -56,6 +56,7 @@ mod quality;
 mod quantize;
 mod recipe;
 mod report;
+mod round_once;
 mod scratch;
 mod shards;
 mod size;

@@ -151,10 +151,20 @@ def pretrained(kind: str, name: str, **options: Any) -> Any:
     return getattr(transformers, kind).from_pretrained(name, **options)
 
 
+class Logits(nn.Module):
+    """ExecuTorch takes only tensors as results."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, pixel_values: Tensor) -> Any:
+        return self.model(pixel_values).logits
+
+
 def vit() -> tuple[nn.Module, Samples]:
     model = pretrained("ViTForImageClassification", "google/vit-base-patch16-224")
-    model.config.return_dict = False
-    return model, {"pixel_values": photographs(224, 0.5, 0.5)}
+    return Logits(model), {"pixel_values": photographs(224, 0.5, 0.5)}
 
 
 def distilbert() -> tuple[nn.Module, Samples]:

@@ -1,6 +1,6 @@
 //! Convolutions and linear layers, in QNN's operators.
 
-use ptero_exir::NodeId;
+use ptero_exir::{Element, NodeId};
 
 use super::lower::{Call, Lowering, refusal};
 use super::tensors::Filter;
@@ -16,7 +16,7 @@ impl Lowering<'_, '_> {
         let weight = &self.graph[node.inputs[1]].ty.shape;
         let rows = self.graph[x].ty.element_count() as usize / weight[1];
         let x = self.reshaped(id, x, &[1, 1, rows, weight[1]])?;
-        let convolution = self.convolution(id, x, [1, 1], [0, 0])?;
+        let convolution = self.convolution(id, x, self.elements(id), [1, 1], [0, 0])?;
         let y = self.step(
             id,
             "conv",
@@ -27,10 +27,16 @@ impl Lowering<'_, '_> {
         Ok(Call::new(c"Reshape", &[y]))
     }
 
+    /// The elements of a node's first operand, and of its result.
+    pub(super) fn elements(&self, id: NodeId) -> [Element; 2] {
+        [self.graph[id].inputs[0], id].map(|it| self.graph[it].ty.element)
+    }
+
     pub(super) fn convolution(
         &mut self,
         id: NodeId,
         x: TensorId,
+        elements: [Element; 2],
         stride: [usize; 2],
         padding: [usize; 2],
     ) -> Result<Call> {
@@ -47,7 +53,7 @@ impl Lowering<'_, '_> {
             c"Conv2d"
         };
         let sides = [padding[0], padding[0], padding[1], padding[1]];
-        let call = Call::new(kind, &[x, self.filter(id)?])
+        let call = Call::new(kind, &[x, self.filter(id, elements)?])
             .with(c"stride", Param::list(stride))
             .with(c"pad_amount", Param::matrix(data_type::U32, 2, sides))
             .with(c"dilation", Param::list([1, 1]));
@@ -57,15 +63,15 @@ impl Lowering<'_, '_> {
         Ok(call.with(c"group", Param::U32(groups as u32)))
     }
 
-    fn filter(&mut self, user: NodeId) -> Result<TensorId> {
+    fn filter(&mut self, user: NodeId, [input, output]: [Element; 2]) -> Result<TensorId> {
         let node = &self.graph[user];
         let weight = self.graph[node.inputs[1]]
             .constant()
             .ok_or_else(|| refusal(self.graph, user, "its weight is not a constant".into()))?;
         let filter = Filter {
             weight,
-            input: self.graph[node.inputs[0]].ty.element,
-            output: node.ty.element,
+            input,
+            output,
             arch: self.options.soc.arch,
         };
         let (ty, bytes) = if self.builder.is_validator() {

@@ -10,6 +10,7 @@ use ptero_exir::{
 };
 
 use super::Options;
+use super::fused::Fused;
 use super::tensors::{activation_type, constant_bytes};
 use crate::api::builder::{GraphBuilder, Param, Role, TensorId};
 use crate::sys::data_type;
@@ -42,6 +43,11 @@ impl Call {
             inputs: inputs.to_vec(),
             params: Vec::new(),
         }
+    }
+
+    pub fn and_input(mut self, input: TensorId) -> Self {
+        self.inputs.push(input);
+        self
     }
 
     pub fn with(mut self, key: &'static CStr, value: Param) -> Self {
@@ -86,7 +92,9 @@ impl<'a, 'b> Lowering<'a, 'b> {
             .for_each(|id| is_needed[id.index()] = true);
         for (id, node) in graph.nodes().rev() {
             if is_needed[id.index()] {
-                node.inputs
+                let fused = Fused::ending_at(graph, id);
+                let inputs = fused.as_ref().map_or(&node.inputs, |it| &it.inputs);
+                inputs
                     .iter()
                     .for_each(|input| is_needed[input.index()] = true);
             }
@@ -112,7 +120,7 @@ impl<'a, 'b> Lowering<'a, 'b> {
             Op::Linear => self.linear(id)?,
             Op::Conv2d { stride, padding } => {
                 let x = self.value(node.inputs[0])?;
-                self.convolution(id, x, *stride, *padding)?
+                self.convolution(id, x, self.elements(id), *stride, *padding)?
             }
             Op::Pool {
                 kind,
@@ -166,7 +174,10 @@ impl<'a, 'b> Lowering<'a, 'b> {
             Op::Pad { mode, widths } => self.pad(id, *mode, widths)?,
             Op::Convert => {
                 let from = self.graph[node.inputs[0]].ty.element;
-                self.on_inputs(conversion(from, element), id)?
+                match Fused::ending_at(self.graph, id) {
+                    Some(fused) => self.fused(id, &fused)?,
+                    None => self.on_inputs(conversion(from, element), id)?,
+                }
             }
             Op::Composite(composite) => self.composite(id, *composite)?,
         };

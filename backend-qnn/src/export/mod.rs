@@ -8,6 +8,7 @@ mod compiler;
 mod composite;
 mod convolution;
 mod fold_concats;
+mod fused;
 mod lower;
 mod norm;
 mod pad;

@@ -52,6 +52,7 @@ const PIPELINE: &[&str] = &[
     "figures",
     "whole_caches",
     "write",
+    "round_once",
     "feedforward",
     "pipeline",
 ];

@@ -96,6 +96,7 @@ pub(crate) fn count_traffic(
         context,
         npu,
         methods,
+        on_cpu: &[],
     };
     let compiled = lower::compile(subject)?;
     report.add_npu(&compiled.shards, compiled.peak_memory);
