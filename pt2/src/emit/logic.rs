@@ -113,11 +113,13 @@ impl Emitter {
     pub fn choose(&mut self, condition: &Tensor, a: &Tensor, b: &Tensor) -> Result<Tensor> {
         let shape = broadcast_shape(&[condition, a, b])?;
         let condition = self.cast(condition, Kind::Boolean)?;
+        if let Some(all) = self.uniform(&condition)? {
+            let chosen = self.shallow(if all == 0.0 { b } else { a })?;
+            return self.expand(&chosen, &shape);
+        }
         let [a, b] = [self.shallow(a)?, self.shallow(b)?];
         let exact = |it: &[f32]| if it[0] == 0.0 { it[2] } else { it[1] };
-        let result = if let Some(all) = self.uniform(&condition)? {
-            if all == 0.0 { b.clone() } else { a.clone() }
-        } else if let Some(known) = self.known(&[&condition, &a, &b], exact)? {
+        let result = if let Some(known) = self.known(&[&condition, &a, &b], exact)? {
             known
         } else if self.is_constant(&a) && self.is_constant(&b) {
             let difference = self.sub(&a, &b)?;

@@ -156,7 +156,8 @@ pub fn import(archive: &Archive, options: &Options) -> Result<Imported, Error> {
 /// `modules` has the module's path for the name of each node that no pass made.
 fn layers(graph: &Graph, modules: &HashMap<String, &str>) -> Vec<(String, String)> {
     let mut layers: Vec<(String, String)> = Vec::new();
-    for (_, node) in graph.nodes().filter(|(_, node)| !node.inputs.is_empty()) {
+    let computed = graph.nodes().filter(|(_, node)| !node.inputs.is_empty());
+    for (_, node) in computed.filter(|(_, node)| node.ty.element == Element::F32) {
         let previous = layers.last().map_or("model", |(layer, _)| layer);
         let module = modules.get(&node.name).copied().unwrap_or_default();
         let layer = layer_of(module);

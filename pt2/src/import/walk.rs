@@ -269,6 +269,7 @@ impl<'a> Walk<'a> {
             Rule::Convert(_) if shares_memory => return Ok(vec![first.ok_or(MISFIT)?]),
             Rule::Convert(rule) => vec![rule(g, call)?],
             Rule::Reshape => {
+                require(!call.has("dtype"), "ptero cannot read bits as another type")?;
                 let steps = vec![View::Reshape(call.shape().to_vec())];
                 return self.views(call, vec![steps], first.filter(|_| shares_memory));
             }

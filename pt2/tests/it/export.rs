@@ -131,7 +131,10 @@ fn samples_that_are_absent_or_unfit_are_refused_with_what_is_needed() {
         ),
     ] {
         let command = format!("export m.pt2 --backend cpu {options}");
-        sandbox.ptero(command.trim()).fails(status, &[expected]);
+        sandbox
+            .ptero(command.trim())
+            .exits_with(status)
+            .says(&[expected]);
     }
     assert_eq!(sandbox.names().len(), 5);
 }

@@ -1,6 +1,9 @@
 //! How much a mask must take from the scores that it rules out.
 
-use ptero_exir::{Error, Graph, NodeId, Op, ReduceKind, Tensor, execute_observed};
+use ptero_exir::{
+    BinaryOp, Encoding, Error, Graph, NodeId, Op, ReduceKind, Tensor, execute_observed,
+};
+use ptero_quantizer::{Override, Width};
 
 const SAMPLES: usize = 3;
 /// A score this far below the best has no weight in 16 bits.
@@ -33,4 +36,24 @@ pub(super) fn depth(graph: &Graph, great: f32, samples: &[Vec<Tensor>]) -> Resul
     let few = samples.iter().take(SAMPLES).cloned().collect();
     execute_observed(graph, few, &mut observe)?;
     Ok((ROOM * largest + NEGLIGIBLE).ceil())
+}
+
+/// Masked scores get room for the `depth`, which calibration misses if no sample has padding.
+pub(super) fn overrides(graph: &Graph, depth: f32) -> Vec<Override> {
+    const MIDDLE: i32 = 1 << 15;
+    let encoding = Encoding {
+        scale: depth / MIDDLE as f32,
+        zero_point: MIDDLE,
+    };
+    let mut overrides = Vec::new();
+    for (_, node) in graph.nodes().filter(|(_, node)| node.op == Op::Softmax) {
+        let mut scores = &graph[node.inputs[0]];
+        while let Op::Reshape | Op::Transpose { .. } = scores.op {
+            scores = &graph[scores.inputs[0]];
+        }
+        if scores.op == Op::Binary(BinaryOp::Add) {
+            overrides.push(Override::encoding(&scores.name, Width::U16, encoding));
+        }
+    }
+    overrides
 }

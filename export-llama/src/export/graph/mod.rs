@@ -97,11 +97,13 @@ fn read(archive: &Archive, options: &ExportOptions, log: &Log) -> Result<Feedfor
              at least {ENOUGH_SAMPLES}"
         ));
     }
+    let mut overrides = Vec::new();
     if is_quantized && imported.has_masks {
         import.mask_depth = masks::depth(&imported.graph, import.mask_depth, &samples)?;
         imported = ptero_pt2::import(archive, &import)?;
+        overrides = masks::overrides(&imported.graph, import.mask_depth);
     }
-    let overrides = exact_values(&imported, &samples)?;
+    overrides.extend(exact_values(&imported, &samples)?);
     Ok(Feedforward::new(network(&imported)?, samples)?.with_overrides(overrides))
 }
 
