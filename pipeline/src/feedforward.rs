@@ -1,6 +1,6 @@
 //! The kind of network that keeps no state, so that each call stands alone.
 
-use ptero_exir::{Tensor, execute_batch};
+use ptero_exir::{Element, Tensor, execute_batch};
 use ptero_problem::problem;
 use ptero_quantizer::{Monitor, Override, Width};
 use rand::{Rng, SeedableRng};
@@ -21,8 +21,7 @@ use crate::worker::Emulator;
 
 /// One sample in so many is kept from calibration, for the quality check.
 const HELD_OUT_EVERY: usize = 4;
-/// The emulator makes the first calls, and all of them if those seem to fail.
-const FIRST_EMULATOR_CALLS: usize = 2;
+/// The emulator makes one call, and up to so many if that seems to fail.
 const EMULATOR_CALLS: usize = 6;
 /// The samples that pass through the float graph together, so that each weight is read once.
 const SAMPLES_AT_ONCE: usize = 16;
@@ -94,8 +93,13 @@ impl Feedforward {
         for (index, first) in samples[0].iter().enumerate() {
             let values = Vec::from_iter(samples.iter().map(|sample| sample[index].to_real()));
             let draw = |at: usize| values[random.random_range(0..values.len())][at];
-            let mixed = (0..values[0].len()).map(draw).collect();
-            inputs.push(Tensor::from_real(first.ty().clone(), mixed)?);
+            let mixed = (0..values[0].len()).map(draw);
+            inputs.push(match first.ty().element {
+                Element::I32 => {
+                    Tensor::from_i32(first.shape(), mixed.map(|it| it as i32).collect())?
+                }
+                _ => Tensor::from_real(first.ty().clone(), mixed.collect())?,
+            });
         }
         Ok(inputs)
     }
@@ -175,12 +179,10 @@ impl Kind for Feedforward {
         twin: Option<&Twin>,
         report: &mut Report,
     ) -> Result<Check<'a>, Error> {
-        let mut checked = vec![self.mixture()?];
-        checked.extend_from_slice(&self.held_out);
         let mut float = Rows::new();
         let mut quantized = Rows::new();
         context.log.run(Stage::Check, || {
-            for samples in checked.chunks(SAMPLES_AT_ONCE) {
+            for samples in self.held_out.chunks(SAMPLES_AT_ONCE) {
                 float.extend(rows(execute_batch(self.network.graph(), samples.to_vec())?));
                 if let Some(twin) = twin {
                     quantized.extend(rows(twin.call(self.method(), samples)?));
@@ -189,15 +191,13 @@ impl Kind for Feedforward {
             Ok::<_, Error>(())
         })?;
         let mut tally = Tally::new(self.measure());
-        let rows_of_mixture = self.network.outputs().count();
-        for (expected, actual) in float.iter().zip(&quantized).skip(rows_of_mixture) {
+        for (expected, actual) in float.iter().zip(&quantized) {
             tally.add(expected, actual, None);
         }
         report.checked.extend(twin.map(|_| {
             let count = self.held_out.len();
             format!("The twin (the same network on a CPU) against the original, on {count} held-out samples")
         }));
-        checked.truncate(EMULATOR_CALLS);
         Ok(Check {
             ranges: vec![(0, tally)],
             cases: vec![Case {
@@ -206,7 +206,7 @@ impl Kind for Feedforward {
                 float,
                 twin: quantized,
                 labels: Vec::new(),
-                calls: Box::new(Independent(checked)),
+                calls: Box::new(Independent(self)),
             }],
         })
     }
@@ -243,23 +243,25 @@ impl Kind for Feedforward {
     }
 }
 
-/// A call for the mixture, and then one for each sample.
-struct Independent(Vec<Vec<Tensor>>);
+/// A call for each held-out sample.
+struct Independent<'a>(&'a Feedforward);
 
-impl Calls for Independent {
+impl Calls for Independent<'_> {
     fn run(&self, emulator: &Emulator) -> Result<Rows, Error> {
-        Ok(rows(emulator.call(&self.0[..FIRST_EMULATOR_CALLS])?))
+        Ok(rows(emulator.call(&self.0.held_out[..1])?))
     }
 
     fn run_all(&self, emulator: &Emulator) -> Result<Option<Rows>, Error> {
-        Ok(Some(rows(emulator.call(&self.0)?)))
+        let samples = &self.0.held_out;
+        let count = samples.len().min(EMULATOR_CALLS);
+        Ok(Some(rows(emulator.call(&samples[..count])?)))
     }
 
     fn first_inputs(&self, _: &Network) -> Result<Vec<Tensor>, Error> {
-        Ok(self.0[1].clone())
+        Ok(self.0.held_out[0].clone())
     }
 
     fn probe_inputs(&self, _: &Network) -> Result<Vec<Tensor>, Error> {
-        Ok(self.0[0].clone())
+        self.0.mixture()
     }
 }

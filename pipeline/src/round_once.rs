@@ -19,6 +19,11 @@ pub(crate) fn widen_inner_steps(graph: &Graph) -> Result<(Graph, Vec<Override>),
             Op::Unary(UnaryOp::Relu) | Op::Composite(Composite::Clip { .. })
         )
     };
+    // The conversion takes the last step's name, at which a block or a shard may end.
+    let inner_name = |id: NodeId, is_last: bool| match is_last {
+        true => format!("{}.wide", graph[id].name),
+        false => graph[id].name.clone(),
+    };
     let mut overrides = Vec::new();
     let mut is_end = vec![false; graph.len()];
     for (id, node) in graph.nodes() {
@@ -32,13 +37,16 @@ pub(crate) fn widen_inner_steps(graph: &Graph) -> Result<(Graph, Vec<Override>),
             is_end[end.index()] = true;
             let terms = bias.map(|it| graph[it].inputs[1]);
             let wide = [Some(id), terms, bias, activation].into_iter().flatten();
-            overrides.extend(wide.map(|it| Override::width(&graph[it].name, Width::U16)));
+            overrides
+                .extend(wide.map(|it| Override::width(&inner_name(it, it == end), Width::U16)));
         }
     }
     let narrowed = graph.rewrite(|builder, id, inputs| {
-        let copy = builder.copy(&graph[id], inputs)?;
+        let mut node = graph[id].clone();
+        node.name = inner_name(id, is_end[id.index()]);
+        let copy = builder.copy(&node, inputs)?;
         match is_end[id.index()] {
-            true => builder.apply(&format!("{}.narrow", graph[id].name), Op::Convert, &[copy]),
+            true => builder.apply(&graph[id].name, Op::Convert, &[copy]),
             false => Ok(copy),
         }
     })?;

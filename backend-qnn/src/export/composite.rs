@@ -3,6 +3,7 @@
 use std::ffi::CStr;
 
 use ptero_exir::{Composite, Element, Encoding, NodeId};
+use ptero_quantizer::Width;
 
 use super::lower::{Call, Lowering, refusal};
 use crate::Result;
@@ -17,6 +18,14 @@ pub(super) fn spelling(composite: Composite) -> Option<(&'static CStr, Option<f3
         Composite::Clip { .. } => Some((c"ReluMinMax", None)),
         Composite::HardSwish => Some((c"HardSwish", None)),
         Composite::L2Norm { .. } => None,
+    }
+}
+
+/// QNN's clip on codes ignores its upper bound, so the codes must end there.
+pub(super) fn clip_encoding(top: f32, width: Width) -> Encoding {
+    Encoding {
+        scale: top / width.max_code() as f32,
+        zero_point: 0,
     }
 }
 
@@ -36,8 +45,19 @@ impl Lowering<'_, '_> {
         let output = &graph[id].ty;
         let mut x = self.value(input)?;
         if let Composite::Clip { top } = composite {
-            let call = Call::new(operator, &[x]).with(c"min_value", Param::F32(0.0));
-            return Ok(call.with(c"max_value", Param::F32(top)));
+            let call = Call::new(operator, &[x])
+                .with(c"min_value", Param::F32(0.0))
+                .with(c"max_value", Param::F32(top));
+            let bounded = match output.element {
+                Element::U8(_) => Element::U8(clip_encoding(top, Width::U8)),
+                Element::U16(_) => Element::U16(clip_encoding(top, Width::U16)),
+                float => float,
+            };
+            if bounded == output.element {
+                return Ok(call);
+            }
+            let clipped = self.step(id, "clipped", call, bounded, &output.shape)?;
+            return Ok(Call::new(c"Convert", &[clipped]));
         }
         let Some(stretch) = stretch else {
             return Ok(Call::new(operator, &[x]));

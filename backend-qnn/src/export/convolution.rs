@@ -5,7 +5,7 @@ use ptero_exir::{Element, NodeId};
 use super::lower::{Call, Lowering, refusal};
 use super::tensors::Filter;
 use crate::Result;
-use crate::api::builder::{Param, Role, TensorId};
+use crate::api::builder::{Param, Quantization, Role, TensorId};
 use crate::sys::data_type;
 
 impl Lowering<'_, '_> {
@@ -16,7 +16,7 @@ impl Lowering<'_, '_> {
         let weight = &self.graph[node.inputs[1]].ty.shape;
         let rows = self.graph[x].ty.element_count() as usize / weight[1];
         let x = self.reshaped(id, x, &[1, 1, rows, weight[1]])?;
-        let convolution = self.convolution(id, x, self.elements(id), [1, 1], [0, 0])?;
+        let convolution = self.convolution(id, x, self.elements(id), None, [1, 1], [0, 0])?;
         let y = self.step(
             id,
             "conv",
@@ -37,6 +37,7 @@ impl Lowering<'_, '_> {
         id: NodeId,
         x: TensorId,
         elements: [Element; 2],
+        bias: Option<NodeId>,
         stride: [usize; 2],
         padding: [usize; 2],
     ) -> Result<Call> {
@@ -53,7 +54,13 @@ impl Lowering<'_, '_> {
             c"Conv2d"
         };
         let sides = [padding[0], padding[0], padding[1], padding[1]];
-        let call = Call::new(kind, &[x, self.filter(id, elements)?])
+        let (filter, scales) = self.filter(id, elements)?;
+        let mut operands = vec![x, filter];
+        if let Some((bias, input)) = bias.zip(elements[0].encoding()) {
+            let steps = scales.iter().map(|scale| scale * input.scale).collect();
+            operands.push(self.bias(id, bias, steps)?);
+        }
+        let call = Call::new(kind, &operands)
             .with(c"stride", Param::list(stride))
             .with(c"pad_amount", Param::matrix(data_type::U32, 2, sides))
             .with(c"dilation", Param::list([1, 1]));
@@ -63,7 +70,12 @@ impl Lowering<'_, '_> {
         Ok(call.with(c"group", Param::U32(groups as u32)))
     }
 
-    fn filter(&mut self, user: NodeId, [input, output]: [Element; 2]) -> Result<TensorId> {
+    /// The weight, and the scale of each of its channels.
+    fn filter(
+        &mut self,
+        user: NodeId,
+        [input, output]: [Element; 2],
+    ) -> Result<(TensorId, Vec<f32>)> {
         let node = &self.graph[user];
         let weight = self.graph[node.inputs[1]]
             .constant()
@@ -80,6 +92,15 @@ impl Lowering<'_, '_> {
             filter.load()?
         };
         let name = format!("{}:filter", node.name);
-        Ok(self.builder.tensor(&name, ty, Role::Constant(bytes))?)
+        let scales = match &ty.quantization {
+            Quantization::PerChannel { scales } | Quantization::PerChannel4Bit { scales } => {
+                scales.clone()
+            }
+            _ => Vec::new(),
+        };
+        Ok((
+            self.builder.tensor(&name, ty, Role::Constant(bytes))?,
+            scales,
+        ))
     }
 }

@@ -8,7 +8,7 @@ use ptero_exir::{BinaryOp, Composite, Element, Graph, NodeId, Op, UnaryOp};
 use super::lower::{Call, Lowering};
 use crate::Result;
 use crate::api::builder::{Quantization, Role, TensorId, TensorType};
-use crate::sys::{ScaleOffset, data_type};
+use crate::sys::data_type;
 
 pub(super) struct Fused {
     /// A convolution, or a sum of two values.
@@ -76,25 +76,22 @@ impl Lowering<'_, '_> {
             return Ok(Call::new(c"ElementWiseAdd", &inputs));
         };
         let elements = [fused.inputs[0], id].map(|it| graph[it].ty.element);
-        let call = self.convolution(fused.core, inputs[0], elements, stride, padding)?;
-        Ok(match fused.bias {
-            Some(bias) => call.and_input(self.bias(id, bias)?),
-            None => call,
-        })
+        self.convolution(fused.core, inputs[0], elements, fused.bias, stride, padding)
     }
 
-    fn bias(&mut self, user: NodeId, id: NodeId) -> Result<TensorId> {
-        let node = &self.graph[id];
-        let scale = node.ty.element.encoding().map_or(1.0, |it| it.scale);
-        let values = node.constant().expect("a bias is constant").load_real()?;
-        let steps = Vec::from_iter(values.iter().map(|it| (it / scale).round() as i32));
+    /// The constant `id` as the bias of `user`. The NPU adds its codes to the sums as they are, so
+    /// each channel's `steps` are the input's times the weight's.
+    pub(super) fn bias(&mut self, user: NodeId, id: NodeId, steps: Vec<f32>) -> Result<TensorId> {
+        let constant = self.graph[id].constant().expect("a bias is constant");
+        let values = constant.load_real()?.into_iter().zip(&steps);
+        let codes = Vec::from_iter(values.map(|(value, step)| (value / step).round() as i32));
         let ty = TensorType {
             data_type: data_type::SIGNED_FIXED_32,
-            dims: vec![steps.len() as u32],
-            quantization: Quantization::PerTensor(ScaleOffset { scale, offset: 0 }),
+            dims: vec![codes.len() as u32],
+            quantization: Quantization::PerChannel { scales: steps },
         };
         let name = format!("{}:bias", self.graph[user].name);
-        let role = Role::Constant(bytemuck::cast_slice(&steps).to_vec());
+        let role = Role::Constant(bytemuck::cast_slice(&codes).to_vec());
         Ok(self.builder.tensor(&name, ty, role)?)
     }
 }

@@ -45,11 +45,6 @@ impl Call {
         }
     }
 
-    pub fn and_input(mut self, input: TensorId) -> Self {
-        self.inputs.push(input);
-        self
-    }
-
     pub fn with(mut self, key: &'static CStr, value: Param) -> Self {
         self.params.push((key, value));
         self
@@ -120,7 +115,7 @@ impl<'a, 'b> Lowering<'a, 'b> {
             Op::Linear => self.linear(id)?,
             Op::Conv2d { stride, padding } => {
                 let x = self.value(node.inputs[0])?;
-                self.convolution(id, x, self.elements(id), *stride, *padding)?
+                self.convolution(id, x, self.elements(id), None, *stride, *padding)?
             }
             Op::Pool {
                 kind,

@@ -1,9 +1,9 @@
 //! What the HTP demands of a quantized graph.
 
-use ptero_exir::{Composite, Element, Graph, NodeId, Op, UnaryOp, WeightFormat};
+use ptero_exir::{Composite, Element, Encoding, Graph, NodeId, Op, UnaryOp, WeightFormat};
 use ptero_quantizer::{GenericRules, OperandRule, Rules, Width};
 
-use super::composite::spelling;
+use super::composite::{clip_encoding, spelling};
 use crate::Soc;
 
 /// The quantizer's rules for a chip. They need no SDK.
@@ -26,6 +26,13 @@ impl Rules for HtpRules {
 
     fn takes_whole(&self, composite: Composite) -> bool {
         spelling(composite).is_some()
+    }
+
+    fn fixed_output(&self, op: &Op, width: Width) -> Option<Encoding> {
+        match *op {
+            Op::Composite(Composite::Clip { top }) => Some(clip_encoding(top, width)),
+            _ => GenericRules.fixed_output(op, width),
+        }
     }
 
     fn operand(&self, op: &Op, index: usize, width: Width) -> OperandRule {

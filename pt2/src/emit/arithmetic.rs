@@ -220,9 +220,16 @@ impl Emitter {
         } else {
             let difference = self.sub(a, b)?;
             let excess = self.relu(&difference)?;
-            match is_maximum {
-                true => self.add(&excess, b)?,
-                false => self.sub(a, &excess)?,
+            if !is_maximum {
+                self.sub(a, &excess)?
+            } else if self.is_constant(b) {
+                self.add(&excess, b)?
+            } else {
+                // The NPU's compiler gets `relu(a - b) + b` wrong.
+                let distance = self.unary(UnaryOp::Abs, &difference)?;
+                let sum = self.add(a, b)?;
+                let twice = self.add(&sum, &distance)?;
+                self.affine(&twice, 0.5, 0.0)?
             }
         };
         Ok(result.with_kind(kind))

@@ -18,6 +18,7 @@ pub const ROWS: &[Row] = &[
     ("div true_divide", One(divide)),
     ("floor_divide", One(|g, c| binary(g, c, floor_divide))),
     ("remainder", One(|g, c| binary(g, c, remainder))),
+    ("fmod", One(|g, c| binary(g, c, signed_remainder))),
     ("maximum", One(|g, c| binary(g, c, Emitter::maximum))),
     ("minimum", One(|g, c| binary(g, c, Emitter::minimum))),
     ("clamp clip clamp_min clamp_max", One(clamp)),
@@ -148,6 +149,14 @@ fn floor_divide(g: &mut Emitter, a: &Tensor, b: &Tensor) -> Result<Tensor> {
 
 fn remainder(g: &mut Emitter, a: &Tensor, b: &Tensor) -> Result<Tensor> {
     let quotient = floor_divide(g, a, b)?;
+    let whole = g.mul(&quotient, b)?;
+    g.sub(a, &whole)
+}
+
+/// It has the sign of the dividend, where [`remainder`] has that of the divisor.
+fn signed_remainder(g: &mut Emitter, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    let quotient = quotient_to_round(g, a, b)?;
+    let quotient = g.cast(&quotient, Kind::Integer)?;
     let whole = g.mul(&quotient, b)?;
     g.sub(a, &whole)
 }

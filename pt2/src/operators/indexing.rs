@@ -16,6 +16,7 @@ pub const ROWS: &[Row] = &[
     ("index _unsafe_index", One(index)),
     ("gather", One(gather)),
     ("index_put", One(index_put)),
+    ("index_fill", One(index_fill)),
     ("one_hot", One(one_hot)),
 ];
 
@@ -119,9 +120,24 @@ fn index_put(g: &mut Emitter, c: &Call) -> Result<Tensor> {
         let mask = g.reshape(index, &[&index.shape[..], &vec![1; behind]].concat())?;
         return g.choose(&mask, values, x);
     }
+    put(g, x, *axis, index, values)
+}
+
+fn index_fill(g: &mut Emitter, c: &Call) -> Result<Tensor> {
+    let value = c.operand(g, 3)?;
+    put(g, c.input()?, c.axis("dim", 0)?, c.tensor("index")?, &value)
+}
+
+fn put(
+    g: &mut Emitter,
+    x: &Tensor,
+    axis: usize,
+    index: &Tensor,
+    values: &Tensor,
+) -> Result<Tensor> {
     let places = g.values(index, "index")?.into_iter();
-    let places = places.map(|it| position(it as i64, x.shape[*axis]));
-    g.put(x, *axis, &places.collect::<Result<Vec<_>>>()?, values)
+    let places = places.map(|it| position(it as i64, x.shape[axis]));
+    g.put(x, axis, &places.collect::<Result<Vec<_>>>()?, values)
 }
 
 fn one_hot(g: &mut Emitter, c: &Call) -> Result<Tensor> {

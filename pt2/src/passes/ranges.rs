@@ -44,6 +44,8 @@ pub fn exact_encodings(
     let mut encodings = Vec::new();
     for (id, node) in computed() {
         let range = shared[root(&mut group, id.index())].take();
+        // A backend may need a clip's codes to end at its bound.
+        let range = range.filter(|_| !matches!(node.op, Op::Composite(Composite::Clip { .. })));
         encodings.extend(range.and_then(encoding).map(|it| (node.name.clone(), it)));
     }
     Ok(encodings)
