@@ -83,7 +83,11 @@ impl Emitter {
             let sign = self.unary(UnaryOp::Sign, x)?;
             self.relu(&sign)?
         } else {
-            self.clamp(x, 0.0, 1.0)?
+            // The NPU's clip fails on an input that reaches far beyond its bound.
+            let positive = self.relu(x)?;
+            let gap = self.affine(&positive, -1.0, 1.0)?;
+            let is_zero = self.relu(&gap)?;
+            self.affine(&is_zero, -1.0, 1.0)?
         };
         Ok(result.with_kind(Kind::Boolean))
     }
