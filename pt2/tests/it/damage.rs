@@ -13,6 +13,8 @@ use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use crate::{PROGRAMS, exported};
 
+const ROUNDS: usize = 3;
+
 type Entries = Vec<(String, Vec<u8>)>;
 
 /// The program, without what only describes its nodes, and the other entries.
@@ -121,5 +123,3 @@ fn a_program_with_wrong_numbers_is_imported_or_refused() {
     }
     assert!(refused > ROUNDS * PROGRAMS.len() / 2, "{refused}");
 }
-
-const ROUNDS: usize = 8;

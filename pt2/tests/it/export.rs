@@ -60,7 +60,7 @@ fn every_case_runs_on_the_twin_and_on_the_emulator() {
             matches!(program, "activations" | "arithmetic")
         );
         assert!(
-            on_cpu.iter().all(|it| ["log"].contains(it)),
+            on_cpu.iter().all(|&it| it == "log"),
             "{:#}",
             report["cpu_nodes"]
         );
