@@ -88,3 +88,18 @@ fn a_float_compile_outlives_opening_a_chip_without_fp16() {
         drop(compiler(options(SMALL_CHIP)));
     });
 }
+
+/// The library has one level of logging, and counts traffic only at the compiler's.
+#[test]
+#[ignore = "needs QNN_SDK_ROOT"]
+fn traffic_is_counted_beside_a_run_on_the_same_chip() {
+    let visitor = wide_product();
+    let graphs = std::slice::from_ref(&visitor.graph);
+    let program = lower(graphs, &[&compiler(options("SM8650"))]).unwrap();
+    let [decode, _] = methods(decoder(LPBQ, U16, U8));
+    let visit = Arc::new(move || run(&program, &visitor));
+    let interrupted = with_visits(&decode.graph, move || _ = visit());
+    let work = tempfile::tempdir().unwrap();
+    let compiled = compiler(options("SM8650")).compile(&[interrupted], work.path());
+    assert!(compiled.unwrap().methods[0].ddr_read_bytes > Some(0));
+}
