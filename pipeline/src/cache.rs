@@ -35,6 +35,8 @@ pub struct Quantized {
     /// Its graph, in the shape that was calibrated. With fp16 it is the float graph. A pass of
     /// your own must keep the order of the inputs and outputs, and the names of the nodes.
     pub graph: Graph,
+    /// The ids of the user's texts that calibration left for the check. No file gets them.
+    pub held_out: Vec<Vec<u32>>,
     pub(crate) summary: Summary,
     pub(crate) cached: bool,
 }
@@ -53,6 +55,7 @@ impl Quantized {
         Self {
             graph,
             summary: Summary::default(),
+            held_out: Vec::new(),
             cached: false,
         }
     }
@@ -65,6 +68,7 @@ impl Quantized {
         Ok(Self {
             graph: store::load_graphs(folder)?.pop().ok_or_else(missing)?,
             summary,
+            held_out: Vec::new(),
             cached: false,
         })
     }

@@ -6,7 +6,7 @@ use crate::options::Options;
 use crate::report::{Failure, Report};
 
 /// Records how far the quantized network is from the float one. The limit applies to the worst of
-/// the `ranges` of positions.
+/// the `ranges` of positions, and to the worst of the kinds of text that `report` has.
 pub(crate) fn record(ranges: &[(usize, Tally)], options: &Options, report: &mut Report) {
     let limit = options.float_limit(report.measure);
     let mut all = Tally::new(report.measure);
@@ -36,6 +36,16 @@ pub(crate) fn record(ranges: &[(usize, Tally)], options: &Options, report: &mut 
         };
         let excess = excess(limit, "the float model", distance, &place);
         report.fail(Failure::new(limit, distance, format!("its {excess}")));
+    }
+    if let Some(&(name, kl)) = report.texts_by_kl().first() {
+        let name = name.to_owned();
+        // The first range's text is one of the kinds, and is not blamed twice.
+        let is_news = worst.is_none_or(|(_, distance)| kl > distance || kl.is_nan());
+        if is_news && limit.is_exceeded_by(kl) {
+            let excess = excess(limit, "the float model", kl, &format!(" on {name} text"));
+            report.fail(Failure::new(limit, kl, format!("its {excess}")));
+        }
+        report.worst_text = Some(name);
     }
 }
 

@@ -118,7 +118,7 @@ impl Recipe {
                 bits_per_weight: 4.5,
                 head_bits: Some(7.15),
                 solver: Solver::Corrective,
-                calibration_tokens: 8192,
+                calibration_tokens: 10_240,
                 ..eight_bits
             }),
             "16a8w" => Some(Quantization {

@@ -3,6 +3,8 @@
 mod continuation;
 pub(crate) mod pictures;
 mod samples;
+mod scripts;
+mod supplied;
 
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
@@ -22,6 +24,7 @@ use crate::language::Language;
 use crate::text;
 use continuation::Continuations;
 pub(crate) use samples::{calibration_tokens, gradient_tokens};
+pub(crate) use scripts::Script;
 
 /// Of the notes and of the foreign tokens that one source gives rise to, so many are shown.
 const SHOWN: usize = 4;
@@ -30,6 +33,12 @@ const SHOWN: usize = 4;
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Calibration {
     texts: Vec<Vec<u32>>,
+    /// Built-in text in other languages, which takes its share of the limit.
+    languages: Vec<Vec<u32>>,
+    /// A few tokens of every script and kind of text, on top of the limit.
+    cover: Vec<Vec<u32>>,
+    /// The part of the user's text that the quality check gets instead.
+    pub(crate) held_out: Vec<Vec<u32>>,
     /// Beginnings for the model to continue itself.
     prompts: Vec<Vec<u32>>,
     /// The most tokens to use.
@@ -44,6 +53,9 @@ impl Calibration {
         let limit = texts.iter().map(Vec::len).sum();
         Self {
             texts,
+            languages: Vec::new(),
+            cover: Vec::new(),
+            held_out: Vec::new(),
             prompts: Vec::new(),
             limit,
             user_tokens: limit,
@@ -93,18 +105,48 @@ impl Calibration {
                 found.len()
             ));
         }
-        if found.len() < limit {
-            for sample in text::builtin_samples() {
-                if found.len() < limit {
-                    found.texts.push(language.encode(&sample)?);
-                }
-            }
-            let prompts = text::builtin_prompts()
-                .into_iter()
-                .map(|it| language.ask(it));
-            found.prompts = prompts.collect::<Result<_, _>>()?;
-        }
+        found.cut_at_limit();
+        found.held_out = supplied::hold_out(&mut found.texts, language.bos_id);
+        found.add_builtin(language)?;
         Ok(found)
+    }
+
+    fn cut_at_limit(&mut self) {
+        let mut room = self.limit;
+        for text in &mut self.texts {
+            text.truncate(room);
+            room -= text.len();
+        }
+    }
+
+    /// Fills what the user's text leaves of the limit, and covers what it may leave out.
+    fn add_builtin(&mut self, language: &Language) -> Result<(), Error> {
+        /// The first built-in samples have one of each kind among them.
+        const KINDS: usize = 8;
+        const ENDING: usize = 32;
+        let scripts = Script::all(language)?;
+        let samples = text::builtin_samples();
+        self.cover = scripts.iter().map(Script::cover).collect();
+        if self.user_tokens > 0 {
+            for sample in &samples[..KINDS] {
+                let ids = language.encode(sample)?;
+                let ending = &ids[ids.len().saturating_sub(ENDING)..];
+                let anew = language.bos_id.iter().chain(ending);
+                self.cover.push(anew.copied().collect());
+            }
+        }
+        self.languages = scripts::mix(&scripts, self.limit.saturating_sub(self.len()));
+        for sample in &samples {
+            if self.len() < self.limit {
+                self.texts.push(language.encode(sample)?);
+            }
+        }
+        if self.user_tokens < self.limit {
+            let prompts = text::builtin_prompts().into_iter();
+            let prompts = prompts.map(|it| language.ask(it));
+            self.prompts = prompts.collect::<Result<_, _>>()?;
+        }
+        Ok(())
     }
 
     /// Adds samples up to the limit, and says whether any were left over.
@@ -149,11 +191,12 @@ impl Calibration {
     }
 
     fn len(&self) -> usize {
-        self.texts.iter().map(Vec::len).sum()
+        count(&self.texts)
     }
 
     pub(crate) fn check(&self, vocabulary: usize) -> Result<(), Error> {
-        match self.texts.iter().flatten().max() {
+        let texts = [&self.texts, &self.languages, &self.cover, &self.held_out];
+        match texts.into_iter().flatten().flatten().max() {
             None => Err(Error::Option("the calibration text has no tokens".into())),
             Some(&id) if id as usize >= vocabulary => Err(Error::Option(problem!(
                 "the calibration text has the token {id}, but the model has only {vocabulary}"
@@ -185,33 +228,68 @@ impl Calibration {
             .collect()
     }
 
-    /// Batches of one length.
-    fn batches(
-        &self,
-        generated: &Continuations,
-        context: usize,
-        bos: Option<u32>,
-    ) -> (Vec<Batch>, CalibrationSummary) {
+    fn batches(&self, generated: &Continuations, context: usize, bos: Option<u32>) -> Batches {
         /// Longer batches gave no better weights, and their attention costs more.
         const LONGEST: usize = 256;
-        let own_tokens: usize = generated.texts.iter().map(Vec::len).sum();
-        let total = self.limit.min(self.len() + own_tokens);
+        let own_tokens = count(&generated.texts);
+        let language_tokens = count(&self.languages);
+        let total = self.limit.min(self.len() + language_tokens + own_tokens);
         let length = LONGEST.min(context).min(total);
+        let languages = self.languages.iter().map(Vec::as_slice);
+        let languages = pack(languages, length, language_tokens / length, bos);
+        // A text that crosses into the next batch gains a token there.
+        let room = length - usize::from(bos.is_some() && length > 1);
+        let cover = self.cover.iter().map(Vec::as_slice).cycle();
+        let cover = pack(cover, length, count(&self.cover).div_ceil(room), bos);
 
         // The model's own texts take the place of the last built-in ones.
-        let mut room = total - own_tokens;
+        let mut room = (total - languages.len() * length).saturating_sub(own_tokens);
         let written = self.texts.iter().map(|text| {
             let kept = &text[..text.len().min(room)];
             room -= kept.len();
             kept
         });
         let texts = written.chain(generated.texts.iter().map(Vec::as_slice));
-        let batches = pack(texts, length, total / length, bos);
-        let tokens = batches.len() * length;
+        let general = pack(texts, length, total / length - languages.len(), bos);
+
+        let tokens = (general.len() + languages.len()) * length;
         let supplied = self.user_tokens.min(tokens);
-        let summary = CalibrationSummary::new(tokens, supplied, generated.new_tokens);
-        (batches, summary)
+        let mut summary = CalibrationSummary::new(tokens, supplied, generated.new_tokens);
+        summary.held_out = count(&self.held_out);
+        summary.cover = cover.len() * length;
+        Batches {
+            mixed: fair_mix(general, languages),
+            cover,
+            summary,
+        }
     }
+}
+
+/// Batches of one length.
+struct Batches {
+    /// Any first few come from all over the text, with the other languages' share.
+    mixed: Vec<Batch>,
+    cover: Vec<Batch>,
+    summary: CalibrationSummary,
+}
+
+fn count(texts: &[Vec<u32>]) -> usize {
+    texts.iter().map(Vec::len).sum()
+}
+
+/// `languages` are a fair mix in their own order already.
+fn fair_mix(general: Vec<Batch>, languages: Vec<Batch>) -> Vec<Batch> {
+    let mut general = Vec::from_iter(general.into_iter().enumerate());
+    general.sort_by_key(|(index, _)| index.reverse_bits());
+    let general = Vec::from_iter(general.into_iter().map(|(_, batch)| batch));
+    let mut placed = Vec::new();
+    for batches in [general, languages] {
+        let step = 1.0 / batches.len() as f64;
+        let places = (0..).map(|index| (f64::from(index) + 0.5) * step);
+        placed.extend(places.zip(batches));
+    }
+    placed.sort_by(|a, b| a.0.total_cmp(&b.0));
+    placed.into_iter().map(|(_, batch)| batch).collect()
 }
 
 fn find_foreign_tokens(language: &Language, sample: &Sample, found: &mut Vec<String>) {

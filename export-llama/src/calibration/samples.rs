@@ -2,8 +2,8 @@
 
 use ptero_pipeline::{Budget, Context, Effort, Plan, Recipe, Samples, Stage};
 
-use super::Calibration;
 use super::continuation::{Continuations, continue_texts};
+use super::{Batches, Calibration};
 use crate::decoder::{self, Positions, Shape};
 use crate::error::Error;
 use crate::float::{Batch, HIDDEN_IN_CODES, set_positions};
@@ -17,8 +17,6 @@ const CONTINUATION_STEPS: Budget = Budget {
     weight_reads: 1e10,
     least: 8,
 };
-/// Enough for the passes that need only rough statistics.
-const STATISTICS_TOKENS: usize = 1024;
 
 /// Large models get fewer tokens than a built-in recipe names, and a recipe file's own number is
 /// taken at its word.
@@ -41,12 +39,14 @@ pub(crate) fn calibration_tokens(plan: &Plan, effort: Effort) -> usize {
 /// The tokens that the backward pass takes. It keeps the residual stream of every layer.
 pub(crate) fn gradient_tokens(plan: &Plan, effort: Effort) -> usize {
     const ROOM_BYTES: f64 = 1.3e9;
-    const USUAL: usize = 1024;
+    const LEAST: usize = 1024;
+    const USUAL: usize = 1536;
     const AT_HIGH_EFFORT: usize = 6144;
     let with_room = (ROOM_BYTES / (4.0 * plan.size().residuals())) as usize;
     match effort {
-        Effort::High => with_room.clamp(USUAL, AT_HIGH_EFFORT),
-        _ => USUAL,
+        Effort::Quick => LEAST,
+        Effort::Normal => with_room.clamp(LEAST, USUAL),
+        Effort::High => with_room.clamp(LEAST, AT_HIGH_EFFORT),
     }
 }
 
@@ -54,26 +54,29 @@ impl Calibration {
     pub(crate) fn samples(&self, model: &Model, context: Context) -> Result<Samples, Error> {
         let positions = model.lengths.context;
         let generated = self.continuations(model, context)?;
-        let (batches, summary) = self.batches(&generated, positions, model.language.bos_id);
-        let length = batches[0].len();
+        let Batches {
+            mut mixed,
+            cover,
+            summary,
+        } = self.batches(&generated, positions, model.language.bos_id);
+        let length = mixed[0].len();
         let network = model.network(length)?;
-        // In this order, any first few come from all over the text and the context.
-        let mut order = Vec::from_iter(0..batches.len());
-        order.sort_by_key(|index| index.reverse_bits());
+        let batches_for = |tokens: usize| tokens.div_ceil(length).min(mixed.len());
+        let for_gradients = batches_for(gradient_tokens(context.plan, context.options.effort));
+        // The cover would skew the gradients, but a channel must not be scaled without it.
+        let for_statistics = for_gradients + cover.len();
+        mixed.splice(for_gradients..for_gradients, cover);
         let mut all = Vec::new();
-        for (rank, index) in order.into_iter().enumerate() {
-            let batch = &batches[index];
+        for (rank, batch) in mixed.iter().enumerate() {
             let mut inputs = batch.inputs(&network, HIDDEN_IN_CODES)?;
             set_positions(&network, &mut inputs, &leaping(batch, rank, positions))?;
             all.push(inputs);
         }
-        let gradient_tokens = gradient_tokens(context.plan, context.options.effort);
-        let for_statistics = STATISTICS_TOKENS.div_ceil(length).min(all.len());
         Ok(Samples {
             network: decoder::fit_gains(network, &all[..for_statistics], positions)?,
             batches: all,
             for_statistics,
-            for_gradients: gradient_tokens.div_ceil(length),
+            for_gradients,
             summary,
         })
     }

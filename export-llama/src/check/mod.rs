@@ -2,6 +2,7 @@
 //! whole context.
 
 mod answers;
+mod by_text;
 mod cases;
 pub(crate) mod held_out;
 pub(crate) mod pictures;
@@ -15,6 +16,7 @@ use crate::decoder::Positions;
 use crate::error::Error;
 use crate::float::{Batch, FloatModel, Head, Prefixes};
 use crate::model::Model;
+pub(crate) use by_text::SUPPLIED;
 pub(crate) use cases::DecoderCalls;
 use cases::{Plan, hold};
 
@@ -34,15 +36,22 @@ pub(crate) fn with_twin<'a>(
     model: &'a Model,
     context: Context,
     twin: &Twin,
+    supplied: &[Vec<u32>],
     report: &mut Report,
 ) -> Result<Check<'a>, Error> {
     let log = context.log;
     let twin = &mut load(twin)?;
-    let check = log.time(Stage::Check, || compare(model, context, twin))?;
+    let check = log.time(Stage::Check, || {
+        compare(model, context, twin, supplied, report)
+    })?;
     report.checked.push(format!(
         "The twin (the same model on a CPU) against the original, in {} ranges of positions up to {}",
         check.ranges.len(),
         model.lengths.context
+    ));
+    let kinds = report.kl_by_text.len();
+    (report.checked).push(format!(
+        "The same on {kinds} kinds of text, each on its own"
     ));
     log.time(Stage::Samples, || {
         answers::compare(model, twin, report, log)
@@ -50,7 +59,13 @@ pub(crate) fn with_twin<'a>(
     Ok(check)
 }
 
-fn compare<'a>(model: &'a Model, context: Context, twin: &mut Decoder) -> Result<Check<'a>, Error> {
+fn compare<'a>(
+    model: &'a Model,
+    context: Context,
+    twin: &mut Decoder,
+    supplied: &[Vec<u32>],
+    report: &mut Report,
+) -> Result<Check<'a>, Error> {
     let float = FloatModel::new(&model.checkpoint);
     let short = ShortTexts::run(model, context)?;
     let texts = held_out::whole_contexts(&model.language, model.lengths.context)?;
@@ -61,6 +76,8 @@ fn compare<'a>(model: &'a Model, context: Context, twin: &mut Decoder) -> Result
     let head = float.head()?;
     let spans = held_out::checked_spans(model.lengths.context);
     let first = short.compare(twin, &head)?;
+    report.kl_by_text = by_text::compare(model, context, twin, &head, supplied)?;
+    (report.kl_by_text).insert(by_text::ENGLISH.into(), first.mean());
     let mut later = vec![Tally::new(Measure::Kl); spans.len()];
     // The first text comes last, so that the twin is left with its cache.
     for (text, states) in texts.iter().zip(&states).rev() {
@@ -135,8 +152,8 @@ pub(crate) fn first_range(model: &Model, context: Context, twin: &Twin) -> Resul
     )
 }
 
-/// The held-out texts of the first range, with the float model's states.
-struct ShortTexts(Vec<(Batch, Prefixes)>);
+/// Batches of held-out texts that fit the first range, with the float model's states.
+struct ShortTexts(Vec<Vec<(Batch, Prefixes)>>);
 
 impl ShortTexts {
     fn run(model: &Model, context: Context) -> Result<Self, Error> {
@@ -145,25 +162,39 @@ impl ShortTexts {
             .size()
             .affordable(SHORT_TOKENS, MOST_SHORT_TOKENS);
         let length = held_out::ranges(model.lengths.context)[0].end;
-        let batches = held_out::batches(&model.language, length, tokens)?;
+        Self::of(model, held_out::batches(&model.language, length, tokens)?)
+    }
+
+    /// `batches` have one length, and there is at least one.
+    fn of(model: &Model, batches: Vec<Batch>) -> Result<Self, Error> {
+        let length = batches[0].len();
         let float = FloatModel::new(&model.checkpoint);
         if Positions::up_to(length, &model.checkpoint.config)
             .short
             .is_some()
         {
             // Texts on either side of LongRoPE's crossing cannot share a call.
-            let texts = batches.iter().flat_map(|batch| &batch.texts);
-            let each = texts.map(|text| Ok((Batch::of(text), float.prefixes(text)?)));
+            let alone = |text: &Vec<u32>| Ok((Batch::of(text), float.prefixes(text)?));
+            let each = batches
+                .iter()
+                .map(|it| it.texts.iter().map(alone).collect());
             return each.collect::<Result<_, _>>().map(Self);
         }
         let states = float.states(&batches)?.into_iter();
         let states = states.map(|whole| Prefixes { whole, short: None });
-        Ok(Self(batches.into_iter().zip(states).collect()))
+        Ok(Self(
+            batches.into_iter().zip(states).map(|it| vec![it]).collect(),
+        ))
+    }
+
+    /// Removes the first batches.
+    fn take(&mut self, count: usize) -> Self {
+        Self(self.0.drain(..count).collect())
     }
 
     fn compare(&self, twin: &mut Decoder, head: &Head) -> Result<Tally, Error> {
         let mut tally = Tally::new(Measure::Kl);
-        for (batch, states) in &self.0 {
+        for (batch, states) in self.0.iter().flatten() {
             let mut expected = head.rows_as_written(states, 0..batch.len());
             for text in &batch.texts {
                 visit(twin, text, 0..text.len(), |position, actual| {

@@ -150,14 +150,18 @@ impl<'a> LanguageExport<'a> {
         if let Some(encoder) = &self.encoder {
             encoder.quantized(&self.pipeline)?;
         }
-        Ok(self
-            .pipeline
-            .quantize(&self.kind(Some(calibration)), &self.plan)?)
+        let kind = self.kind(Some(calibration));
+        let mut quantized = self.pipeline.quantize(&kind, &self.plan)?;
+        quantized.held_out.clone_from(&calibration.held_out);
+        Ok(quantized)
     }
 
     /// Checks the quality of `quantized`, compiles it and writes the files.
     pub fn finish(&self, quantized: &Quantized) -> Result<Report, Error> {
-        let decoder = self.kind(None);
+        let decoder = LanguageModel {
+            supplied: &quantized.held_out,
+            ..self.kind(None)
+        };
         let mut networks = vec![(&decoder as &dyn Kind, &self.plan, quantized)];
         if let Some(encoder) = &self.encoder {
             let quantized = encoder.quantized(&self.pipeline)?;
@@ -177,6 +181,7 @@ impl<'a> LanguageExport<'a> {
             options: &self.options,
             calibration,
             vision: self.encoder.as_ref().map(|it| (&it.vision, &it.plan)),
+            supplied: &[],
         }
     }
 }

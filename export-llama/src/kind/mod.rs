@@ -33,6 +33,8 @@ pub(crate) struct LanguageModel<'a> {
     pub calibration: Option<&'a Calibration>,
     /// The image encoder that shares the file, with its plan.
     pub vision: Option<(&'a Vision, &'a Plan)>,
+    /// The part of the user's calibration text that was held out.
+    pub supplied: &'a [Vec<u32>],
 }
 
 pub(crate) fn methods(lengths: Lengths, options: &ExportOptions) -> Methods {
@@ -120,13 +122,15 @@ impl Kind for LanguageModel<'_> {
             Some(_) => lengths.prefill,
             None => lengths.for_twin(self.options).prefill,
         };
-        let gap = "Your own prompts: the check uses a built-in mix of text";
-        report.not_checked.push(gap.into());
         let log = context.log;
         let mut check = match twin {
-            Some(twin) => check::with_twin(self.model, context, twin, report)?,
+            Some(twin) => check::with_twin(self.model, context, twin, self.supplied, report)?,
             None => log.run(Stage::Check, || check::without_twin(self.model, context))?,
         };
+        if !report.kl_by_text.contains_key(check::SUPPLIED) {
+            let gap = "Your own prompts: the check uses a built-in mix of text";
+            report.not_checked.push(gap.into());
+        }
         if let Some((vision, _)) = self.vision {
             let add =
                 || check::pictures::add(self.model, vision, context, twin, &mut check, report);

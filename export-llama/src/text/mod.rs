@@ -3,5 +3,7 @@
 mod builtin;
 mod special;
 
-pub use builtin::{builtin_prompts, builtin_samples, held_out_samples};
+pub use builtin::{
+    ScriptText, builtin_prompts, builtin_samples, builtin_scripts, held_out_kinds, held_out_samples,
+};
 pub use special::special_token_lookalikes;

@@ -1,7 +1,9 @@
-//! Outliers of real models, planted in tiny ones: Gemma's channels, and a massive first token.
+//! Outliers of real models, planted in tiny ones: Gemma's channels, a massive first token, and a
+//! neuron for one script.
 
-use ptero_export_llama::{Export, ExportOptions, Recipe};
+use ptero_export_llama::{Calibration, Error, Export, ExportOptions, Recipe};
 use ptero_tests::{Dtype, Family, Gemma4, Sandbox, TinyModel, Variant, Weights, write_safetensors};
+use ptero_tokenizer::{SpecialTokens, Tokenizer};
 use serde_json::json;
 
 use crate::support::{edit, offline};
@@ -53,7 +55,7 @@ fn planted() -> Weights {
     weights
 }
 
-fn kl(sandbox: &Sandbox, recipe: &str, equalize: bool) -> f64 {
+fn options(sandbox: &Sandbox, recipe: &str, equalize: bool) -> ExportOptions {
     let text = Recipe::named(recipe).unwrap().to_toml();
     let change = |line: &str| match line.split(' ').next() {
         Some("calibration_tokens") => "calibration_tokens = 512\n".into(),
@@ -66,6 +68,11 @@ fn kl(sandbox: &Sandbox, recipe: &str, equalize: bool) -> f64 {
     options.max_kl = 99.0;
     options.output = Some(sandbox.path("x.pte"));
     (options.cache, options.source) = (None, offline());
+    options
+}
+
+fn kl(sandbox: &Sandbox, recipe: &str, equalize: bool) -> f64 {
+    let options = options(sandbox, recipe, equalize);
     let export = Export::plan(sandbox.path("m"), options, &|_| {}).unwrap();
     export.run().unwrap().kl
 }
@@ -120,12 +127,9 @@ fn equalizing_passes_gemma4s_layer_scalars_and_gates() {
     assert!(equalized < plain / 4.0, "{equalized} against {plain}");
 }
 
-/// One neuron of the first layer sees only BOS, and gives it a stream `size` times as large as it was.
-fn with_massive_first_token(model: &TinyModel, size: f32) -> Weights {
-    let (mut weights, bos) = (
-        model.weights(),
-        model.token_id("<|begin_of_text|>") as usize,
-    );
+/// One neuron of the first layer sees only `token`, and makes its stream `size` times as large.
+fn with_neuron_for(model: &TinyModel, token: u32, size: f32) -> Weights {
+    let mut weights = model.weights();
     let mut values = |name: &str, edit: &dyn Fn(&mut [f32])| {
         edit(
             &mut weights
@@ -136,7 +140,7 @@ fn with_massive_first_token(model: &TinyModel, size: f32) -> Weights {
     };
     values("embed_tokens", &|table| {
         table.iter_mut().step_by(64).for_each(|mark| *mark = 0.0);
-        table[64 * bos] = 3.0;
+        table[64 * token as usize] = 3.0;
     });
     values("layers.0.self_attn.o_proj", &|weight| {
         weight[..64].fill(0.0)
@@ -158,7 +162,7 @@ fn a_massive_first_token_costs_the_others_nothing() {
     );
     model.write_hugging_face(&sandbox.path("m"));
     let kl_at = |size, equalize| {
-        let weights = with_massive_first_token(&model, size);
+        let weights = with_neuron_for(&model, model.token_id("<|begin_of_text|>"), size);
         write_safetensors(&sandbox.path("m/model.safetensors"), &weights, Dtype::F32);
         kl(&sandbox, "16a8w", equalize)
     };
@@ -169,4 +173,38 @@ fn a_massive_first_token_costs_the_others_nothing() {
     );
     println!("KL {usual} with no such token; with it {plain} as it is, and {shrunk} scaled down");
     assert!(plain > 5.0 * usual && shrunk < 2.0 * usual);
+}
+
+#[test]
+fn a_script_with_its_own_neuron_is_calibrated_for_or_fails_the_check() {
+    let sandbox = Sandbox::new();
+    let model = TinyModel::new(Family::Llama32).random();
+    model.write_hugging_face(&sandbox.path("m"));
+    let tokenizer = Tokenizer::from_file(sandbox.path("m/tokenizer.json")).unwrap();
+    let encode = |text: &str| tokenizer.encode(text, SpecialTokens::Recognize).unwrap();
+    // Most letters of the Indian scripts and of Thai start with this byte.
+    let weights = with_neuron_for(&model, encode("ก")[0], 2.0);
+    write_safetensors(&sandbox.path("m/model.safetensors"), &weights, Dtype::F32);
+    let english = ptero_export_llama::text::builtin_samples()[0].plain_text();
+    std::fs::write(sandbox.path("english.txt"), &english).unwrap();
+    let mut options = options(&sandbox, "16a8w", true);
+    options.calibration = vec![sandbox.path("english.txt")];
+    let plan = |options| Export::plan(sandbox.path("m"), options, &|_| {}).unwrap();
+
+    let covered = plan(options.clone()).run().unwrap();
+    println!("{:?}", covered.kl_by_text);
+    let usual = covered.kl_by_text["english"];
+    assert!(covered.kl_by_text["other_scripts"] < 3.0 * usual);
+    assert!(covered.kl_by_text["supplied"] < 3.0 * usual);
+
+    options.max_kl = 5.0 * usual;
+    let export = plan(options);
+    let alone = Calibration::from_tokens(vec![encode(&english[..1000])]);
+    let quantized = export.quantize(&alone).unwrap();
+    let Err(Error::Rejected(report)) = export.finish(&quantized) else {
+        panic!("the export lost a script, and passed");
+    };
+    println!("{:?}", report.kl_by_text);
+    assert_eq!(report.worst_text.as_deref(), Some("other_scripts"));
+    assert!(report.failures.concat().contains("on other_scripts text"));
 }

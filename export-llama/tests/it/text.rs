@@ -14,7 +14,13 @@ fn special_tokens_of_any_model_are_found_once() {
 
 #[test]
 fn the_verdicts_text_is_not_in_the_calibration_text() {
-    let (calibration, held_out) = (text::builtin_samples(), text::held_out_samples());
+    let mut calibration = text::builtin_samples();
+    let mut held_out = text::held_out_samples();
+    held_out.extend(text::held_out_kinds().into_iter().flat_map(|kind| kind.1));
+    for script in text::builtin_scripts() {
+        calibration.extend(script.calibration);
+        held_out.extend(script.held_out);
+    }
     let lines = |samples: &[Sample]| -> HashSet<String> {
         let texts: Vec<_> = samples.iter().map(Sample::plain_text).collect();
         texts

@@ -47,6 +47,7 @@ impl Report {
             facts => self.facts(),
             has_text => self.measure == Measure::Kl,
             worst,
+            texts => self.texts_by_kl(),
             band,
             bands => BANDS,
             marker_percent => 100.0 * (band as f64 + within) / BANDS.len() as f64,

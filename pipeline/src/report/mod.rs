@@ -256,12 +256,18 @@ pub struct LayerReport {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct CalibrationSummary {
-    /// All of them.
+    /// All of them but the cover.
     pub tokens: usize,
     /// Those that the user supplied.
     pub supplied: usize,
     /// Those that the model wrote itself.
     pub generated: usize,
+    /// Of the user's, those that the quality check took instead.
+    #[serde(default)]
+    pub held_out: usize,
+    /// The few of each script that were added, so that no range leaves one out.
+    #[serde(default)]
+    pub cover: usize,
 }
 
 impl CalibrationSummary {
@@ -271,6 +277,7 @@ impl CalibrationSummary {
             tokens,
             supplied,
             generated,
+            ..Self::default()
         }
     }
 }

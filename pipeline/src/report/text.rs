@@ -57,10 +57,19 @@ impl Report {
         self.samples.push(sample);
     }
 
-    /// The KL of the range of positions that is furthest from the float model.
+    /// The kinds of text with their KL, the worst first.
+    pub(crate) fn texts_by_kl(&self) -> Vec<(&str, f64)> {
+        let kinds = self.kl_by_text.iter();
+        let mut kinds = Vec::from_iter(kinds.map(|(name, &kl)| (name.as_str(), kl)));
+        kinds.sort_by(|a, b| b.1.total_cmp(&a.1));
+        kinds
+    }
+
+    /// The KL of the range of positions or kind of text that is furthest from the float model.
     pub(super) fn worst_kl(&self) -> f64 {
-        let ranges = self.kl_by_position.values().copied();
-        ranges.reduce(f64::max).unwrap_or(self.kl)
+        let ranges = self.kl_by_position.values();
+        let all = ranges.chain(self.kl_by_text.values()).copied();
+        all.reduce(f64::max).unwrap_or(self.kl)
     }
 
     /// What the twin and the emulator lose, each with its label.
@@ -75,6 +84,13 @@ impl Report {
         let ranges = Vec::from_iter(ranges.map(|(start, kl)| format!("{kl:.4} from {start}")));
         if !ranges.is_empty() {
             facts.push(("position", format!("KL {}", ranges.join(", "))));
+        }
+        if let Some((name, kl)) = self.texts_by_kl().first() {
+            let kinds = self.kl_by_text.len();
+            let own = self.kl_by_text.get("supplied");
+            let own = own.map_or_else(String::new, |kl| format!("; {kl:.4} on yours"));
+            let fact = format!("KL {kl:.4} on {name}, the worst of {kinds} kinds{own}");
+            facts.push(("text", fact));
         }
         if let (Some(kl), Some(top1), Some(float_kl)) =
             (self.emulator_kl, self.emulator_top1, self.emulator_float_kl)
