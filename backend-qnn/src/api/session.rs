@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use super::library::slice;
 use super::vote::{Busy, Vote};
-use super::{Library, Performance, call, lock, log, with_configs};
+use super::{Library, Performance, call, enter, lock, log, with_configs};
+use crate::diagnostics::Step;
 use crate::sys::{self, Custom, device_option};
 use crate::{Arch, CallError, Soc, diagnostics};
 
@@ -234,15 +235,17 @@ impl Drop for Session {
     fn drop(&mut self) {
         self.vote = None;
         let htp = &self.library.htp;
-        for (free, handle) in [
+        let handles = [
             (htp.device_free, self.device),
             (htp.backend_free, self.backend),
             (htp.log_free, self.logger),
-        ] {
-            if !handle.is_null() {
+        ];
+        // In one entry: a compile between two of these calls loses its log, and so its traffic.
+        enter(&Step::RELEASE, || {
+            for (free, handle) in handles.into_iter().filter(|it| !it.1.is_null()) {
                 // SAFETY: contexts keep their session alive, so nothing uses the handle any more.
-                let _ = unsafe { call!(RELEASE, free, handle) };
+                _ = free.map(|free| unsafe { free(handle) });
             }
-        }
+        });
     }
 }

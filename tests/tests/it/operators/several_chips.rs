@@ -89,17 +89,20 @@ fn a_float_compile_outlives_opening_a_chip_without_fp16() {
     });
 }
 
-/// The library has one level of logging, and counts traffic only at the compiler's.
+/// The library counts traffic in its log, which all threads share.
 #[test]
 #[ignore = "needs QNN_SDK_ROOT"]
-fn traffic_is_counted_beside_a_run_on_the_same_chip() {
-    let visitor = wide_product();
-    let graphs = std::slice::from_ref(&visitor.graph);
-    let program = lower(graphs, &[&compiler(options("SM8650"))]).unwrap();
-    let [decode, _] = methods(decoder(LPBQ, U16, U8));
-    let visit = Arc::new(move || run(&program, &visitor));
-    let interrupted = with_visits(&decode.graph, move || _ = visit());
+fn traffic_is_counted_while_another_thread_closes_sessions() {
+    let graphs = [wide_product().graph];
     let work = tempfile::tempdir().unwrap();
-    let compiled = compiler(options("SM8650")).compile(&[interrupted], work.path());
-    assert!(compiled.unwrap().methods[0].ddr_read_bytes > Some(0));
+    let compile = |_| compiler(options("SM8650")).compile(&graphs, work.path());
+    std::thread::scope(|scope| {
+        let compiles = scope.spawn(|| Vec::from_iter((0..30).map(compile)));
+        while !compiles.is_finished() {
+            drop(compiler(options("SM8650")));
+        }
+        for compiled in compiles.join().unwrap() {
+            assert_eq!(compiled.unwrap().methods[0].spill_bytes, Some(0));
+        }
+    });
 }
