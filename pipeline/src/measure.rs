@@ -129,7 +129,8 @@ impl Tally {
         }
     }
 
-    pub(crate) fn merge(&mut self, other: &Self) {
+    /// Adds the rows of `other`.
+    pub fn merge(&mut self, other: &Self) {
         self.rows += other.rows;
         self.distance += other.distance;
         self.worst = self.worst.max(other.worst);

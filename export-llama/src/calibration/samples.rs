@@ -45,8 +45,8 @@ pub(crate) fn gradient_tokens(plan: &Plan, effort: Effort) -> usize {
     let with_room = (ROOM_BYTES / (4.0 * plan.size().residuals())) as usize;
     match effort {
         Effort::Quick => LEAST,
-        Effort::Normal => with_room.clamp(LEAST, USUAL),
         Effort::High => with_room.clamp(LEAST, AT_HIGH_EFFORT),
+        _ => with_room.clamp(LEAST, USUAL),
     }
 }
 
