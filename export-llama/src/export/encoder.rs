@@ -139,12 +139,28 @@ fn body(
 }
 
 fn texts(options: &ExportOptions, tokens: usize, log: &Log) -> Result<Texts, Error> {
-    let plain = |samples: Vec<Sample>| Vec::from_iter(samples.iter().map(Sample::plain_text));
+    let scripts = text::builtin_scripts();
+    let calibration = scripts.iter().map(|it| &it.calibration[..]);
+    let held_out = scripts.iter().map(|it| &it.held_out[..]);
     Ok(Texts {
         supplied: supplied(options, tokens, log)?,
-        builtin: plain(text::builtin_samples()),
-        held_out: plain(text::held_out_samples()),
+        builtin: in_turns(&text::builtin_samples(), calibration),
+        held_out: in_turns(&text::held_out_samples(), held_out),
     })
+}
+
+/// An English paragraph, then all the text of one script, and so on.
+fn in_turns<'s>(english: &[Sample], scripts: impl Iterator<Item = &'s [Sample]>) -> Vec<String> {
+    let scripts = Vec::from_iter(
+        scripts.map(|it| Vec::from_iter(it.iter().map(Sample::plain_text)).join(" ")),
+    );
+    let pairs = english
+        .iter()
+        .cycle()
+        .map(Sample::plain_text)
+        .zip(scripts.iter().cycle().cloned());
+    let count = english.len().max(scripts.len());
+    pairs.take(count).flat_map(<[String; 2]>::from).collect()
 }
 
 /// The start of the user's texts, with at least so many `tokens` if they have them.
