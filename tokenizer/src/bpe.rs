@@ -187,6 +187,13 @@ impl Fallback {
         }
     }
 
+    pub fn unknown(&self) -> Option<u32> {
+        match self {
+            Self::Bytes(_) => None,
+            Self::Unknown { id, .. } => Some(*id),
+        }
+    }
+
     pub fn emit(&self, character: &[u8], after_unknown: bool, mut push: impl FnMut(u32)) {
         match self {
             Self::Bytes(ids) => character

@@ -76,6 +76,15 @@ impl Model {
         }
     }
 
+    /// The token for what the vocabulary cannot spell, in the algorithms that encoders use.
+    pub fn unknown(&self) -> Option<u32> {
+        match &self.algorithm {
+            Algorithm::Bpe(_) => None,
+            Algorithm::WordPiece(it) => Some(it.unknown),
+            Algorithm::Unigram(it) => it.fallback.unknown(),
+        }
+    }
+
     /// Forgets the tokens from `size` on, unless a text needs them.
     pub fn truncate(&mut self, size: u32) -> Result<()> {
         let highest_needed = match &self.algorithm {

@@ -136,7 +136,8 @@ impl Tokenizer {
     }
 
     /// An encoder's input for a text, or for a pair such as a query and a passage, with the special
-    /// tokens that the file puts around them. Special-token text in them stays text.
+    /// tokens that the file puts around them. Special-token text in them stays text. A text whose
+    /// only such token is the unknown one keeps it, as data sets write that for a rare word.
     ///
     /// An input of more than `max_len` tokens loses the end of the longer text first, and
     /// [`Encoding::truncated`] says so. The file's own `truncation` and `padding` have no effect.
@@ -146,7 +147,11 @@ impl Tokenizer {
         second: Option<&str>,
         max_len: Option<usize>,
     ) -> Result<Encoding> {
-        let encode = |text| self.encode(text, SpecialTokens::AsText);
+        let is_markup = |&id: &u32| self.is_special(id) && Some(id) != self.0.model.unknown();
+        let encode = |text| match self.encode(text, SpecialTokens::Recognize)? {
+            ids if ids.iter().any(is_markup) => self.encode(text, SpecialTokens::AsText),
+            ids => Ok(ids),
+        };
         let second = second.map(encode).transpose()?;
         let encoding = (self.0.layout).arrange(&encode(first)?, second.as_deref(), max_len)?;
         match encoding

@@ -101,6 +101,9 @@ fn published_tokenizers_match_on_every_character() {
 #[test]
 fn a_pair_has_type_ids_and_says_how_much_was_cut() {
     let tokenizer = load(&wordpiece_json()).unwrap();
+    let ids = |text| tokenizer.encode_input(text, None, None).unwrap().ids;
+    assert_eq!(ids("a [UNK] a"), [1, 3, 0, 3, 2]);
+    assert_eq!(ids("a [SEP] a"), [1, 3, 0, 0, 0, 3, 2]);
     let whole = tokenizer.encode_input("Ább, x", Some("a"), None).unwrap();
     assert_eq!(whole.ids, [1, 4, 5, 6, 0, 2, 3, 2]);
     assert_eq!(whole.type_ids, [0, 0, 0, 0, 0, 0, 1, 1]);
