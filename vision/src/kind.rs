@@ -214,7 +214,7 @@ impl Kind for Vision {
     }
 
     fn needs(&self, _: &Plan) -> Needs {
-        /// For a billion weights and one patch, from the runs in `docs/images.md`.
+        /// An estimate, for a billion weights and one patch.
         const FLOAT_SECONDS: f64 = 0.03;
         let patches = self.encoder.config().side().pow(2) as f64;
         let seconds = |tiles: usize| FLOAT_SECONDS * patches * tiles as f64;

@@ -171,6 +171,7 @@ fn so_it_does_with_the_rings_of_sliding_layers() {
             decoder: used.decoder_mut(),
             fresh: fresh.decoder_mut(),
             tolerance: 0.0,
+            largest_gap: 0.0,
             random: ChaCha8Rng::seed_from_u64(prefill as u64),
             texts: Vec::new(),
             saved: Vec::new(),
