@@ -128,10 +128,11 @@ PAD_MODES = ("reflect", "replicate", "circular")
 def images(x: Tensor) -> Cases:
     line = x[:, :, 0]
     statistics = weight(4), weight(4).abs() + 0.5
+    sizes: list[dict[str, Any]] = [{"scale_factor": 2.0}, {"size": (7, 13)}]
     resized = {
         f"{mode}_{index}": F.interpolate(x, mode=mode, **how)
         for mode in ("nearest", "nearest-exact", "bilinear", "bicubic")
-        for index, how in enumerate([{"scale_factor": 2.0}, {"size": (7, 13)}])
+        for index, how in enumerate(sizes)
     }
     return resized | {
         "conv2d": F.conv2d(x, weight(6, 4, 3, 2), weight(6), (2, 1), (1, 0)),
@@ -286,7 +287,7 @@ def main() -> None:
     free = torch.export.Dim.AUTO
     write(
         "classifier",
-        Classifier().to(memory_format=torch.channels_last),  # type: ignore[call-overload]
+        Classifier().to(memory_format=torch.channels_last),
         normal((1, 3, 16, 12)),
         example=(torch.randn(2, 3, 20, 20),),
         dynamic_shapes=[{0: free, 2: free, 3: free}],
