@@ -32,7 +32,7 @@ pub const E2B: Shape = Shape {
     vocab: 262_144,
 };
 
-/// One period that writes caches and one that reads them. Its head is not counted.
+/// One period that writes caches and one that reads them, with a smaller head.
 const TWO_PERIODS: Shape = Shape {
     name: "random-gemma-4-E2B-two-periods",
     layers: 2 * PERIOD,
