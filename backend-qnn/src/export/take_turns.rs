@@ -72,8 +72,8 @@ mod tests {
     fn only_a_later_branch_of_a_large_value_waits_and_gives_the_same_codes() {
         let source = "graph forward {
           x = input : u16(1e-4, 32768)[1, 5, 8]
-          up = input : f32[4, 8]
-          down = input : f32[8, 4]
+          up = constant : int8[4, 8]
+          down = constant : int8[8, 4]
           gate = linear(x, up) : u16(1e-3, 32768)[1, 5, 4]
           first = linear(x, up) : u16(1e-3, 32768)[1, 5, 4]
           product = mul(gate, first) : u16(1e-3, 32768)[1, 5, 4]
