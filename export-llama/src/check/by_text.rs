@@ -32,6 +32,9 @@ const MOST_TOKENS: usize = 512;
 /// Of each of the other scripts.
 const OPENING_TOKENS: usize = 24;
 
+/// The token ids of several texts.
+type Texts = Vec<Vec<u32>>;
+
 struct Kind {
     name: String,
     /// Those that are yet to be measured. All kinds' have one length.
@@ -50,7 +53,7 @@ pub(super) fn compare(
     let size = context.plan.size();
     let first_tokens = size.affordable(FIRST_TOKENS, MOST_FIRST_TOKENS);
     let length = first_tokens.min(ranges(model.lengths.context)[0].end);
-    let kind = |(name, texts): (String, Vec<Vec<u32>>)| Kind {
+    let kind = |(name, texts): (String, Texts)| Kind {
         name,
         batches: batches(&texts, length, model.language.bos_id),
         tally: Tally::new(Measure::Kl),
@@ -71,7 +74,7 @@ pub(super) fn compare(
     Ok(kinds.into_iter().map(figure).collect())
 }
 
-fn texts(model: &Model, supplied: &[Vec<u32>]) -> Result<Vec<(String, Vec<Vec<u32>>)>, Error> {
+fn texts(model: &Model, supplied: &[Vec<u32>]) -> Result<Vec<(String, Texts)>, Error> {
     let language = &model.language;
     let mut kinds = vec![(SUPPLIED.to_owned(), supplied.to_vec())];
     for (name, samples) in text::held_out_kinds() {
