@@ -163,7 +163,9 @@ fn run_step<'a>(
                     cast_slice_mut(out)
                 }
             });
-            linear.run(context, codes(0), weights, outputs, span(linear.rows));
+            let biases = std::array::from_fn(|index| codes(1 + MAX_PROJECTIONS + index));
+            let rows = span(linear.rows);
+            linear.run(context, codes(0), weights, biases, outputs, rows);
         }
         Kernel::Attention(attention) => {
             let run = match (

@@ -14,11 +14,12 @@ use super::rowwise::Softmax;
 use super::{Context, Local, Needs};
 use crate::code::Code;
 use crate::pool::Grid;
-use crate::simd::dot::{DEPTH_STEP, PANEL, TILE_ROWS};
+use crate::simd::dot::PANEL;
+use crate::simd::softmax::{self, Columns};
 use crate::simd::{Cpu, Strided, lanes};
 
 /// Rows that a thread takes at a time.
-const BLOCK_ROWS: usize = 4 * TILE_ROWS;
+const BLOCK_ROWS: usize = softmax::ROWS;
 
 /// Fewer products than this take less time than handing them to other threads.
 const SHARED_WORK: usize = 64 << 10;
@@ -63,11 +64,13 @@ struct View {
     values: Operand,
 }
 
-/// Up to [`TILE_ROWS`] consecutive rows of one group.
+/// Up to [`BLOCK_ROWS`] consecutive rows of one group.
 struct Rows<'a> {
+    count: usize,
     queries: &'a [u16],
-    /// Each row's mask.
-    masks: &'a [&'a [u16]],
+    /// The mask from the first row's on, and how far apart the rows' are.
+    mask: &'a [u16],
+    mask_stride: usize,
     cap_table: &'a [u16],
     out: &'a mut [u16],
 }
@@ -83,7 +86,7 @@ impl Attention {
             keys: Operand::new(self.scores, self.key_width, columns),
             values: Operand::new(
                 self.mixing,
-                columns.next_multiple_of(DEPTH_STEP),
+                columns.next_multiple_of(PANEL),
                 self.value_width,
             ),
         }
@@ -118,7 +121,8 @@ impl Attention {
     pub fn needs(&self) -> Needs {
         let View { keys, values, .. } = self.full_view();
         let own = Needs {
-            codes: (TILE_ROWS + 1) * values.depth * size_of::<u16>(),
+            codes: (BLOCK_ROWS + 1) * values.depth * size_of::<u16>(),
+            staged: BLOCK_ROWS * keys.depth * size_of::<u16>(),
             ..Needs::default()
         };
         own.max(keys.needs(0)).max(values.needs(1))
@@ -132,9 +136,35 @@ impl Attention {
         out: &mut [u16],
         tokens: Range<usize>,
     ) {
+        // Texts that share a call see only themselves, so each gets a view of its own.
+        let mut start = tokens.start;
+        while start < tokens.end {
+            let mut later = start + BLOCK_ROWS..tokens.end;
+            let end = later.find(|&token| self.starts_a_text(inputs.mask, token));
+            let end = end.unwrap_or(tokens.end);
+            self.run_text(context, inputs, out, start..end);
+            start = end;
+        }
+    }
+
+    /// Whether `token`, which is not the first, sees itself but not the one before it.
+    fn starts_a_text(&self, mask: &[u16], token: usize) -> bool {
+        let own = (token + 1) * (self.slots[0] + self.slots[1]) + token;
+        let codes = own
+            .checked_sub(self.tokens + 1)
+            .and_then(|before| mask.get(before..));
+        matches!(codes, Some([0, 1..=u16::MAX, ..]))
+    }
+
+    fn run_text<K: Code, V: Code>(
+        &self,
+        context: &mut Context,
+        inputs: &Inputs<K, V>,
+        out: &mut [u16],
+        tokens: Range<usize>,
+    ) {
         let cpu = context.cpu;
         let mask_width = inputs.mask.len() / self.tokens;
-        let mask_row = |token: usize| &inputs.mask[token * mask_width..][..mask_width];
         let mut views = [self.full_view(), self.full_view()];
         let mut highest_hidden = [0];
         if let Some(masking) = &self.masking {
@@ -162,28 +192,24 @@ impl Attention {
             .run([grid], context.locals, |mut block, local| {
                 for line in block.rows.clone() {
                     let group = line / lines_per_group;
-                    let first_row = line * line_rows + block.columns.start / width;
-                    let tiles = block.row(line).chunks_mut(TILE_ROWS * width);
-                    for (row, out) in (first_row..).step_by(TILE_ROWS).zip(tiles) {
-                        let count = out.len() / width;
-                        let masks: [_; TILE_ROWS] =
-                            std::array::from_fn(|i| mask_row((row + i) % self.tokens));
-                        let mut rows = Rows {
-                            queries: &inputs.queries[row * self.key_width..]
-                                [..count * self.key_width],
-                            masks: &masks[..count],
-                            cap_table: inputs.cap_table,
-                            out,
-                        };
-                        // Once a group has needed all slots, its other rows use them too.
-                        let first_view = usize::from(local.packed == Some(2 * group + 1));
-                        for (index, view) in views.iter().enumerate().skip(first_view) {
-                            if local.packed.replace(2 * group + index) != Some(2 * group + index) {
-                                self.pack(cpu, inputs, group, view, local);
-                            }
-                            if self.attend(cpu, &mut rows, view, highest_hidden[0], local) {
-                                break;
-                            }
+                    let row = line * line_rows + block.columns.start / width;
+                    let count = block.columns.len() / width;
+                    let mut rows = Rows {
+                        count,
+                        queries: &inputs.queries[row * self.key_width..][..count * self.key_width],
+                        mask: &inputs.mask[row % self.tokens * mask_width..],
+                        mask_stride: if self.tokens == 1 { 0 } else { mask_width },
+                        cap_table: inputs.cap_table,
+                        out: block.row(line),
+                    };
+                    // Once a group has needed all slots, its other rows use them too.
+                    let first_view = usize::from(local.packed == Some(2 * group + 1));
+                    for (index, view) in views.iter().enumerate().skip(first_view) {
+                        if local.packed.replace(2 * group + index) != Some(2 * group + index) {
+                            self.pack(cpu, inputs, group, view, local);
+                        }
+                        if self.attend(cpu, &mut rows, view, highest_hidden[0], local) {
+                            break;
                         }
                     }
                 }
@@ -235,79 +261,63 @@ impl Attention {
         highest_hidden: u16,
         local: &mut Local,
     ) -> bool {
-        let (count, stride) = (rows.masks.len(), view.values.depth);
+        let (count, stride) = (rows.count, view.values.depth);
         let mask_part = |row: usize, part: usize| {
-            &rows.masks[row][part * self.slots[0]..][view.parts[part].clone()]
+            &rows.mask[row * rows.mask_stride + part * self.slots[0] + view.parts[part].start..]
         };
         // Under a causal mask, early rows see few of the new tokens.
-        let first = view.parts[0].len();
-        let second = match view.partial {
-            true => (0..count).fold(0, |end, row| {
-                end + visible(cpu, &mask_part(row, 1)[end..]).end
-            }),
-            false => view.parts[1].len(),
-        };
-        let second_columns = view.second_start..view.second_start + second;
+        let mut second = view.parts[1].len();
+        if view.partial {
+            second = (0..count).rfold(0, |end, row| {
+                end + visible(cpu, &mask_part(row, 1)[end..second]).end
+            });
+        }
+        let ends = [view.parts[0].len(), view.second_start + second];
+        let width = ends[1].next_multiple_of(PANEL);
 
-        let mut offsets = [0.0; TILE_ROWS];
+        let mut offsets = [0.0; BLOCK_ROWS];
+        let offsets = &mut offsets[..count];
         let staged = local.staged.get_mut(count * view.keys.depth);
-        let queries = rows.queries.chunks_exact(self.key_width);
-        for (row, (query, staged)) in queries
-            .zip(staged.chunks_exact_mut(view.keys.depth))
-            .enumerate()
-        {
-            offsets[row] = self.scores.copy_and_stage(cpu, query, staged);
-        }
+        self.scores.stage_rows(cpu, rows.queries, staged, offsets);
         let scratch = local.codes.get_mut((count + 1) * stride);
-        let (queries, product) = ((&*staged, &offsets[..count]), &mut local.product);
-        view.keys.multiply(
-            cpu,
-            &local.panels[0],
-            queries,
-            product,
-            second_columns.end,
-            (&mut scratch[stride..], stride),
-        );
-
-        // Each row's probabilities take the place of the scores of the row before.
-        for (row, offset) in offsets[..count].iter_mut().enumerate() {
-            let (codes, scores) = scratch[row * stride..].split_at_mut(stride);
-            let (cached, new) = codes.split_at_mut(view.second_start);
-            let ((cached, gap), (new, rest)) =
-                (cached.split_at_mut(first), new.split_at_mut(second));
-            if !rows.cap_table.is_empty() {
-                for columns in [0..first, second_columns.clone()] {
-                    let capped = |code: &mut u16| *code = rows.cap_table[usize::from(*code)];
-                    scores[columns].iter_mut().for_each(capped);
-                }
+        // Each row's masked scores take the place of the scores of the row before.
+        let scores = &mut scratch[usize::from(self.masking.is_some()) * stride..];
+        let product = &mut local.product;
+        let (queries, out) = ((&*staged, &*offsets), (&mut *scores, stride));
+        view.keys
+            .multiply(cpu, &local.panels[0], queries, product, width, out);
+        if !rows.cap_table.is_empty() {
+            for row in scores.chunks_mut(stride).take(count) {
+                let capped = |code: &mut u16| *code = rows.cap_table[usize::from(*code)];
+                row[..width].iter_mut().for_each(capped);
             }
-            if let Some(masking) = &self.masking {
-                masking.apply(cpu, scores, mask_part(row, 0), cached);
-                masking.apply(cpu, &scores[view.second_start..], mask_part(row, 1), new);
-            } else {
-                cached.copy_from_slice(&scores[..first]);
-                new.copy_from_slice(&scores[second_columns.clone()]);
-            }
-            gap.fill(0);
-            rest.fill(0);
-            let max = lanes::max(cpu, &codes[..second_columns.end]);
-            if view.partial && !self.softmax.is_negligible(highest_hidden, max) {
-                return false;
-            }
-            self.softmax.apply(
-                cpu,
-                &mut codes[..second_columns.end],
-                first..view.second_start,
-                max,
-            );
-            *offset = self.mixing.offset(cpu, codes);
-            cpu.stage(codes);
         }
-        let codes = &scratch[..count * stride];
-        let (weights, out) = (
-            (codes, &offsets[..count]),
-            (&mut *rows.out, self.value_width),
-        );
+        if let Some(masking) = &self.masking {
+            for row in 0..count {
+                let (codes, scores) = scratch[row * stride..].split_at_mut(stride);
+                let (cached, new) = codes[..width].split_at_mut(view.second_start);
+                if !cached.is_empty() {
+                    masking.apply(cpu, scores, mask_part(row, 0), cached);
+                }
+                masking.apply(cpu, &scores[view.second_start..], mask_part(row, 1), new);
+            }
+        }
+
+        let codes = &mut scratch[..count * stride];
+        let mut sums = [0; BLOCK_ROWS];
+        let columns = Columns::new(ends, stride);
+        let least = (self.softmax).of_scores(cpu, codes, &columns, &mut sums[..count]);
+        if view.partial && !self.softmax.is_negligible(highest_hidden, least) {
+            return false;
+        }
+        for (offset, sum) in offsets.iter_mut().zip(sums) {
+            *offset = self.mixing.offset_of_sum(sum);
+        }
+        if width < stride {
+            (codes.chunks_mut(stride)).for_each(|row| row[width..].fill(0));
+        }
+        cpu.stage(codes);
+        let (weights, out) = ((&*codes, &*offsets), (&mut *rows.out, self.value_width));
         view.values.multiply(
             cpu,
             &local.panels[1],

@@ -58,6 +58,14 @@ impl Combine {
         Combine { formula, to }
     }
 
+    /// The terms and the result's encoding, if this is an addition in `f32`.
+    pub fn as_addition(&self) -> Option<([Term<f32>; 2], Encoding)> {
+        match self.formula {
+            Formula::Add(terms) => Some((terms, self.to)),
+            Formula::AddF64(_) | Formula::Multiply(..) | Formula::Divide(..) => None,
+        }
+    }
+
     #[inline]
     pub fn apply(&self, cpu: Cpu, a: &[u16], b: &[u16], out: &mut [u16]) {
         match self.formula {
@@ -148,8 +156,11 @@ pub fn look_up(
     span: Range<usize>,
 ) {
     context.pieces(out, span, 1, |first, out, _| {
-        for (out, &code) in out.iter_mut().zip(&input[first..]) {
-            *out = table[usize::from(code)];
+        let pairs = out.iter_mut().zip(&input[first..]);
+        // No code lies outside a whole table, so that loop checks none.
+        match table.first_chunk::<{ 1 << 16 }>() {
+            Some(whole) => pairs.for_each(|(out, &code)| *out = whole[usize::from(code)]),
+            None => pairs.for_each(|(out, &code)| *out = table[usize::from(code)]),
         }
     });
 }

@@ -8,7 +8,8 @@ use crate::code::{Encoding, to_f32};
 use crate::pool::{Block, Grid};
 use crate::simd::Cpu;
 use crate::simd::dot::{BytePanels, DEPTH_STEP, LINE, PANEL, TILE_COLUMNS, TILE_PANELS, TILE_ROWS};
-use crate::simd::finish::{Scaling, Terms};
+use crate::simd::finish::{Bias, Scaling, Target, Terms};
+use crate::simd::lanes::Term;
 use crate::simd::nibble_row::{NibbleRow, Starts};
 use crate::simd::prefetch::{PREFETCH_DISTANCE, prefetch, prefetch_line, prefetch_to_write};
 use crate::weights::{Layout, Packing};
@@ -28,6 +29,8 @@ const WIDENING_ROWS: usize = 12;
 pub struct Projection {
     layout: Layout,
     scaling: Scaling,
+    /// If a bias is added to the product: the terms of both, and the sum's encoding.
+    pub addition: Option<([Term<f32>; 2], Encoding)>,
 }
 
 /// Several projections of one input, which stage it once and share one parallel step.
@@ -73,12 +76,13 @@ impl Linear {
         }
     }
 
-    /// Computes `rows` of each projection. Spare weights and outputs are empty.
+    /// Computes `rows` of each projection. Spare weights, biases and outputs are empty.
     pub fn run(
         &self,
         context: &mut Context,
         input: &[u16],
         weights: [&[u8]; MAX_PROJECTIONS],
+        biases: [&[u16]; MAX_PROJECTIONS],
         outputs: [&mut [u16]; MAX_PROJECTIONS],
         rows: Range<usize>,
     ) {
@@ -106,11 +110,18 @@ impl Linear {
             }
         }
 
-        let nibble_rows = (rows.len() == 1).then(|| {
+        let streams = rows.len() == 1 && biases.iter().all(|bias| bias.is_empty());
+        let nibble_rows = streams.then(|| {
             let row = &codes[rows.start * depth..][..depth];
             self.nibble_rows(cpu, row, bytemuck::cast_slice_mut(room))
         });
-        let block = self.block(rows.len(), context.crew.threads());
+        let block = match streams {
+            true => [
+                1,
+                PANEL * (STREAMED_BYTES / self.projections[0].layout.stride).max(1),
+            ],
+            false => self.block(rows.len(), context.crew.threads()),
+        };
         let mut projections = self.projections.iter();
         let grids = outputs.map(|out| match projections.next() {
             Some(projection) => Grid::new(out, projection.layout.channels, rows.clone(), block),
@@ -129,7 +140,7 @@ impl Linear {
                     &weights[block.grid][block.columns.start / PANEL * projection.layout.stride..];
                 match nibble_rows {
                     Some(rows) => projection.stream(staged, rows[block.grid], panels, block, local),
-                    None => projection.run(staged, panels, block, local),
+                    None => projection.run(staged, panels, biases[block.grid], block, local),
                 }
             });
     }
@@ -161,10 +172,6 @@ impl Linear {
 
     /// The rows and columns that a thread takes at a time.
     fn block(&self, rows: usize, threads: usize) -> [usize; 2] {
-        if rows == 1 {
-            let panels = STREAMED_BYTES / self.projections[0].layout.stride;
-            return [1, PANEL * panels.max(1)];
-        }
         // With rows of its own, a thread finds them in its cache from one operator to the next.
         if rows >= threads * BAND_ROWS {
             return [rows.div_ceil(threads), TILE_COLUMNS];
@@ -190,7 +197,11 @@ impl Projection {
             factor: to_f32(to.per_step(from.scale)),
             to,
         };
-        Self { layout, scaling }
+        Self {
+            layout,
+            scaling,
+            addition: None,
+        }
     }
 
     /// For 16-bit weights, how far behind a panel's high bytes its low bytes lie.
@@ -214,6 +225,14 @@ impl Projection {
         self.scaling.terms(cpu, sums, scales, terms);
     }
 
+    /// The offsets of up to [`TILE_ROWS`] rows.
+    fn offsets<'a>(&self, staged: Staged<'a>, rows: Range<usize>) -> &'a [f64] {
+        match self.low_plane() {
+            Some(_) => &staged.offsets[rows],
+            None => &[0.0; TILE_ROWS],
+        }
+    }
+
     /// Computes a block of one row from the panels at the start of `weights`. Memory sets the pace.
     fn stream(
         &self,
@@ -234,7 +253,7 @@ impl Projection {
         local.stream_end = own.as_ptr_range().end.addr();
 
         let (product, terms) = (&mut local.product, &mut local.terms[..1]);
-        let offset = self.low_plane().map_or(0.0, |_| staged.offsets[row]);
+        let offsets = self.offsets(staged, row..row + 1);
         for (index, out) in out.chunks_mut(PANEL).enumerate() {
             let panel = &own[index * layout.stride..];
             // The kernels prefetch only ahead of lines, which would leave a gap for each header.
@@ -245,7 +264,7 @@ impl Projection {
             let sums = if let (Packing::Nibbles { block }, Some(row)) = (layout.packing, nibble_row)
             {
                 cpu.dot_nibbles(row, layout.nibbles(panel, block), &mut product.high[0], 0);
-                (&product.high[0], None)
+                (&product.high, None)
             } else {
                 product.compute(
                     cpu,
@@ -253,14 +272,25 @@ impl Projection {
                     self.byte_panels(panel, 1, true),
                     self.low_plane(),
                 );
-                product.row(0)
+                product.sums()
             };
-            self.scaling.finish(cpu, sums, terms, offset, out);
+            let target = Target {
+                rows: &mut [out],
+                bias: None,
+            };
+            self.scaling.finish(cpu, sums, terms, offsets, target);
         }
     }
 
     /// Computes a block of several rows from the panels at the start of `weights`.
-    fn run(&self, staged: Staged, weights: &[u8], mut block: Block<u16>, local: &mut Local) {
+    fn run(
+        &self,
+        staged: Staged,
+        weights: &[u8],
+        bias: &[u16],
+        mut block: Block<u16>,
+        local: &mut Local,
+    ) {
         let (cpu, Layout { depth, stride, .. }) = (staged.cpu, self.layout);
         let (rows, count) = (block.rows.clone(), block.columns.len().div_ceil(PANEL));
         let (own, following) = weights.split_at(count * stride);
@@ -283,6 +313,9 @@ impl Projection {
             panels = cpu.widen(panels, for_words.get_mut(2 * count * depth * PANEL));
         }
 
+        let bias =
+            (self.addition).map(|(terms, to)| Bias::new(&bias[block.columns.clone()], terms, to));
+
         // The next block's weights arrive from memory, a part with each tile, while this one runs.
         let following = &following[..following.len().min(own.len())];
         let part = following.len().div_ceil(rows.len().div_ceil(TILE_ROWS));
@@ -290,16 +323,18 @@ impl Projection {
         for first in rows.clone().step_by(TILE_ROWS) {
             let tile = first..rows.end.min(first + TILE_ROWS);
             prefetch(following.next().unwrap_or(&[]));
-            tile.clone()
-                .for_each(|row| prefetch_to_write(block.row(row)));
+            let mut out = block.rows_from::<TILE_ROWS>(first);
+            let out = &mut out[..tile.len()];
+            out.iter().for_each(|row| prefetch_to_write(row));
             let codes = &staged.codes[tile.start * depth..tile.end * depth];
             local.product.compute(cpu, codes, panels, self.low_plane());
-            for row in tile {
-                let offset = self.low_plane().map_or(0.0, |_| staged.offsets[row]);
-                let sums = local.product.row(row - first);
-                self.scaling
-                    .finish(cpu, sums, &local.terms, offset, block.row(row));
-            }
+            let target = Target {
+                rows: out,
+                bias: bias.as_ref(),
+            };
+            let (sums, offsets) = (local.product.sums(), self.offsets(staged, tile));
+            self.scaling
+                .finish(cpu, sums, &local.terms, offsets, target);
         }
     }
 }

@@ -54,15 +54,10 @@ impl MatMul {
                     let count = out.len() / self.columns;
                     let staged = local.staged.get_mut(count * operand.depth);
                     let mut offsets = [0.0; TILE_ROWS];
-                    for (staged, offset) in staged.chunks_exact_mut(operand.depth).zip(&mut offsets)
-                    {
-                        *offset = self.factors.copy_and_stage(
-                            cpu,
-                            &left[row * self.depth..][..self.depth],
-                            staged,
-                        );
-                        row += 1;
-                    }
+                    let rows = &left[row * self.depth..][..count * self.depth];
+                    self.factors
+                        .stage_rows(cpu, rows, staged, &mut offsets[..count]);
+                    row += count;
                     let rows = (&*staged, &offsets[..count]);
                     operand.multiply(
                         cpu,

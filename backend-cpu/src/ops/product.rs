@@ -11,7 +11,7 @@ use crate::code::{Code, Encoding, to_f32};
 use crate::simd::dot::{
     BytePanels, DEPTH_STEP, LINE, PANEL, Sums, TILE_COLUMNS, TILE_PANELS, TILE_ROWS, Tile,
 };
-use crate::simd::finish::{Scaling, Terms};
+use crate::simd::finish::{Scaling, Target, Terms};
 use crate::simd::{Cpu, Strided, lanes};
 
 /// `Σ(a - a0)` over a row that is not yet staged.
@@ -67,9 +67,9 @@ impl Product {
         }
     }
 
-    /// A row's sums, as [`Scaling::finish`] takes them.
-    pub fn row(&self, row: usize) -> (&Sums, Option<&Sums>) {
-        (&self.high[row], self.wide.then(|| &self.low[row]))
+    /// The sums, as [`Scaling::finish`] takes them.
+    pub fn sums(&self) -> (&Tile, Option<&Tile>) {
+        (&self.high, self.wide.then_some(&self.low))
     }
 }
 
@@ -97,19 +97,29 @@ impl Factors {
         }
     }
 
-    /// The offset of a row of the left operand that is not yet staged.
-    pub fn offset(&self, cpu: Cpu, row: &[u16]) -> f64 {
-        match self.column_zero() {
-            0 => 0.0,
-            zero => f64::from(zero) * row_steps(cpu, row, self.left.zero),
-        }
+    /// The offset of a row whose zero point is 0, from the sum of its codes.
+    pub fn offset_of_sum(&self, sum: u32) -> f64 {
+        f64::from(self.column_zero()) * f64::from(sum)
     }
 
-    /// Stages a row of the left operand, padded so that it ignores the panels' own padding, and
-    /// returns its offset.
-    pub fn copy_and_stage(&self, cpu: Cpu, row: &[u16], staged: &mut [u16]) -> f64 {
-        stage_row(cpu, row, cpu.bias(), staged);
-        self.offset(cpu, row)
+    /// Stages as many `rows` of the left operand as there are `offsets`, and works those out.
+    /// Rows are padded so that they ignore the panels' own padding.
+    pub fn stage_rows(&self, cpu: Cpu, rows: &[u16], staged: &mut [u16], offsets: &mut [f64]) {
+        let [width, depth] = [rows.len(), staged.len()].map(|len| len / offsets.len());
+        if width == depth {
+            stage_row(cpu, rows, cpu.bias(), staged);
+        }
+        let zero = self.column_zero();
+        for (index, offset) in offsets.iter_mut().enumerate() {
+            let row = &rows[index * width..][..width];
+            if width < depth {
+                stage_row(cpu, row, cpu.bias(), &mut staged[index * depth..][..depth]);
+            }
+            *offset = match zero {
+                0 => 0.0,
+                _ => f64::from(zero) * row_steps(cpu, row, self.left.zero),
+            };
+        }
     }
 }
 
@@ -239,16 +249,18 @@ impl Operand {
         let (terms, panels) = memory.get::<u8>(self.bytes()).split_at(self.terms_bytes());
         let terms = bytemuck::cast_slice(terms).chunks(TILE_PANELS);
         for (columns, terms) in tiles(columns).zip(terms) {
-            product.compute(
-                cpu,
-                rows,
-                self.tile_panels(panels, columns.clone()),
-                self.low_plane(),
-            );
-            for (row, &offset) in offsets.iter().enumerate() {
-                let out = &mut out[row * stride..][columns.clone()];
+            let panels = self.tile_panels(panels, columns.clone());
+            let mut out = out.chunks_mut(stride).map(|row| &mut row[columns.clone()]);
+            let rows = rows.chunks(TILE_ROWS * self.depth);
+            for (rows, offsets) in rows.zip(offsets.chunks(TILE_ROWS)) {
+                product.compute(cpu, rows, panels, self.low_plane());
+                let mut out = [(); TILE_ROWS].map(|()| out.next().unwrap_or_default());
+                let target = Target {
+                    rows: &mut out[..offsets.len()],
+                    bias: None,
+                };
                 self.scaling
-                    .finish(cpu, product.row(row), terms, offset, out);
+                    .finish(cpu, product.sums(), terms, offsets, target);
             }
         }
     }

@@ -7,6 +7,7 @@ use crate::code::{Encoding, to_f32};
 use crate::net::ReduceKind;
 use crate::simd::Cpu;
 use crate::simd::lanes::{self, Term};
+use crate::simd::softmax::{Columns, softmax};
 
 #[derive(Debug)]
 pub struct RmsNorm {
@@ -159,13 +160,22 @@ impl Softmax {
         f32::from(max.saturating_sub(code)) * self.halvings >= lanes::NEGLIGIBLE_HALVINGS
     }
 
-    /// Normalizes `row`, whose largest code is `max`. The codes in `gap` take no part.
-    pub fn apply(&self, cpu: Cpu, row: &mut [u16], gap: Range<usize>, max: u16) {
+    /// Normalizes attention's rows; see [`softmax`].
+    pub fn of_scores(
+        &self,
+        cpu: Cpu,
+        rows: &mut [u16],
+        columns: &Columns,
+        sums: &mut [u32],
+    ) -> u16 {
+        softmax(cpu, rows, columns, self.halvings, self.to, sums)
+    }
+
+    fn normalize(&self, cpu: Cpu, row: &mut [u16]) {
+        let max = lanes::max(cpu, row);
         let parts = row.chunks_mut(1 << 16);
         let sums = parts.map(|part| u64::from(lanes::exponentials(cpu, part, max, self.halvings)));
-        let sum = sums.sum::<u64>() - row[gap.clone()].iter().map(|&e| u64::from(e)).sum::<u64>();
-        row[gap].fill(0);
-        let factor = to_f32(self.to.per_step(1.0 / sum as f64));
+        let factor = to_f32(self.to.per_step(1.0 / sums.sum::<u64>() as f64));
         lanes::normalize(cpu, row, factor, self.to);
     }
 
@@ -174,7 +184,7 @@ impl Softmax {
         context.pieces(out, span, self.width, |first, out, _| {
             out.copy_from_slice(&input[first..][..out.len()]);
             for row in out.chunks_exact_mut(self.width) {
-                self.apply(cpu, row, 0..0, lanes::max(cpu, row));
+                self.normalize(cpu, row);
             }
         });
     }

@@ -4,12 +4,14 @@ use std::collections::HashMap;
 
 use ptero_attention::{Entries, Step};
 
+use crate::code::Encoding;
 use crate::net::{Net, Node, Op};
 use crate::ops::attention::Attention;
 use crate::ops::elementwise::Combine;
 use crate::ops::linear::MAX_PROJECTIONS;
 use crate::ops::product::Factors;
 use crate::ops::rowwise::Softmax;
+use crate::simd::lanes::Term;
 
 /// A node's part in a fusion.
 #[derive(Default)]
@@ -34,12 +36,22 @@ pub struct FusedAttention {
     pub cap_table: Option<usize>,
 }
 
-pub fn roles(net: &Net) -> Vec<Role> {
+/// The addition of a constant row to a product, which the product's step computes too.
+#[derive(Clone, Copy)]
+pub struct FusedBias {
+    pub sum: usize,
+    pub bias: usize,
+    pub addition: ([Term<f32>; 2], Encoding),
+}
+
+/// Each node's role, and the bias of each product that has one.
+pub fn roles(net: &Net) -> (Vec<Role>, HashMap<usize, FusedBias>) {
     let mut uses = vec![0_usize; net.nodes.len()];
     let reads = net.nodes.iter().flat_map(|node| &node.inputs);
     reads.chain(&net.outputs).for_each(|&id| uses[id] += 1);
 
     let mut roles: Vec<Role> = net.nodes.iter().map(|_| Role::Alone).collect();
+    let mut biases = HashMap::new();
     let mut first_linear_of = HashMap::new();
     for (id, node) in net
         .nodes
@@ -62,6 +74,10 @@ pub fn roles(net: &Net) -> Vec<Role> {
                 }
             }
         }
+        if let Some(fused) = bias(net, id).filter(|_| uses[node.inputs[0]] == 1) {
+            biases.insert(node.inputs[0], fused);
+            roles[id] = Role::Absorbed;
+        }
         // An inner node has no other reader, and is not the result of another fusion.
         let is_inner = |id: usize| uses[id] == 1 && matches!(roles[id], Role::Alone);
         if let Some((fused, absorbed)) = attention(net, id, &is_inner) {
@@ -71,7 +87,29 @@ pub fn roles(net: &Net) -> Vec<Role> {
             roles[id] = Role::Attention(Box::new(fused));
         }
     }
-    roles
+    (roles, biases)
+}
+
+/// A single row keeps its own step for the bias, as memory alone sets the pace of its product.
+fn bias(net: &Net, sum: usize) -> Option<FusedBias> {
+    let node = &net.nodes[sum];
+    let (Op::Add, &[product, bias]) = (&node.op, &node.inputs[..]) else {
+        return None;
+    };
+    let [product, row] = [product, bias].map(|id| &net.nodes[id]);
+    let fits = matches!(product.op, Op::Linear | Op::Conv2d { .. })
+        && matches!(row.op, Op::Constant { .. })
+        && product.shape == node.shape
+        && row.shape.last() == Some(&row.len())
+        && row.len() == node.width()
+        && row.len() < node.len();
+    let combine = Combine::add(product.encoding(), row.encoding(), 1.0, node.encoding());
+    let addition = combine.as_addition().filter(|_| fits)?;
+    Some(FusedBias {
+        sum,
+        bias,
+        addition,
+    })
 }
 
 /// What node `id` is, as far as attention goes.

@@ -1,12 +1,14 @@
 //! Chooses the steps for each node.
 
-use super::fuse::{self, FusedAttention, Role};
+use std::collections::HashMap;
+
+use super::fuse::{self, FusedAttention, FusedBias, Role};
 use super::{Kernel, Place, Rows, Step, Tensor, rows};
 use crate::net::{Element, Net, Node, Op, PadMode, ReduceKind};
 use crate::ops::copy::{Concat, Pad, Rearrange};
 use crate::ops::elementwise::{Binary, Combine, Convert, Sigmoid, Storage};
 use crate::ops::grouped::GroupedConv;
-use crate::ops::linear::{Linear, Projection};
+use crate::ops::linear::{Linear, MAX_PROJECTIONS, Projection};
 use crate::ops::matmul::MatMul;
 use crate::ops::product::Factors;
 use crate::ops::rowwise::{LayerNorm, Reduce, RmsNorm, Softmax};
@@ -15,6 +17,7 @@ use crate::ops::window::Windows;
 struct Lowering<'a> {
     nodes: &'a [Node],
     rows: Vec<Rows>,
+    biases: HashMap<usize, FusedBias>,
     /// Each node's result.
     results: Vec<Tensor>,
     steps: Vec<Step>,
@@ -23,7 +26,9 @@ struct Lowering<'a> {
 
 /// The steps, in which every intermediate tensor has its own slot, and the number of slots.
 pub fn lower(net: &Net, logits: Option<usize>) -> (Vec<Step>, usize) {
+    let (roles, biases) = fuse::roles(net);
     let mut lowering = Lowering {
+        biases,
         nodes: &net.nodes,
         rows: rows::analyze(net, logits),
         results: vec![Tensor::EMPTY; net.nodes.len()],
@@ -48,7 +53,7 @@ pub fn lower(net: &Net, logits: Option<usize>) -> (Vec<Step>, usize) {
     let mut outputs: Vec<(usize, usize)> = net.outputs.iter().copied().zip(0..).collect();
     outputs.sort_unstable();
     let mut outputs = outputs.into_iter().peekable();
-    for (id, role) in fuse::roles(net).into_iter().enumerate() {
+    for (id, role) in roles.into_iter().enumerate() {
         match role {
             Role::Alone if net.nodes[id].len() > 0 => lowering.node(id),
             Role::Alone | Role::Absorbed => {}
@@ -144,20 +149,33 @@ impl Lowering<'_> {
         let nodes = self.nodes;
         let (first, weight) = (&nodes[group[0]], |id: usize| nodes[id].inputs[1]);
         let from = nodes[first.inputs[0]].encoding();
-        let projection =
-            |&id: &usize| Projection::new(nodes[weight(id)].layout(), from, nodes[id].encoding());
+        let biases = Vec::from_iter(group.iter().map(|id| self.biases.get(id).copied()));
+        let projection = |(&id, bias): (&usize, &Option<FusedBias>)| {
+            let mut projection =
+                Projection::new(nodes[weight(id)].layout(), from, nodes[id].encoding());
+            projection.addition = bias.map(|it| it.addition);
+            projection
+        };
         let kernel = Kernel::Linear(Linear {
             rows: first.len() / first.width(),
             width: nodes[first.inputs[1]].len() / first.width(),
             from,
-            projections: group.iter().map(projection).collect(),
+            projections: group.iter().zip(&biases).map(projection).collect(),
         });
         let weights = group.iter().map(|&id| self.results[weight(id)]);
-        let inputs = [input].into_iter().chain(weights).collect();
+        let mut inputs = Vec::from_iter([input].into_iter().chain(weights));
+        let mut results = group.to_vec();
+        for (index, fused) in biases.into_iter().enumerate() {
+            if let Some(FusedBias { sum, bias, .. }) = fused {
+                inputs.resize(1 + MAX_PROJECTIONS + index, Tensor::EMPTY);
+                inputs.push(self.widened(bias));
+                results[index] = sum;
+            }
+        }
         let rows = group
             .iter()
             .fold(self.rows[group[0]], |rows, &id| rows.union(self.rows[id]));
-        self.arithmetic(kernel, inputs, group, rows);
+        self.arithmetic(kernel, inputs, &results, rows);
     }
 
     fn linears(&mut self, group: &[usize]) {

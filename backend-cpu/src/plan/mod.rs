@@ -25,6 +25,7 @@ use crate::{code::Encoding, ops::Needs};
 /// A prepared operator.
 #[derive(Debug)]
 pub enum Kernel {
+    /// Reads its input and each weight. Any biases follow the last place for a weight.
     Linear(Linear),
     /// Reads queries, mask, the keys' two parts, the values' two parts and the table of a cap.
     Attention(Box<Attention>),

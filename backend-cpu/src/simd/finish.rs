@@ -7,8 +7,9 @@
 //! units of 256, and has `⌊Σab / 256⌋ + ⌊(127 - a0 Σb) / 256⌋`. That is the *coarse* sum.
 
 use super::Cpu;
-use super::dot::{PANEL, Sums, TILE_PANELS};
+use super::dot::{PANEL, Sums, TILE_COLUMNS, TILE_PANELS, Tile};
 use super::isa::vectorized;
+use super::lanes::Term;
 use crate::code::Encoding;
 
 /// How one product's sums become codes.
@@ -32,6 +33,30 @@ pub struct Terms {
     sums: [i32; PANEL],
 }
 
+/// A row that is added to each row of a product's codes, as `lanes::add` would add it.
+pub struct Bias {
+    product: Term<f32>,
+    steps: [f32; TILE_COLUMNS],
+    to: Encoding,
+}
+
+impl Bias {
+    /// For up to [`TILE_COLUMNS`] `codes`.
+    pub fn new(codes: &[u16], [product, bias]: [Term<f32>; 2], to: Encoding) -> Self {
+        let mut steps = [0.0; TILE_COLUMNS];
+        for (steps, &code) in steps.iter_mut().zip(codes) {
+            *steps = bias.encoding.steps(code) * bias.factor;
+        }
+        Self { product, steps, to }
+    }
+}
+
+/// Where the codes of a tile go.
+pub struct Target<'a, 'b> {
+    pub rows: &'a mut [&'b mut [u16]],
+    pub bias: Option<&'a Bias>,
+}
+
 impl Scaling {
     /// Whether [`terms`](Self::terms) depends on the columns' sums.
     pub fn needs_sums(&self, cpu: Cpu) -> bool {
@@ -43,22 +68,22 @@ impl Scaling {
         terms(cpu, self, cpu.bias(), sums, scales, out);
     }
 
-    /// Rounds a row of sums. For columns of 16 bits, `low` has the sums with their low bytes.
-    /// `row_offset` is subtracted from each; a coarse sum has neither.
+    /// Rounds a tile of sums. For columns of 16 bits, `low` has the sums with their low bytes.
+    /// Each row loses its one of `row_offsets`; a coarse sum has neither.
     #[inline]
     pub fn finish(
         &self,
         cpu: Cpu,
-        (sums, low): (&Sums, Option<&Sums>),
+        (sums, low): (&Tile, Option<&Tile>),
         terms: &[Terms],
-        row_offset: f64,
-        out: &mut [u16],
+        row_offsets: &[f64],
+        target: Target,
     ) {
         if self.coarse {
-            finish_coarse(cpu, sums, terms, self.to, out);
+            finish_coarse(cpu, sums, terms, self.to, target);
         } else {
             let zero = f64::from(self.zero) - f64::from(cpu.bias());
-            finish_exact(cpu, sums, low, terms, [zero, row_offset], self.to, out);
+            finish_exact(cpu, sums, low, terms, zero, row_offsets, self.to, target);
         }
     }
 }
@@ -85,9 +110,12 @@ fn by_panels(terms: &[Terms], out: &mut [u16], code: impl Fn(usize, &Terms, usiz
     let (whole, rest) = out.as_chunks_mut::<PANEL>();
     assert!(whole.len() <= TILE_PANELS);
     for (panel, (out, terms)) in whole.iter_mut().zip(terms).enumerate() {
-        for (column, out) in out.iter_mut().enumerate() {
+        // Written as a whole, as the compiler cannot tell that `out` overlaps nothing that is read.
+        let mut codes = [0; PANEL];
+        for (column, out) in codes.iter_mut().enumerate() {
             *out = code(panel % TILE_PANELS, terms, column);
         }
+        *out = codes;
     }
     for (column, out) in rest.iter_mut().enumerate() {
         *out = code(
@@ -98,28 +126,60 @@ fn by_panels(terms: &[Terms], out: &mut [u16], code: impl Fn(usize, &Terms, usiz
     }
 }
 
+/// The same for one row of `target`, with its bias.
+#[inline(always)]
+fn fill(
+    terms: &[Terms],
+    target: &mut Target,
+    row: usize,
+    code: impl Fn(usize, &Terms, usize) -> u16,
+) {
+    let out = &mut *target.rows[row];
+    let Some(Bias { product, steps, to }) = target.bias else {
+        return by_panels(terms, out, code);
+    };
+    let (product, to) = (*product, *to);
+    by_panels(
+        terms,
+        out,
+        #[inline(always)]
+        |panel, terms, i| {
+            let own = product.encoding.steps(code(panel, terms, i)) * product.factor;
+            to.round(own + steps[panel * PANEL + i])
+        },
+    );
+}
+
 vectorized! {
-    fn finish_coarse(sums: &Sums, terms: &[Terms], to: Encoding, out: &mut [u16]) {
-        by_panels(terms, out, #[inline(always)] |panel, terms, i| {
-            let at = panel * PANEL + i;
-            let low = sums.low[at].wrapping_add(terms.offsets[0][i]);
-            let high = sums.high[at].wrapping_add(terms.offsets[1][i]);
-            to.round(high.wrapping_add(low >> 8) as f32 * terms.factors[i])
-        });
+    fn finish_coarse(tile: &Tile, terms: &[Terms], to: Encoding, target: Target) {
+        let mut target = target;
+        for (row, sums) in tile.iter().enumerate().take(target.rows.len()) {
+            fill(terms, &mut target, row, #[inline(always)] |panel, terms, i| {
+                let at = panel * PANEL + i;
+                let low = sums.low[at].wrapping_add(terms.offsets[0][i]);
+                let high = sums.high[at].wrapping_add(terms.offsets[1][i]);
+                to.round(high.wrapping_add(low >> 8) as f32 * terms.factors[i])
+            });
+        }
     }
 }
 
 vectorized! {
+    #[allow(clippy::too_many_arguments)]
     fn finish_exact(
-        sums: &Sums, low: Option<&Sums>, terms: &[Terms], offsets: [f64; 2], to: Encoding,
-        out: &mut [u16],
+        tile: &Tile, low: Option<&Tile>, terms: &[Terms], zero: f64, row_offsets: &[f64],
+        to: Encoding, target: Target,
     ) {
-        let (weight, low) = low.map_or((1.0, &Sums::ZERO), |low| (256.0, low));
-        by_panels(terms, out, #[inline(always)] |panel, terms, i| {
-            let at = panel * PANEL + i;
-            let total = sums.total(at) * weight + low.total(at);
-            let total = total - offsets[0] * f64::from(terms.sums[i]) - offsets[1];
-            to.round_f64(total * f64::from(terms.factors[i]))
-        });
+        let mut target = target;
+        for (row, sums) in tile.iter().enumerate().take(target.rows.len()) {
+            let (weight, low) = low.map_or((1.0, &Sums::ZERO), |low| (256.0, &low[row]));
+            let offset = row_offsets[row];
+            fill(terms, &mut target, row, #[inline(always)] |panel, terms, i| {
+                let at = panel * PANEL + i;
+                let total = sums.total(at) * weight + low.total(at);
+                let total = total - zero * f64::from(terms.sums[i]) - offset;
+                to.round_f64(total * f64::from(terms.factors[i]))
+            });
+        }
     }
 }

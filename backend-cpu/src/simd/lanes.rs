@@ -233,18 +233,25 @@ vectorized! {
     }
 }
 
+/// Softmax's numerator for a code that is `below` steps under the largest, each worth `halvings`.
+#[inline(always)]
+pub(super) fn exponential(below: u16, halvings: f32) -> u32 {
+    let below = f32::from(below) * halvings.abs();
+    let power = exp2(-at_most(below, NEGLIGIBLE_HALVINGS), EXPONENTIAL_BITS);
+    // SAFETY: the exponent is in -16..=0, even if `below` is NaN, so `power` is at most 2^15.
+    let whole: i32 = unsafe { power.to_int_unchecked() };
+    whole as u32
+}
+
 vectorized! {
     /// Turns at most 65,536 codes into softmax's numerators, and returns their sum. A step below
     /// `max` is worth `halvings`.
     pub fn exponentials(codes: &mut [u16], max: u16, halvings: f32) -> u32 {
         let mut sum = 0_u32;
         for code in codes {
-            let below = f32::from(max.wrapping_sub(*code)) * halvings.abs();
-            let power = exp2(-at_most(below, NEGLIGIBLE_HALVINGS), EXPONENTIAL_BITS);
-            // SAFETY: the exponent is in -16..=0, even if `below` is NaN, so `power` is at most 2^15.
-            let whole: i32 = unsafe { power.to_int_unchecked() };
+            let whole = exponential(max.wrapping_sub(*code), halvings);
             *code = whole as u16;
-            sum = sum.wrapping_add(whole as u32);
+            sum = sum.wrapping_add(whole);
         }
         sum
     }

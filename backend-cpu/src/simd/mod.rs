@@ -17,6 +17,7 @@ pub mod lanes;
 mod neon;
 pub mod nibble_row;
 mod scalar;
+pub mod softmax;
 #[cfg(test)]
 mod tests;
 

@@ -7,7 +7,7 @@ use rand_chacha::ChaCha8Rng;
 use super::dot::{
     BytePanels, DEPTH_STEP, LINE, MAX_DEPTH, PANEL, Sums, TILE_COLUMNS, TILE_PANELS, TILE_ROWS,
 };
-use super::finish::{Scaling, Terms};
+use super::finish::{Scaling, Target, Terms};
 use super::lanes::{self, Term};
 use super::nibble_row::NibbleRow;
 use super::{Cpu, Isa, Strided};
@@ -245,7 +245,11 @@ fn sums_become_the_same_codes_whatever_the_bias() {
             }
             let (mut tile, mut out) = ([Sums::ZERO; TILE_ROWS], vec![0; count]);
             cpu.dot_bytes(&staged(cpu, &row), panels, &mut tile);
-            scaling.finish(cpu, (&tile[0], None), &terms, 0.0, &mut out);
+            let target = Target {
+                rows: &mut [&mut out],
+                bias: None,
+            };
+            scaling.finish(cpu, (&tile, None), &terms, &[0.0], target);
             out
         });
         for (out, column) in out.into_iter().zip(columns.chunks(depth)) {

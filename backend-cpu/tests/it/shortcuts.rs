@@ -1,11 +1,11 @@
 //! Work that the backend skips changes no result.
 
 use ptero_backend_cpu::Isa;
-use ptero_exir::Tensor;
+use ptero_exir::{BinaryOp, Data, Op, Tensor, TensorType, WeightFormat};
 use ptero_runtime::Hints;
 
 use crate::models::{Decoder, RECIPES};
-use crate::sketch::Sketch;
+use crate::sketch::{Sketch, spanning};
 use crate::twin::{Twin, backend, bytes, check};
 
 /// The values whose index along `axis` is in `rows`.
@@ -107,5 +107,65 @@ fn skipping_hidden_slots_keeps_every_code() {
             ..Decoder::default()
         };
         check(&decoder.build(seed), &format!("{decoder:?}"));
+    }
+}
+
+#[test]
+fn texts_that_share_a_call_keep_every_code() {
+    for seed in 0..20 {
+        let mut s = Sketch::new(seed);
+        let lengths = Vec::from_iter((0..s.up_to(4)).map(|_| s.up_to(40)));
+        let texts = lengths.iter().enumerate();
+        let text_of = Vec::from_iter(texts.flat_map(|(text, &len)| vec![text; len]));
+        let (tokens, heads, width) = (text_of.len(), s.up_to(3), s.pick(&[8, 20, 32]));
+        let is_causal = s.pick(&[false, true]);
+        let sees = |cell: usize| {
+            let (row, column) = (cell / tokens, cell % tokens);
+            text_of[row] == text_of[column] && (column <= row || !is_causal)
+        };
+        let cells = (0..tokens * tokens).map(|cell| u16::MAX * u16::from(sees(cell)));
+        let ty = TensorType::new(spanning(16, s.pick(&[-255.0, -2.0]), 0.0), [tokens, tokens]);
+        let mask = s.given(Tensor::new(ty, Data::U16(cells.collect())).unwrap());
+
+        let queries = s.input(spanning(16, -0.3, 0.4), &[1, heads, tokens, width]);
+        let keys = s.any_input(&[1, heads, width, tokens]);
+        let values = s.any_input(&[1, heads, tokens, width]);
+        let scores = s.apply(Op::MatMul, &[queries, keys], 16);
+        let masked = s.apply(Op::Binary(BinaryOp::Add), &[scores, mask], 16);
+        let weights = s.apply(Op::Softmax, &[masked], 16);
+        let mixed = s.apply(Op::MatMul, &[weights, values], 16);
+        check(&s.finish(&[mixed]), &format!("texts of {lengths:?}"));
+    }
+}
+
+#[test]
+fn a_bias_in_its_products_step_keeps_every_code() {
+    for seed in 0..20 {
+        let mut s = Sketch::new(seed);
+        let rows = 1 + s.up_to(70);
+        let x = s.any_input(&[1, rows, 32]);
+        let mut outputs = Vec::new();
+        for _ in 0..s.up_to(4) {
+            let format = WeightFormat::PerChannel {
+                bits: s.pick(&[4, 8, 16]),
+            };
+            let (channels, bits) = (s.up_to(150), s.bits());
+            let mut y = s.linear(x, channels, format, bits);
+            if s.pick(&[true, true, false]) {
+                let (element, bits) = (s.any_codes(), s.bits());
+                let bias = s.constant(element, &[channels]);
+                y = s.apply(Op::Binary(BinaryOp::Add), &[y, bias], bits);
+            }
+            outputs.push(y);
+        }
+        let case = s.finish(&outputs);
+        check(&case, &format!("seed {seed}"));
+
+        let (twin, backend) = (Twin::new(&case.graph), backend(Isa::best(), 2));
+        let hints = Hints::default().with_valid_rows(1);
+        let hinted = twin.call(&mut twin.load(&backend), &case.inputs, &hints);
+        for (hinted, whole) in hinted.iter().zip(twin.run(&backend, &case.inputs)) {
+            assert!(self::rows(hinted, 1, 0..1) == self::rows(&whole, 1, 0..1));
+        }
     }
 }

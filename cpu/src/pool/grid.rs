@@ -104,6 +104,19 @@ impl<T> Block<'_, T> {
         // SAFETY: the block lies within the borrowed matrix, and no other block overlaps it.
         unsafe { std::slice::from_raw_parts_mut(self.of.data.add(start), self.columns.len()) }
     }
+
+    /// The same for `N` rows from `first` on. Those past the block's end are empty.
+    pub fn rows_from<const N: usize>(&mut self, first: usize) -> [&mut [T]; N] {
+        assert!(self.rows.contains(&first));
+        std::array::from_fn(|index| {
+            if index >= self.rows.end - first {
+                return &mut [][..];
+            }
+            let start = (first + index) * self.of.row_len + self.columns.start;
+            // SAFETY: as in `row`, and the columns of two rows do not overlap.
+            unsafe { std::slice::from_raw_parts_mut(self.of.data.add(start), self.columns.len()) }
+        })
+    }
 }
 
 /// One value for each thread.

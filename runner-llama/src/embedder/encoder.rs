@@ -13,7 +13,7 @@ use crate::{BackendKind, Error, Manifest};
 /// Texts share a call up to this many tokens. A longer call reads each weight for more tokens,
 /// but its attention grows with the square.
 const PACKED_TOKENS: usize = 256;
-/// On a CPU, more than this adds attention and saves no time on the weights.
+/// On a CPU, more than this outgrows the caches and saves no time on the weights.
 const PACKED_TOKENS_ON_CPU: usize = 128;
 
 /// How far a long piece of work is, in tokens.
