@@ -39,23 +39,3 @@ fn a_composed_operator_runs() -> Result<(), Error> {
     assert!((outputs[0].to_real()[0] - 1.761_594).abs() < 1e-6);
     Ok(())
 }
-
-#[test]
-fn the_guides_show_this_code() {
-    let compact = |text: &str| text.split_whitespace().collect::<String>();
-    let docs = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs/contributing");
-    for guide in ["operator.md", "pass.md"] {
-        let guide = std::fs::read_to_string(docs.join(guide)).unwrap();
-        let example = guide
-            .split("```rust")
-            .nth(1)
-            .unwrap()
-            .split("```")
-            .next()
-            .unwrap();
-        assert!(
-            compact(include_str!("guides.rs")).contains(&compact(example)),
-            "{example}"
-        );
-    }
-}

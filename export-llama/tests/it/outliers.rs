@@ -183,7 +183,7 @@ fn a_script_with_its_own_neuron_is_calibrated_for_or_fails_the_check() {
     let tokenizer = Tokenizer::from_file(sandbox.path("m/tokenizer.json")).unwrap();
     let encode = |text: &str| tokenizer.encode(text, SpecialTokens::Recognize).unwrap();
     // Most letters of the Indian scripts and of Thai start with this byte.
-    let weights = with_neuron_for(&model, encode("ก")[0], 2.0);
+    let weights = with_neuron_for(&model, encode("ก")[0], 20.0);
     write_safetensors(&sandbox.path("m/model.safetensors"), &weights, Dtype::F32);
     let english = ptero_export_llama::text::builtin_samples()[0].plain_text();
     std::fs::write(sandbox.path("english.txt"), &english).unwrap();

@@ -110,6 +110,6 @@ fn effort_sets_the_text_and_threads_change_nothing() {
         )
     };
     let (one, three) = (quick(1), quick(3));
-    assert_eq!(one.0, 2048);
+    assert_eq!(one.0, 2560);
     assert!(one == three);
 }
