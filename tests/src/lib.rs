@@ -16,6 +16,7 @@ pub mod graphs;
 mod hub;
 pub mod inputs;
 mod model;
+mod real_twin;
 mod sandbox;
 
 pub use binaries::Binary;
@@ -26,4 +27,5 @@ pub use model::{
     Dtype, Family, Gemma4, TinyEncoder, TinyModel, TinyVision, Variant, Weight, Weights,
     write_safetensors, write_torch,
 };
+pub use real_twin::real_twin;
 pub use sandbox::{Outcome, Run, Sandbox};

@@ -13,13 +13,13 @@ mod toy_encoder;
 mod kotlin {
     use std::env;
 
-    use ptero_tests::{Family, Run, Sandbox, TinyModel, inputs};
+    use ptero_tests::{Family, Run, Sandbox, TinyModel, real_twin};
 
     use crate::sighted;
     use crate::toy_encoder::ToyEncoder;
 
-    /// Exports `model` with little calibration, which is all that these tests need.
-    fn export(sandbox: &Sandbox, model: &std::path::Path, options: &str) {
+    /// Exports the folder `m` with little calibration, which is all that these tests need.
+    fn export(sandbox: &Sandbox, options: &str) {
         let recipe = sandbox.ptero("recipe 16a8w").succeeds().stdout;
         let lines = recipe
             .lines()
@@ -28,8 +28,7 @@ mod kotlin {
                 false => line,
             });
         sandbox.write("quick.toml", Vec::from_iter(lines).join("\n"));
-        let mut export = sandbox.ptero(&format!("export --recipe quick.toml {options}"));
-        export.arg(model).succeeds();
+        (sandbox.ptero(&format!("export m --recipe quick.toml {options}"))).succeeds();
     }
 
     fn run_junit(sandbox: &Sandbox, classes: &[&str]) {
@@ -58,16 +57,8 @@ mod kotlin {
     fn a_tiny_model_on_the_emulator_and_the_cpu() {
         let sandbox = Sandbox::with_sdk();
         TinyModel::new(Family::SmolLm2).write_hugging_face(&sandbox.path("m"));
-        export(
-            &sandbox,
-            "m".as_ref(),
-            "--context 128 --soc SM8650 --emulator -o m.pte",
-        );
-        export(
-            &sandbox,
-            "m".as_ref(),
-            "--context 64 --backend cpu -o old.cpu.pte",
-        );
+        export(&sandbox, "--context 128 --soc SM8650 --emulator -o m.pte");
+        export(&sandbox, "--context 64 --backend cpu -o old.cpu.pte");
         run_junit(
             &sandbox,
             &["TinyModelTest", "RemoteModelTest", "DspLibrariesTest"],
@@ -88,11 +79,7 @@ mod kotlin {
     #[ignore = "needs PTERO_TEST_MODEL and PTERO_TEST_CLASSPATH"]
     fn the_real_model() {
         let sandbox = Sandbox::new();
-        export(
-            &sandbox,
-            &inputs::real_model(),
-            "--context 384 --backend cpu -o smol.cpu.pte",
-        );
+        std::fs::copy(real_twin(), sandbox.path("smol.cpu.pte")).unwrap();
         run_junit(&sandbox, &["RealModelTest"]);
     }
 }

@@ -1,6 +1,6 @@
 //! What an app needs from the runner, on exported models: saved states, the server and Python.
 
-use ptero_tests::{Family, Run, Sandbox, TinyModel, inputs};
+use ptero_tests::{Family, Run, Sandbox, TinyModel, inputs, real_twin};
 use serde_json::{Value, json};
 
 use crate::support::{EXPORT, Server, install_wheel, joined, prepare, prompt, write_quick_recipe};
@@ -71,11 +71,7 @@ fn a_file_keeps_its_checkpoints_sampling_and_tokenizes() {
 #[ignore = "needs PTERO_TEST_PYTHON and PTERO_TEST_MODEL"]
 fn openais_client_streams_fits_a_schema_and_uses_a_tool() {
     let sandbox = Sandbox::new();
-    write_quick_recipe(&sandbox, "16a8w");
-    let mut export =
-        sandbox.ptero("export --recipe 16a8w.toml --backend cpu --context 512 -o m.cpu.pte");
-    export.arg(inputs::real_model()).succeeds();
-
+    std::fs::copy(real_twin(), sandbox.path("m.cpu.pte")).unwrap();
     run_client(&sandbox, "openai_client.py");
 }
 

@@ -1,25 +1,19 @@
 //! SmolLM2-135M-Instruct, from its checkpoint to an answer.
 
 mod shared_data {
-    use ptero_tests::{Run, Sandbox, inputs};
-    use serde_json::Value;
+    use ptero_tests::{Run, Sandbox, inputs, real_twin};
 
     const QUESTION: &str = "--prompt 'What is the capital of France?' --json";
 
-    /// Checks the twin on text that no export has seen, and gives the report.
-    fn export_and_judge(sandbox: &Sandbox, options: &str, max_kl: f64) -> Value {
-        let mut export = sandbox.ptero(&format!(
-            "export --soc SM8650 --context 512 --json {options}"
-        ));
-        let report = export.arg(inputs::real_model()).succeeds().json();
-
+    /// Checks `m.cpu.pte` on text that no export has seen.
+    fn judge(sandbox: &Sandbox, max_kl: f64) {
         let mut eval = sandbox.ptero("eval m.cpu.pte --windows 8 --window 512 --json --against");
         eval.arg(inputs::real_model()).arg("--text");
         let found = eval
             .arg(inputs::shared_data().join("text/eval.txt"))
             .succeeds()
             .json();
-        println!("{options}: {found}");
+        println!("{found}");
         assert_eq!(found["tokens"], 4096);
         assert!(found["kl"].as_f64().unwrap() <= max_kl, "{found}");
         // What `transformers` gives on these windows.
@@ -35,14 +29,16 @@ mod shared_data {
             answer.json()["text"].as_str().unwrap().contains("Paris"),
             "{answer}"
         );
-        report
     }
 
     #[test]
     #[ignore = "needs QNN_SDK_ROOT, PTERO_TEST_MODEL and PTERO_TEST_DATA"]
     fn four_bits_keep_the_model_on_the_twin_and_the_emulator() {
         let sandbox = Sandbox::with_sdk();
-        let report = export_and_judge(&sandbox, "--emulator -o m.pte", 0.06);
+        let mut export =
+            sandbox.ptero("export --soc SM8650 --context 512 --json --emulator -o m.pte");
+        let report = export.arg(inputs::real_model()).succeeds().json();
+        judge(&sandbox, 0.06);
         assert!(
             report["emulator_kl"].as_f64().unwrap() <= 0.01,
             "{report:#}"
@@ -69,10 +65,8 @@ mod shared_data {
     #[test]
     #[ignore = "needs PTERO_TEST_MODEL and PTERO_TEST_DATA"]
     fn eight_bits_lose_almost_nothing() {
-        export_and_judge(
-            &Sandbox::new(),
-            "--recipe 16a8w --backend cpu -o m.cpu.pte",
-            0.004,
-        );
+        let sandbox = Sandbox::new();
+        std::fs::copy(real_twin(), sandbox.path("m.cpu.pte")).unwrap();
+        judge(&sandbox, 0.004);
     }
 }
