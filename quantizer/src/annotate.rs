@@ -3,10 +3,13 @@
 use std::collections::HashMap;
 
 use ptero_exir::passes::expand_composites;
-use ptero_exir::{Element, Encoding, Graph, Node, NodeId, Op, WeightFormat};
+use ptero_exir::{Composite, Element, Encoding, Graph, Node, NodeId, Op, WeightFormat};
 
 use crate::tied::{TABLE_ENCODING, TIED_FORMATS, TiedTable};
 use crate::{Config, Error, OperandRule, Rules, Width};
+
+/// Below this, GELU is within 0.00005 of zero.
+const GELU_FLOOR: f32 = -4.25;
 
 /// Values that share one encoding.
 #[derive(Clone, Debug)]
@@ -16,6 +19,8 @@ pub(crate) struct Group {
     pub fixed: Option<Encoding>,
     /// Whether any member depends on the graph's inputs, so that its range is only an estimate.
     pub varies: bool,
+    /// Its readers make no difference between this and any lower value, so the codes may end here.
+    pub floor: f32,
 }
 
 /// The outcome of applying a backend's rules and a configuration to a float graph.
@@ -61,6 +66,7 @@ pub(crate) fn annotate(
         symmetric: false,
         fixed: None,
         varies: false,
+        floor: GELU_FLOOR,
     };
     let mut annotations = Annotations {
         groups: vec![group; count],
@@ -71,6 +77,7 @@ pub(crate) fn annotate(
     };
     annotations.apply_width_overrides(graph, config)?;
     annotations.apply_rules(graph, rules);
+    annotations.lower_floors(graph);
     annotations.list_formats(graph, rules, config)?;
     annotations.tied = annotations.tie_table(graph);
     Ok(annotations)
@@ -211,6 +218,19 @@ impl Annotations {
             } else {
                 self.conversions
                     .insert((id, position), (width, rule.symmetric));
+            }
+        }
+    }
+
+    /// Only what GELU alone reads keeps a floor. That gives it finer codes, and keeps Qualcomm's
+    /// GELU from its far end, where it gives `x / 4096` in place of zero.
+    fn lower_floors(&mut self, graph: &Graph) {
+        let is_gelu = |op: &Op| matches!(op, Op::Composite(Composite::Gelu | Composite::GeluTanh));
+        let nodes = graph.nodes().map(|(_, node)| node);
+        let readers = nodes.filter(|node| !node.op.moves_data() && !is_gelu(&node.op));
+        for id in readers.flat_map(|node| &node.inputs).chain(graph.outputs()) {
+            if let Some(index) = self.group_of[id.index()] {
+                self.groups[index].floor = f32::NEG_INFINITY;
             }
         }
     }

@@ -86,11 +86,12 @@ impl Prepared {
         let (low, high) = observed.ok_or_else(|| Error::NotCalibrated {
             node: self.graph[id].name.clone(),
         })?;
-        let is_estimate =
-            width == Width::U16 && self.annotations.group(id).is_some_and(|group| group.varies);
+        let group = self.annotations.group(id);
+        let is_estimate = width == Width::U16 && group.is_some_and(|group| group.varies);
+        let floor = group.map_or(f32::NEG_INFINITY, |group| group.floor);
         let headroom = if is_estimate { self.headroom } else { 1.0 };
         Ok(width.element(encoding_for(
-            (low * headroom, high * headroom),
+            (floor.max(low * headroom), high * headroom),
             width,
             symmetric,
         )))

@@ -72,6 +72,30 @@ fn a_composite_is_rounded_once_or_step_by_step_as_the_backend_takes_it() {
 }
 
 #[test]
+fn codes_end_where_gelu_is_zero_unless_something_else_reads_them() {
+    let batches = vec![vec![Random::new(11).tensor(&[64, 8], 20.0)]];
+    for is_shared in [false, true] {
+        let mut g = Builder::new("forward");
+        let x = g.input("x", Element::F32, &[64, 8]).unwrap();
+        let flat = g.reshape("flat", x, &[512]).unwrap();
+        let y = g.composite("y", Composite::Gelu, flat, Element::F32);
+        let mut outputs = vec![y.unwrap()];
+        outputs.extend(is_shared.then(|| g.add("twice", x, x).unwrap()));
+        let graph = g.finish(&outputs).unwrap();
+        let quantized = quantize(&graph, &Config::new(Width::U16, INT8), &batches);
+        let Element::U16(encoding) = element(&quantized, "x") else {
+            panic!("{quantized}");
+        };
+        let lowest = encoding.dequantize(0);
+        match is_shared {
+            true => assert!(lowest < -20.0, "{lowest}"),
+            false => assert!((lowest + 4.25).abs() < 0.01, "{lowest}"),
+        }
+        assert!(error(&graph, &quantized, &batches) < 2e-4);
+    }
+}
+
+#[test]
 fn operands_of_another_width_are_converted() {
     let graph = transformer(32, 13).unwrap();
     let mut config = Config::new(Width::U16, INT8);
