@@ -234,6 +234,8 @@ pub trait Calls: Sync {
 /// What an export takes beyond what the weights say. Sizes are in bytes.
 #[derive(Clone, Debug, Default)]
 pub struct Needs {
+    /// What to call a network that is only a part of the model, such as `the image encoder`.
+    pub part: Option<&'static str>,
     /// The rows that are calibrated on.
     pub calibration_rows: usize,
     /// The rows that the backward pass takes.

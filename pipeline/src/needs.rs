@@ -24,8 +24,9 @@ pub(crate) fn announce(name: &str, kind: &dyn Kind, context: Context) -> Result<
     let work = work_bytes(plan) + needs.check_disk;
     let stages = expected_seconds(plan, &needs);
     let seconds: f64 = stages.iter().map(|(_, seconds)| seconds).sum();
+    let part = needs.part.map_or(String::new(), |it| format!("{it} of "));
     log.note(format!(
-        "exporting {name} needs about {} of memory and {} of disk, and takes about {} min on 2 cores",
+        "exporting {part}{name} needs about {} of memory and {} of disk, and takes about {} min on 2 cores",
         size_text(memory),
         size_text(work + plan.size.stored_bytes()),
         (seconds / 60.0).ceil()

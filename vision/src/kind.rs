@@ -213,19 +213,23 @@ impl Kind for Vision {
         Ok(Some((self.encoder.excerpt().network()?, inputs)))
     }
 
-    fn needs(&self, _: &Plan) -> Needs {
+    fn needs(&self, plan: &Plan) -> Needs {
         /// An estimate, for a billion weights and one patch.
         const FLOAT_SECONDS: f64 = 0.03;
+        const EMULATOR_SECONDS: f64 = 2.5;
         let patches = self.encoder.config().side().pow(2) as f64;
         let seconds = |tiles: usize| FLOAT_SECONDS * patches * tiles as f64;
         let tiles = self.pictures.calibration.tiles.len();
+        let emulating = plan.npu().map_or(0.0, |_| EMULATOR_SECONDS * patches);
         Needs {
+            part: Some("the image encoder"),
             calibration_rows: tiles,
             seconds: vec![
                 (Stage::Continue, seconds(tiles)),
                 (Stage::Equalize, seconds(STATISTICS_TILES)),
                 (Stage::Solve, seconds(tiles)),
                 (Stage::Locate, seconds(3)),
+                (Stage::Emulate, emulating),
                 (
                     Stage::Check,
                     seconds(2 * self.pictures.held_out.tiles.len()),

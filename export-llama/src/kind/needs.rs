@@ -23,6 +23,7 @@ pub(super) fn of(model: &Model, plan: &Plan, effort: Effort) -> Needs {
         compiler_memory: compiled_attention_bytes(model, plan),
         file_bytes: graph_bytes(model, plan) + model.language.tokenizer_file.len() as f64,
         seconds,
+        ..Needs::default()
     }
 }
 
