@@ -112,6 +112,12 @@ impl TinyModel {
         Self { seed, ..self }
     }
 
+    /// Sets RoPE's base. With a family's own, distances of many hundred tokens look like short ones
+    /// to a small head, and the rule has no margin there.
+    pub fn rope_theta(self, rope_theta: f32) -> Self {
+        Self { rope_theta, ..self }
+    }
+
     /// Makes the weights all noise. Every one of them then shows in the logits, no rule holds, and
     /// four bits do real harm.
     pub fn random(self) -> Self {

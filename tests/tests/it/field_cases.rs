@@ -13,7 +13,9 @@ const CALIBRATION: &str = r"--calibration_tasks wikitext --calibration_limit 1 -
 fn llama(layers: usize) -> (Sandbox, TinyModel) {
     let (sandbox, model) = (
         Sandbox::with_sdk(),
-        TinyModel::new(Family::Llama32).layers(layers),
+        TinyModel::new(Family::Llama32)
+            .layers(layers)
+            .rope_theta(1e3),
     );
     model.write_meta(&sandbox.path("M"));
     (sandbox, model)
