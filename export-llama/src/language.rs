@@ -108,6 +108,18 @@ impl Language {
             .encode_chat(template, &chat.messages, &options)
     }
 
+    /// What a prompt starts with: the BOS, or else the start of the chat template. A model rests
+    /// its attention on the first token. If that is in a script that it hardly knows, even the
+    /// float model falls apart.
+    pub fn opening(&self) -> Result<Vec<u32>, Error> {
+        const TEMPLATE_TOKENS: usize = 3;
+        if self.bos_id.is_some() || self.template.is_none() {
+            return Ok(Vec::from_iter(self.bos_id));
+        }
+        let prompt = self.ask("Hello")?;
+        Ok(prompt.into_iter().take(TEMPLATE_TOKENS).collect())
+    }
+
     /// The ids after which the model answers `question`.
     pub fn ask(&self, question: &str) -> Result<Vec<u32>, Error> {
         let Some(template) = &self.template else {

@@ -37,6 +37,8 @@ pub struct Calibration {
     languages: Vec<Vec<u32>>,
     /// A few tokens of every script and kind of text, on top of the limit.
     cover: Vec<Vec<u32>>,
+    /// What a text of `languages` or `cover` starts anew with, when it is cut.
+    opening: Vec<u32>,
     /// The part of the user's text that the quality check gets instead.
     pub(crate) held_out: Vec<Vec<u32>>,
     /// Beginnings for the model to continue itself.
@@ -55,6 +57,7 @@ impl Calibration {
             texts,
             languages: Vec::new(),
             cover: Vec::new(),
+            opening: Vec::new(),
             held_out: Vec::new(),
             prompts: Vec::new(),
             limit,
@@ -126,6 +129,7 @@ impl Calibration {
         const ENDING: usize = 32;
         let scripts = Script::all(language)?;
         let samples = text::builtin_samples();
+        self.opening = language.opening()?;
         self.cover = scripts.iter().map(Script::cover).collect();
         if self.user_tokens > 0 {
             for sample in &samples[..KINDS] {
@@ -236,11 +240,16 @@ impl Calibration {
         let total = self.limit.min(self.len() + language_tokens + own_tokens);
         let length = LONGEST.min(context).min(total);
         let languages = self.languages.iter().map(Vec::as_slice);
-        let languages = pack(languages, length, language_tokens / length, bos);
-        // A text that crosses into the next batch gains a token there.
-        let room = length - usize::from(bos.is_some() && length > 1);
+        let languages = pack(languages, length, language_tokens / length, &self.opening);
+        // A text that crosses into the next batch gains the opening there.
+        let room = length.saturating_sub(self.opening.len()).max(1);
         let cover = self.cover.iter().map(Vec::as_slice).cycle();
-        let cover = pack(cover, length, count(&self.cover).div_ceil(room), bos);
+        let cover = pack(
+            cover,
+            length,
+            count(&self.cover).div_ceil(room),
+            &self.opening,
+        );
 
         // The model's own texts take the place of the last built-in ones.
         let mut room = (total - languages.len() * length).saturating_sub(own_tokens);
@@ -250,7 +259,12 @@ impl Calibration {
             kept
         });
         let texts = written.chain(generated.texts.iter().map(Vec::as_slice));
-        let general = pack(texts, length, total / length - languages.len(), bos);
+        let general = pack(
+            texts,
+            length,
+            total / length - languages.len(),
+            bos.as_slice(),
+        );
 
         let tokens = (general.len() + languages.len()) * length;
         let supplied = self.user_tokens.min(tokens);

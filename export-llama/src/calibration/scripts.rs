@@ -7,6 +7,7 @@ use ptero_tokenizer::Tokenizer;
 use unicode_script::{Script as Unicode, UnicodeScript};
 
 use crate::error::Error;
+use crate::float::after;
 use crate::language::Language;
 use crate::text;
 
@@ -24,8 +25,8 @@ pub(crate) struct Script {
     pub name: String,
     /// How many of the vocabulary's tokens are in it.
     tokens: usize,
-    /// Its first text without a chat template, which would hide a short beginning.
-    opening: Vec<u32>,
+    /// Its first text without a whole chat template, which would fill a short cover.
+    beginning: Vec<u32>,
     calibration: Vec<Vec<u32>>,
     pub held_out: Vec<Vec<u32>>,
     /// Whether its texts are real ones, and not runs of the vocabulary's tokens.
@@ -37,15 +38,17 @@ impl Script {
     /// vocabulary has tokens.
     pub fn all(language: &Language) -> Result<Vec<Self>, Error> {
         let mut vocabulary = tokens_by_script(&language.tokenizer);
+        let opening = language.opening()?;
+        let encode_one = |sample: &Sample| language.encode(sample).map(|ids| after(&opening, &ids));
         let encode = |samples: &[Sample]| -> Result<Vec<_>, Error> {
-            samples.iter().map(|it| language.encode(it)).collect()
+            samples.iter().map(encode_one).collect()
         };
         let mut scripts = Vec::new();
         for text in text::builtin_scripts() {
             scripts.push(Self {
                 name: text.name.into(),
                 tokens: vocabulary.remove(text.name).map_or(0, |ids| ids.len()),
-                opening: language.encode(&Sample::Text(text.calibration[0].plain_text()))?,
+                beginning: encode_one(&Sample::Text(text.calibration[0].plain_text()))?,
                 calibration: encode(&text.calibration)?,
                 held_out: encode(&text.held_out)?,
                 is_written: true,
@@ -56,12 +59,12 @@ impl Script {
             let stride = 2 * ids.len().div_ceil(2 * COVER_BYTE_TOKENS);
             let run = |start: usize| {
                 let tokens = ids[start..].iter().step_by(stride).copied();
-                Vec::from_iter(language.bos_id.into_iter().chain(tokens))
+                Vec::from_iter(opening.iter().copied().chain(tokens))
             };
             scripts.push(Self {
                 name,
                 tokens: ids.len(),
-                opening: run(0),
+                beginning: run(0),
                 calibration: Vec::new(),
                 held_out: vec![run(1)],
                 is_written: false,
@@ -81,7 +84,7 @@ impl Script {
             true => COVER_TOKENS,
             false => COVER_BYTE_TOKENS,
         };
-        self.opening[..self.opening.len().min(length)].to_vec()
+        self.beginning[..self.beginning.len().min(length)].to_vec()
     }
 
     /// Its claim on the calibration. The root keeps one large script from crowding out the rest.
@@ -166,7 +169,7 @@ mod tests {
         let script = |id: u32, tokens| Script {
             name: id.to_string(),
             tokens,
-            opening: vec![id; 100],
+            beginning: vec![id; 100],
             calibration: vec![vec![id; 100]; 50],
             held_out: Vec::new(),
             is_written: true,

@@ -10,7 +10,7 @@ use super::ShortTexts;
 use super::held_out::ranges;
 use crate::calibration::Script;
 use crate::error::Error;
-use crate::float::{Batch, Head, pack};
+use crate::float::{Batch, Head, after, pack};
 use crate::model::Model;
 use crate::text;
 
@@ -53,9 +53,10 @@ pub(super) fn compare(
     let size = context.plan.size();
     let first_tokens = size.affordable(FIRST_TOKENS, MOST_FIRST_TOKENS);
     let length = first_tokens.min(ranges(model.lengths.context)[0].end);
+    let opening = model.language.opening()?;
     let kind = |(name, texts): (String, Texts)| Kind {
         name,
-        batches: batches(&texts, length, model.language.bos_id),
+        batches: batches(&texts, length, &opening),
         tally: Tally::new(Measure::Kl),
     };
     let mut kinds = Vec::from_iter(texts(model, supplied)?.into_iter().map(kind));
@@ -95,11 +96,12 @@ fn texts(model: &Model, supplied: &[Vec<u32>]) -> Result<Vec<(String, Texts)>, E
     Ok(kinds)
 }
 
-/// All of `texts`. The last batch is filled up from their start.
-fn batches(texts: &[Vec<u32>], length: usize, bos: Option<u32>) -> Vec<Batch> {
+/// All of `texts`, each after `opening`. The last batch is filled up from their start.
+fn batches(texts: &[Vec<u32>], length: usize, opening: &[u32]) -> Vec<Batch> {
+    let texts = Vec::from_iter(texts.iter().map(|text| after(opening, text)));
     let tokens: usize = texts.iter().map(Vec::len).sum();
     let endless = texts.iter().map(Vec::as_slice).cycle();
-    pack(endless, length, tokens.div_ceil(length), bos)
+    pack(endless, length, tokens.div_ceil(length), opening)
 }
 
 /// Adds up to `count` more batches to each kind's tally. The float model's weights are read once.
@@ -122,4 +124,17 @@ fn measure(
         kind.tally.merge(&texts.take(count).compare(twin, head)?);
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_text_and_every_rest_of_one_follows_the_opening_once() {
+        let found = batches(&[vec![5, 6, 7], vec![1, 3, 8]], 4, &[1, 2]);
+        let found = Vec::from_iter(found.into_iter().flat_map(|batch| batch.texts));
+        assert_eq!(found[..2], [vec![1, 2, 5, 6], vec![1, 2, 7]]);
+        assert_eq!(found[2], [1]);
+    }
 }

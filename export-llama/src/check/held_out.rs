@@ -41,7 +41,7 @@ pub(crate) fn batches(
     let length = longest.min(texts.iter().map(Vec::len).sum());
     let count = tokens.div_ceil(length);
     let texts = texts.iter().map(Vec::as_slice);
-    Ok(pack(texts, length, count, language.bos_id))
+    Ok(pack(texts, length, count, language.bos_id.as_slice()))
 }
 
 /// Texts as long as `context`, of which there is at least one. There is too little held-out text

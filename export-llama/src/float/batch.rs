@@ -147,24 +147,32 @@ pub(crate) fn set_positions(
     Ok(())
 }
 
+/// `text` after `opening`, unless it starts with the same token already.
+pub(crate) fn after(opening: &[u32], text: &[u32]) -> Vec<u32> {
+    match text.first() == opening.first() {
+        true => text.to_vec(),
+        false => [opening, text].concat(),
+    }
+}
+
 /// Fills up to `count` batches of `length` tokens, and leaves out a last one that is not full. A
-/// text that crosses into the next batch starts anew there, after `bos` if the model has one.
+/// text that crosses into the next batch starts anew there, after `opening`.
 pub(crate) fn pack<'a>(
     texts: impl IntoIterator<Item = &'a [u32]>,
     length: usize,
     count: usize,
-    bos: Option<u32>,
+    opening: &[u32],
 ) -> Vec<Batch> {
     let mut batches = Vec::new();
     let mut open = Batch::default();
+    let opening = &opening[..opening.len().min(length.saturating_sub(1))];
     for mut rest in texts {
-        let mut start = None;
+        let mut start: &[u32] = &[];
         while !rest.is_empty() && batches.len() < count {
-            let room = length - open.len() - usize::from(start.is_some());
+            let room = length - open.len() - start.len();
             let (taken, left) = rest.split_at(room.min(rest.len()));
-            open.texts
-                .push(start.iter().chain(taken).copied().collect());
-            (rest, start) = (left, bos.filter(|_| length > 1));
+            open.texts.push([start, taken].concat());
+            (rest, start) = (left, opening);
             if open.len() == length {
                 batches.push(std::mem::take(&mut open));
             }
@@ -183,20 +191,20 @@ mod tests {
     #[test]
     fn a_text_that_crosses_batches_starts_anew() {
         let texts: [&[u32]; 3] = [&[9, 1], &[9, 2, 3, 4, 5], &[9, 6, 7]];
-        let packed = |bos| -> Vec<_> {
-            pack(texts, 4, 5, bos)
+        let packed = |opening: &[u32]| -> Vec<_> {
+            pack(texts, 4, 5, opening)
                 .into_iter()
                 .map(|it| it.texts)
                 .collect()
         };
         assert_eq!(
-            packed(None),
+            packed(&[]),
             [vec![vec![9, 1], vec![9, 2]], vec![vec![3, 4, 5], vec![9]]]
         );
         assert_eq!(
-            packed(Some(9)),
+            packed(&[9]),
             [vec![vec![9, 1], vec![9, 2]], vec![vec![9, 3, 4, 5]]]
         );
-        assert_eq!(pack(texts, 2, 1, None).len(), 1);
+        assert_eq!(pack(texts, 2, 1, &[]).len(), 1);
     }
 }

@@ -13,7 +13,7 @@ use ptero_exir::{Graph, Tensor, execute_batch};
 use crate::decoder::{self, Checkpoint, Positions, Shape, names};
 use crate::error::Error;
 pub(crate) use batch::{
-    Batch, HIDDEN_EXACTLY, HIDDEN_IN_CODES, Place, inputs, pack, set_positions,
+    Batch, HIDDEN_EXACTLY, HIDDEN_IN_CODES, Place, after, inputs, pack, set_positions,
 };
 use cache::MOST_ROWS;
 pub(crate) use cache::{FloatCache, elements_per_slot, rows_at_once, slot_axis};

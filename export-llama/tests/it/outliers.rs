@@ -93,19 +93,20 @@ fn equalizing_keeps_the_quality_that_gemmas_outliers_would_cost() {
 
 /// The same channels in Gemma 4, whose per-layer gate reads them with no norm before it.
 fn planted_in_gemma4(model: &Gemma4) -> Weights {
+    let gain: f32 = std::env::var("GAIN").map_or(500.0, |it| it.parse().unwrap());
     let mut weights = model.weights();
     for (name, weight) in &mut weights {
         let has = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
         for (index, value) in weight.values.iter_mut().enumerate() {
             let is_massive = MASSIVE_CHANNELS.contains(&(index % 64));
             if has(&["post_attention", "post_feedforward", "post_per_layer"]) && is_massive {
-                *value *= MASSIVE_GAIN;
+                *value *= gain;
             } else if has(&["per_layer_input_gate"]) && is_massive {
-                *value /= MASSIVE_GAIN;
+                *value /= gain;
             } else if has(&["input_layernorm", "pre_feedforward", "model.norm"])
                 && !has(&["layers.0.input_layernorm"])
             {
-                *value *= if is_massive { 0.25 } else { MASSIVE_GAIN / 4.0 };
+                *value *= if is_massive { 0.25 } else { gain / 4.0 };
             }
         }
     }
@@ -173,6 +174,19 @@ fn a_massive_first_token_costs_the_others_nothing() {
     );
     println!("KL {usual} with no such token; with it {plain} as it is, and {shrunk} scaled down");
     assert!(plain > 5.0 * usual && shrunk < 2.0 * usual);
+
+    // One more such token, far from any start, must not hide the others.
+    let export =
+        Export::plan(sandbox.path("m"), options(&sandbox, "16a8w", true), &|_| {}).unwrap();
+    let tokenizer = Tokenizer::from_file(sandbox.path("m/tokenizer.json")).unwrap();
+    let english = ptero_export_llama::text::builtin_samples()[0].plain_text();
+    let mut text = (tokenizer.encode(&english[..1000], SpecialTokens::Recognize)).unwrap();
+    for position in [0, 9] {
+        text[position] = model.token_id("<|begin_of_text|>");
+    }
+    let quantized = export.quantize(&Calibration::from_tokens(vec![text]));
+    let report = export.finish(&quantized.unwrap()).unwrap();
+    assert!(report.pass_matches.contains_key("shrink_first_token"));
 }
 
 #[test]

@@ -10,6 +10,7 @@ use std::collections::HashMap;
 use ptero_exir::{BinaryOp, Builder, Constant, Element, Graph, NodeId, Op, Tensor};
 
 use crate::Error;
+use crate::matrix::median;
 use crate::uses::Uses;
 
 /// Up to this many times the other tokens' peak, the first costs them too few bits to matter.
@@ -42,37 +43,36 @@ impl FirstToken {
     }
 }
 
-/// The largest magnitude in a value's rows at position 0, and in its others.
-#[derive(Clone, Copy, Default)]
+/// The largest magnitude in a value's rows at position 0, and in each batch's others.
+#[derive(Clone, Default)]
 pub(crate) struct Peaks {
     first: f32,
-    others: f32,
+    others: Vec<f32>,
 }
 
 impl Peaks {
     pub fn of(value: &Tensor, is_first: &[bool]) -> Self {
         let real = value.to_real();
-        let mut peaks = Self::default();
+        let (mut first, mut others) = (0.0f32, 0.0f32);
         for (row, &is_first) in real.chunks(real.len() / is_first.len()).zip(is_first) {
-            let peak = if is_first {
-                &mut peaks.first
-            } else {
-                &mut peaks.others
-            };
+            let peak = if is_first { &mut first } else { &mut others };
             *peak = row.iter().fold(*peak, |peak, x| peak.max(x.abs()));
         }
-        peaks
+        let others = Vec::from_iter((others > 0.0).then_some(others));
+        Self { first, others }
     }
 
     pub fn merge(&mut self, other: Self) {
-        (self.first, self.others) = (self.first.max(other.first), self.others.max(other.others));
+        self.first = self.first.max(other.first);
+        self.others.extend(other.others);
     }
 
-    fn ratio(self) -> f32 {
-        if self.others > 0.0 {
-            self.first / self.others
-        } else {
-            0.0
+    /// The usual batch decides. In a rare one another token is massive too, such as the second
+    /// half of a first character.
+    fn ratio(&self) -> f32 {
+        match self.others.is_empty() {
+            true => 0.0,
+            false => self.first / median(&self.others),
         }
     }
 }
