@@ -93,7 +93,8 @@ fn equalizing_keeps_the_quality_that_gemmas_outliers_would_cost() {
 
 /// The same channels in Gemma 4, whose per-layer gate reads them with no norm before it.
 fn planted_in_gemma4(model: &Gemma4) -> Weights {
-    let gain: f32 = std::env::var("GAIN").map_or(500.0, |it| it.parse().unwrap());
+    // With more, this model is all noise without equalizing, and its KL stops rising.
+    let gain = MASSIVE_GAIN / 4.0;
     let mut weights = model.weights();
     for (name, weight) in &mut weights {
         let has = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
