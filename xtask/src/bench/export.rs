@@ -110,7 +110,7 @@ impl Exporter {
         let stem = format!(
             "{}{name}{}",
             self.prefix,
-            options.replace("--", "_").replace(' ', "")
+            options.replace("--", "_").replace([' ', '/'], "")
         );
         let file = folder.join(format!("{stem}.pte"));
         let mut export = cmd!(sh, "{ptero} export {model} -o {file}").args(options.split(' '));
@@ -144,8 +144,9 @@ impl Exporter {
     }
 }
 
+/// Each run has its own, so that it empties no other's.
 fn cache() -> PathBuf {
-    work_dir().join("bench").join("cache")
+    work_dir().join(format!("bench/cache-{}", std::process::id()))
 }
 
 impl Export {

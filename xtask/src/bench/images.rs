@@ -24,11 +24,14 @@ const QUESTION: &str = "Can you describe this image?";
 pub fn run(args: &Args, exporter: &Exporter) -> Result<()> {
     let model = inputs::model(MODEL)?;
     let answers = answers(&model)?;
-    let default = exporter.export(&model, "--soc SM8650 --context 1024")?;
-    print_export(&default)?;
-    let twin = default.file.with_extension("cpu.pte");
-    let wide = "--backend cpu --soc SM8650 --context 1024 --recipe 16a8w";
-    let wide = exporter.export(&model, wide)?.file;
+    // The second export takes its encoder from the first's cache.
+    let (twin, wide) = exporter.in_fresh_cache(|| {
+        let default = exporter.export_with_cache(&model, "--soc SM8650 --context 1024")?;
+        print_export(&default)?;
+        let wide = "--backend cpu --soc SM8650 --context 1024 --recipe 16a8w";
+        let wide = exporter.export_with_cache(&model, wide)?.file;
+        Ok((default.file.with_extension("cpu.pte"), wide))
+    })?;
     for (recipe, file) in [("16a4w", &twin), ("16a8w", &wide)] {
         let example = cmd!(
             exporter.sh,
