@@ -11,12 +11,11 @@ const CALIBRATION: &str = r"--calibration_tasks wikitext --calibration_limit 1 -
     --calibration_data '<|start_header_id|>user<|end_header_id|>\n\nTell me a story.<|eot_id|><|start_header_id|>assistant<|end_header_id|>\n\n'";
 
 fn llama(layers: usize) -> (Sandbox, TinyModel) {
-    let (sandbox, model) = (
-        Sandbox::with_sdk(),
-        TinyModel::new(Family::Llama32)
-            .layers(layers)
-            .rope_theta(1e3),
-    );
+    as_meta_writes(TinyModel::new(Family::Llama32).layers(layers))
+}
+
+fn as_meta_writes(model: TinyModel) -> (Sandbox, TinyModel) {
+    let sandbox = Sandbox::with_sdk();
     model.write_meta(&sandbox.path("M"));
     (sandbox, model)
 }
@@ -114,7 +113,8 @@ fn qwen3_by_name_answers_llama_mains_command() {
 #[test]
 #[ignore = "needs QNN_SDK_ROOT"]
 fn llama_in_four_hybrid_shards_suits_an_old_chip() {
-    let (sandbox, model) = llama(4);
+    let model = TinyModel::new(Family::Llama32).layers(4);
+    let (sandbox, model) = as_meta_writes(model.rope_theta(1e3));
     let arguments = "llama.py -b build-android/ -m SA8295 --ptq 16a4w --checkpoint M/consolidated.00.pth
          --params M/params.json --tokenizer_model M/tokenizer.model --prefill_ar_len 64 --max_seq_len 1024
          --prompt 'Once upon a time' --compile_only --llama_model llama3_2 --model_mode hybrid
