@@ -20,6 +20,11 @@ const COVER_BYTE_TOKENS: usize = 16;
 const LARGEST_SHARE: f64 = 0.4;
 /// The share that a script gets for the root of its count of tokens.
 const SHARE_PER_WEIGHT: f64 = 1.0 / 600.0;
+/// A vocabulary with so many tokens beyond ASCII was made for many languages.
+const MULTILINGUAL_TOKENS: usize = 3000;
+/// There a script counts as having at least so many. One that is spelt letter by letter has few
+/// tokens of its own, and needs many for a sentence.
+const LEAST_COUNTED_TOKENS: usize = 324;
 
 pub(crate) struct Script {
     pub name: String,
@@ -88,23 +93,28 @@ impl Script {
     }
 
     /// Its claim on the calibration. The root keeps one large script from crowding out the rest.
-    fn weight(&self) -> f64 {
+    fn weight(&self, least_tokens: usize) -> f64 {
+        let root = (self.tokens.max(least_tokens) as f64).sqrt();
         match self.name.as_str() {
             _ if !self.is_known() => 0.0,
             // Most words of these languages have no accent, and so are not counted.
-            "latin" => 2.0 * (self.tokens as f64).sqrt(),
-            _ => (self.tokens as f64).sqrt(),
+            "latin" => 2.0 * root,
+            _ => root,
         }
     }
 }
 
 /// The scripts' part of a calibration of `tokens`, ordered so that any prefix is a fair mix.
 pub(super) fn mix(scripts: &[Script], tokens: usize) -> Vec<Vec<u32>> {
-    let weights: f64 = scripts.iter().map(Script::weight).sum();
+    let least = match scripts.iter().map(|it| it.tokens).sum() {
+        MULTILINGUAL_TOKENS.. => LEAST_COUNTED_TOKENS,
+        _ => 0,
+    };
+    let weights: f64 = scripts.iter().map(|it| it.weight(least)).sum();
     let share_per_weight = SHARE_PER_WEIGHT.min(LARGEST_SHARE / weights);
     let mut placed = Vec::new();
     for script in scripts {
-        let quota = (tokens as f64 * share_per_weight * script.weight()) as usize;
+        let quota = (tokens as f64 * share_per_weight * script.weight(least)) as usize;
         let mut used = 0;
         for text in &script.calibration {
             let kept = &text[..text.len().min(quota - used)];
@@ -180,5 +190,7 @@ mod tests {
         assert!(count(&few[..3], 1) > 0);
         let many = mix(&[script(0, 90_000), script(1, 10_000)], 10_000);
         assert_eq!([0, 1].map(|id| count(&many, id)), [3000, 1000]);
+        let spelt = mix(&[script(0, 3600), script(1, 50)], 12_000);
+        assert_eq!([0, 1].map(|id| count(&spelt, id)), [1200, 360]);
     }
 }
