@@ -94,12 +94,12 @@ impl Exporter {
         Ok((export.file.with_extension("cpu.pte"), export.report))
     }
 
-    /// Empties the cache before `work` and after it.
+    /// Empties the cache before `work` and after it, also if it fails: no later run would.
     pub fn in_fresh_cache<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         self.sh.remove_path(cache())?;
-        let outcome = work()?;
+        let outcome = work();
         self.sh.remove_path(cache())?;
-        Ok(outcome)
+        outcome
     }
 
     /// As [`export`](Self::export), but uses and keeps what earlier exports have quantized.
