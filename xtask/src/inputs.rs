@@ -64,18 +64,32 @@ pub fn model(name: &str) -> Result<PathBuf> {
     if let Some(folder) = given.filter(|folder| folder.is_dir()) {
         return Ok(folder);
     }
-    const DOWNLOAD: &str = "import sys, huggingface_hub as hub; hub.snapshot_download(sys.argv[1], \
-        local_dir=sys.argv[2], allow_patterns=['config.json', 'generation_config.json', \
-        'chat_template.*', '*processor_config.json', 'special_tokens_map.json', 'tokenizer*.json', \
-        'model*.safetensors*'])";
-    let (python, folder) = (python()?, work_dir().join(name));
     let owner = if name == GRANITE {
         "ibm-granite"
     } else {
         "HuggingFaceTB"
     };
+    let files = [
+        "config.json",
+        "generation_config.json",
+        "chat_template.*",
+        "*processor_config.json",
+        "special_tokens_map.json",
+        "tokenizer*.json",
+        "model*.safetensors*",
+    ];
+    download(&format!("{owner}/{name}"), &files)
+}
+
+/// A folder with those files of a repository on the hub that match one of `patterns`.
+pub fn download(repository: &str, patterns: &[&str]) -> Result<PathBuf> {
+    let name = repository.rsplit('/').next().unwrap_or(repository);
+    let (python, folder) = (python()?, work_dir().join(name));
     once(&folder, "", |sh| {
-        let download = cmd!(sh, "{python} -c {DOWNLOAD} {owner}/{name} {folder}");
+        let download = cmd!(
+            sh,
+            "{python} xtask/python/download.py {repository} {folder} {patterns...}"
+        );
         Ok(download.env("HF_HUB_DISABLE_PROGRESS_BARS", "1").run()?)
     })?;
     Ok(folder)

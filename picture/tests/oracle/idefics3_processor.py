@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download, list_repo_files
 from PIL import Image, ImageDraw, ImageOps
 from transformers import AutoTokenizer, Idefics3Processor
 from transformers.models.idefics3.image_processing_pil_idefics3 import Idefics3ImageProcessorPil
@@ -182,7 +182,9 @@ def grids() -> Iterator[list[int]]:
 
 
 def main() -> None:
-    folder = Path(snapshot_download(MODEL, allow_patterns=["*.json"]))
+    names = [name for name in list_repo_files(MODEL) if name.endswith(".json")]
+    files = {name: hf_hub_download(MODEL, name) for name in names}
+    folder = Path(files["config.json"]).parent
     answer = {
         "folder": str(folder),
         "pixels": list(pixels(Path(sys.argv[1]))),

@@ -110,12 +110,5 @@ fn peer<'a>(exporter: &'a Exporter, script: &str) -> Result<Cmd<'a>> {
 
 /// llama.cpp's converter takes no id.
 fn minilm_folder() -> Result<PathBuf> {
-    const DOWNLOAD: &str = "import sys, huggingface_hub as hub; hub.snapshot_download(sys.argv[1], \
-        local_dir=sys.argv[2], allow_patterns=['*.json', 'model.safetensors'])";
-    let python = inputs::python()?;
-    let folder = work_dir().join("all-MiniLM-L6-v2");
-    once(&folder, "", |sh| {
-        Ok(cmd!(sh, "{python} -c {DOWNLOAD} {MINILM} {folder}").run()?)
-    })?;
-    Ok(folder)
+    inputs::download(MINILM, &["*.json", "model.safetensors"])
 }
