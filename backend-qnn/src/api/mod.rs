@@ -8,6 +8,7 @@ pub mod dlc;
 mod library;
 mod log;
 pub mod logcat;
+mod logger;
 mod metadata;
 mod power;
 mod profile;

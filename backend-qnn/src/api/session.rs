@@ -1,4 +1,4 @@
-//! The logger, backend and device, which together make an open NPU.
+//! The backend and the device, which together make an open NPU.
 
 #![allow(unsafe_code)]
 
@@ -8,8 +8,7 @@ use std::time::Duration;
 
 use super::library::slice;
 use super::vote::{Busy, Vote};
-use super::{Library, Performance, call, enter, lock, log, with_configs};
-use crate::diagnostics::Step;
+use super::{Library, Performance, call, lock, logger, with_configs};
 use crate::sys::{self, Custom, device_option};
 use crate::{Arch, CallError, Soc, diagnostics};
 
@@ -53,34 +52,26 @@ impl Session {
         config: SessionConfig,
         newest: &mut Option<Soc>,
     ) -> Result<Self, CallError> {
-        let htp = library.htp;
-        let mut session = Self {
-            library,
-            backend: null_mut(),
-            device: null_mut(),
-            logger: null_mut(),
-            vote: None,
-            target: config.target,
-            chip: None,
-            cores: 1,
-        };
         let level = if config.log_info || diagnostics::is_verbose() {
             sys::LOG_INFO
         } else {
             sys::LOG_WARN
         };
-        // SAFETY: each call gets a place for its handle, and only handles made before it.
+        let mut session = Self {
+            library,
+            backend: null_mut(),
+            device: null_mut(),
+            logger: logger::at_level(&library, level)?,
+            vote: None,
+            target: config.target,
+            chip: None,
+            cores: 1,
+        };
+        // SAFETY: the call gets a place for its handle, and a logger that is never freed.
         unsafe {
             call!(
-                CREATE_LOG,
-                htp.log_create,
-                log::callback,
-                level,
-                &mut session.logger
-            )?;
-            call!(
                 CREATE_BACKEND,
-                htp.backend_create,
+                library.htp.backend_create,
                 session.logger,
                 null(),
                 &mut session.backend
@@ -238,14 +229,10 @@ impl Drop for Session {
         let handles = [
             (htp.device_free, self.device),
             (htp.backend_free, self.backend),
-            (htp.log_free, self.logger),
         ];
-        // In one entry: a compile between two of these calls loses its log, and so its traffic.
-        enter(&Step::RELEASE, || {
-            for (free, handle) in handles.into_iter().filter(|it| !it.1.is_null()) {
-                // SAFETY: contexts keep their session alive, so nothing uses the handle any more.
-                _ = free.map(|free| unsafe { free(handle) });
-            }
-        });
+        for (free, handle) in handles.into_iter().filter(|it| !it.1.is_null()) {
+            // SAFETY: contexts keep their session alive, so nothing uses the handle any more.
+            _ = unsafe { call!(RELEASE, free, handle) };
+        }
     }
 }

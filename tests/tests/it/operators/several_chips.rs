@@ -1,10 +1,12 @@
 //! A compiler works for its own chip, whatever else the process opens or runs.
 
+use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use ptero_backend_qnn::export::Compiler;
 use ptero_exir::{Constant, Graph, Partitioner, Support};
+use ptero_runtime::Program;
 use ptero_tests::graphs::Codes::{F32, U8, U16};
 use ptero_tests::graphs::Decoder;
 
@@ -87,6 +89,28 @@ fn a_float_compile_outlives_opening_a_chip_without_fp16() {
     assert_visits_change_nothing(decoder(None, F32, F32), || {
         drop(compiler(options(SMALL_CHIP)));
     });
+}
+
+/// Only a new process is sure to have its log at the emulator's level, so this test starts itself.
+#[test]
+#[ignore = "needs QNN_SDK_ROOT"]
+fn traffic_is_counted_in_a_process_that_began_with_the_emulator() {
+    const PROGRAM: &str = "PTERO_TEST_COMPILED";
+    let (case, work) = (wide_product(), tempfile::tempdir().unwrap());
+    let graphs = std::slice::from_ref(&case.graph);
+    if let Some(path) = std::env::var_os(PROGRAM) {
+        run(&Program::open(path).unwrap(), &case);
+        let compiled = compiler(options("SM8650")).compile(graphs, work.path());
+        return assert_eq!(compiled.unwrap().methods[0].spill_bytes, Some(0));
+    }
+    let program = ptero_exir::lower(graphs, &[&compiler(options("SM8650"))], work.path());
+    let path = work.path().join("x.pte");
+    std::fs::write(&path, program.unwrap().to_vec().unwrap()).unwrap();
+    let mut child = Command::new(std::env::current_exe().unwrap());
+    child.args(["--ignored", "a_process_that_began_with_the_emulator"]);
+    let output = child.env(PROGRAM, path).output().unwrap();
+    let printed = String::from_utf8_lossy(&output.stdout);
+    assert!(printed.contains("1 passed"), "{printed}");
 }
 
 /// The library counts traffic in its log, which all threads share.
