@@ -48,7 +48,7 @@ class LoadOptions(TypedDict, total=False):
     data: Path | Sequence[Path] | None
     qnn_sdk: Path | None
     performance: str | None
-    speculate: Literal["off", "lookup"] | None
+    speculate: Literal["auto", "off", "lookup"] | None
     draft: Path | None
     cache_bytes: int | None
 

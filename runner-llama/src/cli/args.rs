@@ -33,8 +33,9 @@ pub(super) struct BackendArgs {
     /// The NPU's clocks while it works [default: burst]
     #[arg(long, value_name = "MODE", value_parser = performance_parser())]
     pub performance: Option<Performance>,
-    /// Draft tokens from the text so far, to save calls; the answer stays the same [default: off]
-    #[arg(long, value_name = "HOW", value_parser = ["off", "lookup"])]
+    /// Draft tokens from the text so far, to save calls; the answer stays the same [default: auto,
+    /// which is lookup where it costs nothing]
+    #[arg(long, value_name = "HOW", value_parser = ["auto", "off", "lookup"])]
     pub speculate: Option<String>,
     /// Draft them with this small model, which has the same tokenizer
     #[arg(long, value_name = "FILE", conflicts_with = "speculate")]
@@ -80,7 +81,8 @@ impl BackendArgs {
             speculation: match (&self.draft, self.speculate.as_deref()) {
                 (Some(path), _) => Speculation::Draft(path.clone()),
                 (None, Some("lookup")) => Speculation::Lookup,
-                (None, _) => Speculation::Off,
+                (None, Some("off")) => Speculation::Off,
+                (None, _) => Speculation::Auto,
             },
             draft_as_npu: std::env::var_os(AS_NPU_VARIABLE).is_some_and(|it| !it.is_empty()),
             cache_bytes: cache_bytes.or(options.cache_bytes),

@@ -136,7 +136,7 @@ impl Decoder {
     /// Chooses the next call, with `new` tokens waiting.
     fn plan(&self, new: usize) -> Call {
         let committed = self.state.len();
-        let pending = self.tokens.len() - committed;
+        let pending = self.pending();
         let free_slots = self.max_slots - committed;
         let mut waiting = match self.decode_only {
             true if free_slots > 0 => 1,

@@ -177,6 +177,11 @@ impl Decoder {
             .filter(|_| !self.decode_only)
     }
 
+    /// The tokens that are not in the state yet, and so run again in the next call.
+    pub(crate) fn pending(&self) -> usize {
+        self.tokens.len() - self.state.len()
+    }
+
     /// Sends single tokens through a method that takes several, where one fits.
     pub(crate) fn set_stays_wide(&mut self, stays_wide: bool) {
         self.stays_wide = stays_wide;

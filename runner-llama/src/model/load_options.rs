@@ -54,7 +54,7 @@ impl Default for LoadOptions {
             performance: None,
             shared_buffers: true,
             profiler: None,
-            speculation: Speculation::Off,
+            speculation: Speculation::Auto,
             draft_as_npu: false,
             cache_bytes: None,
         }
@@ -94,7 +94,7 @@ impl LoadOptions {
         let unused = [
             ("the tokenizer", self.tokenizer.is_some()),
             ("the chat template", self.chat_template.is_some()),
-            ("speculation", self.speculation != Speculation::Off),
+            ("speculation", self.speculation.is_asked_for()),
             (
                 "the size of the cache of prompts",
                 self.cache_bytes.is_some(),
@@ -114,9 +114,10 @@ impl LoadOptions {
             "threads" => self.threads = Some(read(value)?),
             "qnn_sdk" => self.qnn_sdk = Some(read(value)?),
             "performance" => self.performance = Some(read::<&str>(value)?.parse()?),
+            "speculate" if value == "auto" => self.speculation = Speculation::Auto,
             "speculate" if value == "off" => self.speculation = Speculation::Off,
             "speculate" if value == "lookup" => self.speculation = Speculation::Lookup,
-            "speculate" => return Err("expected `off` or `lookup`".into()),
+            "speculate" => return Err("expected `auto`, `off` or `lookup`".into()),
             "draft" => self.speculation = Speculation::Draft(read(value)?),
             "cache_bytes" => self.cache_bytes = Some(read(value)?),
             _ => return Err("ptero has no such option; leave it out".into()),

@@ -144,7 +144,7 @@ impl Model {
             &mut diagnosis,
         )
         .map_err(point_to_twin)?;
-        if options.speculation != Speculation::Off && decoder.narrowest_wide_call().is_none() {
+        if options.speculation.is_asked_for() && decoder.narrowest_wide_call().is_none() {
             let cause = "speculation has no effect, as no method of the file can check several tokens at once";
             diagnosis.report(
                 Severity::Warning,

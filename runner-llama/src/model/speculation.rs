@@ -14,13 +14,23 @@ use crate::{Decoder, Error, Logprobs};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Speculation {
-    /// There are none: each call gives one token.
+    /// As [`Self::Lookup`] where a wrong guess costs nothing, which is on the NPU, in a file of
+    /// ptero's with a method for up to 8 tokens. Elsewhere there are none.
     #[default]
+    Auto,
+    /// There are none: each call gives one token.
     Off,
     /// From what followed the same tokens earlier in the prompt or the answer.
     Lookup,
     /// From the small model in this file, which has the same tokenizer.
     Draft(PathBuf),
+}
+
+impl Speculation {
+    /// Whether the user wants drafts, and so must hear if there can be none.
+    pub(crate) fn is_asked_for(&self) -> bool {
+        matches!(self, Self::Lookup | Self::Draft(_))
+    }
 }
 
 /// The most tokens in a call that checks a draft. On the NPU so many cost what one does.
@@ -44,6 +54,8 @@ pub(super) struct Drafter {
     is_on_cpu: bool,
     /// Whether to guess as if the file had the NPU's method of [`MAX_ROWS`], which a twin lacks.
     counts_npu_calls: bool,
+    /// Whether to guess only while a wrong guess costs nothing.
+    takes_no_risk: bool,
     /// The drafts in a row of which no token was right.
     failures: usize,
     calls_since_draft: usize,
@@ -53,8 +65,12 @@ pub(super) struct Drafter {
 
 impl Model {
     pub(super) fn drafter(&self, options: &LoadOptions) -> Result<Option<Drafter>, Error> {
+        let is_on_cpu = self.backend == BackendKind::Cpu;
+        // Another exporter's methods need not agree with each other, so a draft may change an answer.
+        let may_be_free = self.manifest.is_some() && (!is_on_cpu || options.draft_as_npu);
         let model = match &options.speculation {
-            Speculation::Off => return Ok(None),
+            Speculation::Auto if may_be_free => None,
+            Speculation::Auto | Speculation::Off => return Ok(None),
             Speculation::Lookup => None,
             Speculation::Draft(path) => {
                 let mut own = options.clone();
@@ -73,8 +89,9 @@ impl Model {
         };
         Ok(Some(Drafter {
             model,
-            is_on_cpu: self.backend == BackendKind::Cpu,
+            is_on_cpu,
             counts_npu_calls: options.draft_as_npu,
+            takes_no_risk: !options.speculation.is_asked_for(),
             failures: 0,
             calls_since_draft: LINGER_CALLS,
             sequence: Vec::with_capacity(self.context_len()),
@@ -112,8 +129,13 @@ impl Drafter {
         stats: &mut Stats,
     ) -> Result<(), Error> {
         let width = decoder.narrowest_wide_call().unwrap_or(1);
-        let room = room.min(width.min(MAX_ROWS) - 1);
+        // Pending tokens run again, and must not push the draft into a second or a wider call.
+        let room = room.min((width.min(MAX_ROWS) - 1).saturating_sub(decoder.pending()));
         let rows_are_free = self.counts_npu_calls || !self.is_on_cpu && width <= MAX_ROWS;
+        if self.takes_no_risk && !rows_are_free {
+            decoder.set_stays_wide(false);
+            return Ok(());
+        }
         self.sequence.clear();
         self.sequence.extend(text_of(decoder.tokens()));
         self.sequence.extend(&*unfed);
@@ -122,7 +144,8 @@ impl Drafter {
             .map_or(0, |it| MAX_PAUSE.min(2 << it.min(8)));
         match &mut self.model {
             None => {
-                let matched = likeliest_next(&self.sequence).map_or(0, |it| it.matched);
+                let mut guess = likeliest_next(&self.sequence);
+                let matched = guess.as_ref().map_or(0, |it| it.matched);
                 let trusted = if rows_are_free {
                     room
                 } else if matched >= CERTAIN_MATCH.min(2 + self.failures) {
@@ -130,9 +153,10 @@ impl Drafter {
                 } else {
                     0
                 };
-                for _ in 0..trusted {
-                    let guess = likeliest_next(&self.sequence);
-                    self.sequence.extend(guess.map(|it| it.id));
+                for left in (0..trusted).rev() {
+                    let Some(Guess { id, .. }) = guess else { break };
+                    self.sequence.push(id);
+                    guess = (left > 0).then(|| likeliest_next(&self.sequence)).flatten();
                 }
             }
             Some(model) if self.calls_since_draft >= pause => {
@@ -176,17 +200,16 @@ struct Guess {
 /// strongly for each token of its length. The latest wins a tie.
 fn likeliest_next(tokens: &[u32]) -> Option<Guess> {
     let mut tally = HashMap::<u32, (u64, usize, usize)>::new();
-    for end in 1..tokens.len() {
+    let (last, earlier) = tokens.split_last()?;
+    for (end, _) in (1..).zip(earlier).filter(|&(_, id)| id == last) {
         let pairs = tokens[..end].iter().rev().zip(tokens.iter().rev());
         let matched = pairs
             .take(LONGEST_MATCH)
             .take_while(|(a, b)| a == b)
             .count();
-        if matched > 0 {
-            let (votes, latest, longest) = tally.entry(tokens[end]).or_default();
-            *votes += 1 << (2 * matched);
-            (*latest, *longest) = (end, matched.max(*longest));
-        }
+        let (votes, latest, longest) = tally.entry(tokens[end]).or_default();
+        *votes += 1 << (2 * matched);
+        (*latest, *longest) = (end, matched.max(*longest));
     }
     let (id, (_, _, matched)) = tally.into_iter().max_by_key(|&(_, standing)| standing)?;
     Some(Guess { id, matched })

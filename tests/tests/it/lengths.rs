@@ -71,7 +71,14 @@ fn an_answer_that_climbs_the_ladder_has_the_tokens_of_one_length() {
         let ids = joined(&prompt()[..prompt_tokens]);
         let [ladder, one] = ["ladder", "one"].map(|file| {
             let command = format!("run {file}.pte --prompt-ids {ids} --max-new-tokens 50 --json");
-            sandbox.ptero_run(&command).succeeds().token_ids()
+            let plain = format!("{command} --speculate off");
+            let [plain, default] = [plain, command].map(|it| sandbox.ptero_run(&it).succeeds());
+            assert_eq!(plain.json()["drafted_tokens"], 0);
+            // Only the ladder has a method in which a draft is free.
+            let has_drafted = default.json()["drafted_tokens"] != 0;
+            assert_eq!(has_drafted, file == "ladder");
+            assert_eq!(default.token_ids(), plain.token_ids());
+            plain.token_ids()
         });
         assert!(one.len() + prompt_tokens > 48, "{one:?}");
         assert_eq!(ladder, one);

@@ -80,6 +80,18 @@ fn drafts_change_no_token_and_back_off_when_they_fail() {
     assert_eq!(bold["token_ids"], wary["token_ids"]);
     assert_eq!([&wary, &bold].map(|it| count(it, "drafted_tokens")), [0, 1]);
 
+    // By default a draft is made only where it is free.
+    assert_eq!(count(&run("wired.pte", &repeated, ""), "drafted_tokens"), 0);
+    let drafted_as_npu = |options| {
+        let mut command = command("wired.pte", &echo, options);
+        let answer = command.env("PTERO_DRAFT_AS_NPU", "1").succeeds().json();
+        count(&answer, "drafted_tokens")
+    };
+    let options = ["--max-new-tokens 3", "--max-new-tokens 3 --speculate off"];
+    assert_eq!(options.map(drafted_as_npu), [1, 0]);
+    let unasked = command("kv.pte", start, "").succeeds();
+    assert!(!unasked.stderr.contains("speculation"), "{unasked}");
+
     let refused = command("wired.pte", start, "--draft other.pte").exits_with(2);
     refused.has_one_error(&["other.pte", "another tokenizer"]);
     let idle = command("kv.pte", start, "--speculate lookup").succeeds();

@@ -30,6 +30,8 @@ pub enum Row {
     Lengths,
     /// The bytes for a token of an answer, with speculation and without
     Speculation,
+    /// The same with SmolLM2-135M as a draft model for SmolLM2-1.7B
+    DraftModel,
     /// KL against bytes, beside llama.cpp's best formats; draws docs/quality.svg
     Quality,
     /// The time that quantizing takes, and the serial share of an export
@@ -130,7 +132,8 @@ impl<'a> Bench<'a> {
             Row::Lengths => traffic::lengths(&self.exporter, self.args.released.as_deref())?,
             Row::Twin => self.twin(SMALL_MODEL, "16a4w", "Q4_0")?,
             Row::TwinGranite => self.twin(GRANITE, "16a4w", "Q4_0")?,
-            Row::Speculation => speculation::bytes_a_token(&self.exporter)?,
+            Row::Speculation => speculation::lookup(&self.exporter)?,
+            Row::DraftModel => speculation::draft_model(&self.exporter)?,
             Row::Quality => quality::against_bytes(self.args, &self.exporter)?,
             Row::Quantize => self.quantize()?,
             Row::Twin8Bit => self.twin(SMALL_MODEL, "16a8w", "Q8_0")?,

@@ -7,135 +7,120 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use xshell::cmd;
 
-use super::export::Exporter;
+use super::export::{Export, Exporter};
 use super::rows::print;
 use super::traffic::moved;
 use super::{json, number};
-use crate::inputs::{self, LARGE_MODEL, SMALL_MODEL};
+use crate::inputs::{self, GRANITE, LARGE_MODEL, SMALL_MODEL};
 
-const LETTER: &str = "Dear Ms. Okafor, thank you for you're letter of 3 March. We has looked into the late delivery \
-    of the twelve oak chairs, and we are sorry that they arrived two weeks after the agreed date. The delay was \
-    caused by a flood at our warehouse in the north, which closed the only road for nine days. We would like to \
-    offer you a refund of the delivery fee, and a discount of ten percent on you're next order. Please let us know \
-    wether this is acceptable to you.";
-const CODE: &str = "def summarize(orders):\n    total = 0\n    count = 0\n    largest = None\n    for o in orders:\n        \
-    if o[\"status\"] != \"paid\":\n            continue\n        total += o[\"amount\"]\n        count += 1\n        \
-    if largest is None or o[\"amount\"] > largest[\"amount\"]:\n            largest = o\n    \
-    return {\"total\": total, \"count\": count, \"largest\": largest}";
-const RULES: &str = "The library is open from nine in the morning to eight in the evening on weekdays. Members may \
-    borrow up to twelve books at a time for three weeks. A book that is returned late costs twenty cents for each \
-    day, up to a maximum of five dollars. If a book is lost or damaged, the member pays the price of a new copy \
-    and a handling fee of three dollars. Meeting rooms can be reserved at the front desk up to one month ahead.";
-const MANUAL: &str = "To descale the kettle, fill it to the upper mark with equal parts of water and white vinegar. \
-    Bring the mixture to the boil, switch the kettle off, and leave it to stand for one hour. Pour the mixture away \
-    and rinse the kettle three times with cold water. The filter behind the spout can be pulled out and cleaned with \
-    a soft brush under running water. Never put the kettle or its base in a dishwasher. The warranty lasts for two \
-    years from the date of purchase, and does not cover damage that is caused by limescale.";
-const QUESTIONS: [(&str, &str); 4] = [
-    (RULES, "What happens if a book is late, lost or damaged?"),
-    (
-        RULES,
-        "When is the library open, and how many books may I borrow?",
-    ),
-    (MANUAL, "How do I descale the kettle?"),
-    (
-        MANUAL,
-        "What does the manual say about the filter and the warranty?",
-    ),
-];
-const OPEN: [&str; 4] = [
-    "Give me three tips for sleeping better.",
-    "Why is the sky blue?",
-    "Suggest a name for a small bakery, and say why it fits.",
-    "What should I pack for a weekend of hiking?",
-];
-/// The method of a default file that takes every token of these answers.
+const PROMPTS: &str = include_str!("prompts.md");
+/// The method of a default file that takes every token of these answers, with a draft or without.
 const METHOD: &str = "verify_forward_512";
 /// A file whose prefill has that method's shape has two methods to compile, not seven.
-const ONLY_THAT_SHAPE: &str = "--soc SM8650 --context 512 --prefill 8 --effort quick";
+const ONLY_THAT_SHAPE: &str = "--soc SM8650 --context 512 --prefill 8";
 
-/// Sums over the answers that ended by themselves.
-#[derive(Default)]
+/// An answer that ended by itself.
 struct Counts {
-    plain_calls: f64,
+    tokens: f64,
     calls: f64,
     draft_calls: f64,
 }
 
-pub fn bytes_a_token(exporter: &Exporter) -> Result<()> {
-    let large = exporter.export(&inputs::model(LARGE_MODEL)?, ONLY_THAT_SHAPE)?;
-    let twin = large.file.with_extension("cpu.pte");
-    let (draft, draft_report) = exporter.default_files(&inputs::model(SMALL_MODEL)?)?;
-    let bytes = moved(&large.report, "prefill_forward")?;
-    let plain_bytes = moved(&large.report, "kv_forward")?;
-    let draft_bytes = moved(&draft_report, METHOD)?;
-    let (lookup, draft) = (
-        ["--speculate", "lookup"],
-        ["--draft", &draft.to_string_lossy()],
-    );
-    let open = OPEN.map(String::from).to_vec();
-    for (what, prompts, options) in [
-        (
-            "Lookup, rewriting",
-            vec![format!(
-                "Correct the spelling and grammar, and change nothing else:\n\n{LETTER}"
-            )],
-            lookup,
-        ),
-        (
-            "Lookup, editing code",
-            vec![format!(
-                "Rename the variable o to order in this function:\n\n{CODE}"
-            )],
-            lookup,
-        ),
-        (
-            "Lookup, answering from a document",
-            QUESTIONS
-                .map(|(document, question)| format!("{document}\n\n{question}"))
-                .to_vec(),
-            lookup,
-        ),
-        ("Lookup, open chat", open.clone(), lookup),
-        ("The 135M as a draft, open chat", open, draft),
-    ] {
-        let counts = count(exporter, &twin, &prompts, options)?;
-        let ours = (counts.calls * bytes + counts.draft_calls * draft_bytes) / counts.plain_calls;
-        print(
-            &format!("{what}: a token"),
-            "MB",
-            ours,
-            Some(("no speculation", plain_bytes)),
-        );
+/// The bytes of a call that checks a draft, of one that takes a single token, and of a draft model's.
+struct Calls {
+    checking: f64,
+    plain: f64,
+    drafting: f64,
+}
+
+/// Default settings on every kind of work.
+pub fn lookup(exporter: &Exporter) -> Result<()> {
+    let export = exporter.export(&inputs::model(GRANITE)?, ONLY_THAT_SHAPE)?;
+    let (twin, calls) = (export.file.with_extension("cpu.pte"), Calls::of(&export)?);
+    let mut all = Vec::new();
+    for (kind, prompts) in kinds_of_work() {
+        let answers = count(exporter, &twin, &prompts, &[])?;
+        calls.print(kind, &answers);
+        all.extend(answers);
     }
+    calls.print("All kinds of work", &all);
     Ok(())
+}
+
+/// A small model that drafts for a large one, in open chat.
+pub fn draft_model(exporter: &Exporter) -> Result<()> {
+    let options = format!("{ONLY_THAT_SHAPE} --effort quick");
+    let large = exporter.export(&inputs::model(LARGE_MODEL)?, &options)?;
+    let (draft, report) = exporter.default_files(&inputs::model(SMALL_MODEL)?)?;
+    let calls = Calls {
+        drafting: moved(&report, METHOD)?,
+        ..Calls::of(&large)?
+    };
+    let (kind, prompts) = kinds_of_work().last().unwrap_or_default();
+    let twin = large.file.with_extension("cpu.pte");
+    let options = ["--draft", &draft.to_string_lossy()];
+    calls.print(kind, &count(exporter, &twin, &prompts, &options)?);
+    Ok(())
+}
+
+/// A heading of the first level names a kind, and one of the second begins a prompt.
+fn kinds_of_work() -> impl Iterator<Item = (&'static str, Vec<&'static str>)> {
+    PROMPTS.split("\n# ").skip(1).map(|section| {
+        let mut parts = section.split("\n## ");
+        let kind = parts.next().unwrap_or_default().trim();
+        let prompts = parts.filter_map(|it| Some(it.split_once('\n')?.1.trim()));
+        (kind, prompts.collect())
+    })
+}
+
+impl Calls {
+    fn of(export: &Export) -> Result<Self> {
+        Ok(Self {
+            checking: moved(&export.report, "prefill_forward")?,
+            plain: moved(&export.report, "kv_forward")?,
+            drafting: 0.0,
+        })
+    }
+
+    fn print(&self, kind: &str, answers: &[Counts]) {
+        let bytes = |it: &Counts| it.calls * self.checking + it.draft_calls * self.drafting;
+        let gains = answers.iter().map(|it| it.tokens * self.plain / bytes(it));
+        let least = gains.clone().fold(f64::MAX, f64::min);
+        let most = gains.fold(f64::MIN, f64::max);
+        let tokens: f64 = answers.iter().map(|it| it.tokens).sum();
+        let what = format!(
+            "{kind}: a token of {tokens} in {} answers, which gain {least:.2} to {most:.2} times",
+            answers.len()
+        );
+        let ours = answers.iter().map(bytes).sum::<f64>() / tokens;
+        print(&what, "MB", ours, Some(("no speculation", self.plain)));
+    }
 }
 
 fn count(
     exporter: &Exporter,
     twin: &Path,
-    prompts: &[String],
-    options: [&str; 2],
-) -> Result<Counts> {
-    let (Exporter { sh, ptero, .. }, mut counts) = (exporter, Counts::default());
+    prompts: &[&str],
+    options: &[&str],
+) -> Result<Vec<Counts>> {
+    let (Exporter { sh, ptero, .. }, mut answers) = (exporter, Vec::new());
     for prompt in prompts {
         let run = cmd!(
             sh,
-            "{ptero} run {twin} --prompt {prompt} --max-new-tokens 300 --json {options...}"
+            "{ptero} run {twin} --prompt {prompt} --max-new-tokens 350 --json {options...}"
         );
         let answer = json(run.env("PTERO_DRAFT_AS_NPU", "1"))?;
         // An answer that loops would flatter every draft.
         if answer["stop"] == "stop_token" {
-            let tokens = answer["token_ids"].as_array().map_or(0, Vec::len);
-            let calls = number(&answer, "/decode_calls")?;
-            eprintln!("{tokens} tokens in {calls} calls");
-            counts.plain_calls += tokens as f64;
-            counts.calls += calls;
-            counts.draft_calls += number(&answer, "/draft_calls")?;
+            answers.push(Counts {
+                tokens: answer["token_ids"].as_array().map_or(0, Vec::len) as f64,
+                calls: number(&answer, "/decode_calls")?,
+                draft_calls: number(&answer, "/draft_calls")?,
+            });
         } else {
             eprintln!("left out an answer that did not end");
         }
     }
-    ensure!(counts.plain_calls > 0.0, "no answer ended by itself");
-    Ok(counts)
+    ensure!(!answers.is_empty(), "no answer ended by itself");
+    Ok(answers)
 }

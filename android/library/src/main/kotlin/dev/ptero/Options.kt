@@ -43,7 +43,10 @@ public class LoadOptions private constructor(
     /** The folder of Qualcomm's libraries, if they are not the app's own. */
     public fun qnnLibraries(folder: File): LoadOptions = with("qnn_sdk" to folder.path)
 
-    /** Drafts tokens from the text so far, to save calls of the model. The answer stays the same. */
+    /** Takes one token a call. By default the NPU checks drafts too, where that costs nothing. */
+    public fun withoutSpeculation(): LoadOptions = without("draft").with("speculate" to "off")
+
+    /** Drafts tokens from the text so far, also where a wrong draft costs time. The answer stays the same. */
     public fun speculateByLookup(): LoadOptions = without("draft").with("speculate" to "lookup")
 
     /** Drafts them with the small model in [file], which has the same tokenizer. */

@@ -49,9 +49,10 @@ class TinyModelTest {
 
     @Test
     fun speculationSavesCallsAndChangesNoAnswer() {
-        val expected = Model.load(twinFile).use { it.complete("the cat", options).tokenIds }
+        val plain = Model.load(twinFile, LoadOptions().draftModel(twinFile).withoutSpeculation()).use { it.complete("the cat", options) }
+        assertEquals(0, plain.acceptedTokens)
         val drafted = Model.load(twinFile, LoadOptions().speculateByLookup().draftModel(twinFile)).use { it.complete("the cat", options) }
-        assertEquals(expected, drafted.tokenIds)
+        assertEquals(plain.tokenIds, drafted.tokenIds)
         assertTrue(drafted.acceptedTokens > 0)
         assertFails<InvalidOptionException>("colour") { Model.load(twinFile, LoadOptions().set("colour", 1)) }
     }
