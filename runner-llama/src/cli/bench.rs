@@ -11,7 +11,9 @@ use serde_json::json;
 use super::args::BackendArgs;
 use super::bench_encoder::Speed;
 use super::{Failure, console};
-use crate::{BackendKind, Embedder, Generation, LoadOptions, Model, Prompt, Stats, embedder};
+use crate::{
+    BackendKind, Embedder, Generation, LoadOptions, Model, Prompt, Speculation, Stats, embedder,
+};
 
 /// The arguments of `bench`.
 #[derive(Args, Clone, Debug)]
@@ -37,7 +39,11 @@ pub struct Bench {
 impl Bench {
     pub(super) fn run(mut self) -> Result<(), Failure> {
         super::catalog::pick_here(&mut self.file)?;
-        let options = LoadOptions::default();
+        let options = LoadOptions {
+            // An answer to random ids loops, which would flatter every draft.
+            speculation: Speculation::Off,
+            ..LoadOptions::default()
+        };
         let start = Instant::now();
         if embedder::is_encoder(&self.file) {
             if self.new_tokens.is_some() {
