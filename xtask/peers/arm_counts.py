@@ -16,9 +16,12 @@ ITERATIONS = 200
 
 # The label, which file, a pattern of the symbol, and the bytes of an activation.
 KERNELS = [
-    ("Decode, int4", 0, r"dot_blocksKj0_", 2),
-    ("Decode, lpbq32", 0, r"dot_blocksKj4_", 2),
-    ("Decode, lpbq16", 0, r"dot_blocksKj2_", 2),
+    ("Decode, int4, dot product", 0, r"dot_blocksKj0_", 2),
+    ("Decode, lpbq32, dot product", 0, r"dot_blocksKj4_", 2),
+    ("Decode, lpbq16, dot product", 0, r"dot_blocksKj2_", 2),
+    ("Decode, int4, i8mm", 0, r"dot_pairsKj0_", 2),
+    ("Decode, lpbq32, i8mm", 0, r"dot_pairsKj2_", 2),
+    ("Decode, lpbq16, i8mm", 0, r"dot_pairsKj1_", 2),
     ("Decode, int8", 0, r"dot_bytes_sdotKj1_", 2),
     ("Decode, llama.cpp Q4_0, dot product", 1, r"ggml_gemv_q4_0_4x4_q8_0", 1),
     ("Decode, llama.cpp Q4_0, i8mm", 1, r"ggml_gemv_q4_0_4x8_q8_0", 1),

@@ -14,7 +14,7 @@ use super::{Cpu, Isa, scalar};
 use super::{avx_vnni, avx2, avx512};
 
 #[cfg(target_arch = "aarch64")]
-use super::neon;
+use super::{neon, neon_pairs};
 
 /// Columns in a panel.
 pub const PANEL: usize = 16;
@@ -184,6 +184,10 @@ impl Cpu {
                 Isa::Avx512Vnni => avx512::dot_nibbles(row.codes, panel, low, high),
                 #[cfg(target_arch = "aarch64")]
                 Isa::Neon => neon::dot_nibbles_plain(row.codes, panel, low, high),
+                #[cfg(target_arch = "aarch64")]
+                Isa::NeonI8mm if neon_pairs::suit(panel.lines_per_block) => {
+                    neon_pairs::dot_nibbles(row, panel, low, high);
+                }
                 #[cfg(target_arch = "aarch64")]
                 Isa::NeonDot | Isa::NeonI8mm => neon::dot_nibbles_sdot(row, panel, low, high),
                 _ => scalar::dot_nibbles(row.codes, panel, low, high),

@@ -15,6 +15,8 @@ mod isa;
 pub mod lanes;
 #[cfg(target_arch = "aarch64")]
 mod neon;
+#[cfg(target_arch = "aarch64")]
+mod neon_pairs;
 pub mod nibble_row;
 mod scalar;
 pub mod softmax;

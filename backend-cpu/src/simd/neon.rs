@@ -326,12 +326,28 @@ fn dot_blocks<const LINES: usize>(row: NibbleRow, panel: NibblePanel) -> [Accumu
     for ((lines, steps), (multipliers, starts)) in blocks {
         let step = |sums: &mut Accumulator, line: &[u8; LINE], codes, quarter: usize| {
             let bytes: uint8x16_t = cast(line.as_chunks::<16>().0[quarter]);
-            let nibbles = [vandq_u8(bytes, vdupq_n_u8(0xf)), vshrq_n_u8::<4>(bytes)];
-            // SAFETY: this function has the instructions.
-            unsafe { Sdot::step(sums, cast::<[u16; DEPTH_STEP], _>(codes), cast(nibbles)) };
+            // SAFETY: the instructions touch only the registers named.
+            unsafe {
+                // In one block, or the compiler unpacks all quarters first and runs out of registers.
+                asm!(
+                    "and {first:v}.16b, {second:v}.16b, {mask:v}.16b",
+                    "ushr {second:v}.16b, {second:v}.16b, #4",
+                    "sdot {low:v}.4s, {first:v}.16b, {codes:v}.4b[0]",
+                    "sdot {high:v}.4s, {first:v}.16b, {codes:v}.4b[2]",
+                    "sdot {low:v}.4s, {second:v}.16b, {codes:v}.4b[1]",
+                    "sdot {high:v}.4s, {second:v}.16b, {codes:v}.4b[3]",
+                    low = inout(vreg) sums[0],
+                    high = inout(vreg) sums[1],
+                    first = out(vreg) _,
+                    second = inout(vreg) bytes => _,
+                    mask = in(vreg) vdupq_n_u8(0xf),
+                    codes = in(vreg) cast::<[u16; DEPTH_STEP], int8x16_t>(codes),
+                    options(nomem, nostack, preserves_flags),
+                );
+            }
         };
         let mut add = |sums: Accumulator, quarter: usize| {
-            let factors = cast(vqtbl1q_u8(cast(*multipliers), widen[quarter]));
+            let factors = widened(multipliers, widen[quarter]);
             for plane in 0..2 {
                 totals[quarter][plane] = vmlaq_s32(totals[quarter][plane], sums[plane], factors);
             }
@@ -364,9 +380,26 @@ fn dot_blocks<const LINES: usize>(row: NibbleRow, panel: NibblePanel) -> [Accumu
     totals
 }
 
+/// The `multipliers` that `order` picks. As `asm!` it is not moved ahead, where it would hold a register.
+#[inline(always)]
+pub(super) fn widened(multipliers: &[u8; PANEL], order: uint8x16_t) -> int32x4_t {
+    let factors;
+    // SAFETY: the instruction touches only the registers named.
+    unsafe {
+        asm!(
+            "tbl {factors:v}.16b, {{{all:v}.16b}}, {order:v}.16b",
+            factors = lateout(vreg) factors,
+            all = in(vreg) cast::<_, uint8x16_t>(*multipliers),
+            order = in(vreg) order,
+            options(nomem, nostack, preserves_flags),
+        );
+    }
+    factors
+}
+
 /// A load of its own for each accumulator, as a copy would take a slot of the vector units.
 #[inline(always)]
-fn loaded(starts: &Starts) -> Accumulator {
+pub(super) fn loaded(starts: &Starts) -> Accumulator {
     let (low, high);
     // SAFETY: it reads the 32 bytes of `starts`.
     unsafe {

@@ -60,9 +60,19 @@ impl Cpu {
         for (start, block) in starts.iter_mut().zip(steps.chunks(lines_per_block)) {
             *start = plane_sums(block, flip).map(|sum| [-8 * sum; 4]);
         }
+        let starts = &mut starts[..steps.len() / lines_per_block];
+        #[cfg(target_arch = "aarch64")]
+        if self.isa() == Isa::NeonI8mm && super::neon_pairs::suit(lines_per_block) {
+            let pairs = &mut bytemuck::cast_slice_mut(spare)[..steps.len()];
+            super::neon_pairs::reorder(steps, pairs, starts);
+            return NibbleRow {
+                codes: pairs.as_flattened(),
+                starts,
+            };
+        }
         NibbleRow {
             codes: staged,
-            starts: &starts[..steps.len() / lines_per_block],
+            starts,
         }
     }
 }
