@@ -19,16 +19,18 @@ pub fn fold_concats(graph: &Graph) -> Result<Graph, Error> {
             return builder.copy(node, inputs);
         };
         let widths = node.inputs.iter().map(|&it| graph[it].ty.shape[2]);
-        if width < LEAST_WIDTH || !widths.clone().all(|it| it.is_multiple_of(FOLD)) {
+        if width < LEAST_WIDTH {
             return builder.copy(node, inputs);
         }
+        let is_even = widths.clone().all(|it| it.is_multiple_of(FOLD));
+        let fold = if is_even { FOLD } else { 1 };
         let mut runs = Vec::new();
         for (&piece, width) in inputs.iter().zip(widths) {
             for start in (0..width).step_by(RUN) {
                 let name = |step| format!("{}.{step}{}", node.name, runs.len());
                 let end = width.min(start + RUN);
                 let run = builder.slice(&name("run"), piece, 2, start..end)?;
-                let folded = [batch, rows, (end - start) / FOLD, FOLD];
+                let folded = [batch, rows, (end - start) / fold, fold];
                 runs.push(builder.reshape(&name("folded"), run, &folded)?);
             }
         }

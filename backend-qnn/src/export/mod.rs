@@ -16,6 +16,7 @@ mod pad_rows;
 mod rules;
 #[cfg(test)]
 mod sample;
+mod schedule;
 mod split_gates;
 mod split_heads;
 mod take_turns;

@@ -2,7 +2,7 @@
 
 use ptero_exir::{Error, Graph, Op};
 
-use super::split_heads::ROW_TILE;
+use super::schedule::ROW_TILE;
 
 /// Repeats the rows of each product's first operand up to whole tiles, and cuts the result back.
 pub fn pad_rows(graph: &Graph) -> Result<Graph, Error> {

@@ -4,22 +4,8 @@ use std::ops::Range;
 
 use ptero_exir::{Attention, Builder, Entries, Error, Graph, NodeId, Op};
 
-use super::take_turns::wait_for;
-
-const HEADS: usize = 1;
-const ROWS: usize = 2;
-/// The compiler spills once the scores of one piece take more than this share of VTCM.
-const VTCM_PER_SCORES: u64 = 16;
-/// With this much, the scores of one whole head may take twice that share, and two pieces overlap.
-const ROOMY_VTCM_BYTES: u64 = 8 << 20;
-/// The weights of a model with wider attention leave no such room.
-const MOST_ROOMY_WIDTH: usize = 2048;
-/// Pieces take turns once the scores of all of them take more than this share of VTCM.
-const VTCM_PER_ALL_SCORES: u64 = 4;
-/// The mask, attention's result and the widest input of a weight may take this share of VTCM.
-const MOST_HELD_SHARE: f64 = 7.0 / 16.0;
-/// The NPU works on tiles of this many rows.
-pub(super) const ROW_TILE: usize = 8;
+use super::schedule::{HEADS, ROWS, Schedule, heads_of};
+use super::take_turns::{wait_for, wait_for_end};
 
 /// Rewrites each attention as a concatenation of pieces: one for each group of heads, or fewer
 /// heads and then fewer rows at a time where the scores are large. The nodes that it replaces stay
@@ -33,65 +19,38 @@ pub fn split_heads(graph: &Graph, vtcm_bytes: u64, single_heads: bool) -> Result
         let Some(attention) = graph.attention(id).filter(|it| can_split(graph, it)) else {
             return builder.copy(node, inputs);
         };
-        let (heads, rows) = (node.ty.shape[HEADS], node.ty.shape[ROWS]);
-        let group_heads = heads / heads_of(graph, attention.values.all);
-        let score_bytes = graph[attention.softmax].ty.byte_size();
-        let row_bytes = score_bytes / (heads * rows) as u64;
-        let fitting_rows = (vtcm_bytes / VTCM_PER_SCORES / row_bytes) as usize;
-        let width = heads * node.ty.shape[ROWS + 1];
-        let mask_bytes = attention.mask.map_or(0, |it| graph[it.mask].ty.byte_size());
-        let held_bytes = mask_bytes + node.ty.byte_size() + widest_bytes;
-        let is_crowded = held_bytes as f64 > MOST_HELD_SHARE * vtcm_bytes as f64;
-        let is_roomy = vtcm_bytes >= ROOMY_VTCM_BYTES && width <= MOST_ROOMY_WIDTH && !is_crowded;
         layer += 1;
-        let most_heads = if single_heads { 1 } else { group_heads };
-        let (head_step, row_step) = match steps(most_heads, rows, fitting_rows) {
-            (1, _) if is_roomy && rows <= 2 * fitting_rows => (1, rows),
-            steps => steps,
-        };
-        if (head_step, row_step) == (heads, rows) {
+        let plan = Schedule::of(graph, &attention, vtcm_bytes, widest_bytes, single_heads);
+        if plan.pieces.len() == 1 {
             return builder.copy(node, inputs);
         }
-        let (mut parts, mut pieces) = (Vec::new(), Vec::new());
-        let takes_turns = score_bytes > vtcm_bytes / VTCM_PER_ALL_SCORES;
-        let at_once = if is_roomy { 2 } else { 1 };
-        for head in (0..heads).step_by(head_step) {
-            let first = pieces.len();
-            for row in (0..rows).step_by(row_step) {
-                let mut piece = Piece {
-                    graph,
-                    builder,
-                    group: head / group_heads,
-                    heads: head..head + head_step,
-                    rows: row..rows.min(row + row_step),
-                    own_mask: is_crowded.then_some(layer),
-                };
-                let earlier = pieces.len().checked_sub(at_once).filter(|_| takes_turns);
-                pieces.push(piece.attention(&attention, earlier.map(|it| pieces[it]))?);
-            }
-            parts.push(match &pieces[first..] {
+        let mut done: Vec<(usize, NodeId)> = Vec::new();
+        for (heads, rows) in plan.pieces {
+            let first_head = heads.start;
+            let mut piece = Piece {
+                graph,
+                builder,
+                group: first_head / plan.group_heads,
+                heads,
+                rows,
+                own_mask: plan.has_own_mask.then_some(layer),
+                caches_wait: plan.caches_wait,
+            };
+            let earlier = plan.at_once.and_then(|it| done.len().checked_sub(it));
+            let result = piece.attention(&attention, earlier.map(|it| done[it].1))?;
+            done.push((first_head, result));
+        }
+        done.sort_by_key(|&(head, _)| head);
+        let mut parts = Vec::new();
+        for bands in done.chunk_by(|a, b| a.0 == b.0) {
+            let name = format!("{}.head{}", node.name, bands[0].0);
+            parts.push(match &Vec::from_iter(bands.iter().map(|it| it.1))[..] {
                 &[whole] => whole,
-                bands => builder.concat(&format!("{}.head{head}", node.name), bands, ROWS)?,
+                bands => builder.concat(&name, bands, ROWS)?,
             });
         }
         builder.concat(&node.name, &parts, HEADS)
     })
-}
-
-/// The heads and the rows of a piece, if the scores of `fitting_rows` rows fit together.
-fn steps(group_heads: usize, rows: usize, fitting_rows: usize) -> (usize, usize) {
-    let fits = |heads: &usize| group_heads.is_multiple_of(*heads) && heads * rows <= fitting_rows;
-    match (1..=group_heads).rfind(fits) {
-        Some(heads) => (heads, rows),
-        None => {
-            let bands = rows.div_ceil((fitting_rows / ROW_TILE).max(1) * ROW_TILE);
-            (1, rows.div_ceil(bands).next_multiple_of(ROW_TILE).min(rows))
-        }
-    }
-}
-
-fn heads_of(graph: &Graph, id: NodeId) -> usize {
-    graph[id].ty.shape.iter().rev().nth(2).copied().unwrap_or(1)
 }
 
 fn can_split(graph: &Graph, attention: &Attention) -> bool {
@@ -115,6 +74,7 @@ struct Piece<'a> {
     rows: Range<usize>,
     /// The layer's number, if it is to read the mask from main memory itself.
     own_mask: Option<usize>,
+    caches_wait: bool,
 }
 
 impl Piece<'_> {
@@ -127,7 +87,10 @@ impl Piece<'_> {
         {
             queries = wait_for(self.builder, earlier, queries)?;
         }
-        let operands = [queries, self.entries(whole.keys)?];
+        // The first group waits for the layer's queries, and each later one for the group before.
+        let ready = after.map_or(self.renewed(whole.queries), |_| queries);
+        let ready = self.caches_wait.then_some(ready);
+        let operands = [queries, self.entries(whole.keys, ready)?];
         let mut x = self.again(whole.scores, &label, &operands)?;
         for &id in &whole.chain {
             let mut operands = vec![x];
@@ -136,18 +99,26 @@ impl Piece<'_> {
             }
             x = self.again(id, &label, &operands)?;
         }
-        let values = self.entries(whole.values)?;
+        let values = self.entries(whole.values, ready)?;
         self.again(whole.mixed, &label, &[x, values])
     }
 
     /// The group's keys or values. A cache is cut before it is joined, so the whole is never made.
-    fn entries(&mut self, entries: Entries) -> Result<NodeId, Error> {
+    fn entries(&mut self, entries: Entries, after: Option<NodeId>) -> Result<NodeId, Error> {
         let group = self.group;
+        let label = format!("group{group}");
+        let name = format!("{}.{label}", self.graph[entries.all].name);
+        if let Some(known) = self.builder.graph().find(&name) {
+            return Ok(known);
+        }
         let mut of_group = |id| self.cut(self.renewed(id), HEADS, group..group + 1);
         match entries.cache {
             Some(cache) => {
-                let parts = [of_group(cache)?, of_group(entries.new)?];
-                self.again(entries.all, &format!("group{group}"), &parts)
+                let mut parts = [of_group(cache)?, of_group(entries.new)?];
+                if let Some(earlier) = after {
+                    parts[0] = wait_for_end(self.builder, &name, earlier, parts[0])?;
+                }
+                self.again(entries.all, &label, &parts)
             }
             None => of_group(entries.all),
         }
@@ -219,6 +190,7 @@ impl Piece<'_> {
 mod tests {
     use super::*;
     use crate::export::sample::Sample;
+    use crate::export::schedule::VTCM_PER_SCORES;
 
     #[test]
     fn pieces_of_any_size_give_the_same_values() {

@@ -26,7 +26,8 @@ pub fn take_turns(graph: &Graph, vtcm_bytes: u64) -> Result<Graph, Error> {
             let is_large = ty.byte_size() > vtcm_bytes / VTCM_PER_INPUT;
             let sum = latest.filter(|&it| builder.shape(it) == ty.shape);
             if let Some(sum) = sum.filter(|_| is_next_branch && is_large) {
-                let done = last_element(builder, sum)?;
+                let name = builder.graph()[sum].name.clone();
+                let done = last_element(builder, &name, sum)?;
                 inputs[0] = wait_for(builder, done, inputs[0])?;
             }
         }
@@ -39,10 +40,11 @@ pub fn take_turns(graph: &Graph, vtcm_bytes: u64) -> Result<Graph, Error> {
 }
 
 /// A copy of the whole sum would take the room that waiting is to save.
-fn last_element(builder: &mut Builder, mut x: NodeId) -> Result<NodeId, Error> {
+fn last_element(builder: &mut Builder, name: &str, mut x: NodeId) -> Result<NodeId, Error> {
+    let mut name = name.to_owned();
     let shape = builder.shape(x).to_vec();
     for (axis, size) in shape.into_iter().enumerate().filter(|it| it.1 > 1) {
-        let name = format!("{}.last{axis}", builder.graph()[x].name);
+        name += &format!(".last{axis}");
         x = builder.slice(&name, x, axis, size - 1..size)?;
     }
     Ok(x)
@@ -61,6 +63,28 @@ pub(super) fn wait_for(builder: &mut Builder, earlier: NodeId, x: NodeId) -> Res
     let names = ["done", "next"].map(|label| format!("{}.{label}", graph[earlier].name));
     let done = builder.apply_as(&names[0], Op::Convert, &[earlier], vanishing)?;
     builder.add(&names[1], x, done)
+}
+
+/// `x` of any shape, once the last element of `earlier` is done, if `x` has codes. The new nodes'
+/// names begin with `name`.
+pub(super) fn wait_for_end(
+    builder: &mut Builder,
+    name: &str,
+    earlier: NodeId,
+    x: NodeId,
+) -> Result<NodeId, Error> {
+    let vanishing = |it: Encoding, codes: f32| Encoding {
+        scale: it.scale / (256.0 * codes),
+        zero_point: 0,
+    };
+    let vanishing = match builder.graph()[x].ty.element {
+        Element::U8(encoding) => Element::U8(vanishing(encoding, 256.0)),
+        Element::U16(encoding) => Element::U16(vanishing(encoding, 65_536.0)),
+        _ => return Ok(x),
+    };
+    let last = last_element(builder, name, earlier)?;
+    let done = builder.apply_as(&format!("{name}.done"), Op::Convert, &[last], vanishing)?;
+    builder.add(&format!("{name}.next"), x, done)
 }
 
 #[cfg(test)]

@@ -173,6 +173,40 @@ fn a_mask_for_each_layer_keeps_every_code_on_every_generation() {
     }
 }
 
+/// With 2 MB of VTCM, the caches of this shape wait for the queries, by a sum that adds nothing.
+#[test]
+#[ignore = "needs QNN_SDK_ROOT"]
+fn caches_that_wait_keep_every_code_on_every_generation() {
+    let socs = ["SA8295", "SM8450", "SM8550", "SM8650", "SM8750", "SM8850"];
+    let recipes = socs.map(|soc| (soc, U8)).into_iter();
+    for (soc, cache) in recipes.chain([("SM8650", U16)]) {
+        let mut shape = decoder(Some(PerChannel { bits: 8 }), U16, cache);
+        (shape.head_size, shape.context) = (256, 1088);
+        let case = shape.build("prefill", 64);
+        let [roomy, mut cramped] = [options(soc); 2];
+        cramped.soc.vtcm_mb = 2;
+        let is_same = run_on(&compiler(roomy), &case) == run_on(&compiler(cramped), &case);
+        assert!(is_same, "{soc}, {cache:?}");
+    }
+}
+
+/// Llama 3.2 1B's attention.
+#[test]
+#[ignore = "needs QNN_SDK_ROOT"]
+fn long_caches_spill_little_with_half_the_vtcm() {
+    let mut shape = decoder(Some(Block { size: 32 }), U16, U8);
+    (shape.layers, shape.dim, shape.context) = (2, 2048, 4096);
+    (shape.heads, shape.kv_heads, shape.head_size) = (32, 8, 64);
+    for tokens in [1, 128] {
+        let graphs = [shape.build("forward", tokens).graph];
+        let work = tempfile::tempdir().unwrap();
+        let compiled = compiler(options("SM8635")).compile(&graphs, work.path());
+        let spilled = compiled.unwrap().methods[0].spill_bytes.unwrap();
+        // The caches have 8 MB.
+        assert!(spilled < 2 << 20, "{tokens} tokens: {spilled}");
+    }
+}
+
 #[test]
 #[ignore = "needs QNN_SDK_ROOT"]
 fn a_wide_prefill_in_a_long_context_spills_nothing() {
@@ -212,8 +246,8 @@ fn head(pieces: &[usize], tokens: usize, is_joined: bool) -> Case {
 #[test]
 #[ignore = "needs QNN_SDK_ROOT"]
 fn a_wide_head_in_pieces_spills_nothing() {
-    for tokens in [1, 8, 128] {
-        let graphs = [head(&[16_000; 8], tokens, true).graph];
+    for (rows, tokens) in [(16_000, 1), (16_000, 8), (16_000, 128), (16_001, 128)] {
+        let graphs = [head(&[rows; 8], tokens, true).graph];
         let work = tempfile::tempdir().unwrap();
         let compiled = compiler(options("SM8650")).compile(&graphs, work.path());
         let method = &compiled.unwrap().methods[0];
@@ -225,18 +259,18 @@ fn a_wide_head_in_pieces_spills_nothing() {
 #[test]
 #[ignore = "needs QNN_SDK_ROOT"]
 fn joining_a_wide_head_keeps_every_code_on_every_generation() {
-    const PIECES: [usize; 3] = [4160, 4096, 64];
+    let [even, odd] = [[4160, 4096, 64], [4160, 4096, 7]];
     for soc in ["SA8295", "SM8450", "SM8550", "SM8650", "SM8750", "SM8850"] {
-        for tokens in [1, 8, 40] {
+        for (widths, tokens) in [(even, 1), (even, 8), (even, 40), (odd, 1), (odd, 40)] {
             let run =
-                |is_joined| run_on(&compiler(options(soc)), &head(&PIECES, tokens, is_joined));
+                |is_joined| run_on(&compiler(options(soc)), &head(&widths, tokens, is_joined));
             let apart = run(false);
             let row = |token| {
-                let pieces = apart.iter().zip(PIECES);
+                let pieces = apart.iter().zip(widths);
                 pieces.flat_map(move |(piece, width)| &piece[token * width..][..width])
             };
             let is_same = (0..tokens).flat_map(row).eq(&run(true)[0]);
-            assert!(is_same, "{soc}, {tokens} tokens");
+            assert!(is_same, "{soc}, {widths:?}, {tokens} tokens");
         }
     }
 }
