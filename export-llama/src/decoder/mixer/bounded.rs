@@ -85,6 +85,19 @@ impl<'a> Bounded<'a> {
         self.g.constant(name, Constant::lazy(ty, load))
     }
 
+    /// A constant that depends on the `size` of a call. That joins its name, as the methods of a
+    /// file share a constant by its name.
+    pub fn sized_constant(
+        &mut self,
+        name: &str,
+        size: usize,
+        shape: &[usize],
+        to: Encoding,
+        value: impl Fn(usize) -> f32 + Send + Sync + 'static,
+    ) -> Result<NodeId, Error> {
+        self.constant(&format!("{name}{size}"), shape, to, value)
+    }
+
     /// `x` combined with `number`, which is not zero.
     pub fn with_number(
         &mut self,
@@ -167,9 +180,9 @@ impl<'a> Bounded<'a> {
         // Counted from the middle, the rows of the widest call are still exact in fp16.
         let number = move |row: usize| row as f32 - (tokens / 2) as f32;
         self.scoped("valid", |b| {
-            let table = b.constant("table", &[tokens, 1], WHOLE, number)?;
+            let table = b.sized_constant("table", tokens, &[tokens, 1], WHOLE, number)?;
             let last = b.g.apply("last", Op::Gather, &[table, last])?;
-            let rows = b.constant("rows", &[1, tokens, 1, 1], WHOLE, number)?;
+            let rows = b.sized_constant("rows", tokens, &[1, tokens, 1, 1], WHOLE, number)?;
             let beyond = b.sub("beyond", rows, last, WHOLE)?;
             b.is_at_most_zero(beyond)
         })

@@ -182,7 +182,7 @@ impl Chunking {
     ) -> Result<NodeId, Error> {
         let size = self.size;
         let value = move |index| f32::from(is_set(index / size, index % size));
-        b.constant(name, &[1, 1, size, size], UNIT, value)
+        b.sized_constant(name, size, &[1, 1, size, size], UNIT, value)
     }
 
     /// `D` in the lower triangle, and 1 elsewhere. Each step doubles the run of rows that is multiplied.
