@@ -245,9 +245,17 @@ fn head(pieces: &[usize], tokens: usize, is_joined: bool) -> Case {
 
 #[test]
 #[ignore = "needs QNN_SDK_ROOT"]
-fn a_wide_head_in_pieces_spills_nothing() {
-    for (rows, tokens) in [(16_000, 1), (16_000, 8), (16_000, 128), (16_001, 128)] {
-        let graphs = [head(&[rows; 8], tokens, true).graph];
+fn a_wide_head_spills_nothing() {
+    let [even, odd, whole] = [&[16_000; 8][..], &[16_001; 8], &[128_001]];
+    for (pieces, tokens) in [
+        (even, 1),
+        (even, 8),
+        (even, 128),
+        (odd, 128),
+        (whole, 1),
+        (whole, 128),
+    ] {
+        let graphs = [head(pieces, tokens, pieces.len() > 1).graph];
         let work = tempfile::tempdir().unwrap();
         let compiled = compiler(options("SM8650")).compile(&graphs, work.path());
         let method = &compiled.unwrap().methods[0];
