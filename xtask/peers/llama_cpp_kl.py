@@ -1,10 +1,11 @@
 """Print the KL of llama.cpp's quantized weights from the float model, as `ptero eval` takes it.
 
 The weights are dequantized by llama.cpp's own `gguf` package and run in `transformers`, so their
-activations are float. Each file gives one line: its KL, and the bytes of its weights.
+activations are float. Each file gives a line for each text: its KL, and the bytes of its weights.
 """
 
-import sys
+import argparse
+import copy
 from pathlib import Path
 
 import gguf
@@ -12,7 +13,7 @@ import numpy as np
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-WINDOWS, WINDOW = 8, 512
+WINDOW = 512
 
 
 def matrices(path: str) -> dict[str, np.ndarray]:
@@ -27,32 +28,39 @@ def key(row: np.ndarray) -> int:
 
 
 def main() -> None:
-    if len(sys.argv) < 5:
-        sys.exit("usage: llama_cpp_kl.py MODEL TEXT F16_GGUF QUANTIZED_GGUF...")
-    folder, text, float_file, *files = sys.argv[1:]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("float_file", help="the model as an F16 GGUF")
+    parser.add_argument("windows", type=int)
+    parser.add_argument("--files", nargs="+", required=True, help="quantized GGUFs")
+    parser.add_argument("--texts", nargs="+", required=True, type=Path)
+    args = parser.parse_args()
     torch.set_grad_enabled(False)
-    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    ids = AutoTokenizer.from_pretrained(folder)(Path(text).read_text()).input_ids
-    windows = torch.tensor(ids[: WINDOWS * WINDOW]).view(WINDOWS, 1, WINDOW)
-    expected = [model(window).logits[0].log_softmax(-1) for window in windows]
+    original = AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.float32)
+    model = copy.deepcopy(original)
+    tokenizer = AutoTokenizer.from_pretrained(args.model)
+
+    def kl(window: torch.Tensor) -> float:
+        reference, actual = (it(window).logits[0].log_softmax(-1) for it in (original, model))
+        return float((reference.exp() * (reference - actual)).sum(-1).mean())
 
     # llama.cpp renames, splits and reorders the weights, so each row is found by its values.
     places = {
         key(row): (name, index)
-        for name, matrix in matrices(float_file).items()
+        for name, matrix in matrices(args.float_file).items()
         for index, row in enumerate(matrix)
     }
     weights = [it.numpy() for it in model.parameters() if it.dim() == 2]
     sources = [[places[key(row)] for row in weight] for weight in weights]
-    for file in files:
+    for file in args.files:
         quantized = matrices(file)
         for weight, rows in zip(weights, sources, strict=True):
             weight[:] = [quantized[name][index] for name, index in rows]
-        total = 0.0
-        for window, reference in zip(windows, expected, strict=True):
-            actual = model(window).logits[0].log_softmax(-1)
-            total += float((reference.exp() * (reference - actual)).sum(-1).mean())
-        print(total / WINDOWS, sum(int(it.n_bytes) for it in gguf.GGUFReader(file).tensors))
+        size = sum(int(it.n_bytes) for it in gguf.GGUFReader(file).tensors)
+        for text in args.texts:
+            ids = tokenizer(text.read_text()).input_ids[: args.windows * WINDOW]
+            windows = torch.tensor(ids).view(args.windows, 1, WINDOW)
+            print(sum(map(kl, windows)) / args.windows, size)
 
 
 if __name__ == "__main__":

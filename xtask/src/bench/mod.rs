@@ -7,6 +7,7 @@ mod export;
 mod gemma4;
 mod hybrids;
 mod images;
+mod languages;
 mod llama_cpp;
 mod measure;
 mod networks;

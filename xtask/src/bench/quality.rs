@@ -1,7 +1,7 @@
 //! KL against bytes, for ptero and for llama.cpp's best formats.
 
 use std::fmt::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use xshell::cmd;
@@ -15,12 +15,13 @@ use crate::workspace::root;
 const FORMATS: [&str; 3] = ["IQ4_XS", "Q4_K_M", "Q5_K_M"];
 /// Each model with the sizes that it gets besides the default.
 const MODELS: [(&str, &[&str]); 2] = [(SMALL_MODEL, &["105MB"]), (GRANITE, &[])];
+const WINDOWS: usize = 8;
 const CHART: &str = "docs/quality.svg";
 
-struct Point {
-    label: String,
+pub struct Point {
+    label: &'static str,
     megabytes: f64,
-    kl: f64,
+    pub kl: f64,
 }
 
 /// Prints a line for each file, and draws the chart.
@@ -37,12 +38,18 @@ pub fn against_bytes(args: &Args, exporter: &Exporter) -> Result<()> {
             let (twin, report) =
                 exporter.twin_for_quality(&model, &format!("--recipe 16a4w{goal}"))?;
             ours.push(Point {
-                label: if goal.is_empty() { "default" } else { "" }.into(),
+                label: if goal.is_empty() { "default" } else { "" },
                 megabytes: number(&report, "/weight_bytes")? / 1e6,
-                kl: kl(exporter, &twin, &model, &eval)?,
+                kl: kl(exporter, &twin, &model, &eval, WINDOWS)?,
             });
         }
-        let theirs = peer_points(&peer, exporter, &model, [&eval, &dev])?;
+        let files = FORMATS.map(|format| peer.quantized(&model, format, Some(&dev)));
+        let files = files.into_iter().collect::<Result<Vec<_>>>()?;
+        let texts = std::slice::from_ref(&eval);
+        let mut theirs = peer_points(&peer, exporter, &model, &files, texts, WINDOWS)?;
+        for (point, format) in theirs.iter_mut().zip(FORMATS) {
+            point.label = format;
+        }
         for (who, points) in [("ptero", &ours), ("llama.cpp", &theirs)] {
             for Point {
                 label,
@@ -64,43 +71,50 @@ pub fn against_bytes(args: &Args, exporter: &Exporter) -> Result<()> {
     Ok(exporter.sh.write_file(root().join(CHART), chart)?)
 }
 
-pub fn kl(exporter: &Exporter, twin: &Path, model: &Path, text: &Path) -> Result<f64> {
+/// On the first so many `windows` of 512 tokens.
+pub fn kl(
+    exporter: &Exporter,
+    twin: &Path,
+    model: &Path,
+    text: &Path,
+    windows: usize,
+) -> Result<f64> {
     let Exporter { sh, ptero, .. } = exporter;
+    let windows = windows.to_string();
     let eval = cmd!(
         sh,
-        "{ptero} eval {twin} --against {model} --text {text} --windows 8 --window 512 --json"
+        "{ptero} eval {twin} --against {model} --text {text} --windows {windows} --window 512 --json"
     );
     number(&json(eval)?, "/kl")
 }
 
-fn peer_points(
+/// A point without a label for each of llama.cpp's `files` on each of `texts`, file by file.
+pub fn peer_points(
     peer: &LlamaCpp,
     exporter: &Exporter,
     model: &Path,
-    [eval, dev]: [&Path; 2],
+    files: &[PathBuf],
+    texts: &[PathBuf],
+    windows: usize,
 ) -> Result<Vec<Point>> {
-    let files = FORMATS.map(|format| peer.quantized(model, format, Some(dev)));
-    let files = files.into_iter().collect::<Result<Vec<_>>>()?;
     let (python, float) = (inputs::python()?, peer.float_file(model)?);
+    let windows = windows.to_string();
     let script = cmd!(
         exporter.sh,
-        "{python} xtask/peers/llama_cpp_kl.py {model} {eval} {float}"
+        "{python} xtask/peers/llama_cpp_kl.py {model} {float} {windows} --files {files...} --texts {texts...}"
     );
-    let script = script
-        .args(&files)
-        .env("PYTHONPATH", peer.root.join("src/gguf-py"));
-    let point = |(format, line): (&str, &str)| {
+    let script = script.env("PYTHONPATH", peer.root.join("src/gguf-py"));
+    let point = |line: &str| {
         let (kl, bytes) = line
             .split_once(' ')
             .context("the script gives two numbers")?;
         Ok(Point {
-            label: format.into(),
+            label: "",
             megabytes: bytes.parse::<f64>()? / 1e6,
             kl: kl.parse()?,
         })
     };
-    let lines = script.read()?;
-    FORMATS.into_iter().zip(lines.lines()).map(point).collect()
+    script.read()?.lines().map(point).collect()
 }
 
 /// One model's chart, `left` pixels in. `series` are ptero's points, then llama.cpp's.

@@ -34,6 +34,8 @@ pub enum Row {
     DraftModel,
     /// KL against bytes, beside llama.cpp's best formats; draws docs/quality.svg
     Quality,
+    /// Granite's KL in eight languages, beside llama.cpp's Q4_K_M; needs apt-get
+    Languages,
     /// The time that quantizing takes, and the serial share of an export
     Quantize,
     /// Prefill and decode of the 16a4w twin, against llama.cpp's Q4_0
@@ -135,6 +137,7 @@ impl<'a> Bench<'a> {
             Row::Speculation => speculation::lookup(&self.exporter)?,
             Row::DraftModel => speculation::draft_model(&self.exporter)?,
             Row::Quality => quality::against_bytes(self.args, &self.exporter)?,
+            Row::Languages => super::languages::run(self.args, &self.exporter)?,
             Row::Quantize => self.quantize()?,
             Row::Twin8Bit => self.twin(SMALL_MODEL, "16a8w", "Q8_0")?,
             Row::TwinLarge => self.twin(LARGE_MODEL, "16a4w", "Q4_0")?,

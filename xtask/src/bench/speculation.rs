@@ -17,7 +17,7 @@ const PROMPTS: &str = include_str!("prompts.md");
 /// The method of a default file that takes every token of these answers, with a draft or without.
 const METHOD: &str = "verify_forward_512";
 /// A file whose prefill has that method's shape has two methods to compile, not seven.
-const ONLY_THAT_SHAPE: &str = "--soc SM8650 --context 512 --prefill 8";
+const ONLY_THAT_SHAPE: &str = "--soc SM8650 --prefill 8";
 
 /// An answer that ended by itself.
 struct Counts {
@@ -35,7 +35,8 @@ struct Calls {
 
 /// Default settings on every kind of work.
 pub fn lookup(exporter: &Exporter) -> Result<()> {
-    let export = exporter.export(&inputs::model(GRANITE)?, ONLY_THAT_SHAPE)?;
+    let options = format!("{ONLY_THAT_SHAPE} --context 1024");
+    let export = exporter.export(&inputs::model(GRANITE)?, &options)?;
     let (twin, calls) = (export.file.with_extension("cpu.pte"), Calls::of(&export)?);
     let mut all = Vec::new();
     for (kind, prompts) in kinds_of_work() {
@@ -49,7 +50,7 @@ pub fn lookup(exporter: &Exporter) -> Result<()> {
 
 /// A small model that drafts for a large one, in open chat.
 pub fn draft_model(exporter: &Exporter) -> Result<()> {
-    let options = format!("{ONLY_THAT_SHAPE} --effort quick");
+    let options = format!("{ONLY_THAT_SHAPE} --context 512 --effort quick");
     let large = exporter.export(&inputs::model(LARGE_MODEL)?, &options)?;
     let (draft, report) = exporter.default_files(&inputs::model(SMALL_MODEL)?)?;
     let calls = Calls {
