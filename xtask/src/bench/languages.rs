@@ -15,7 +15,7 @@ use crate::workspace::work_dir;
 /// Debian's package of its installation guide. Nothing is calibrated or tuned on it.
 const PACKAGE: &str = "installation-guide-amd64";
 const LANGUAGES: [&str; 8] = ["en", "de", "fr", "vi", "ru", "zh_CN", "ja", "ko"];
-const WINDOWS: usize = 4;
+const WINDOWS: usize = 2;
 const FORMAT: &str = "Q4_K_M";
 
 pub fn run(args: &Args, exporter: &Exporter) -> Result<()> {
