@@ -13,7 +13,7 @@ use super::nibble_row::{NibbleRow, Starts};
 use super::prefetch::{PREFETCH_DISTANCE, prefetch_line};
 
 /// A register holds a quarter of a line: four columns.
-const QUARTERS: usize = 4;
+pub(super) const QUARTERS: usize = 4;
 
 type Lanes = [i32; PANEL];
 type Accumulator = [int32x4_t; 2];

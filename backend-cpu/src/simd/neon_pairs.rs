@@ -9,11 +9,9 @@ use std::arch::asm;
 use bytemuck::cast;
 
 use super::dot::{DEPTH_STEP, LINE, NibblePanel, PANEL};
-use super::neon::{loaded, widened};
+use super::neon::{QUARTERS, loaded, widened};
 use super::nibble_row::{NibbleRow, Starts};
 use super::prefetch::{PREFETCH_DISTANCE, prefetch_line};
-
-const QUARTERS: usize = 4;
 
 type Step = [u16; DEPTH_STEP];
 /// For each two of a quarter's columns: their low planes' sums, then their high planes'.

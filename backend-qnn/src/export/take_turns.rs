@@ -50,24 +50,32 @@ fn last_element(builder: &mut Builder, name: &str, mut x: NodeId) -> Result<Node
     Ok(x)
 }
 
-/// `x`, once `earlier` is done, if `x` has 16-bit codes. What it adds is far below half a code.
+/// `x`, once `earlier` is done, if `x` has 16-bit codes.
 pub(super) fn wait_for(builder: &mut Builder, earlier: NodeId, x: NodeId) -> Result<NodeId, Error> {
-    let graph = builder.graph();
-    let Element::U16(encoding) = graph[x].ty.element else {
+    let Element::U16(_) = builder.graph()[x].ty.element else {
         return Ok(x);
     };
-    let vanishing = Element::U16(Encoding {
-        scale: encoding.scale / (1 << 24) as f32,
-        zero_point: 0,
-    });
-    let names = ["done", "next"].map(|label| format!("{}.{label}", graph[earlier].name));
-    let done = builder.apply_as(&names[0], Op::Convert, &[earlier], vanishing)?;
-    builder.add(&names[1], x, done)
+    let name = builder.graph()[earlier].name.clone();
+    add_nothing(builder, &name, earlier, x)
 }
 
 /// `x` of any shape, once the last element of `earlier` is done, if `x` has codes. The new nodes'
 /// names begin with `name`.
 pub(super) fn wait_for_end(
+    builder: &mut Builder,
+    name: &str,
+    earlier: NodeId,
+    x: NodeId,
+) -> Result<NodeId, Error> {
+    if builder.graph()[x].ty.element.encoding().is_none() {
+        return Ok(x);
+    }
+    let last = last_element(builder, name, earlier)?;
+    add_nothing(builder, name, last, x)
+}
+
+/// Adds `earlier` to `x`, which has codes, in steps so small that the sum is far below half a code.
+fn add_nothing(
     builder: &mut Builder,
     name: &str,
     earlier: NodeId,
@@ -80,10 +88,9 @@ pub(super) fn wait_for_end(
     let vanishing = match builder.graph()[x].ty.element {
         Element::U8(encoding) => Element::U8(vanishing(encoding, 256.0)),
         Element::U16(encoding) => Element::U16(vanishing(encoding, 65_536.0)),
-        _ => return Ok(x),
+        _ => unreachable!("the callers take only codes"),
     };
-    let last = last_element(builder, name, earlier)?;
-    let done = builder.apply_as(&format!("{name}.done"), Op::Convert, &[last], vanishing)?;
+    let done = builder.apply_as(&format!("{name}.done"), Op::Convert, &[earlier], vanishing)?;
     builder.add(&format!("{name}.next"), x, done)
 }
 

@@ -9,6 +9,9 @@ use ptero_tests::graphs::{Case, Codes, Decoder, Net};
 
 use super::{CHIPS, Gap, compiler, lower, options, run, run_on};
 
+/// A chip for each generation of the NPU.
+const GENERATIONS: [&str; 6] = ["SA8295", "SM8450", "SM8550", "SM8650", "SM8750", "SM8850"];
+
 pub fn decoder(weights: Option<WeightFormat>, activations: Codes, cache: Codes) -> Decoder {
     Decoder {
         layers: 1,
@@ -158,6 +161,12 @@ fn every_generation_takes_turns_in_attention_and_a_wide_mlp_in_runs() {
     }
 }
 
+fn is_same_with_2_mb_of_vtcm(soc: &str, case: &Case) -> bool {
+    let [roomy, mut cramped] = [options(soc); 2];
+    cramped.soc.vtcm_mb = 2;
+    run_on(&compiler(roomy), case) == run_on(&compiler(cramped), case)
+}
+
 /// With 2 MB of VTCM, each layer of this shape cuts and joins the mask for itself.
 #[test]
 #[ignore = "needs QNN_SDK_ROOT"]
@@ -165,11 +174,8 @@ fn a_mask_for_each_layer_keeps_every_code_on_every_generation() {
     let mut shape = decoder(Some(PerChannel { bits: 8 }), U16, U8);
     (shape.layers, shape.context, shape.hidden) = (2, 1280, 2560);
     let case = shape.build("prefill", 128);
-    for soc in ["SA8295", "SM8450", "SM8550", "SM8650", "SM8750", "SM8850"] {
-        let [roomy, mut crowded] = [options(soc); 2];
-        crowded.soc.vtcm_mb = 2;
-        let is_same = run_on(&compiler(roomy), &case) == run_on(&compiler(crowded), &case);
-        assert!(is_same, "{soc}");
+    for soc in GENERATIONS {
+        assert!(is_same_with_2_mb_of_vtcm(soc, &case), "{soc}");
     }
 }
 
@@ -177,16 +183,12 @@ fn a_mask_for_each_layer_keeps_every_code_on_every_generation() {
 #[test]
 #[ignore = "needs QNN_SDK_ROOT"]
 fn caches_that_wait_keep_every_code_on_every_generation() {
-    let socs = ["SA8295", "SM8450", "SM8550", "SM8650", "SM8750", "SM8850"];
-    let recipes = socs.map(|soc| (soc, U8)).into_iter();
+    let recipes = GENERATIONS.map(|soc| (soc, U8)).into_iter();
     for (soc, cache) in recipes.chain([("SM8650", U16)]) {
         let mut shape = decoder(Some(PerChannel { bits: 8 }), U16, cache);
         (shape.head_size, shape.context) = (256, 1088);
         let case = shape.build("prefill", 64);
-        let [roomy, mut cramped] = [options(soc); 2];
-        cramped.soc.vtcm_mb = 2;
-        let is_same = run_on(&compiler(roomy), &case) == run_on(&compiler(cramped), &case);
-        assert!(is_same, "{soc}, {cache:?}");
+        assert!(is_same_with_2_mb_of_vtcm(soc, &case), "{soc}, {cache:?}");
     }
 }
 
@@ -268,7 +270,7 @@ fn a_wide_head_spills_nothing() {
 #[ignore = "needs QNN_SDK_ROOT"]
 fn joining_a_wide_head_keeps_every_code_on_every_generation() {
     let [even, odd] = [[4160, 4096, 64], [4160, 4096, 7]];
-    for soc in ["SA8295", "SM8450", "SM8550", "SM8650", "SM8750", "SM8850"] {
+    for soc in GENERATIONS {
         for (widths, tokens) in [(even, 1), (even, 8), (even, 40), (odd, 1), (odd, 40)] {
             let run =
                 |is_joined| run_on(&compiler(options(soc)), &head(&widths, tokens, is_joined));
