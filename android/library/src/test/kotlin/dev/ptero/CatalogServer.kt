@@ -24,11 +24,10 @@ class CatalogServer : AutoCloseable {
 
     @Volatile var ignoresRanges = false
 
-    init {
+    private val serving =
         thread(isDaemon = true) {
             while (!listener.isClosed) runCatching { listener.accept().use(::answer) }
         }
-    }
 
     /** Publishes a file for SM8650 and a twin, or either alone. */
     fun publish(
@@ -71,7 +70,11 @@ class CatalogServer : AutoCloseable {
         if (content != null) output.write(content, offset, if (name == CATALOG) length else minOf(length, cutAfter))
     }
 
-    override fun close() = listener.close()
+    /** A closed socket takes connections until its thread has left `accept`, so this waits for that. */
+    override fun close() {
+        listener.close()
+        serving.join()
+    }
 
     companion object {
         const val CATALOG = "m.catalog.json"
