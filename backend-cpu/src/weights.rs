@@ -3,6 +3,8 @@
 //! Each 16 output channels form a panel: their sums as `i32`, their scales as `f32`, for 4 bits
 //! their block multipliers padded to a line, and then the lines of [`crate::simd::dot`].
 //! A 16-bit weight has two byte panels there, of `high` and `low` in `256 * high + low + 128`.
+//! A [lattice](crate::simd::lattice) has two nibble panels, and in place of the multipliers the low
+//! byte of the sum of each channel's nibbles.
 
 #[cfg(any(test, feature = "export"))]
 use std::array::from_fn;
@@ -10,6 +12,7 @@ use std::array::from_fn;
 use serde::{Deserialize, Serialize};
 
 use crate::simd::dot::{DEPTH_STEP, LINE, NibblePanel, PANEL};
+use crate::simd::lattice::LatticePanel;
 
 const SUMS_AND_SCALES: usize = 2 * LINE;
 
@@ -22,6 +25,25 @@ pub enum Packing {
     },
     Bytes,
     Words,
+    Lattice(Lattice),
+}
+
+/// Values that are `16 * coarse + generator * shift`, with one shift for each group of inputs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lattice {
+    /// 2, 4 or 8.
+    pub group: usize,
+    /// Each group's factors, up to 8, repeated.
+    pub generator: [u8; DEPTH_STEP],
+}
+
+impl Lattice {
+    /// The inputs are a multiple of this, and the shifts are padded to one.
+    pub const TILE: usize = 32;
+
+    pub fn shifts(self, inputs: usize) -> usize {
+        (inputs / self.group).next_multiple_of(Self::TILE)
+    }
 }
 
 /// The sizes within one packed weight.
@@ -44,6 +66,7 @@ impl Layout {
             Packing::Nibbles { block } => (depth.div_ceil(block) * PANEL, depth * PANEL / 2),
             Packing::Bytes => (0, depth * PANEL),
             Packing::Words => (0, depth * PANEL * 2),
+            Packing::Lattice(lattice) => (PANEL, (depth + lattice.shifts(depth)) * PANEL / 2),
         };
         let header = SUMS_AND_SCALES + multipliers.next_multiple_of(LINE);
         Layout {
@@ -78,6 +101,23 @@ impl Layout {
         }
     }
 
+    /// The lines of the panel that starts `panel`.
+    pub fn lattice<'a>(&self, panel: &'a [u8], lattice: Lattice) -> LatticePanel<'a> {
+        let lines = panel[self.header..self.stride].as_chunks().0;
+        let (coarse, shifts) = lines.split_at(self.depth / DEPTH_STEP);
+        LatticePanel {
+            lattice,
+            coarse,
+            shifts,
+        }
+    }
+
+    /// For a lattice, the low byte of the sum of each channel's coarse codes and shifts.
+    pub fn nibble_sums<'a>(&self, panel: &'a [u8]) -> Option<&'a [u8; PANEL]> {
+        let sums = panel[SUMS_AND_SCALES..].first_chunk();
+        sums.filter(|_| matches!(self.packing, Packing::Lattice(_)))
+    }
+
     /// The codes of one `channel` of 4 or 8 bits, each in the high bits of a byte, plus 128.
     pub fn read_codes(&self, packed: &[u8], channel: usize, out: &mut [u8]) {
         let panel = &packed[channel / PANEL * self.stride..][self.header..self.stride];
@@ -89,6 +129,7 @@ impl Layout {
                 }
                 Packing::Nibbles { .. } => at(depth / DEPTH_STEP, depth) & 0xf0,
                 Packing::Bytes | Packing::Words => at(depth / 4, depth) ^ 0x80,
+                Packing::Lattice(_) => self.value(packed, channel, depth) as u8 ^ 0x80,
             };
         }
     }
@@ -100,11 +141,18 @@ impl Layout {
         let column = channel % PANEL;
         let byte = |line: usize| panel[self.header + line * LINE + column * 4 + depth % 4];
         let signed = |line: usize| i16::from(byte(line).cast_signed());
+        let nibble = |at: usize| {
+            let byte = panel[self.header + at / DEPTH_STEP * LINE + column * 4 + at % 4];
+            i16::from(byte >> (at % DEPTH_STEP / 4 * 4) & 15) - 8
+        };
         match self.packing {
             Packing::Nibbles { block } => {
-                let nibble = byte(depth / DEPTH_STEP) >> (depth % DEPTH_STEP / 4 * 4) & 15;
                 let multiplier = panel[SUMS_AND_SCALES + depth / block * PANEL + column];
-                (i16::from(nibble) - 8) * i16::from(multiplier)
+                nibble(depth) * i16::from(multiplier)
+            }
+            Packing::Lattice(Lattice { group, generator }) => {
+                let shift = nibble(self.depth + depth / group);
+                16 * nibble(depth) + i16::from(generator[depth % DEPTH_STEP]) * shift
             }
             Packing::Bytes => signed(depth / 4),
             Packing::Words => 256 * signed(depth / 4) + (signed((self.depth + depth) / 4) + 128),
@@ -125,16 +173,20 @@ impl Layout {
             let total = |values: &[T]| values.iter().map(|&value| value.into()).sum::<i32>();
             let sum = match self.packing {
                 Packing::Nibbles { block } => {
-                    channel.for_each_step(|step, values| {
-                        let nibble = |i: usize| (values[i] + 8) as u8;
-                        lines[step][column] = from_fn(|i| nibble(i) | nibble(i + 4) << 4);
-                    });
+                    channel.write_nibbles(lines, column);
                     let blocks = channel.values.chunks(block).enumerate();
                     blocks.fold(0, |sum, (index, values)| {
                         let multiplier = channel.multipliers.get(index).copied().unwrap_or(1);
                         header[SUMS_AND_SCALES + index * PANEL + column] = multiplier;
                         sum + total(values) * i32::from(multiplier)
                     })
+                }
+                Packing::Lattice(Lattice { group, generator }) => {
+                    channel.write_nibbles(lines, column);
+                    header[SUMS_AND_SCALES + column] = total(channel.values) as u8;
+                    let (coarse, shifts) = channel.values.split_at(self.depth);
+                    let factors: i32 = generator[..group].iter().map(|&it| i32::from(it)).sum();
+                    16 * total(coarse) + factors * total(shifts)
                 }
                 Packing::Bytes => {
                     channel.write_plane(lines, column, |value| value as u8);
@@ -156,6 +208,7 @@ impl Layout {
 /// One output channel, before packing.
 #[cfg(any(test, feature = "export"))]
 pub struct Channel<'a, T> {
+    /// For a lattice, the coarse codes and then the shifts.
     pub values: &'a [T],
     /// One for each block, or none.
     pub multipliers: &'a [u8],
@@ -174,6 +227,13 @@ impl<T: Copy + Default + Into<i32>> Channel<'_, T> {
             let padded = from_fn(|i| rest.get(i).copied().unwrap_or_default().into());
             visit(steps.len(), padded);
         }
+    }
+
+    fn write_nibbles(&self, lines: &mut [[[u8; 4]; PANEL]], column: usize) {
+        self.for_each_step(|step, values| {
+            let nibble = |i: usize| (values[i] + 8) as u8;
+            lines[step][column] = from_fn(|i| nibble(i) | nibble(i + 4) << 4);
+        });
     }
 
     fn write_plane(&self, lines: &mut [[[u8; 4]; PANEL]], column: usize, byte: impl Fn(i32) -> u8) {

@@ -35,6 +35,7 @@ mod error;
 mod execute;
 mod graph;
 mod infer;
+mod lattice;
 mod lower;
 mod op;
 pub mod passes;
@@ -53,6 +54,7 @@ pub use constant::Constant;
 pub use error::Error;
 pub use execute::{Observer, evaluate, evaluate_with, execute, execute_batch, execute_observed};
 pub use graph::{Graph, Node, NodeId};
+pub use lattice::Lattice;
 pub use lower::{
     DelegateMethod, HostGather, Partitioned, Partitioner, Preprocess, Preprocessed, Shard, Support,
     Target, emit, emit_into, lower, partition,

@@ -1,7 +1,7 @@
 //! Tensors in memory.
 
 use crate::simd::{self, for_pieces, vectorized};
-use crate::{Element, Encoding, Error, TensorType, WeightFormat};
+use crate::{Element, Encoding, Error, Lattice, TensorType, WeightFormat};
 
 /// The integer codes of a weight, one for each element, output channel first.
 #[derive(Clone, Debug, PartialEq)]
@@ -170,7 +170,13 @@ impl QuantizedWeight {
         let blocks = match format {
             WeightFormat::PerChannel { .. } => 0,
             WeightFormat::Block { size } if size > 0 && columns % size == 0 => length / size,
-            WeightFormat::Block { .. } => return None,
+            WeightFormat::Lattice(lattice)
+                if columns % Lattice::TILE == 0
+                    && matches!(&self.codes, WeightCodes::I8(codes) if lattice.holds(codes)) =>
+            {
+                0
+            }
+            WeightFormat::Block { .. } | WeightFormat::Lattice(_) => return None,
         };
         let valid = codes_fit
             && self.channel_scales.len() == channels

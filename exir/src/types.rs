@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Lattice;
+
 /// Maps integer codes to real numbers: `real = (code - zero_point) * scale`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Encoding {
@@ -46,6 +48,9 @@ pub enum WeightFormat {
         /// Input channels in a block.
         size: usize,
     },
+    /// Codes of 8 bits that lie on a lattice, and so are stored in 4.5 to 6. There is one scale for
+    /// each output channel.
+    Lattice(Lattice),
 }
 
 impl WeightFormat {
@@ -54,14 +59,16 @@ impl WeightFormat {
         match self {
             Self::PerChannel { bits } => bits,
             Self::Block { .. } => 4,
+            Self::Lattice(_) => 8,
         }
     }
 
-    /// The smallest and the largest code. Four bits use all sixteen codes. Wider formats are
+    /// The smallest and the largest code. Four bits and lattices use all their codes. The others are
     /// symmetric, and 16 bits end where two signed bytes do.
     pub fn code_range(self) -> (i32, i32) {
         match self.code_bits() {
             4 => (-8, 7),
+            8 if matches!(self, Self::Lattice(_)) => (-128, 127),
             8 => (-127, 127),
             _ => (-0x7f7f, 0x7f7f),
         }
@@ -70,11 +77,12 @@ impl WeightFormat {
     /// Bits for one weight of a row with `columns` inputs, scales included. A block's multiplier
     /// counts as the whole byte that stores it.
     pub fn bits_per_weight(self, columns: usize) -> f64 {
-        let multipliers = match self {
-            Self::PerChannel { .. } => 0.0,
-            Self::Block { size } => 8.0 / size as f64,
+        let bits = match self {
+            Self::PerChannel { bits } => bits.into(),
+            Self::Block { size } => 4.0 + 8.0 / size as f64,
+            Self::Lattice(lattice) => 4.0 * lattice.stored_width(columns) as f64 / columns as f64,
         };
-        f64::from(self.code_bits()) + multipliers + 32.0 / columns as f64
+        bits + 32.0 / columns as f64
     }
 }
 
@@ -83,6 +91,7 @@ impl fmt::Display for WeightFormat {
         match self {
             Self::PerChannel { bits } => write!(f, "int{bits}"),
             Self::Block { size } => write!(f, "lpbq{size}"),
+            Self::Lattice(lattice) => write!(f, "lattice{}", lattice.group()),
         }
     }
 }

@@ -118,6 +118,8 @@ pub(crate) fn check_weight_type(ty: &TensorType) -> Result<(), &'static str> {
         WeightFormat::PerChannel { .. } => Err("a weight has 4, 8 or 16 bits"),
         WeightFormat::Block { size } if columns.is_multiple_of(size as u64) => Ok(()),
         WeightFormat::Block { .. } => Err("the block size does not divide the weight's columns"),
+        WeightFormat::Lattice(_) if columns.is_multiple_of(crate::Lattice::TILE as u64) => Ok(()),
+        WeightFormat::Lattice(_) => Err("a lattice needs a multiple of 32 columns"),
     }
 }
 

@@ -69,7 +69,13 @@ fn filled(ty: &TensorType) -> Result<Tensor, Error> {
             },
             codes: match format.code_bits() {
                 16 => WeightCodes::I16(values.map(i16::from).collect()),
-                _ => WeightCodes::I8(values.collect()),
+                _ => {
+                    let mut codes = Vec::from_iter(values);
+                    if let WeightFormat::Lattice(lattice) = format {
+                        lattice.snap(&mut codes);
+                    }
+                    WeightCodes::I8(codes)
+                }
             },
         }),
         _ => return Tensor::from_real(ty.clone(), values.map(f32::from).collect()),

@@ -21,7 +21,7 @@ use crate::report::CalibrationSummary;
 use crate::scratch::Scratch;
 
 /// Part of every key. Raise it with any change to what the quantizer gives.
-const REVISION: u32 = 6;
+const REVISION: u32 = 7;
 const KEY_DIGITS: usize = 32;
 const SUMMARY_FILE: &str = "summary.json";
 /// Beyond this size, the entries that were used longest ago go.

@@ -125,8 +125,21 @@ impl Plan {
     pub(crate) fn rules(&self) -> Box<dyn Rules> {
         match self.soc {
             Some(soc) => Box::new(ptero_backend_qnn::export::rules(soc)),
-            None => Box::new(GenericRules),
+            None => Box::new(TwinRules),
         }
+    }
+}
+
+/// The rules without a chip. The twin still rounds as one does.
+struct TwinRules;
+
+impl Rules for TwinRules {
+    fn has_coarse_sums(&self) -> bool {
+        true
+    }
+
+    fn takes_whole(&self, composite: ptero_exir::Composite) -> bool {
+        GenericRules.takes_whole(composite)
     }
 }
 

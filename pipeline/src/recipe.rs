@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 
 use ptero_backend_qnn::Soc;
-use ptero_exir::WeightFormat;
+use ptero_exir::{Lattice, WeightFormat};
 use ptero_problem::problem;
 use ptero_quantizer::{Config, Override, Solver, Width};
 use serde::{Deserialize, Serialize};
@@ -81,6 +81,9 @@ enum Weights {
     Lpbq128,
     Lpbq32,
     Lpbq16,
+    Lattice8,
+    Lattice4,
+    Lattice2,
     Int8,
     Int16,
 }
@@ -113,6 +116,9 @@ impl Recipe {
                     Weights::Int4,
                     Weights::Lpbq32,
                     Weights::Lpbq16,
+                    Weights::Lattice8,
+                    Weights::Lattice4,
+                    Weights::Lattice2,
                     Weights::Int8,
                 ],
                 bits_per_weight: 4.5,
@@ -375,15 +381,12 @@ impl Quantization {
 
     /// The mean bits of a projection's weight, of the head's and of the embedding table's.
     pub(crate) fn expected_bits(&self) -> [f64; 3] {
-        let code_bits = self
-            .weights
-            .iter()
-            .map(|it| f64::from(it.format().code_bits()));
+        let code_bits = self.weights.iter().map(|it| it.whole_bits());
         let (least, most) = code_bits.fold((16.0, 4.0), |(a, b), bits| (bits.min(a), bits.max(b)));
         let projections = self.bits_per_weight.clamp(least, most + 0.5);
         [
             projections,
-            (self.head_bits).unwrap_or(self.head.format().code_bits().into()),
+            (self.head_bits).unwrap_or(self.head.whole_bits()),
             u8::from(self.embedding).into(),
         ]
     }
@@ -398,7 +401,15 @@ impl Weights {
             Self::Lpbq16 => WeightFormat::Block { size: 16 },
             Self::Lpbq32 => WeightFormat::Block { size: 32 },
             Self::Lpbq128 => WeightFormat::Block { size: 128 },
+            Self::Lattice8 => WeightFormat::Lattice(Lattice::Eights),
+            Self::Lattice4 => WeightFormat::Lattice(Lattice::Fours),
+            Self::Lattice2 => WeightFormat::Lattice(Lattice::Pairs),
         }
+    }
+
+    /// The bits of a weight in a long row, rounded down.
+    fn whole_bits(self) -> f64 {
+        self.format().bits_per_weight(4096).floor()
     }
 
     fn has_blocks(self) -> bool {

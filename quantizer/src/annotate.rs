@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use ptero_exir::passes::expand_composites;
-use ptero_exir::{Composite, Element, Encoding, Graph, Node, NodeId, Op, WeightFormat};
+use ptero_exir::{Composite, Element, Encoding, Graph, Lattice, Node, NodeId, Op, WeightFormat};
 
 use crate::tied::{TABLE_ENCODING, TIED_FORMATS, TiedTable};
 use crate::{Config, Error, OperandRule, Rules, Width};
@@ -34,6 +34,7 @@ pub(crate) struct Annotations {
     /// Operands, as node and position, that must be converted to a width and symmetry first.
     pub conversions: HashMap<(NodeId, usize), (Width, bool)>,
     pub tied: Option<TiedTable>,
+    pub has_coarse_sums: bool,
 }
 
 /// The weight that `node` reads, if it is an operator with one.
@@ -74,6 +75,7 @@ pub(crate) fn annotate(
         formats: HashMap::new(),
         conversions: HashMap::new(),
         tied: None,
+        has_coarse_sums: rules.has_coarse_sums(),
     };
     annotations.apply_width_overrides(graph, config)?;
     annotations.apply_rules(graph, rules);
@@ -271,13 +273,20 @@ impl Annotations {
                     WeightFormat::Block { size } => {
                         node.op == Op::Linear && columns.checked_rem(size) == Some(0)
                     }
+                    WeightFormat::Lattice(_) => {
+                        node.op == Op::Linear && columns.is_multiple_of(Lattice::TILE)
+                    }
                     WeightFormat::PerChannel { bits } => matches!(bits, 4 | 8 | 16),
                 };
                 well_formed
                     && graph[weight].constant().is_some()
                     && rules.supports_weights(*format, columns, width)
             };
-            let allowed: Vec<WeightFormat> = asked.iter().copied().filter(fits).collect();
+            let mut allowed: Vec<WeightFormat> = asked.iter().copied().filter(fits).collect();
+            let suits = |format: &WeightFormat| !rules.avoids_weights(*format, columns);
+            if allowed.iter().any(suits) {
+                allowed.retain(suits);
+            }
             if allowed.is_empty() {
                 return Err(Error::NoWeightFormat {
                     node: node.name.clone(),

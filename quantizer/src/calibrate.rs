@@ -11,6 +11,7 @@ use ptero_linalg::Precision;
 use rayon::prelude::*;
 
 use crate::annotate::weight_of;
+use crate::coarse_sums::ordinary_size;
 use crate::matrix::rows_of;
 use crate::solver::{FactoredHessian, Guide, solve};
 use crate::statistics::Statistics;
@@ -80,16 +81,23 @@ impl Prepared {
                 let shape = self.graph[weight].ty.shape.clone();
                 constants.insert(weight, Arc::new(Tensor::from_f32(shape, real)?));
             }
-            let run = |(values, extremes): &mut (&mut Values, &mut Extremes)| {
-                let mut observe = |id, value: &Arc<Tensor>| self.observe(id, value, extremes);
-                sweep.run(stretch, &constants, values, &mut observe)
+            let run = |(batch, (values, extremes)): &mut (usize, (&mut Values, &mut Extremes))| {
+                let mut sizes = Vec::new();
+                sweep.run(stretch, &constants, values, &mut |id, value| {
+                    if *batch == 0 && self.may_need_offsets(id) {
+                        sizes.push((id, ordinary_size(value)));
+                    }
+                    self.observe(id, value, extremes)
+                })?;
+                Ok(sizes)
             };
-            let mut pairs: Vec<_> = quantized.iter_mut().zip(&mut extremes).collect();
-            if self.observers.need_order() {
-                pairs.iter_mut().try_for_each(run)?;
-            } else {
-                sweep.for_each(stretch, &mut pairs, run)?;
-            }
+            let pairs = quantized.iter_mut().zip(&mut extremes);
+            let mut pairs = Vec::from_iter(pairs.enumerate());
+            let sizes = match self.observers.need_order() {
+                true => pairs.iter_mut().map(run).collect::<Result<_, Error>>()?,
+                false => sweep.for_each(stretch, &mut pairs, run)?,
+            };
+            self.output_sizes.extend(sizes.concat());
             monitor.progress((index + 1) as f64 / stretches.len() as f64);
         }
         let norms = self
@@ -103,6 +111,13 @@ impl Prepared {
         }
         self.observers.admit(&[of_constants], &[]);
         Ok(())
+    }
+
+    /// An output keeps its name, and so gets no node after it.
+    fn may_need_offsets(&self, id: NodeId) -> bool {
+        self.annotations.has_coarse_sums
+            && self.graph[id].op == Op::Linear
+            && !self.graph.outputs().contains(&id)
     }
 
     fn observe(&self, id: NodeId, value: &Tensor, pending: &mut Extremes) -> Result<(), Error> {

@@ -3,11 +3,12 @@
 use ptero_exir::{Constant, Element, Graph, NodeId, Op, Tensor, TensorType};
 
 use crate::observer::encoding_for;
-use crate::{Error, Prepared, Width, tied};
+use crate::{Error, Prepared, Width, coarse_sums, tied};
 
 impl Prepared {
     /// The quantized graph. Its nodes keep their names, and its inputs and outputs are quantized
-    /// too. An operand that the backend wants in another width gets a node `<user>.operand<N>`.
+    /// too. An operand that the backend wants in another width gets a node `<user>.operand<N>`, and
+    /// a `Linear` that loses much to [coarse sums](crate::Rules::has_coarse_sums) one `<name>.unbiased`.
     pub fn convert(&self) -> Result<Graph, Error> {
         let mut elements = vec![None; self.annotations.groups.len()];
         self.graph.rewrite(|builder, id, inputs| {
@@ -66,7 +67,11 @@ impl Prepared {
             }
             let mut quantized = node.clone();
             quantized.ty = ty;
-            Ok(builder.copy(&quantized, &inputs)?)
+            let copy = builder.copy(&quantized, &inputs)?;
+            match self.output_sizes.get(&id) {
+                Some(&size) => coarse_sums::unbiased(builder, copy, size),
+                None => Ok(copy),
+            }
         })
     }
 

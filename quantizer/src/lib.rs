@@ -33,6 +33,7 @@
 mod annotate;
 mod attention;
 mod calibrate;
+mod coarse_sums;
 mod compare;
 mod config;
 mod convert;
@@ -52,6 +53,7 @@ mod tied;
 mod uses;
 mod watchers;
 
+pub use coarse_sums::UNBIASED_SUFFIX;
 pub use compare::error_by_part;
 pub use config::{Config, Override, Solver};
 pub use equalize::equalize;

@@ -46,6 +46,8 @@ pub struct Prepared {
     pub(crate) solver: Solver,
     pub(crate) headroom: f32,
     pub(crate) weights: HashMap<NodeId, Constant>,
+    /// For a backend with coarse sums, the size of each `Linear`'s ordinary outputs.
+    pub(crate) output_sizes: HashMap<NodeId, f32>,
 }
 
 /// Annotates `graph` by a backend's `rules` and attaches observers. Reads no weight, so it is also
@@ -77,6 +79,7 @@ impl Prepared {
             solver: config.solver,
             headroom: config.headroom,
             weights: HashMap::new(),
+            output_sizes: HashMap::new(),
         }
     }
 

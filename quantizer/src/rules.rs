@@ -63,15 +63,20 @@ pub trait Rules: Sync {
         true
     }
 
+    /// Whether such weights, though supported, run so badly that any other format on offer is better.
+    fn avoids_weights(&self, _format: WeightFormat, _columns: usize) -> bool {
+        false
+    }
+
     /// What `op` accepts as its operand number `index`, unless that is a weight or an index.
     fn operand(&self, op: &Op, index: usize, width: Width) -> OperandRule {
         GenericRules::operand_rule(op, index, width)
     }
 
-    /// The root mean square error of a `Linear`'s integer sum, in units of the input's scale times
-    /// the weight's, on hardware that drops low bits.
-    fn sum_error(&self, _width: Width) -> f32 {
-        0.0
+    /// Whether a `Linear` drops the low byte of its sum, for 16-bit codes `a` with the zero point `a₀`
+    /// and weights `b` of up to 8 bits: it has `⌊Σab / 256⌋ + ⌊(127 − a₀Σb) / 256⌋` units of 256.
+    fn has_coarse_sums(&self) -> bool {
+        false
     }
 
     /// Whether the backend takes `composite` whole, and rounds only its output. If it does not, each

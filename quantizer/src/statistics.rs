@@ -127,6 +127,13 @@ impl Statistics {
                 self.hessian.divide(held + output.slice(s![rows, ..]))
             }
         };
+        // A correction also fits chance in these rows, which adds to the error of all others. That
+        // grows with the square of the share that is taken, and later layers get their own turn.
+        let share = (1.0 + 16.0 * self.hessian.scarcity).recip().max(0.25);
+        let solved = solved.map(|mut solved| {
+            solved.zip_mut_with(&original, |it, &old| *it = old + share * (*it - old));
+            solved
+        });
         solved.unwrap_or_else(|| original.to_owned())
     }
 }

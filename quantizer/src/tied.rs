@@ -4,8 +4,8 @@
 use std::ops::Range;
 
 use ptero_exir::{
-    Builder, Constant, Data, Element, Encoding, Graph, NodeId, Op, Tensor, TensorType, WeightCodes,
-    WeightFormat,
+    Builder, Constant, Data, Element, Encoding, Graph, Lattice, NodeId, Op, Tensor, TensorType,
+    WeightCodes, WeightFormat,
 };
 
 use crate::observer::encoding_for;
@@ -18,9 +18,12 @@ pub(crate) const TABLE_ENCODING: Encoding = Encoding {
 };
 
 /// The formats whose codes a tied table can hold.
-pub(crate) const TIED_FORMATS: [WeightFormat; 2] = [
+pub(crate) const TIED_FORMATS: [WeightFormat; 5] = [
     WeightFormat::PerChannel { bits: 8 },
     WeightFormat::PerChannel { bits: 4 },
+    WeightFormat::Lattice(Lattice::Eights),
+    WeightFormat::Lattice(Lattice::Fours),
+    WeightFormat::Lattice(Lattice::Pairs),
 ];
 
 #[derive(Clone, Debug)]

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use ptero_exir::{Constant, Data, Error, QuantizedWeight, WeightCodes};
+use ptero_exir::{Constant, Data, Element, Error, QuantizedWeight, WeightCodes, WeightFormat};
 use ptero_runtime::schema::Payload;
 
 use crate::net::{ALIGNMENT, Node};
@@ -46,12 +46,13 @@ impl ConstantFile {
         let (offset, file) = (self.len, &mut self.file);
         self.len += node.bytes().next_multiple_of(ALIGNMENT);
         let padding = &[0; ALIGNMENT][..self.len - offset - node.bytes()];
+        let element = constant.ty().element;
         match constant.load()?.data() {
             Data::F32(values) => file.write_all(bytemuck::cast_slice(values)),
             Data::I32(values) => file.write_all(bytemuck::cast_slice(values)),
             Data::U8(codes) => file.write_all(codes),
             Data::U16(codes) => file.write_all(bytemuck::cast_slice(codes)),
-            Data::Weight(weight) => write_weight(file, node.layout(), weight),
+            Data::Weight(weight) => write_weight(file, node.layout(), element, weight),
         }
         .and_then(|()| file.write_all(padding))
         .map_err(write_failed(&self.path))?;
@@ -65,10 +66,26 @@ impl ConstantFile {
     }
 }
 
-fn write_weight(file: &mut impl Write, layout: Layout, weight: &QuantizedWeight) -> io::Result<()> {
+fn write_weight(
+    file: &mut impl Write,
+    layout: Layout,
+    element: Element,
+    weight: &QuantizedWeight,
+) -> io::Result<()> {
     let multipliers = &weight.block_multipliers;
-    match &weight.codes {
-        WeightCodes::I8(codes) if layout.packing == Packing::Bytes && !multipliers.is_empty() => {
+    match (&weight.codes, element) {
+        (WeightCodes::I8(codes), Element::Weight(WeightFormat::Lattice(lattice))) => {
+            let padded = layout.depth + layout.depth / lattice.group();
+            write_panels(
+                file,
+                layout,
+                &lattice.split(codes, layout.depth, padded),
+                weight,
+            )
+        }
+        (WeightCodes::I8(codes), _)
+            if layout.packing == Packing::Bytes && !multipliers.is_empty() =>
+        {
             let blocks = codes
                 .chunks(codes.len() / multipliers.len())
                 .zip(multipliers);
@@ -76,8 +93,8 @@ fn write_weight(file: &mut impl Write, layout: Layout, weight: &QuantizedWeight)
                 blocks.flat_map(|(block, &m)| block.iter().map(move |&code| code * m as i8));
             write_panels(file, layout, &products.collect::<Vec<_>>(), weight)
         }
-        WeightCodes::I8(codes) => write_panels(file, layout, codes, weight),
-        WeightCodes::I16(codes) => write_panels(file, layout, codes, weight),
+        (WeightCodes::I8(codes), _) => write_panels(file, layout, codes, weight),
+        (WeightCodes::I16(codes), _) => write_panels(file, layout, codes, weight),
     }
 }
 

@@ -17,7 +17,7 @@ use crate::BACKEND_ID;
 use crate::code::Encoding;
 use crate::net::{Element, Net, Node, Op, PadMode, ReduceKind, blob, check_node};
 use crate::simd::dot::DEPTH_STEP;
-use crate::weights::Packing;
+use crate::weights::{Lattice, Packing};
 use constants::ConstantFile;
 
 /// Lowers graphs for [`CpuBackend`](crate::CpuBackend); pass it to [`ptero_exir::lower()`].
@@ -240,6 +240,10 @@ fn translate_element(ty: &exir::TensorType) -> Element {
             // Blocks that end within a line are multiplied out.
             WeightFormat::Block { .. } | WeightFormat::PerChannel { bits: 8 } => Packing::Bytes,
             WeightFormat::PerChannel { .. } => Packing::Words,
+            WeightFormat::Lattice(lattice) => Packing::Lattice(Lattice {
+                group: lattice.group(),
+                generator: std::array::from_fn(|i| lattice.generator()[i % lattice.group()] as u8),
+            }),
         }),
     }
 }

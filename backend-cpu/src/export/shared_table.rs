@@ -35,15 +35,13 @@ pub fn weights_behind(graph: &Graph, table: NodeId) -> Result<Option<Vec<NodeId>
 
 fn are_codes_of(graph: &Graph, weights: &[NodeId], mut rows: &[u8]) -> Result<bool, Error> {
     for node in weights.iter().map(|&id| &graph[id]) {
-        let (
-            Element::Weight(WeightFormat::PerChannel {
-                bits: bits @ (4 | 8),
-            }),
-            Some(constant),
-        ) = (node.ty.element, node.constant())
-        else {
+        let (Element::Weight(format), Some(constant)) = (node.ty.element, node.constant()) else {
             return Ok(false);
         };
+        let bits = format.code_bits();
+        if bits > 8 || matches!(format, WeightFormat::Block { .. }) {
+            return Ok(false);
+        }
         let tensor = constant.load()?;
         let Data::Weight(ptero_exir::QuantizedWeight {
             codes: WeightCodes::I8(codes),

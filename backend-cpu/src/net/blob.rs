@@ -3,7 +3,7 @@
 //! | Bytes | Holds, little-endian |
 //! |---|---|
 //! | 0..8 | `PTEROCPU` |
-//! | 8..12 | The lowest version that has all its operators, so that older runners take what they can |
+//! | 8..12 | The lowest version that has all its operators and weights, so that older runners take what they can |
 //! | 12..16 | The length of the graphs |
 //! | 16..24 | Their XXH3 hash |
 //! | 24.. | The graphs, as postcard encodes a list of [`Net`] |
@@ -11,7 +11,7 @@
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{ALIGNMENT, Net};
+use super::{ALIGNMENT, Net, Node};
 use crate::Error;
 
 const MAGIC: &[u8; 8] = b"PTEROCPU";
@@ -30,7 +30,7 @@ pub fn encode(nets: &[Net]) -> Option<Vec<u8>> {
 
 fn lowest_version(nets: &[Net]) -> u32 {
     let nodes = nets.iter().flat_map(|net| &net.nodes);
-    nodes.map(|node| node.op.since_version()).fold(1, u32::max)
+    nodes.map(Node::since_version).fold(1, u32::max)
 }
 
 /// Puts the header before encoded graphs, and the padding after them.
@@ -82,7 +82,7 @@ pub fn decode(blob: &[u8], method: &str) -> Result<(Net, usize), Error> {
 mod tests {
     use crate::code::Encoding;
     use crate::net::{Element, Net, Node, Op, PadMode, ReduceKind};
-    use crate::weights::Packing;
+    use crate::weights::{Lattice, Packing};
 
     fn encoded(value: &impl serde::Serialize) -> Vec<u8> {
         postcard::to_allocvec(value).unwrap()
@@ -150,7 +150,9 @@ mod tests {
             assert_eq!(op.since_version(), 4);
         }
         let (scale, zero, max) = (2.0, 7, 255);
-        let elements: [(Element, &[u8]); 6] = [
+        let (group, generator) = (2, [1, 4, 1, 4, 1, 4, 1, 4]);
+        let lattice = Packing::Lattice(Lattice { group, generator });
+        let elements: [(Element, &[u8]); 7] = [
             (Element::F32, &[0]),
             (Element::I32, &[1]),
             (
@@ -160,6 +162,7 @@ mod tests {
             (Element::Weight(Packing::Nibbles { block: 32 }), &[3, 0, 32]),
             (Element::Weight(Packing::Bytes), &[3, 1]),
             (Element::Weight(Packing::Words), &[3, 2]),
+            (Element::Weight(lattice), &[3, 3, 2, 1, 4, 1, 4, 1, 4, 1, 4]),
         ];
         for (element, bytes) in elements {
             assert_eq!(encoded(&element), bytes, "{element:?}");

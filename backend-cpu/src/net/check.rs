@@ -3,7 +3,7 @@
 use super::{ALIGNMENT, Element, MAX_RANK, Net, Node, Op, PadMode, ReduceKind};
 use crate::Error;
 use crate::simd::dot::{DEPTH_STEP, MAX_DEPTH};
-use crate::weights::Packing;
+use crate::weights::{Lattice, Packing};
 
 /// Small enough that no size derived from a tensor's can overflow.
 const MAX_ELEMENTS: u64 = 1 << 36;
@@ -91,6 +91,12 @@ fn check_type(node: &Node) -> Checked {
                         && block.is_multiple_of(DEPTH_STEP)
                         && inputs.next_multiple_of(DEPTH_STEP).is_multiple_of(block)
                 }
+                Packing::Lattice(Lattice { group, generator }) => {
+                    let inputs: usize = node.shape.iter().skip(1).product();
+                    matches!(group, 2 | 4 | 8)
+                        && (0..DEPTH_STEP).all(|i| generator[i] == generator[i % group].min(8))
+                        && inputs.is_multiple_of(Lattice::TILE)
+                }
                 Packing::Bytes | Packing::Words => true,
             };
             let is_matrix = node.shape.len() >= 2 && node.len() > 0;
@@ -133,8 +139,7 @@ fn elements_fit(node: &Node, inputs: &[&Node]) -> bool {
         }
         Op::Gather => elements == [node.element, I32],
         Op::GatherCodes => {
-            let fits_a_byte =
-                |it: &Element| matches!(it, Weight(Packing::Nibbles { .. } | Packing::Bytes));
+            let fits_a_byte = |it: &Element| matches!(it, Weight(it) if *it != Packing::Words);
             gives_codes
                 && node.element.size() == 1
                 && matches!(&elements[..], [I32, weights @ ..] if weights.iter().all(fits_a_byte))

@@ -174,6 +174,14 @@ impl Element {
 
 /// These are for nodes that [`check::check_node`] has accepted.
 impl Node {
+    /// The first version of the blob that can hold it.
+    pub fn since_version(&self) -> u32 {
+        match self.element {
+            Element::Weight(Packing::Lattice(_)) => 4,
+            _ => self.op.since_version(),
+        }
+    }
+
     pub fn len(&self) -> usize {
         self.shape.iter().product()
     }

@@ -8,8 +8,9 @@ use crate::code::{Encoding, to_f32};
 use crate::pool::{Block, Grid};
 use crate::simd::Cpu;
 use crate::simd::dot::{BytePanels, DEPTH_STEP, LINE, PANEL, TILE_COLUMNS, TILE_PANELS, TILE_ROWS};
-use crate::simd::finish::{Bias, Scaling, Target, Terms};
+use crate::simd::finish::{Bias, LATTICE_BITS, Scaling, Target, Terms};
 use crate::simd::lanes::Term;
+use crate::simd::lattice::GroupSums;
 use crate::simd::nibble_row::{NibbleRow, Starts};
 use crate::simd::prefetch::{PREFETCH_DISTANCE, prefetch, prefetch_line, prefetch_to_write};
 use crate::weights::{Layout, Packing};
@@ -51,6 +52,13 @@ struct Staged<'a> {
     offsets: &'a [f64],
 }
 
+/// What the kernels for nibbles read of a single row.
+#[derive(Clone, Copy, Default)]
+struct Streamed<'a> {
+    nibbles: Option<NibbleRow<'a>>,
+    groups: Option<GroupSums<'a>>,
+}
+
 impl Linear {
     fn depth(&self) -> usize {
         self.width.next_multiple_of(DEPTH_STEP)
@@ -61,8 +69,8 @@ impl Linear {
     }
 
     fn nibble_rows_bytes(&self) -> usize {
-        (MAX_PROJECTIONS * NibbleRow::room(self.depth()) * size_of::<Starts>())
-            .next_multiple_of(LINE)
+        let room: usize = self.projections.iter().map(Projection::room).sum();
+        (room * size_of::<Starts>()).next_multiple_of(LINE)
     }
 
     pub fn needs(&self) -> Needs {
@@ -113,7 +121,11 @@ impl Linear {
         let streams = rows.len() == 1 && biases.iter().all(|bias| bias.is_empty());
         let nibble_rows = streams.then(|| {
             let row = &codes[rows.start * depth..][..depth];
-            self.nibble_rows(cpu, row, bytemuck::cast_slice_mut(room))
+            self.nibble_rows(
+                cpu,
+                [input_row(rows.start), row],
+                bytemuck::cast_slice_mut(room),
+            )
         });
         let block = match streams {
             true => [
@@ -145,27 +157,32 @@ impl Linear {
             });
     }
 
-    /// A single staged `row`, for each projection that has nibbles.
+    /// A single row, as it came and staged, for each projection.
     fn nibble_rows<'a>(
         &self,
         cpu: Cpu,
-        row: &'a [u16],
-        room: &'a mut [Starts],
-    ) -> [Option<NibbleRow<'a>>; MAX_PROJECTIONS] {
-        let (mut found, rooms) = (
-            [None; MAX_PROJECTIONS],
-            room.chunks_mut(NibbleRow::room(row.len())),
-        );
-        for (index, (projection, room)) in self.projections.iter().zip(rooms).enumerate() {
-            let packing = projection.layout.packing;
-            if let Packing::Nibbles { block } = packing {
-                let alike = self.projections[..index]
-                    .iter()
-                    .position(|it| it.layout.packing == packing);
-                let known = alike.and_then(|earlier| found[earlier]);
-                found[index] =
-                    known.or_else(|| Some(cpu.nibble_row(row, block / DEPTH_STEP, room)));
-            }
+        [input, row]: [&'a [u16]; 2],
+        mut room: &'a mut [Starts],
+    ) -> [Streamed<'a>; MAX_PROJECTIONS] {
+        let mut found = [Streamed::default(); MAX_PROJECTIONS];
+        for (index, projection) in self.projections.iter().enumerate() {
+            let own = room.split_off_mut(..projection.room()).unwrap_or_default();
+            let (for_nibbles, for_groups) = own.split_at_mut(NibbleRow::room(row.len()));
+            let earlier = || self.projections[..index].iter().zip(found);
+            let nibbles = projection.nibble_block().and_then(|block| {
+                let alike = earlier().find(|it| it.0.nibble_block() == Some(block));
+                let known = alike.and_then(|it| it.1.nibbles);
+                known.or_else(|| Some(cpu.nibble_row(row, block / DEPTH_STEP, for_nibbles)))
+            });
+            let groups = match projection.layout.packing {
+                packing @ Packing::Lattice(lattice) => {
+                    let alike = earlier().find(|it| it.0.layout.packing == packing);
+                    let known = alike.and_then(|it| it.1.groups);
+                    known.or_else(|| Some(cpu.group_sums(lattice, input, for_groups)))
+                }
+                Packing::Nibbles { .. } | Packing::Bytes | Packing::Words => None,
+            };
+            found[index] = Streamed { nibbles, groups };
         }
         found
     }
@@ -194,6 +211,10 @@ impl Projection {
         let scaling = Scaling {
             zero: from.zero,
             coarse: from.is_wide() && layout.packing != Packing::Words,
+            dropped_bits: match layout.packing {
+                Packing::Lattice(_) => LATTICE_BITS,
+                Packing::Nibbles { .. } | Packing::Bytes | Packing::Words => 0,
+            },
             factor: to_f32(to.per_step(from.scale)),
             to,
         };
@@ -201,6 +222,24 @@ impl Projection {
             layout,
             scaling,
             addition: None,
+        }
+    }
+
+    /// The inputs that share a multiplier, if the weight has nibbles.
+    fn nibble_block(&self) -> Option<usize> {
+        match self.layout.packing {
+            Packing::Nibbles { block } => Some(block),
+            Packing::Lattice(_) => Some(self.layout.depth),
+            Packing::Bytes | Packing::Words => None,
+        }
+    }
+
+    /// The scratch memory of its [`Streamed`], in elements.
+    fn room(&self) -> usize {
+        let depth = self.layout.depth;
+        match self.layout.packing {
+            Packing::Lattice(lattice) => NibbleRow::room(depth) + GroupSums::room(lattice, depth),
+            Packing::Nibbles { .. } | Packing::Bytes | Packing::Words => NibbleRow::room(depth),
         }
     }
 
@@ -223,6 +262,9 @@ impl Projection {
     fn terms(&self, cpu: Cpu, panel: &[u8], terms: &mut Terms) {
         let (sums, scales) = Layout::sums_and_scales(panel);
         self.scaling.terms(cpu, sums, scales, terms);
+        if let Some(nibble_sums) = self.layout.nibble_sums(panel) {
+            self.scaling.lattice_terms(cpu, nibble_sums, terms);
+        }
     }
 
     /// The offsets of up to [`TILE_ROWS`] rows.
@@ -237,7 +279,7 @@ impl Projection {
     fn stream(
         &self,
         staged: Staged,
-        nibble_row: Option<NibbleRow>,
+        Streamed { nibbles, groups }: Streamed,
         weights: &[u8],
         mut block: Block<u16>,
         local: &mut Local,
@@ -252,26 +294,33 @@ impl Projection {
         }
         local.stream_end = own.as_ptr_range().end.addr();
 
-        let (product, terms) = (&mut local.product, &mut local.terms[..1]);
+        let (product, terms) = (&mut local.product, &mut local.terms);
         let offsets = self.offsets(staged, row..row + 1);
-        for (index, out) in out.chunks_mut(PANEL).enumerate() {
-            let panel = &own[index * layout.stride..];
-            // The kernels prefetch only ahead of lines, which would leave a gap for each header.
-            for at in (0..layout.header).step_by(LINE) {
-                prefetch_line(panel.as_ptr().wrapping_add(at + PREFETCH_DISTANCE));
+        let tiles = own.chunks(TILE_PANELS * layout.stride);
+        for (panels, out) in tiles.zip(out.chunks_mut(TILE_COLUMNS)) {
+            for (slot, panel) in panels.chunks(layout.stride).enumerate() {
+                // The kernels prefetch only ahead of lines, which would leave a gap for each header.
+                for at in (0..layout.header).step_by(LINE) {
+                    prefetch_line(panel.as_ptr().wrapping_add(at + PREFETCH_DISTANCE));
+                }
+                self.terms(cpu, panel, &mut terms[slot]);
+                let [sums, spare, ..] = &mut product.high;
+                match (layout.packing, nibbles, groups) {
+                    (Packing::Nibbles { block }, Some(row), _) => {
+                        cpu.dot_nibbles(row, layout.nibbles(panel, block), sums, slot);
+                    }
+                    (Packing::Lattice(lattice), Some(row), Some(groups)) => {
+                        let panel = layout.lattice(panel, lattice);
+                        cpu.dot_lattice((row, groups), panel, [sums, spare], slot);
+                    }
+                    _ => {}
+                }
             }
-            self.terms(cpu, panel, &mut terms[0]);
-            let sums = if let (Packing::Nibbles { block }, Some(row)) = (layout.packing, nibble_row)
-            {
-                cpu.dot_nibbles(row, layout.nibbles(panel, block), &mut product.high[0], 0);
+            let sums = if nibbles.is_some() {
                 (&product.high, None)
             } else {
-                product.compute(
-                    cpu,
-                    codes,
-                    self.byte_panels(panel, 1, true),
-                    self.low_plane(),
-                );
+                let panels = self.byte_panels(panels, out.len().div_ceil(PANEL), true);
+                product.compute(cpu, codes, panels, self.low_plane());
                 product.sums()
             };
             let target = Target {
@@ -299,13 +348,18 @@ impl Projection {
         }
         let mut panels = self.byte_panels(own, count, false);
         let [for_bytes, for_words] = &mut local.panels;
-        if let Packing::Nibbles { block } = self.layout.packing {
+        if let Some(block) = self.nibble_block() {
             let expanded = for_bytes.get_mut(count * depth * PANEL);
             for (panel, bytes) in own
                 .chunks_exact(stride)
                 .zip(expanded.chunks_exact_mut(depth * PANEL))
             {
-                cpu.expand(self.layout.nibbles(panel, block), bytes);
+                match self.layout.packing {
+                    Packing::Lattice(it) => {
+                        cpu.expand_lattice(self.layout.lattice(panel, it), bytes)
+                    }
+                    _ => cpu.expand(self.layout.nibbles(panel, block), bytes),
+                }
             }
             (panels.lines, panels.stride) = (expanded, depth * PANEL);
         }

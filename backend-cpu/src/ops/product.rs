@@ -92,6 +92,7 @@ impl Factors {
         Scaling {
             zero: left.zero,
             coarse: left.is_wide() && !right.is_wide() && self.column_zero() == 0,
+            dropped_bits: 0,
             factor: to_f32(to.per_step(f64::from(left.scale) * f64::from(right.scale))),
             to,
         }

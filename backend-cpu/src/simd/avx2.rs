@@ -172,12 +172,18 @@ pub fn dot_nibbles(
     low: &mut [i32; PANEL],
     high: &mut [i32; PANEL],
 ) {
-    let [low_sums, high_sums] = match run_length(panel.lines_per_block) {
-        4 => dot_runs::<4>(row, panel),
-        2 => dot_runs::<2>(row, panel),
-        _ => dot_runs::<1>(row, panel),
-    };
-    (*low, *high) = (cast(low_sums), cast(high_sums));
+    [*low, *high] = cast(match run_length(panel.lines_per_block) {
+        4 => dot_runs::<4, 2>([row; 2], panel),
+        2 => dot_runs::<2, 2>([row; 2], panel),
+        _ => dot_runs::<1, 2>([row; 2], panel),
+    });
+}
+
+/// The sums with both planes of the first row, and with the low plane of the second. The panel's
+/// blocks have a multiple of four lines.
+#[target_feature(enable = "avx2")]
+pub fn dot_three_planes(rows: [NibbleRow; 2], panel: NibblePanel) -> [[i32; PANEL]; 3] {
+    cast(dot_runs::<4, 3>(rows, panel))
 }
 
 /// Nibbles are small enough for the byte multiplication. A run's sums may wrap on the way, and end
@@ -185,35 +191,43 @@ pub fn dot_nibbles(
 #[inline]
 #[target_feature(enable = "avx2")]
 #[allow(clippy::needless_range_loop)] // Constant indices keep the sums in registers.
-fn dot_runs<const LINES: usize>(row: NibbleRow, panel: NibblePanel) -> [[__m256i; 2]; 2] {
-    let (mask, mut totals) = (_mm256_set1_epi8(0xf), [[_mm256_setzero_si256(); 2]; 2]);
-    let steps = bytemuck::cast_slice::<_, [i32; 4]>(row.codes)
-        .as_chunks::<LINES>()
-        .0;
-    let mut runs = (panel.lines.as_chunks::<LINES>().0.iter().zip(steps)).zip(row.starts);
+fn dot_runs<const LINES: usize, const PLANES: usize>(
+    rows: [NibbleRow; 2],
+    panel: NibblePanel,
+) -> [[__m256i; 2]; PLANES] {
+    let zeros = [[_mm256_setzero_si256(); 2]; PLANES];
+    let (mask, mut totals) = (_mm256_set1_epi8(0xf), zeros);
+    let runs_of = |index: usize| {
+        let steps = bytemuck::cast_slice::<_, [i32; 4]>(rows[index].codes);
+        steps.as_chunks::<LINES>().0.iter().zip(rows[index].starts)
+    };
+    let mut runs = (panel.lines.as_chunks::<LINES>().0.iter()).zip(runs_of(0).zip(runs_of(1)));
     for multipliers in panel.multipliers {
         let multipliers = twice(multipliers);
-        for ((lines, steps), starts) in runs.by_ref().take(panel.lines_per_block / LINES) {
-            let mut sums = starts.map(|start| [_mm256_set1_epi32(start[0]); 2]);
-            for (line, words) in lines.iter().zip(steps) {
+        for (lines, (first, second)) in runs.by_ref().take(panel.lines_per_block / LINES) {
+            let (of_plane, mut sums) = ([first, first, second], zeros);
+            for plane in 0..PLANES {
+                sums[plane] = [_mm256_set1_epi32(of_plane[plane].1[plane % 2][0]); 2];
+            }
+            for (step, line) in lines.iter().enumerate() {
                 prefetch_line(line.as_ptr().wrapping_add(PREFETCH_DISTANCE));
                 let halves: [__m256i; 2] = cast(*line);
                 for index in 0..2 {
-                    let (low, high) = (
-                        _mm256_set1_epi32(words[index]),
-                        _mm256_set1_epi32(words[2 + index]),
-                    );
                     for half in 0..2 {
                         let shifted = [halves[half], _mm256_srli_epi16::<4>(halves[half])];
                         let nibbles = _mm256_and_si256(shifted[index], mask);
-                        sums[0][half] =
-                            _mm256_add_epi16(sums[0][half], _mm256_maddubs_epi16(low, nibbles));
-                        sums[1][half] =
-                            _mm256_add_epi16(sums[1][half], _mm256_maddubs_epi16(nibbles, high));
+                        for plane in 0..PLANES {
+                            let word = of_plane[plane].0[step][plane % 2 * 2 + index];
+                            let products = match plane % 2 {
+                                0 => _mm256_maddubs_epi16(_mm256_set1_epi32(word), nibbles),
+                                _ => _mm256_maddubs_epi16(nibbles, _mm256_set1_epi32(word)),
+                            };
+                            sums[plane][half] = _mm256_add_epi16(sums[plane][half], products);
+                        }
                     }
                 }
             }
-            for plane in 0..2 {
+            for plane in 0..PLANES {
                 for half in 0..2 {
                     let scaled = _mm256_madd_epi16(sums[plane][half], multipliers[half]);
                     totals[plane][half] = _mm256_add_epi32(totals[plane][half], scaled);

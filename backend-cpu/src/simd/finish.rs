@@ -5,6 +5,7 @@
 //!
 //! The NPU does not reach that sum exactly when `a` has 16 bits and `b` at most 8. It counts in
 //! units of 256, and has `⌊Σab / 256⌋ + ⌊(127 - a0 Σb) / 256⌋`. That is the *coarse* sum.
+//! For a lattice, the NPU's `b` are the nibbles, so its units are 16 times as large.
 
 use super::Cpu;
 use super::dot::{PANEL, Sums, TILE_COLUMNS, TILE_PANELS, Tile};
@@ -12,12 +13,17 @@ use super::isa::vectorized;
 use super::lanes::Term;
 use crate::code::Encoding;
 
+/// What a lattice's values have over its nibbles.
+pub const LATTICE_BITS: u32 = 4;
+
 /// How one product's sums become codes.
 #[derive(Clone, Copy, Debug)]
 pub struct Scaling {
     /// The zero point of the rows.
     pub zero: u16,
     pub coarse: bool,
+    /// The further bits that a coarse sum loses: [`LATTICE_BITS`], or none.
+    pub dropped_bits: u32,
     /// Output steps for one unit of the sum, before each column's own scale.
     pub factor: f32,
     pub to: Encoding,
@@ -68,6 +74,11 @@ impl Scaling {
         terms(cpu, self, cpu.bias(), sums, scales, out);
     }
 
+    /// Turns `terms` into those of a lattice, whose nibbles' sums have these low bytes.
+    pub fn lattice_terms(&self, cpu: Cpu, nibble_sums: &[u8; PANEL], terms: &mut Terms) {
+        lattice_terms(cpu, self.zero, cpu.bias(), nibble_sums, terms);
+    }
+
     /// Rounds a tile of sums. For columns of 16 bits, `low` has the sums with their low bytes.
     /// Each row loses its one of `row_offsets`; a coarse sum has neither.
     #[inline]
@@ -80,7 +91,7 @@ impl Scaling {
         target: Target,
     ) {
         if self.coarse {
-            finish_coarse(cpu, sums, terms, self.to, target);
+            finish_coarse(cpu, sums, terms, self.dropped_bits, self.to, target);
         } else {
             let zero = f64::from(self.zero) - f64::from(cpu.bias());
             finish_exact(cpu, sums, low, terms, zero, row_offsets, self.to, target);
@@ -93,7 +104,7 @@ vectorized! {
         scaling: &Scaling, bias: u16, sums: &[i32; PANEL], scales: &[f32; PANEL], out: &mut Terms,
     ) {
         let [bias, zero] = [bias, scaling.zero].map(|code| code.to_le_bytes().map(i32::from));
-        let factor = scaling.factor * if scaling.coarse { 256.0 } else { 1.0 };
+        let factor = scaling.factor * if scaling.coarse { (256 << scaling.dropped_bits) as f32 } else { 1.0 };
         for (i, &sum) in sums.iter().enumerate() {
             let carry = 127_i32.wrapping_sub(sum.wrapping_mul(zero[0])) >> 8;
             out.offsets[0][i] = sum.wrapping_mul(bias[0]);
@@ -101,6 +112,19 @@ vectorized! {
             out.factors[i] = scales[i] * factor;
         }
         out.sums = *sums;
+    }
+}
+
+vectorized! {
+    fn lattice_terms(zero: u16, bias: u16, nibble_sums: &[u8; PANEL], out: &mut Terms) {
+        let [bias, zero] = [bias, zero].map(|code| code.to_le_bytes().map(i32::from));
+        for (i, &nibbles) in nibble_sums.iter().enumerate() {
+            // Only the low byte of `a0 Σb` does not cancel between the two terms of a coarse sum.
+            let rest = (i32::from(nibbles) * zero[0]) & 0xff;
+            let exact = |byte: usize| out.sums[i].wrapping_mul(bias[byte] - zero[byte]);
+            out.offsets[0][i] = exact(0).wrapping_add(rest << LATTICE_BITS);
+            out.offsets[1][i] = exact(1).wrapping_add((127 - rest) >> 8 << LATTICE_BITS);
+        }
     }
 }
 
@@ -151,14 +175,14 @@ fn fill(
 }
 
 vectorized! {
-    fn finish_coarse(tile: &Tile, terms: &[Terms], to: Encoding, target: Target) {
+    fn finish_coarse(tile: &Tile, terms: &[Terms], dropped: u32, to: Encoding, target: Target) {
         let mut target = target;
         for (row, sums) in tile.iter().enumerate().take(target.rows.len()) {
             fill(terms, &mut target, row, #[inline(always)] |panel, terms, i| {
                 let at = panel * PANEL + i;
                 let low = sums.low[at].wrapping_add(terms.offsets[0][i]);
                 let high = sums.high[at].wrapping_add(terms.offsets[1][i]);
-                to.round(high.wrapping_add(low >> 8) as f32 * terms.factors[i])
+                to.round((high.wrapping_add(low >> 8) >> dropped) as f32 * terms.factors[i])
             });
         }
     }

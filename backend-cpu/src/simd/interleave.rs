@@ -73,10 +73,11 @@ vectorized! {
     fn interleave<T: Code>(source: Strided<T>, shift: u32, panels: &mut [u8], stride: usize) {
         let ahead = source.lookahead();
         for first_row in (0..source.rows).step_by(4) {
-            let row = |i: usize| {
-                let row = (first_row + i).min(source.rows - 1);
-                source.codes[row * source.stride..][..source.columns].as_chunks::<PANEL>()
-            };
+            let from = |i: usize| &source.codes[(first_row + i).min(source.rows - 1) * source.stride..];
+            // Where the codes that follow can pad the last panel, that saves copying it.
+            let whole = source.columns.next_multiple_of(PANEL);
+            let columns = if from(3).len() >= whole { whole } else { source.columns };
+            let row = |i: usize| from(i)[..columns].as_chunks::<PANEL>();
             let [a, b, c, d] = [row(0), row(1), row(2), row(3)];
             let mut write = |panel: usize, line: [u8; LINE]| {
                 panels[panel * stride + first_row * PANEL..][..LINE].copy_from_slice(&line);

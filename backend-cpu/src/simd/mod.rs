@@ -13,6 +13,7 @@ pub mod finish;
 mod interleave;
 mod isa;
 pub mod lanes;
+pub mod lattice;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 #[cfg(target_arch = "aarch64")]

@@ -233,6 +233,7 @@ fn sums_become_the_same_codes_whatever_the_bias() {
         let scaling = Scaling {
             zero: *[0, 0x8000, 0x8080, anywhere].choose(rng).unwrap(),
             coarse: rng.random(),
+            dropped_bits: 0,
             factor: *[1e-2, 1e-3, 1e-5].choose(rng).unwrap(),
             to: encoding(rng),
         };

@@ -2,8 +2,8 @@
 
 use ptero_backend_cpu::Isa;
 use ptero_exir::{
-    BinaryOp, Element, NodeId, Op, PadMode, PoolKind, ReduceKind, Tensor, TensorType, UnaryOp,
-    WeightFormat,
+    BinaryOp, Element, Lattice, NodeId, Op, PadMode, PoolKind, ReduceKind, Tensor, TensorType,
+    UnaryOp, WeightFormat,
 };
 use rand::Rng;
 use rand::seq::SliceRandom;
@@ -55,6 +55,25 @@ fn linear() {
         let x = s.any_input(&[1, rows, width]);
         let project = |s: &mut Sketch| {
             let (channels, format, bits) = (s.up_to(150), format(s, width), s.bits());
+            s.linear(x, channels, format, bits)
+        };
+        (0..s.up_to(4)).map(|_| project(s)).collect()
+    });
+}
+
+#[test]
+fn linear_on_lattices() {
+    for_seeds(60, |s| {
+        let (width, rows) = (32 * s.up_to(20), s.up_to(40));
+        let rows = s.pick(&[1, 1, 1, 2, rows]);
+        let x = s.any_input(&[1, rows, width]);
+        let project = |s: &mut Sketch| {
+            let [lattice, other] = [
+                WeightFormat::Lattice(s.pick(&Lattice::ALL)),
+                format(s, width),
+            ];
+            let (channels, format, bits) =
+                (s.up_to(70), s.pick(&[lattice, lattice, other]), s.bits());
             s.linear(x, channels, format, bits)
         };
         (0..s.up_to(4)).map(|_| project(s)).collect()

@@ -82,13 +82,19 @@ impl Sketch {
                 let codes = (0..count).map(|_| rng.random_range(lowest..=highest));
                 let (blocks, largest) = match format {
                     WeightFormat::Block { size } => (count / size, 8 * highest),
-                    WeightFormat::PerChannel { .. } => (0, highest),
+                    WeightFormat::PerChannel { .. } | WeightFormat::Lattice(_) => (0, highest),
                 };
                 let unit = 1.0 / (largest as f32 * ((count / shape[0]) as f32).sqrt());
                 Data::Weight(QuantizedWeight {
                     codes: match format.code_bits() {
                         16 => WeightCodes::I16(codes.map(|code| code as i16).collect()),
-                        _ => WeightCodes::I8(codes.map(|code| code as i8).collect()),
+                        _ => {
+                            let mut codes = Vec::from_iter(codes.map(|code| code as i8));
+                            if let WeightFormat::Lattice(lattice) = format {
+                                lattice.snap(&mut codes);
+                            }
+                            WeightCodes::I8(codes)
+                        }
                     },
                     channel_scales: (0..shape[0])
                         .map(|_| rng.random_range(1.0..2.0) * unit)

@@ -7,7 +7,7 @@ use bytemuck::{cast_slice, pod_collect_to_vec};
 use ptero_backend_cpu::{CpuBackend, CpuTarget, Isa, Options};
 use ptero_exir::{
     BinaryOp, Builder, Data, Element, Graph, Node, NodeId, Op, Tensor, TensorType, UnaryOp,
-    evaluate, lower,
+    WeightFormat, evaluate, lower,
 };
 use ptero_runtime::{Buffer, Hints, Method, Program};
 
@@ -107,7 +107,11 @@ fn tolerance(node: &Node, operands: &[&Tensor]) -> i32 {
                 _ => scale(operands[1].ty()),
             };
             // Up to 255 units of the sum, and 128 of the zero point's term.
-            384.0 * scale(operands[0].ty()) * column_scale
+            let unit = match operands[1].ty().element {
+                Element::Weight(WeightFormat::Lattice(_)) => 16.0 * column_scale,
+                _ => column_scale,
+            };
+            384.0 * scale(operands[0].ty()) * unit
         }
         Op::Softmax => {
             // Each exponential loses up to 2^-15 of the largest, and so does their sum.

@@ -5,8 +5,8 @@ use std::ffi::CStr;
 use std::ops::Range;
 
 use ptero_exir::{
-    BinaryOp, Constant, Element, Graph, NodeId, Op, PoolKind, ReduceKind, Tensor, TensorType,
-    UnaryOp,
+    BinaryOp, Constant, Element, Graph, Lattice, NodeId, Op, PoolKind, ReduceKind, Tensor,
+    TensorType, UnaryOp,
 };
 
 use super::Options;
@@ -55,6 +55,8 @@ pub struct Lowering<'a, 'b> {
     pub(super) graph: &'a Graph,
     pub(super) builder: &'a mut GraphBuilder<'b>,
     values: HashMap<NodeId, TensorId>,
+    /// Values with the further inputs that a lattice needs.
+    pub(super) widened: HashMap<(NodeId, Lattice), TensorId>,
     pub(super) options: &'a Options,
 }
 
@@ -64,6 +66,7 @@ impl<'a, 'b> Lowering<'a, 'b> {
             graph,
             builder,
             values: HashMap::new(),
+            widened: HashMap::new(),
             options,
         }
     }
@@ -144,6 +147,9 @@ impl<'a, 'b> Lowering<'a, 'b> {
                     .with(c"keep_dims", Param::Bool(true))
             }
             Op::MatMul => self.matmul(id)?,
+            Op::Binary(BinaryOp::Add) if self.corrects_an_exact_sum(id) => {
+                Call::new(c"Reshape", &[self.value(node.inputs[0])?])
+            }
             Op::Binary(BinaryOp::Add) => self.on_inputs(c"ElementWiseAdd", id)?,
             Op::Binary(BinaryOp::Sub) => self.on_inputs(c"ElementWiseSubtract", id)?,
             Op::Binary(BinaryOp::Mul) => self.on_inputs(c"ElementWiseMultiply", id)?,

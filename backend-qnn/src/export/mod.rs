@@ -9,6 +9,7 @@ mod composite;
 mod convolution;
 mod fold_concats;
 mod fused;
+mod lattice;
 mod lower;
 mod norm;
 mod pad;

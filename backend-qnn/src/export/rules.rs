@@ -19,9 +19,16 @@ impl Rules for HtpRules {
         check_weights(self.0, format, columns, width).is_ok()
     }
 
-    // Measured on the emulator: with 16-bit inputs, a sum loses its low byte.
-    fn sum_error(&self, width: Width) -> f32 {
-        if width == Width::U16 { 165.0 } else { 0.0 }
+    // The compiler expands such a weight to 8 bits for a prefill, and spills all of it.
+    fn avoids_weights(&self, format: WeightFormat, columns: usize) -> bool {
+        const COLUMNS_PER_VTCM_MB: usize = 1536;
+        matches!(format, WeightFormat::Block { .. })
+            && columns >= COLUMNS_PER_VTCM_MB * self.0.vtcm_mb.max(4) as usize
+    }
+
+    // Measured on the emulator.
+    fn has_coarse_sums(&self) -> bool {
+        true
     }
 
     fn takes_whole(&self, composite: Composite) -> bool {
@@ -72,6 +79,7 @@ fn check_weights(
             needs("a multiple of 32 inputs".into())
         }
         WeightFormat::PerChannel { bits: 16 }
+        | WeightFormat::Lattice(_)
         | WeightFormat::Block {
             size: 16 | 32 | 128,
         } => match width {

@@ -138,7 +138,8 @@ impl Filter<'_> {
                 data_type::SIGNED_FIXED_8,
                 Quantization::PerChannel4Bit { scales },
             ),
-            Some(WeightFormat::PerChannel { bits: 8 }) => (
+            // Only a linear layer has the form in which a lattice saves bytes.
+            Some(WeightFormat::PerChannel { bits: 8 } | WeightFormat::Lattice(_)) => (
                 data_type::SIGNED_FIXED_8,
                 Quantization::PerChannel { scales },
             ),
@@ -161,7 +162,9 @@ fn least_multiplier(format: WeightFormat, arch: Arch) -> f64 {
     let exponent = match format {
         WeightFormat::PerChannel { bits: 16 } => -31,
         WeightFormat::PerChannel { bits: 4 } if arch >= Arch::V85 => -19,
-        WeightFormat::PerChannel { .. } | WeightFormat::Block { .. } => -23,
+        WeightFormat::PerChannel { .. } | WeightFormat::Block { .. } | WeightFormat::Lattice(_) => {
+            -23
+        }
     };
     2_f64.powi(exponent)
 }

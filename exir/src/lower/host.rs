@@ -12,7 +12,7 @@ pub(super) const BACKEND_ID: &str = "HostGather";
 
 /// Takes one [`Op::Gather`] of a constant table and emits it as ExecuTorch's `aten::embedding`, so
 /// the table stays in the mapped file and takes no memory on an accelerator. Rows of 8-bit codes
-/// whose low four bits are zero take half the room.
+/// whose low four bits are zero, or that lie on a [`Lattice`](crate::Lattice), take only their bits.
 #[derive(Clone, Copy, Debug)]
 pub struct HostGather<'a> {
     node: &'a str,
@@ -55,9 +55,9 @@ impl Preprocess for HostGather<'_> {
             (Data::U8(codes), &[_, width]) => packed_table::pack(codes, width),
             _ => None,
         };
-        let halves = pieces.as_mut().map(|it| std::mem::take(&mut it.halves));
+        let strips = pieces.as_mut().map(|it| std::mem::take(&mut it.strips));
         let path = work_dir.join("table.bin");
-        std::fs::write(&path, halves.as_deref().unwrap_or(bytes))
+        std::fs::write(&path, strips.as_deref().unwrap_or(bytes))
             .map_err(Error::io("write", &path))?;
         let methods = (graphs.iter()).map(|it| DelegateMethod::in_graph_order(it, Vec::new()));
         let blob = Payload::from_file(&path).map_err(Error::external)?;

@@ -124,7 +124,7 @@ fn unpack(packed: &[i8], count: usize) -> Vec<i8> {
 
 fn multiplier_count(format: WeightFormat, codes: u64) -> u64 {
     match format {
-        WeightFormat::PerChannel { .. } => 0,
+        WeightFormat::PerChannel { .. } | WeightFormat::Lattice(_) => 0,
         WeightFormat::Block { size } => codes / size as u64,
     }
 }

@@ -191,6 +191,10 @@ fn encoding(tokens: &mut Tokens) -> Result<Encoding, String> {
 }
 
 fn weight_format(word: &str) -> Option<WeightFormat> {
+    let mut lattices = crate::Lattice::ALL.map(WeightFormat::Lattice).into_iter();
+    if let Some(lattice) = lattices.find(|it| it.to_string() == word) {
+        return Some(lattice);
+    }
     Some(match word.strip_prefix("int") {
         Some(bits) => WeightFormat::PerChannel {
             bits: bits.parse().ok()?,

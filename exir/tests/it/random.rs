@@ -39,7 +39,7 @@ impl Random {
                 let codes = (0..count).map(|_| rng.random_range(lowest..=highest));
                 let blocks = match format {
                     WeightFormat::Block { size } => count / size,
-                    WeightFormat::PerChannel { .. } => 0,
+                    WeightFormat::PerChannel { .. } | WeightFormat::Lattice(_) => 0,
                 };
                 Data::Weight(QuantizedWeight {
                     codes: match format.code_bits() {

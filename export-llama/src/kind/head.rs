@@ -25,8 +25,13 @@ pub(super) fn cuts(recipe: &Quantization, config: &ModelConfig) -> Option<Vec<us
         return recipe.shares_table().then(Vec::new);
     }
     let even = (1..PIECES).map(|piece| rows * piece / PIECES);
-    let all = even.chain([rows - SPECIAL_ROWS.min(rows / 16)]);
+    // Most of a text is made of the first few tokens, so the first piece is halved again and again.
+    let first = [8, 4, 2].map(|part| rows / PIECES / part).into_iter();
+    let all = first
+        .chain(even)
+        .chain([rows - SPECIAL_ROWS.min(rows / 16)]);
     let mut cuts = Vec::from_iter(all.map(|row| row - row % ALIGNMENT));
+    cuts.retain(|&row| row > 0);
     cuts.dedup();
     Some(cuts)
 }

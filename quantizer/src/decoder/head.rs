@@ -38,7 +38,7 @@ impl Head {
         !self.bases.is_empty()
     }
 
-    /// The formats that suit the new weights: 4 or 8 bits for a piece, and 8 for a basis. Put them
+    /// The formats that suit the new weights: 4 to 8 bits for a piece, and 8 for a basis. Put them
     /// before any other overrides, which then win.
     pub fn overrides(&self) -> Vec<Override> {
         let piece = |name: &String| Override::weights_among(name, &TIED_FORMATS);

@@ -4,7 +4,7 @@
 //!   scaled back. Centring moves all scores of a row alike, which softmax ignores and a soft cap
 //!   does not, so capped keys are only scaled.
 //! - In a gated projection, each hidden channel is scaled in the weight that makes it and scaled
-//!   back in the weight that reads it, so that the large ones keep their precision.
+//!   back in the weight that reads it, so that this one's columns are about equally large.
 //! - So are the channels of a residual stream that cannot be rotated.
 //! - In a decoder, the row of a text's first token is scaled down where it is massive.
 
@@ -136,10 +136,11 @@ fn balance(
                 .for_each(|(size, weight)| *size += weight * weight);
         }
     }
-    // With equal steps along a row, the output's error is least when a channel's weights are
-    // as large as its activations.
-    let balance =
-        |(channel, size): (&Channel, &f32)| (channel.squares / channel.count / size).powf(0.25);
+    // A row's codes share one range, which columns of one size use best. The activations have many
+    // more bits, so their size counts only a little.
+    let balance = |(channel, size): (&Channel, &f32)| {
+        (channel.squares / channel.count).powf(0.05) / size.powf(0.45)
+    };
     let factors: Vec<f32> = channels.iter().zip(&weight_sizes).map(balance).collect();
     let typical = median(&factors);
     let limited = |factor: &f32| (factor / typical).clamp(*limits.start(), *limits.end());

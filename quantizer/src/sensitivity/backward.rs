@@ -15,9 +15,10 @@ use super::gradient::Gradients;
 use super::probe::{Probe, Reading};
 use super::{Guidance, Measure, Sensitivity};
 use crate::annotate::Annotations;
+use crate::coarse_sums::NOISE_UNITS;
 use crate::matrix::rows_of;
 use crate::sweep::{Sweep, Values};
-use crate::{Error, Monitor, Rules, Solver};
+use crate::{Error, Monitor, Solver, Width};
 
 /// One batch on its way back.
 struct Backward<'g> {
@@ -44,7 +45,6 @@ fn row_count(ty: &TensorType) -> usize {
 
 pub(super) fn price_weights(
     sensitivity: &Sensitivity,
-    rules: &dyn Rules,
     batches: &[Vec<Tensor>],
     measures: &[(NodeId, Measure)],
     monitor: &mut dyn Monitor,
@@ -75,7 +75,8 @@ pub(super) fn price_weights(
     let mut streams = job.forward(batches, &stretches, monitor)?;
 
     let steps = config.activations.max_code() as f32 / config.headroom;
-    let noise = rules.sum_error(config.activations) / steps;
+    let is_coarse = job.annotations.has_coarse_sums && config.activations == Width::U16;
+    let noise = if is_coarse { NOISE_UNITS / steps } else { 0.0 };
     let rows = job.rows * batches.len();
     let price = |(id, probe): (NodeId, Probe), further: Option<&Array2<f32>>| {
         let weight = graph[id].inputs[1];

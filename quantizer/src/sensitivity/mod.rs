@@ -83,7 +83,7 @@ impl Sensitivity {
             guidance: Guidance::default(),
         };
         (sensitivity.weights, sensitivity.guidance) =
-            backward::price_weights(&sensitivity, rules, batches, &measures, monitor)?;
+            backward::price_weights(&sensitivity, batches, &measures, monitor)?;
         Ok(sensitivity)
     }
 

@@ -91,12 +91,12 @@ impl Probe {
         further: Option<ArrayView2<f32>>,
     ) -> Vec<Candidate> {
         let shares = self.outputs.slice(s![..;stride(self.outputs.len())]);
-        let hessian = self.inputs.with(further).factor();
+        let hessian = self.inputs.with(further).factor_for_losses();
         let noise = (noise * self.input_range).powi(2) * self.outputs.sum();
         let sample = |rows| self.sample.slice(s![rows, ..]).to_owned();
         let price = |&format: &WeightFormat| {
             let solved = solve(self.sample.dim(), &sample, &hessian, None, format);
-            let each = solved.losses.iter().zip(solved.scales());
+            let each = solved.losses.iter().zip(solved.sum_units());
             let losses =
                 each.map(|(loss, scale)| self.left_by_guide * loss + noise * scale * scale);
             let loss = if shares.sum() > 0.0 {

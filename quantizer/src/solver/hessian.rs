@@ -23,6 +23,8 @@ pub(crate) struct FactoredHessian {
     pub factor: Option<Array2<f32>>,
     /// What was added to the diagonal, by input channel.
     pub damping: Array1<f32>,
+    /// From 0 for very many rows for each column, to 1 for none.
+    pub scarcity: f32,
 }
 
 impl Hessian {
@@ -45,28 +47,43 @@ impl Hessian {
         self
     }
 
-    /// Damps the sum and factors it. The fewer rows it has seen for its size, the less its
-    /// off-diagonal entries are trusted.
+    /// The factor to round against. Text of other kinds is the more different the stronger a
+    /// channel is, so the damping follows the whole diagonal.
     pub fn factor(self) -> FactoredHessian {
-        let columns = self.sum.nrows();
-        let diagonal = self.sum.diag().to_vec();
-        let mean = diagonal.iter().sum::<f32>() / columns as f32;
-        if !(mean.is_finite() && mean > 0.0) {
+        let prior = 2.0 * &self.sum.diag();
+        self.damped(prior)
+    }
+
+    /// The factor whose losses come nearest to those on unseen rows. Rounding avoids the few
+    /// strongest directions almost wholly, so damping by their size would count up to 5 times too much.
+    pub fn factor_for_losses(self) -> FactoredHessian {
+        let prior = without_strongest(&self.sum);
+        self.damped(prior)
+    }
+
+    /// The fewer rows the sum has seen for its size, the more it is moved towards a diagonal `prior`.
+    fn damped(self, prior: Array1<f32>) -> FactoredHessian {
+        let (columns, diagonal) = (self.sum.nrows(), self.sum.diag().to_vec());
+        let whole = diagonal.iter().sum::<f32>() / columns as f32;
+        if !(whole.is_finite() && whole > 0.0) {
             return FactoredHessian::uniform(columns);
         }
         let order = order_by_importance(&diagonal);
-        let mut damping = 0.005 + 1.3 * columns as f32 / (self.rows + columns) as f32;
+        let mean = (prior.sum() / columns as f32).max(1e-4 * whole);
+        let scarcity = columns as f32 / (self.rows + columns) as f32;
+        let mut damping = 0.005 + 1.3 * scarcity;
         // Rounding in f32 can leave a nearly singular sum indefinite; more damping cures that.
         loop {
             let mut factor = reordered(&self.sum, &order);
-            let added = |entry| damping * f32::midpoint(entry, mean);
-            factor.diag_mut().mapv_inplace(|entry| entry + added(entry));
+            let added = prior.mapv(|entry| damping * f32::midpoint(entry, mean));
+            (factor.diag_mut().iter_mut().zip(&order)).for_each(|(entry, &at)| *entry += added[at]);
             match cholesky(factor.view_mut()) {
                 Ok(()) => {
                     return FactoredHessian {
                         order,
                         factor: Some(factor),
-                        damping: self.sum.diag().mapv(added),
+                        damping: added,
+                        scarcity,
                     };
                 }
                 Err(_) if damping > 1e3 => return FactoredHessian::uniform(columns),
@@ -83,6 +100,7 @@ impl FactoredHessian {
             order: (0..columns).collect(),
             factor: None,
             damping: Array1::zeros(columns),
+            scarcity: 1.0,
         }
     }
 
@@ -109,6 +127,25 @@ impl FactoredHessian {
     }
 }
 
+/// The diagonal of the symmetric matrix whose lower triangle is `sum`, less what its few
+/// strongest channels explain. These are the first steps of a Cholesky factorization with pivoting.
+fn without_strongest(sum: &Array2<f32>) -> Array1<f32> {
+    const STRONGEST: usize = 16;
+    let (mut left, mut taken) = (sum.diag().to_owned(), Vec::<Array1<f32>>::new());
+    for _ in 0..STRONGEST.min(left.len() / 8) {
+        let strongest = left.indexed_iter().max_by(|a, b| a.1.total_cmp(b.1));
+        let Some((at, &pivot)) = strongest.filter(|&(at, &it)| it > 1e-4 * sum[[at, at]]) else {
+            break;
+        };
+        let mut column = Array1::from_shape_fn(left.len(), |i| sum[[i.max(at), i.min(at)]]);
+        taken.iter().for_each(|it| column.scaled_add(-it[at], it));
+        column /= pivot.sqrt();
+        left.zip_mut_with(&column, |left, part| *left = (*left - part * part).max(0.0));
+        taken.push(column);
+    }
+    left
+}
+
 /// The lower triangle of the symmetric matrix whose own lower triangle is `sum`, in `order`.
 fn reordered(sum: &Array2<f32>, order: &[usize]) -> Array2<f32> {
     let size = order.len();
@@ -128,11 +165,11 @@ fn reordered(sum: &Array2<f32>, order: &[usize]) -> Array2<f32> {
     Array2::from_shape_vec((size, size), values).expect("a square")
 }
 
-/// Sorts channels by rising importance, as far as is possible while every aligned block of 16, 32
-/// or 128 channels stays together, so that one factor serves every format.
+/// Sorts channels by rising importance, as far as is possible while every aligned group of a
+/// lattice and block of LPBQ stays together, so that one factor serves every format.
 fn order_by_importance(importance: &[f32]) -> Vec<usize> {
     let mut order: Vec<usize> = (0..importance.len()).collect();
-    let sizes = [1, RUN, 2 * RUN, 8 * RUN]
+    let sizes = [1, 2, 4, 8, RUN, 2 * RUN, 8 * RUN]
         .into_iter()
         .filter(|size| importance.len().is_multiple_of(*size));
     let sizes: Vec<usize> = sizes.chain([importance.len()]).collect();

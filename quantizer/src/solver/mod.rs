@@ -30,8 +30,10 @@ pub(crate) struct Solved {
 }
 
 impl Solved {
-    pub fn scales(&self) -> &[f32] {
-        &self.weight.channel_scales
+    /// For each output channel, the real value of one unit in a backend's sum.
+    pub fn sum_units(&self) -> impl Iterator<Item = f32> {
+        let unit = crate::coarse_sums::unit(self.format);
+        self.weight.channel_scales.iter().map(move |it| it * unit)
     }
 
     pub fn into_tensor(self, shape: &[usize]) -> Result<Tensor, ptero_exir::Error> {

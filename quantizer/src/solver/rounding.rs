@@ -7,7 +7,7 @@ use std::array::from_fn;
 use std::ops::Range;
 
 use ndarray::{ArrayView2, ArrayViewMut2, s};
-use ptero_exir::WeightFormat;
+use ptero_exir::{Lattice, WeightFormat};
 
 use super::FactoredHessian;
 use crate::matrix::{add_product, vectorized};
@@ -23,6 +23,10 @@ const LARGEST_MULTIPLIER: f32 = 16.0;
 const BLOCK_CLIPPING: f32 = 0.95;
 /// The multipliers tried for a block, relative to the one that just avoids clipping.
 const MULTIPLIER_TRIALS: [f32; 5] = [0.0, -1.0, -2.0, -3.0, 1.0];
+const COARSE_STEP: f32 = Lattice::COARSE_STEP as f32;
+/// The range of a lattice's coarse codes, and of its shifts.
+const NIBBLE: (f32, f32) = (-8.0, 7.0);
+const LARGEST_GROUP: usize = 8;
 
 /// The result for an output channel, in the weight's own column order.
 pub(super) struct Rounded {
@@ -36,6 +40,7 @@ pub(super) struct Tile<'a> {
     hessian: &'a FactoredHessian,
     channels: usize,
     code_range: (f32, f32),
+    lattice: Option<Lattice>,
     /// The columns that share a multiplier, or without multipliers, that are rounded in one go.
     block: usize,
     scales: Lanes,
@@ -59,7 +64,7 @@ impl<'a> Tile<'a> {
             (lanes.iter_mut().zip(rows.column(column))).for_each(|(lane, &weight)| *lane = weight);
         }
         let (block, blocks) = match format {
-            WeightFormat::PerChannel { .. } => (16, 0),
+            WeightFormat::PerChannel { .. } | WeightFormat::Lattice(_) => (16, 0),
             WeightFormat::Block { size } => (size, columns / size),
         };
         let (lowest, highest) = format.code_range();
@@ -67,6 +72,10 @@ impl<'a> Tile<'a> {
             hessian,
             channels,
             code_range: (lowest as f32, highest as f32),
+            lattice: match format {
+                WeightFormat::Lattice(lattice) => Some(lattice),
+                WeightFormat::PerChannel { .. } | WeightFormat::Block { .. } => None,
+            },
             block,
             scales: [0.0; LANES],
             multipliers: vec![[0.0; LANES]; blocks],
@@ -79,7 +88,11 @@ impl<'a> Tile<'a> {
         tile.scales = vectorized(
             #[inline(always)]
             || match format {
-                WeightFormat::PerChannel { bits: 4 } => tile.clipping_steps(),
+                WeightFormat::PerChannel { bits: 4 } => tile.clipping_steps(1.0),
+                // Its points are as dense as those of a plain grid with this spacing.
+                WeightFormat::Lattice(lattice) => {
+                    tile.clipping_steps(COARSE_STEP.powf(1.0 - 1.0 / lattice.group() as f32))
+                }
                 WeightFormat::PerChannel { .. } => tile.covering_steps(&tile.weights),
                 WeightFormat::Block { .. } => (tile.covering_steps(&tile.weights))
                     .map(|step| step * BLOCK_CLIPPING / LARGEST_MULTIPLIER),
@@ -113,7 +126,10 @@ impl<'a> Tile<'a> {
                         self.multipliers[self.hessian.order[run.start] / self.block] = chosen;
                         steps = from_fn(|lane| chosen[lane] * steps[lane]);
                     }
-                    let loss = self.round_run(run, &steps);
+                    let loss = match self.lattice {
+                        Some(lattice) => self.round_to_lattice(run, lattice),
+                        None => self.round_run(run, &steps),
+                    };
                     self.losses = from_fn(|lane| self.losses[lane] + loss[lane]);
                 },
             );
@@ -150,12 +166,16 @@ fn pieces(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>
 }
 
 #[inline(always)]
-fn nearest(value: f32, (lowest, highest): (f32, f32)) -> f32 {
+fn within(value: f32, (lowest, highest): (f32, f32)) -> f32 {
+    let above = if value > lowest { value } else { lowest };
+    if above < highest { above } else { highest }
+}
+
+#[inline(always)]
+fn nearest(value: f32, range: (f32, f32)) -> f32 {
     // Adding and removing 1.5 * 2^23 rounds to an integer, also on CPUs with no instruction for it.
     const SHIFT: f32 = 12_582_912.0;
-    let above = if value > lowest { value } else { lowest };
-    let within = if above < highest { above } else { highest };
-    (within + SHIFT) - SHIFT
+    (within(value, range) + SHIFT) - SHIFT
 }
 
 impl Tile<'_> {
@@ -181,10 +201,14 @@ impl Tile<'_> {
         steps
     }
 
-    /// The steps that give the least error when outliers may be clipped.
+    /// The steps that give the least error when outliers may be clipped, and codes are `spacing` apart.
     #[inline(always)]
-    fn clipping_steps(&self) -> Lanes {
-        let covering = self.covering_steps(&self.weights);
+    fn clipping_steps(&self, spacing: f32) -> Lanes {
+        let covering = self.covering_steps(&self.weights).map(|it| it * spacing);
+        let range = (
+            self.code_range.0 / spacing,
+            (self.code_range.1 + 1.0) / spacing - 1.0,
+        );
         let (mut best, mut least) = (covering, [f32::INFINITY; LANES]);
         for trial in 0..24 {
             let shrink = 0.95_f32.powi(trial);
@@ -196,7 +220,7 @@ impl Tile<'_> {
                 for lane in 0..LANES {
                     let error = pivot
                         * (column[lane]
-                            - nearest(column[lane] * inverse[lane], self.code_range) * steps[lane]);
+                            - nearest(column[lane] * inverse[lane], range) * steps[lane]);
                     loss[lane] += error * error;
                 }
             }
@@ -208,7 +232,7 @@ impl Tile<'_> {
         } else {
             1.0
         };
-        best.map(|step| step * spread)
+        best.map(|step| step * spread / spacing)
     }
 
     /// Tries several multipliers on a block, each with the feedback inside the block.
@@ -233,36 +257,100 @@ impl Tile<'_> {
     /// Rounds the columns of `run`, last to first, and returns the loss.
     #[inline(always)]
     fn round_run(&mut self, run: Range<usize>, steps: &Lanes) -> Lanes {
-        let inverse = steps.map(f32::recip);
+        let (inverse, range) = (steps.map(f32::recip), self.code_range);
         let mut loss = [0.0; LANES];
         for position in run.clone().rev() {
-            let mut feedback = self.feedback[position];
-            if let Some(factor) = &self.hessian.factor {
-                for done in position + 1..run.end {
-                    let (coupling, errors) = (factor[[done, position]], &self.errors[done]);
-                    for lane in 0..LANES {
-                        feedback[lane] += coupling * errors[lane];
-                    }
-                }
-            }
-            let pivot = self.hessian.pivot(position);
-            let softness = pivot.recip();
-            let (weights, codes, errors) = (
-                &self.weights[position],
-                &mut self.codes[position],
-                &mut self.errors[position],
-            );
-            for lane in 0..LANES {
-                codes[lane] = nearest(
-                    (weights[lane] + feedback[lane] * softness) * inverse[lane],
-                    self.code_range,
-                );
-                errors[lane] = weights[lane] - codes[lane] * steps[lane];
-                let left = errors[lane] * pivot + feedback[lane];
-                loss[lane] += left * left;
-            }
+            let feedback =
+                self.with_errors(self.feedback[position], position, position + 1..run.end);
+            let round = |_, code| nearest(code, range);
+            self.round_column(position, &feedback, [steps, &inverse], &mut loss, round);
         }
         loss
+    }
+
+    /// Like [`round_run`](Self::round_run). Each group tries all of its shifts.
+    #[inline(always)]
+    fn round_to_lattice(&mut self, run: Range<usize>, lattice: Lattice) -> Lanes {
+        let (steps, mut loss) = (self.scales, [0.0; LANES]);
+        let steps = [&steps, &steps.map(f32::recip)];
+        let mut outside = [[0.0; LANES]; LARGEST_GROUP];
+        for group in pieces(run.clone(), lattice.group()) {
+            for (feedback, position) in outside.iter_mut().zip(group.clone()) {
+                *feedback = self.with_errors(self.feedback[position], position, group.end..run.end);
+            }
+            let (mut best, mut least) = ([0.0; LANES], [f32::INFINITY; LANES]);
+            for shift in NIBBLE.0 as i8..=NIBBLE.1 as i8 {
+                let trial = [shift.into(); LANES];
+                let loss = self.round_group(group.clone(), lattice, &outside, steps, &trial);
+                keep_better((&mut best, &mut least), (&trial, &loss));
+            }
+            let own = self.round_group(group, lattice, &outside, steps, &best);
+            loss = from_fn(|lane| loss[lane] + own[lane]);
+        }
+        loss
+    }
+
+    /// Rounds a group with these `shifts`. `outside` is its feedback from the columns before it.
+    #[inline(always)]
+    fn round_group(
+        &mut self,
+        group: Range<usize>,
+        lattice: Lattice,
+        outside: &[Lanes],
+        steps: [&Lanes; 2],
+        shifts: &Lanes,
+    ) -> Lanes {
+        // The point nearest to a value in this range still fits a byte.
+        const REACH: (f32, f32) = (-120.4, 119.4);
+        let mut loss = [0.0; LANES];
+        for (position, &outside) in group.clone().zip(outside).rev() {
+            let feedback = self.with_errors(outside, position, position + 1..group.end);
+            let factor = f32::from(lattice.generator()[self.hessian.order[position] % group.len()]);
+            let round = |lane: usize, code| {
+                let offset = factor * shifts[lane];
+                let coarse = nearest((within(code, REACH) - offset) / COARSE_STEP, NIBBLE);
+                coarse * COARSE_STEP + offset
+            };
+            self.round_column(position, &feedback, steps, &mut loss, round);
+        }
+        loss
+    }
+
+    /// The `feedback` of the column at `position`, with that of the columns `done`.
+    #[inline(always)]
+    fn with_errors(&self, mut feedback: Lanes, position: usize, done: Range<usize>) -> Lanes {
+        if let Some(factor) = &self.hessian.factor {
+            for done in done {
+                let (coupling, errors) = (factor[[done, position]], &self.errors[done]);
+                for lane in 0..LANES {
+                    feedback[lane] += coupling * errors[lane];
+                }
+            }
+        }
+        feedback
+    }
+
+    /// `round` gives a lane's code, from the one that it would best have.
+    #[inline(always)]
+    fn round_column(
+        &mut self,
+        position: usize,
+        feedback: &Lanes,
+        [steps, inverse]: [&Lanes; 2],
+        loss: &mut Lanes,
+        round: impl Fn(usize, f32) -> f32,
+    ) {
+        let pivot = self.hessian.pivot(position);
+        let (softness, weights) = (pivot.recip(), &self.weights[position]);
+        let (mut codes, mut errors) = ([0.0; LANES], [0.0; LANES]);
+        for lane in 0..LANES {
+            let wanted = (weights[lane] + feedback[lane] * softness) * inverse[lane];
+            codes[lane] = round(lane, wanted);
+            errors[lane] = weights[lane] - codes[lane] * steps[lane];
+            let left = errors[lane] * pivot + feedback[lane];
+            loss[lane] += left * left;
+        }
+        (self.codes[position], self.errors[position]) = (codes, errors);
     }
 
     /// Adds to the feedback of the columns `to` the errors of the finished columns `from`.

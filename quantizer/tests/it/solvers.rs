@@ -1,6 +1,6 @@
 //! Weight solvers and mixed precision, judged on inputs that they did not see.
 
-use ptero_exir::{Builder, Constant, Data, Element, Graph, Op, Tensor, WeightFormat};
+use ptero_exir::{Builder, Constant, Data, Element, Graph, Lattice, Op, Tensor, WeightFormat};
 use ptero_quantizer::decoder::split_head;
 use ptero_quantizer::{Config, Error, GenericRules, Measure, Override, Sensitivity, Solver, Width};
 
@@ -43,6 +43,10 @@ fn each_format_reaches_the_error_that_its_bits_allow() {
         (WeightFormat::Block { size: 128 }, 0.11),
         (WeightFormat::Block { size: 32 }, 0.097),
         (WeightFormat::Block { size: 16 }, 0.088),
+        // The best uniform quantizers of 5 and 6 bits have 0.059 and 0.032.
+        (WeightFormat::Lattice(Lattice::Eights), 0.079),
+        (WeightFormat::Lattice(Lattice::Fours), 0.059),
+        (WeightFormat::Lattice(Lattice::Pairs), 0.032),
         (INT8, 0.008),
         (WeightFormat::PerChannel { bits: 16 }, 0.0001),
     ];
@@ -59,7 +63,8 @@ fn each_solver_beats_the_one_before_it() {
     let graph = transformer(64, 5).unwrap();
     let mut random = Random::new(5);
     let (calibration, unseen) = (random.batches(48), random.batches(16));
-    for format in [INT4, WeightFormat::Block { size: 16 }] {
+    let lattice = WeightFormat::Lattice(Lattice::Fours);
+    for format in [INT4, WeightFormat::Block { size: 16 }, lattice] {
         let errors = [Solver::Nearest, Solver::Gptq, Solver::Corrective].map(|solver| {
             let mut config = Config::new(Width::U16, format);
             config.solver = solver;

@@ -226,7 +226,10 @@ fn on_floats(
 pub(super) fn add(args: &Operands<'_>, out: &mut Output<'_>) -> Result<()> {
     let (precision, alpha) = (Precision::of(out.ty), args.scalar(2)?);
     let factor = alpha.to_f64() as f32;
-    if on_floats(args, out, |a, b| a + factor * b)? {
+    let byte = alpha.to_i64() as u8;
+    if on_floats(args, out, |a, b| a + factor * b)?
+        || on_bytes(args, out, |a, b| a.wrapping_add(byte.wrapping_mul(b)))
+    {
         return Ok(());
     }
     binary(args, out, |a, b| precision.add(a, precision.mul(alpha, b)))

@@ -139,6 +139,7 @@ impl Output<'_> {
                 self.bytes[to..][..len].copy_from_slice(&source.bytes[from..][..len]);
             };
             match len {
+                1 => places.for_each(|place| copy(place, 1)),
                 4 => places.for_each(|place| copy(place, 4)),
                 _ => places.for_each(|place| copy(place, len)),
             }

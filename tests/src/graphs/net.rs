@@ -147,13 +147,16 @@ impl Net {
         self.add_constant(Constant::lazy(ty.clone(), move || {
             let (mut rng, (low, high)) = (rng.clone(), format.code_range());
             let mut code = || rng.random_range(low..=high);
-            let codes = match format.code_bits() {
+            let mut codes = match format.code_bits() {
                 16 => WeightCodes::I16(repeating(count, || code() as i16)),
                 _ => WeightCodes::I8(repeating(count, || code() as i8)),
             };
+            if let (WeightFormat::Lattice(lattice), WeightCodes::I8(codes)) = (format, &mut codes) {
+                lattice.snap(codes);
+            }
             let (blocks, multiplier) = match format {
                 WeightFormat::Block { size } => (count / size, 10.0),
-                WeightFormat::PerChannel { .. } => (0, 1.0),
+                WeightFormat::PerChannel { .. } | WeightFormat::Lattice(_) => (0, 1.0),
             };
             let scale = deviation * 3_f32.sqrt() / high as f32 / multiplier;
             let scales = repeating(rows, || scale * rng.random_range(0.6..1.2));

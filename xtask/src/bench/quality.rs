@@ -14,7 +14,7 @@ use crate::workspace::root;
 
 const FORMATS: [&str; 3] = ["IQ4_XS", "Q4_K_M", "Q5_K_M"];
 /// Each model with the sizes that it gets besides the default.
-const MODELS: [(&str, &[&str]); 2] = [(SMALL_MODEL, &["105MB"]), (GRANITE, &[])];
+const MODELS: [(&str, &[&str]); 2] = [(SMALL_MODEL, &["110MB"]), (GRANITE, &[])];
 const WINDOWS: usize = 8;
 const CHART: &str = "docs/quality.svg";
 

@@ -11,7 +11,7 @@ const HOW_TO_EDIT: &str = "\
 #
 #   [[quantize.layers]]
 #   name = \"layers.0.mlp.*\"   # `*` stands for any text; the report lists the names
-#   weights = \"int8\"          # int4, lpbq128, lpbq32, lpbq16, int8 or int16
+#   weights = \"int8\"          # int4, lpbq128, lpbq32, lpbq16, lattice8, lattice4, lattice2, int8 or int16
 
 ";
 

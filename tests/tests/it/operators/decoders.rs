@@ -64,6 +64,7 @@ fn every_recipe_runs_on_v75() {
         Block { size: 128 },
         PerChannel { bits: 4 },
         PerChannel { bits: 8 },
+        WeightFormat::Lattice(ptero_exir::Lattice::Fours),
     ] {
         agrees_with_the_twin("SM8650", decoder(Some(format), U16, U8), 64.0);
     }

@@ -21,6 +21,7 @@ fn rows_of_any_size_agree_on_every_generation() {
             .map(|bits| [U16, U8].map(|it| (per_channel(bits), it)))
             .concat();
         forms.extend(soc.supports_16x16().then_some((per_channel(16), U16)));
+        forms.push((WeightFormat::Lattice(ptero_exir::Lattice::Fours), U16));
         for size in [16, 32].into_iter().filter(|_| soc.supports_lpbq()) {
             forms.push((WeightFormat::Block { size }, U16));
         }

@@ -3,11 +3,13 @@
 #[path = "../../../examples/classifier.rs"]
 #[allow(dead_code)] // Its `main`.
 mod classifier;
+mod coarse_sums;
 mod compiler;
 mod composites;
 mod decoders;
 mod degenerate;
 mod encoder;
+mod lattices;
 mod pytorch;
 mod several_chips;
 mod tolerances;
