@@ -296,8 +296,10 @@ impl Projection {
 
         let (product, terms) = (&mut local.product, &mut local.terms);
         let offsets = self.offsets(staged, row..row + 1);
-        let tiles = own.chunks(TILE_PANELS * layout.stride);
-        for (panels, out) in tiles.zip(out.chunks_mut(TILE_COLUMNS)) {
+        // The kernels for bytes would read several panels side by side, and outrun their prefetching.
+        let count = if nibbles.is_some() { TILE_PANELS } else { 1 };
+        let tiles = own.chunks(count * layout.stride);
+        for (panels, out) in tiles.zip(out.chunks_mut(count * PANEL)) {
             for (slot, panel) in panels.chunks(layout.stride).enumerate() {
                 // The kernels prefetch only ahead of lines, which would leave a gap for each header.
                 for at in (0..layout.header).step_by(LINE) {
@@ -319,7 +321,7 @@ impl Projection {
             let sums = if nibbles.is_some() {
                 (&product.high, None)
             } else {
-                let panels = self.byte_panels(panels, out.len().div_ceil(PANEL), true);
+                let panels = self.byte_panels(panels, 1, true);
                 product.compute(cpu, codes, panels, self.low_plane());
                 product.sums()
             };
