@@ -9,10 +9,11 @@ use super::dot::{
 };
 use super::finish::{Scaling, Target, Terms};
 use super::lanes::{self, Term};
+use super::lattice::GroupSums;
 use super::nibble_row::NibbleRow;
 use super::{Cpu, Isa, Strided};
 use crate::code::{Code, Encoding};
-use crate::weights::{Channel, Layout, Packing};
+use crate::weights::{Channel, Lattice, Layout, Packing};
 
 fn for_seeds(seeds: u64, test: impl Fn(&mut ChaCha8Rng)) {
     (0..seeds).for_each(|seed| test(&mut ChaCha8Rng::seed_from_u64(seed)));
@@ -125,6 +126,58 @@ fn check_nibbles(row: &[u16], columns: &[i32], multipliers: &[u8], block: usize)
         cpu.expand(panel, &mut expanded);
         assert!(expanded == bytes[byte_layout.header..], "{cpu:?}");
     }
+}
+
+#[test]
+fn products_with_lattices_are_exact() {
+    for_seeds(60, |rng| {
+        let generators = [
+            [1, 4, 1, 4, 1, 4, 1, 4],
+            [1, 3, 5, 7, 1, 3, 5, 7],
+            [1, 2, 2, 3, 3, 4, 4, 5],
+        ];
+        let (group, generator) = *Vec::from_iter([2, 4, 8].into_iter().zip(generators))
+            .choose(rng)
+            .unwrap();
+        let (lattice, depth) = (
+            Lattice { group, generator },
+            Lattice::TILE * rng.random_range(1..24),
+        );
+        let layout = Layout::new(Packing::Lattice(lattice), 1, depth);
+        // With these coarse codes, every shift leaves a value within its byte.
+        let nibbles = [values(rng, depth, -4, 4), values(rng, depth / group, -8, 7)].concat();
+        let channel = Channel {
+            values: &nibbles,
+            multipliers: &[],
+            scale: 1.0,
+        };
+        let mut packed = vec![0; layout.bytes()];
+        layout.pack([channel].into_iter(), &mut packed);
+        let value = |at: usize| {
+            16 * nibbles[at] + i32::from(generator[at % 8]) * nibbles[depth + at / group]
+        };
+        let (row, panel) = (codes(rng, depth), layout.lattice(&packed, lattice));
+        for cpu in Cpu::all() {
+            let [mut for_row, mut for_groups] =
+                [NibbleRow::room(depth), GroupSums::room(lattice, depth)]
+                    .map(|it| vec![[[1; 4]; 2]; it]);
+            let (staged, [mut sums, mut spare]) = (staged(cpu, &row), [Sums::ZERO; 2]);
+            let ready = cpu.nibble_row(&staged, depth / DEPTH_STEP, &mut for_row);
+            let groups = cpu.group_sums(lattice, &row, &mut for_groups);
+            cpu.dot_lattice((ready, groups), panel, [&mut sums, &mut spare], 2);
+            assert_eq!(
+                sums.total(2 * PANEL),
+                dot(cpu, &row, (0..depth).map(value)),
+                "{cpu:?}"
+            );
+            let mut bytes = vec![0; depth * PANEL];
+            cpu.expand_lattice(panel, &mut bytes);
+            assert!(
+                (0..depth).all(|at| bytes[at / 4 * LINE + at % 4] == value(at) as u8),
+                "{cpu:?}"
+            );
+        }
+    });
 }
 
 /// QEMU's CPU models must really select the kernels that they are there to test.

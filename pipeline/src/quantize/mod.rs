@@ -221,8 +221,8 @@ fn approach(
     const ATTEMPTS: usize = 3;
     /// A KL above this share of the goal leaves too few bytes to gain for another attempt.
     const CLOSE: f64 = 0.8;
-    /// The measured KL over the expected one, for SmolLM2 and Granite.
-    const USUAL_FACTOR: f64 = 0.4;
+    /// The measured KL over the expected one is 0.7 for SmolLM2, and 0.4 for Granite.
+    const USUAL_FACTOR: f64 = 0.55;
     let mut next = choose(USUAL_FACTOR);
     let mut best: Option<(Graph, f64)> = None;
     for number in 1..=ATTEMPTS {

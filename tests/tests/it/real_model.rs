@@ -38,7 +38,7 @@ mod shared_data {
         let mut export =
             sandbox.ptero("export --soc SM8650 --context 512 --json --emulator -o m.pte");
         let report = export.arg(inputs::real_model()).succeeds().json();
-        judge(&sandbox, 0.06);
+        judge(&sandbox, 0.038);
         assert!(
             report["emulator_kl"].as_f64().unwrap() <= 0.01,
             "{report:#}"
