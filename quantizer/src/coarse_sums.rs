@@ -96,8 +96,8 @@ fn mean_losses(weight: &QuantizedWeight, format: WeightFormat, input: Encoding) 
                 blocks.map(|(block, &by)| sum(block) * i32::from(by)).sum()
             }
         };
-        let rest = total.wrapping_mul(input.zero_point) & 0xff;
-        let units = 127.5 - (rest + 256 * (127 - rest).div_euclid(256)) as f32;
+        // The zero point's term is rounded to the nearest 256, which leaves its low byte, signed.
+        let units = 127.5 - f32::from(total.wrapping_mul(input.zero_point) as i8);
         units * unit(format) * scale * input.scale
     };
     let channels = codes.chunks(width).zip(&weight.channel_scales);
