@@ -182,6 +182,10 @@ impl Decoder {
         self.tokens.len() - self.state.len()
     }
 
+    pub(crate) fn has_fixed_state(&self) -> bool {
+        self.state.has_fixed()
+    }
+
     /// Sends single tokens through a method that takes several, where one fits.
     pub(crate) fn set_stays_wide(&mut self, stays_wide: bool) {
         self.stays_wide = stays_wide;

@@ -11,6 +11,7 @@ mod generation;
 mod generation_config;
 mod json;
 mod load_options;
+mod lookup;
 mod pictures;
 mod request;
 mod speculation;

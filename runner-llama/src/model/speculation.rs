@@ -3,9 +3,9 @@
 //! Every token is still picked from the model's own logits, by the same sampler. A guess only says
 //! which logits to compute ahead, so it changes no answer, seeded ones included.
 
-use std::collections::HashMap;
 use std::path::PathBuf;
 
+use super::lookup::Lookup;
 use super::{BackendKind, LoadOptions, Model, Stats};
 use crate::decoder::{is_picture_row, shared_len};
 use crate::{Decoder, Error, Logprobs};
@@ -37,8 +37,6 @@ impl Speculation {
 const MAX_ROWS: usize = 8;
 /// A match of this many tokens is always worth a guess.
 const CERTAIN_MATCH: usize = 6;
-/// Longer matches count as this long.
-const LONGEST_MATCH: usize = 12;
 /// A draft model goes on while its whole draft is at least this likely, by its own account.
 const LEAST_CONFIDENCE: f32 = 0.3;
 /// After this many failures in a row it sits out some calls, up to the second number.
@@ -144,8 +142,10 @@ impl Drafter {
             .map_or(0, |it| MAX_PAUSE.min(2 << it.min(8)));
         match &mut self.model {
             None => {
-                let mut guess = likeliest_next(&self.sequence);
-                let matched = guess.as_ref().map_or(0, |it| it.matched);
+                // With fixed state, a wrong draft leaves the next ones less room.
+                let takes_long_shots = rows_are_free && !decoder.has_fixed_state();
+                let lookup = Lookup::new(&self.sequence, takes_long_shots);
+                let matched = lookup.matched;
                 let trusted = if rows_are_free {
                     room
                 } else if matched >= CERTAIN_MATCH.min(2 + self.failures) {
@@ -153,11 +153,7 @@ impl Drafter {
                 } else {
                     0
                 };
-                for left in (0..trusted).rev() {
-                    let Some(Guess { id, .. }) = guess else { break };
-                    self.sequence.push(id);
-                    guess = (left > 0).then(|| likeliest_next(&self.sequence)).flatten();
-                }
+                lookup.extend(&mut self.sequence, trusted);
             }
             Some(model) if self.calls_since_draft >= pause => {
                 stats.draft_calls += continue_greedily(model, &mut self.sequence, room)?;
@@ -189,32 +185,6 @@ fn text_of(tokens: &[u32]) -> impl Iterator<Item = u32> {
     tokens.iter().copied().filter(|&id| !is_picture_row(id))
 }
 
-#[derive(Debug, PartialEq)]
-struct Guess {
-    id: u32,
-    /// The length of the longest match that it followed.
-    matched: usize,
-}
-
-/// Each earlier match of the end of `tokens` votes for the token that followed it, four times as
-/// strongly for each token of its length. The latest wins a tie.
-fn likeliest_next(tokens: &[u32]) -> Option<Guess> {
-    let mut tally = HashMap::<u32, (u64, usize, usize)>::new();
-    let (last, earlier) = tokens.split_last()?;
-    for (end, _) in (1..).zip(earlier).filter(|&(_, id)| id == last) {
-        let pairs = tokens[..end].iter().rev().zip(tokens.iter().rev());
-        let matched = pairs
-            .take(LONGEST_MATCH)
-            .take_while(|(a, b)| a == b)
-            .count();
-        let (votes, latest, longest) = tally.entry(tokens[end]).or_default();
-        *votes += 1 << (2 * matched);
-        (*latest, *longest) = (end, matched.max(*longest));
-    }
-    let (id, (_, _, matched)) = tally.into_iter().max_by_key(|&(_, standing)| standing)?;
-    Some(Guess { id, matched })
-}
-
 /// Appends up to `room` of the model's best tokens, and gives the number of its calls.
 fn continue_greedily(
     model: &mut Decoder,
@@ -236,21 +206,4 @@ fn continue_greedily(
         calls += 1;
     }
     Ok(calls)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn long_matches_win_then_many_then_the_latest() {
-        let guess = |id, matched| Some(Guess { id, matched });
-        assert_eq!(likeliest_next(&[1, 2, 7, 2, 8, 2, 8, 1, 2]), guess(7, 2));
-        assert_eq!(likeliest_next(&[2, 7, 2, 7, 2, 8, 2]), guess(7, 1));
-        assert_eq!(likeliest_next(&[2, 7, 2, 8, 2]), guess(8, 1));
-        assert_eq!(likeliest_next(&[5; 40]), guess(5, LONGEST_MATCH));
-        for unmatched in [&[1, 2, 3][..], &[1], &[]] {
-            assert_eq!(likeliest_next(unmatched), None);
-        }
-    }
 }
