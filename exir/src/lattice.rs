@@ -88,16 +88,18 @@ impl Lattice {
     #[inline]
     fn rests(self, run: &[i8; 16]) -> [i16; 16] {
         #[inline(always)]
-        fn of(generator: &[i8], run: &[i8; 16]) -> [i16; 16] {
-            std::array::from_fn(|i| {
-                let member = i % generator.len();
-                i16::from(run[i]) - i16::from(generator[member] * shift_of(run[i - member]))
-            })
+        fn of<const GROUP: usize>(generator: &[i8], run: &[i8; 16]) -> [i16; 16] {
+            let mut rests = [0; 16];
+            for (i, rest) in rests.iter_mut().enumerate() {
+                let shift = shift_of(run[i - i % GROUP]);
+                *rest = i16::from(run[i]) - i16::from(generator[i % GROUP] * shift);
+            }
+            rests
         }
         match self {
-            Self::Eights => of(Self::Eights.generator(), run),
-            Self::Fours => of(Self::Fours.generator(), run),
-            Self::Pairs => of(Self::Pairs.generator(), run),
+            Self::Eights => of::<8>(Self::Eights.generator(), run),
+            Self::Fours => of::<4>(Self::Fours.generator(), run),
+            Self::Pairs => of::<2>(Self::Pairs.generator(), run),
         }
     }
 }

@@ -52,7 +52,9 @@ pub use builder::Builder;
 pub use composite::Composite;
 pub use constant::Constant;
 pub use error::Error;
-pub use execute::{Observer, evaluate, evaluate_with, execute, execute_batch, execute_observed};
+pub use execute::{
+    Observer, evaluate, evaluate_with, execute, execute_batch, execute_batch_with, execute_observed,
+};
 pub use graph::{Graph, Node, NodeId};
 pub use lattice::Lattice;
 pub use lower::{

@@ -49,12 +49,20 @@ pub fn vectorized<R>(work: impl FnOnce() -> R) -> R {
 /// # Panics
 /// If the inner sizes differ.
 pub fn product(a: ArrayView2<f32>, b: ArrayView2<f32>) -> Array2<f32> {
-    let mut out = Array2::zeros((a.nrows(), b.ncols()));
-    Precision::Full.gemm(out.view_mut(), a, b, 1.0, Update::Overwrite);
-    out
+    Precision::Full.product(a, b)
 }
 
 impl Precision {
+    /// The product `a · b` in a new matrix.
+    ///
+    /// # Panics
+    /// If the inner sizes differ.
+    pub fn product(self, a: ArrayView2<f32>, b: ArrayView2<f32>) -> Array2<f32> {
+        let mut out = Array2::zeros((a.nrows(), b.ncols()));
+        self.gemm(out.view_mut(), a, b, 1.0, Update::Overwrite);
+        out
+    }
+
     /// `out = alpha · a · b`, or `out += alpha · a · b`.
     ///
     /// # Panics
@@ -72,7 +80,7 @@ impl Precision {
     }
 
     /// Sets or adds to the **lower triangle** of `out` that of `alpha · xᵀ · x`, at half the cost of
-    /// [`gemm`](Self::gemm). The rest of `out` is left alone.
+    /// [`gemm`](Self::gemm). Entries just above the diagonal may be written too.
     ///
     /// # Panics
     /// If the shapes are not `[n, n]` and `[rows, n]`.
@@ -152,14 +160,15 @@ impl Precision {
         /// The size up to which the whole square is computed.
         const LEAF: usize = 96;
         let n = x.ncols();
-        if n <= LEAF {
-            let mut square = out.to_owned();
-            self.gemm_on(1, square.view_mut(), x.t(), x, alpha, update);
-            for row in 0..n {
-                out.slice_mut(s![row, ..=row])
-                    .assign(&square.slice(s![row, ..=row]));
-            }
+        #[cfg(target_arch = "x86_64")]
+        if threads < 2
+            && kernel::Job::lower(out.view_mut(), x.view(), alpha, update)
+                .is_some_and(|job| job.run(self))
+        {
             return;
+        }
+        if n <= LEAF {
+            return self.gemm_on(1, out, x.t(), x, alpha, update);
         }
         let (cut, half) = ((n / 2).next_multiple_of(LEAF / 2), threads / 2);
         let (left, right) = x.split_at(Axis(1), cut);

@@ -22,9 +22,7 @@ pub(crate) fn add_product(out: ArrayViewMut2<f32>, a: ArrayView2<f32>, b: ArrayV
 
 /// `a · b`, precisely enough for statistics.
 pub(crate) fn estimate(a: ArrayView2<f32>, b: ArrayView2<f32>) -> Array2<f32> {
-    let mut out = Array2::zeros((a.nrows(), b.ncols()));
-    Precision::Estimate.gemm(out.view_mut(), a, b, 1.0, Update::Overwrite);
-    out
+    Precision::Estimate.product(a, b)
 }
 
 /// Replaces `b` with `(L Lᵀ)⁻¹ b`.

@@ -199,11 +199,13 @@ impl<'g> Sweep<'g> {
                         Cow::Borrowed(&**values.get(input).unwrap_or_else(|| &constants[input]))
                     }
                 };
-                let output = evaluate_with(
-                    node,
-                    node.inputs.iter().map(operand).collect(),
-                    self.precision,
-                )?;
+                // Attention's products are too shallow to gain much from integers.
+                let precision = match node.op == Op::Linear {
+                    true => self.precision,
+                    false => Precision::Full,
+                };
+                let operands = node.inputs.iter().map(operand).collect();
+                let output = evaluate_with(node, operands, precision)?;
                 values.insert(id, Arc::new(output));
             }
             watch(id, &values[&id])?;

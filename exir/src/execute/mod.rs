@@ -27,8 +27,17 @@ pub fn execute(graph: &Graph, inputs: Vec<Tensor>) -> Result<Vec<Tensor>, Error>
 /// All sets advance together, so each constant is loaded once. In exchange, the live values of
 /// all sets are in memory together.
 pub fn execute_batch(graph: &Graph, batch: Vec<Vec<Tensor>>) -> Result<Vec<Vec<Tensor>>, Error> {
+    execute_batch_with(graph, batch, Precision::Full)
+}
+
+/// Like [`execute_batch`], with matrix products in `precision`.
+pub fn execute_batch_with(
+    graph: &Graph,
+    batch: Vec<Vec<Tensor>>,
+    precision: Precision,
+) -> Result<Vec<Vec<Tensor>>, Error> {
     // From outside the pool, every operator would have to wake all its threads.
-    rayon::scope(|_| execute_observed(graph, batch, &mut |_, _, _| Ok(())))
+    rayon::scope(|_| run(graph, batch, precision, &mut |_, _, _| Ok(())))
 }
 
 /// Sees a node, the index of an input set, and the node's value for that set. An error stops the
@@ -44,8 +53,18 @@ pub fn execute_observed(
     batch: Vec<Vec<Tensor>>,
     observe: &mut Observer,
 ) -> Result<Vec<Vec<Tensor>>, Error> {
+    run(graph, batch, Precision::Full, observe)
+}
+
+fn run(
+    graph: &Graph,
+    batch: Vec<Vec<Tensor>>,
+    precision: Precision,
+    observe: &mut Observer,
+) -> Result<Vec<Vec<Tensor>>, Error> {
     let mut run = Run {
         graph,
+        precision,
         observe,
         constants: vec![None; graph.len()],
         sets: batch
@@ -97,6 +116,7 @@ fn bind(graph: &Graph, inputs: Vec<Tensor>) -> Result<Values, Error> {
 
 struct Run<'a, 'b> {
     graph: &'a Graph,
+    precision: Precision,
     observe: &'a mut Observer<'b>,
     constants: Vec<Option<Arc<Tensor>>>,
     sets: Vec<Values>,
@@ -137,7 +157,7 @@ impl Run<'_, '_> {
                     Some(first) => Cow::Owned(first),
                     None => Cow::Borrowed(live(&self.constants, values, input)),
                 });
-                values[id.index()] = Some(evaluate_with(node, inputs.collect(), Precision::Full)?);
+                values[id.index()] = Some(evaluate_with(node, inputs.collect(), self.precision)?);
             }
             (self.observe)(id, set, live(&self.constants, values, id))?;
             dying.iter().for_each(|&index| values[index] = None);

@@ -20,7 +20,7 @@ pub fn evaluate(node: &Node, inputs: &[&Tensor]) -> Result<Tensor, Error> {
 }
 
 /// Like [`evaluate`]. It may reuse the memory of an owned first input, and computes
-/// [`Op::Linear`] in `precision`.
+/// [`Op::Linear`] and [`Op::MatMul`] in `precision`.
 pub fn evaluate_with(
     node: &Node,
     mut inputs: Vec<Cow<Tensor>>,
@@ -85,6 +85,7 @@ pub fn evaluate_with(
                 &inputs[0].to_real(),
                 &inputs[1].to_real(),
                 inputs[1].shape(),
+                precision,
             );
             out
         }
@@ -123,14 +124,10 @@ pub fn evaluate_with(
             })
         }
         &Op::Binary(op) => {
-            let a = &inputs[0];
-            let b = &inputs[1];
-            pointwise::binary(
-                op,
-                (&a.to_real(), a.shape()),
-                (&b.to_real(), b.shape()),
-                shape,
-            )
+            let a_shape = inputs[0].shape().to_vec();
+            let a = take_real(inputs.remove(0));
+            let b = &inputs[0];
+            pointwise::binary(op, (a, &a_shape), (&b.to_real(), b.shape()), shape)
         }
         &Op::Unary(op) => pointwise::unary(op, &inputs[0].to_real()),
         Op::Softmax => pointwise::softmax(take_real(inputs.remove(0)), shape[shape.len() - 1]),

@@ -38,9 +38,14 @@ pub(super) fn unary(op: UnaryOp, x: &[f32]) -> Vec<f32> {
 }
 
 /// Values and their shape.
-pub(super) type Operand<'a> = (&'a [f32], &'a [usize]);
+pub(super) type Operand<'a, T = &'a [f32]> = (T, &'a [usize]);
 
-pub(super) fn binary(op: BinaryOp, a: Operand, b: Operand, shape: &[usize]) -> Vec<f32> {
+pub(super) fn binary(
+    op: BinaryOp,
+    a: Operand<Cow<[f32]>>,
+    b: Operand,
+    shape: &[usize],
+) -> Vec<f32> {
     match op {
         BinaryOp::Add => broadcast(a, b, shape, |a, b| a + b),
         BinaryOp::Sub => broadcast(a, b, shape, |a, b| a - b),
@@ -49,8 +54,9 @@ pub(super) fn binary(op: BinaryOp, a: Operand, b: Operand, shape: &[usize]) -> V
     }
 }
 
+/// Works in the memory of `a`, if that is owned and has the result's size.
 fn broadcast(
-    (a, a_shape): Operand,
+    (a, a_shape): Operand<Cow<[f32]>>,
     (b, b_shape): Operand,
     shape: &[usize],
     combine: impl Fn(f32, f32) -> f32 + Sync,
@@ -63,7 +69,11 @@ fn broadcast(
     };
     let steps = walk::merge(shape, [&stretched(a_shape), &stretched(b_shape)]);
     let inner = steps[0];
-    let mut out = vec![0.0; shape.iter().product()];
+    let count = shape.iter().product();
+    let (mut out, a) = match a {
+        Cow::Owned(values) if values.len() == count => (values, None),
+        a => (vec![0.0; count], Some(a)),
+    };
     for_pieces(&mut out, 1, &|mut position, mut piece| {
         vectorized(
             #[inline(always)]
@@ -72,13 +82,31 @@ fn broadcast(
                     let length = piece.len().min(inner.size - position % inner.size);
                     let (run, rest) = std::mem::take(&mut piece).split_at_mut(length);
                     let [a_start, b_start] = walk::offsets(&steps, position);
-                    combine_run(run, &a[a_start..], &b[b_start..], inner.strides, &combine);
+                    let b = &b[b_start..];
+                    match &a {
+                        Some(a) => combine_run(run, &a[a_start..], b, inner.strides, &combine),
+                        None => update_run(run, b, inner.strides[1], &combine),
+                    }
                     (position, piece) = (position + length, rest);
                 }
             },
         )
     });
     out
+}
+
+#[inline(always)]
+fn update_run(run: &mut [f32], b: &[f32], stride: usize, combine: impl Fn(f32, f32) -> f32) {
+    let first = b[0];
+    if stride == 0 {
+        for a in run {
+            *a = combine(*a, first);
+        }
+    } else {
+        for (a, &b) in run.iter_mut().zip(b) {
+            *a = combine(*a, b);
+        }
+    }
 }
 
 #[inline(always)]

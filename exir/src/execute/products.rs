@@ -45,7 +45,13 @@ pub(super) fn linear(out: &mut [f32], x: &[f32], weight: &Tensor, precision: Pre
 }
 
 /// Writes the grouped product of `a[.., m, k]` and `b[.., k, n]` to `out`.
-pub(super) fn matmul(out: &mut [f32], a: &[f32], b: &[f32], b_shape: &[usize]) {
+pub(super) fn matmul(
+    out: &mut [f32],
+    a: &[f32],
+    b: &[f32],
+    b_shape: &[usize],
+    precision: Precision,
+) {
     let (groups, &[k, n]) = b_shape.split_last_chunk().expect("the rank was checked");
     let groups: usize = groups.iter().product();
     // The heads of one group are adjacent, so together they are one taller matrix.
@@ -61,7 +67,7 @@ pub(super) fn matmul(out: &mut [f32], a: &[f32], b: &[f32], b_shape: &[usize]) {
         .for_each(|(group, out)| {
             let a = matrix(&a[group * rows * k..][..rows * k], rows, k);
             let b = matrix(&b[group * k * n..][..k * n], k, n);
-            Precision::Full.gemm_on(
+            precision.gemm_on(
                 threads,
                 matrix_mut(out, rows, n),
                 a,

@@ -6,7 +6,7 @@ use std::arch::x86_64::*;
 
 use super::{Form, Job};
 
-type Blocks = super::blocks::Blocks<8, 24, 16, 16, 6, 2>;
+type Blocks = super::blocks::Blocks<8, 24, 16, 10, 6, 2>;
 
 /// Computes the product and returns true, unless the CPU lacks the instructions for `form`.
 pub(super) fn gemm(form: Form, job: &mut Job) -> bool {

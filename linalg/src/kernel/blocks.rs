@@ -2,9 +2,11 @@
 
 use std::arch::x86_64::__m512;
 use std::cell::Cell;
+use std::iter::repeat;
+use std::ops::Range;
 
 use bytemuck::{Pod, cast_slice_mut};
-use ndarray::Axis;
+use ndarray::{ArrayView2, Axis, s};
 
 use super::panel::{Transpose, pack};
 use super::tile::Panels;
@@ -12,6 +14,8 @@ use super::{Form, Job, Update};
 
 /// The words along the inner axis of a block.
 const DEPTH: usize = 256;
+/// The rows that are packed at a time, and then serve all columns. A multiple of every strip.
+const BAND: usize = 1536;
 
 thread_local! {
     /// Room for the packed operands. The type only aligns it.
@@ -47,41 +51,51 @@ impl<
         add_product: impl Fn(V, f32, V) -> V,
     ) {
         let mut memory = MEMORY.take();
-        let lanes = ROWS + PANELS * COLUMNS + 2 * ROWS.max(COLUMNS);
-        memory.resize(lanes * DEPTH / 16, bytemuck::Zeroable::zeroed());
-        let (left, rest) = cast_slice_mut::<_, f32>(&mut memory).split_at_mut(ROWS * DEPTH);
-        let (right, staging) = rest.split_at_mut(PANELS * COLUMNS * DEPTH);
-        let left = left.as_chunks_mut::<ROWS>().0;
-        let right = right
-            .as_chunks_mut::<COLUMNS>()
-            .0
-            .as_chunks_mut::<DEPTH>()
-            .0;
+        let band_strips = job.out.nrows().min(BAND).div_ceil(ROWS);
+        let lanes = band_strips * ROWS + PANELS * COLUMNS + 2 * ROWS.max(COLUMNS);
+        let room = memory.len().max(lanes * DEPTH / 16);
+        memory.resize(room, bytemuck::Zeroable::zeroed());
+        let all = cast_slice_mut::<_, f32>(&mut memory);
+        let (right, rest) = all.split_at_mut(PANELS * COLUMNS * DEPTH);
+        let (staging, left) = rest.split_at_mut(2 * ROWS.max(COLUMNS) * DEPTH);
+        let (left, right) = (
+            left.as_chunks_mut::<ROWS>().0,
+            right.as_chunks_mut::<COLUMNS>().0,
+        );
+        let mut left_steps = vec![[0.0; ROWS]; band_strips];
         let mut right_steps = [[0.0; COLUMNS]; PANELS];
 
-        let (depth, width) = (DEPTH * form.per_word(), PANELS * COLUMNS);
-        let slabs = job.rows.axis_chunks_iter(Axis(1), depth);
-        let slabs = slabs.zip(job.columns.axis_chunks_iter(Axis(1), depth));
-        for (slab, (rows, columns)) in slabs.enumerate() {
-            let words = rows.ncols().div_ceil(form.per_word());
-            let adds = slab > 0 || job.update == Update::Accumulate;
-            let blocks = job.out.axis_chunks_iter_mut(Axis(1), width);
-            for (mut block, columns) in blocks.zip(columns.axis_chunks_iter(Axis(0), width)) {
-                for (panel, columns) in columns.axis_chunks_iter(Axis(0), COLUMNS).enumerate() {
-                    right_steps[panel] =
-                        pack(form, &mut right[panel], columns, staging, &transpose);
+        let (height, width) = job.out.dim();
+        let slabs = parts(0..job.rows.ncols(), DEPTH * form.per_word());
+        for (band, slab) in slabs.flat_map(|it| parts(0..height, BAND).zip(repeat(it))) {
+            let words = slab.len().div_ceil(form.per_word());
+            let adds = slab.start > 0 || job.update == Update::Accumulate;
+            let rows = job.rows.slice(s![.., slab.clone()]);
+            let columns = job.columns.slice(s![.., slab]);
+            for (index, strip) in parts(band.clone(), ROWS).enumerate() {
+                let (out, rows) = (&mut left[index * words..], part_of(rows, strip));
+                left_steps[index] = pack(form, out, rows, staging, &transpose);
+                (left_steps[index].iter_mut()).for_each(|step| *step *= job.alpha);
+            }
+            let wanted = |rows: &Range<usize>| if job.is_lower { rows.end } else { width };
+            for block in parts(0..wanted(&band), PANELS * COLUMNS) {
+                for (index, panel) in parts(block.clone(), COLUMNS).enumerate() {
+                    let (out, columns) = (&mut right[index * words..], part_of(columns, panel));
+                    right_steps[index] = pack(form, out, columns, staging, &transpose);
                 }
-                let strips = block.axis_chunks_iter_mut(Axis(0), ROWS);
-                for (mut strip, rows) in strips.zip(rows.axis_chunks_iter(Axis(0), ROWS)) {
-                    let mut left_steps = pack(form, left, rows, staging, &transpose);
-                    left_steps.iter_mut().for_each(|step| *step *= job.alpha);
-                    let parts = strip.axis_chunks_iter_mut(Axis(1), COLUMNS);
+                for (strip, rows) in parts(band.clone(), ROWS).enumerate() {
+                    let columns = block.start..block.end.min(wanted(&rows));
+                    if columns.is_empty() {
+                        continue;
+                    }
+                    let mut out = job.out.slice_mut(s![rows, columns]);
+                    let parts = out.axis_chunks_iter_mut(Axis(1), COLUMNS);
                     for (panel, mut part) in parts.enumerate() {
                         let panels = Panels {
                             form,
-                            left: &left[..words],
-                            left_steps: &left_steps,
-                            right: &right[panel],
+                            left: &left[strip * words..][..words],
+                            left_steps: &left_steps[strip],
+                            right: &right[panel * words..][..words],
                             right_steps: &right_steps[panel],
                             adds,
                         };
@@ -98,4 +112,14 @@ impl<
         }
         MEMORY.set(memory);
     }
+}
+
+/// `range` in pieces of `size`.
+fn parts(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+    let end = range.end;
+    range.step_by(size).map(move |it| it..end.min(it + size))
+}
+
+fn part_of(matrix: ArrayView2<f32>, rows: Range<usize>) -> ArrayView2<f32> {
+    matrix.slice_axis_move(Axis(0), rows.into())
 }

@@ -1,8 +1,7 @@
 //! The matrix product on x86-64, in `f32` or in 16-bit integers.
 //!
 //! It is our own for the 16-bit integer form, which calibration spends most of its time in and no
-//! crate offers. The `f32` form shares its packing and blocking. `docs/performance.md` has it
-//! beside `faer` and `gemm`.
+//! crate offers. The `f32` form shares its packing and blocking.
 
 mod avx2;
 mod avx512;
@@ -39,6 +38,8 @@ pub(super) struct Job<'a, 'b> {
     columns: ArrayView2<'b, f32>,
     alpha: f32,
     update: Update,
+    /// Whether what lies above the diagonal may be left out.
+    is_lower: bool,
 }
 
 impl<'a, 'b> Job<'a, 'b> {
@@ -61,7 +62,20 @@ impl<'a, 'b> Job<'a, 'b> {
             columns,
             alpha,
             update,
+            is_lower: false,
         })
+    }
+
+    /// The job for the lower triangle of `xᵀ · x`, if the rows of `out` are contiguous.
+    pub fn lower(
+        out: ArrayViewMut2<'a, f32>,
+        x: ArrayView2<'b, f32>,
+        alpha: f32,
+        update: Update,
+    ) -> Option<Self> {
+        let is_lower = out.strides()[1] == 1 && !x.is_empty();
+        let job = Self::new(out, x.reversed_axes(), x, alpha, update)?;
+        is_lower.then_some(Self { is_lower, ..job })
     }
 
     /// Computes the product and returns true, unless the CPU lacks AVX2.

@@ -6,6 +6,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut, pod_read_unaligned};
 use ndarray::ArrayView2;
 
 use super::Form;
+use super::tile::prefetch_line;
 
 /// The longest that a row of integers may be as a vector: no dot product of two such leaves `i32`.
 const LONGEST: f32 = 46_000.0;
@@ -101,7 +102,12 @@ fn gather<V: Pod, const LANES: usize, const ROWS: usize>(
     transpose: &impl Transpose<V, LANES>,
 ) {
     if source.strides()[1] != 1 {
+        // The CPU does not follow so wide a stride by itself.
+        let ahead = 16 * source.strides()[1];
         for (word, column) in words.iter_mut().zip(source.columns()) {
+            for lane in (0..ROWS + 15).step_by(16) {
+                prefetch_line(column.as_ptr().wrapping_offset(ahead).wrapping_add(lane));
+            }
             if let Some(whole) = column.to_slice().and_then(<[f32]>::first_chunk) {
                 *word = *whole;
             } else {

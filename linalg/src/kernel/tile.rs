@@ -88,8 +88,13 @@ fn prefetch(out: &ArrayViewMut2<f32>) {
     for row in 0..out.nrows() as isize {
         let start = out.as_ptr().wrapping_offset(row * out.strides()[0]);
         for column in (0..out.ncols() + 15).step_by(16) {
-            // SAFETY: every x86-64 CPU has the instruction, and it takes any address.
-            unsafe { _mm_prefetch::<_MM_HINT_T0>(start.wrapping_add(column).cast()) };
+            prefetch_line(start.wrapping_add(column));
         }
     }
+}
+
+#[inline(always)]
+pub(super) fn prefetch_line(at: *const f32) {
+    // SAFETY: every x86-64 CPU has the instruction, and it takes any address.
+    unsafe { _mm_prefetch::<_MM_HINT_T0>(at.cast()) };
 }

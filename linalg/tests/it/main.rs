@@ -67,13 +67,13 @@ proptest! {
     }
 
     #[test]
-    fn gram_updates_only_the_lower_triangle(seed: u64, rows in size(), n in size(), accumulate: bool) {
+    fn gram_updates_the_lower_triangle(seed: u64, rows in size(), n in size(), accumulate: bool) {
         let mut random = ChaCha8Rng::seed_from_u64(seed);
         let (x, mut out) = (matrix(&mut random, rows, n), matrix(&mut random, n, n));
         let (update, kept) = if accumulate { (Update::Accumulate, 1.0) } else { (Update::Overwrite, 0.0) };
         let full = x.t().dot(&x) * 2.0 + &out * kept;
-        let expected = Array2::from_shape_fn((n, n), |(i, j)| if j <= i { full[[i, j]] } else { out[[i, j]] });
         Precision::Full.gram_lower(out.view_mut(), x.view(), 2.0, update);
+        let expected = Array2::from_shape_fn((n, n), |(i, j)| if j <= i { full[[i, j]] } else { out[[i, j]] });
         assert_close(out.view(), expected.view());
     }
 }
@@ -81,9 +81,25 @@ proptest! {
 #[test]
 fn products_larger_than_a_cache_block_are_right() {
     let mut random = ChaCha8Rng::seed_from_u64(1);
-    for (m, k, n) in [(19, 1031, 50), (3, 5, 1003), (1003, 7, 2)].repeat(6) {
+    for (m, k, n) in [(19, 1031, 50), (3, 5, 1003), (3203, 7, 2)].repeat(6) {
         let (a, b) = (matrix(&mut random, m, k), matrix(&mut random, k, n));
         assert_close(linalg::product(a.view(), b.view()).view(), a.dot(&b).view());
+    }
+}
+
+#[test]
+fn a_gram_larger_than_a_band_of_rows_is_right_on_one_thread() {
+    let x = matrix(&mut ChaCha8Rng::seed_from_u64(2), 3, 1700);
+    let mut out = Array2::from_elem((1700, 1700), f32::NAN);
+    let pool = rayon::ThreadPoolBuilder::new()
+        .num_threads(1)
+        .build()
+        .unwrap();
+    pool.install(|| Precision::Full.gram_lower(out.view_mut(), x.view(), 1.0, Update::Overwrite));
+    let expected = x.t().dot(&x);
+    for (index, row) in out.rows().into_iter().enumerate() {
+        let errors = &row.slice(s![..=index]) - &expected.slice(s![index, ..=index]);
+        assert!(errors.iter().all(|it| it.abs() < 1e-4), "row {index}");
     }
 }
 
