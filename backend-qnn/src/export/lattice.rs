@@ -9,9 +9,8 @@ use super::lower::{Call, Lowering, slice};
 use crate::Result;
 use crate::api::builder::{Param, TensorId};
 
-/// Reshaping copies. An input of over this share of VTCM would then spill, and goes band by band.
+/// Reshaping copies. An input of over this share of VTCM would then spill, and goes run by run.
 const VTCM_PER_WHOLE: u64 = 16;
-const BAND: usize = 1024;
 /// With longer runs, wide inputs spill too.
 const LONGEST_RUN: usize = 128;
 
@@ -37,28 +36,23 @@ impl Lowering<'_, '_> {
         let (filter, _) = self.filter(id, "generator", &summing(lattice, run)?, [element; 2])?;
         let is_large =
             ty.byte_size() > (u64::from(self.options.soc.vtcm_mb) << 20) / VTCM_PER_WHOLE;
-        let most = if is_large { BAND } else { width };
         let mut parts = vec![x];
-        for start in (0..width).step_by(most) {
-            let channels = most.min(width - start);
-            let mut step = |label, call, shape: [usize; 2]| {
-                let shape = [1, 1, shape[0], shape[1]];
-                self.step(id, &format!("{label}{start}"), call, element, &shape)
-            };
-            let band = slice(x, &[1, 1, rows, channels], 3, start..start + channels);
-            let band = if channels < width {
-                step("band", band, [rows, channels])?
-            } else {
-                x
-            };
-            let runs = rows * channels / run;
-            let cut = step("runs", Call::new(c"Reshape", &[band]), [runs, run])?;
+        let mut step = |label: &str, call, [rows, channels]: [usize; 2]| {
+            self.step(id, label, call, element, &[1, 1, rows, channels])
+        };
+        if is_large {
+            for start in (0..width).step_by(run) {
+                let cut = slice(x, &[1, 1, rows, run], 3, start..start + run);
+                let cut = step(&format!("run{start}"), cut, [rows, run])?;
+                let sums = Call::pointwise(cut, filter);
+                parts.push(step(&format!("sums{start}"), sums, [rows, run / group])?);
+            }
+        } else {
+            let runs = rows * width / run;
+            let cut = step("runs", Call::new(c"Reshape", &[x]), [runs, run])?;
             let sums = step("sums", Call::pointwise(cut, filter), [runs, run / group])?;
-            parts.push(step(
-                "rows",
-                Call::new(c"Reshape", &[sums]),
-                [rows, channels / group],
-            )?);
+            let joined = Call::new(c"Reshape", &[sums]);
+            parts.push(step("by_row", joined, [rows, width / group])?);
         }
         // Were the padding left to the compiler, methods would not share the weight.
         let padded = lattice.stored_width(width);

@@ -21,6 +21,8 @@ const MOST_ROOMY_WIDTH: usize = 2048;
 const VTCM_PER_ALL_SCORES: u64 = 4;
 /// The mask, attention's result and the widest input of a weight may take this share of VTCM.
 const MOST_HELD_SHARE: f64 = 7.0 / 16.0;
+/// From this share on, they leave no room for pieces of several heads.
+const VTCM_PER_HELD: u64 = 3;
 /// The keys and values of a head this large leave the scores half their share.
 const WIDE_HEAD: usize = 256;
 /// That share is not halved below so many rows, as fewer take as much room.
@@ -67,7 +69,15 @@ impl Schedule {
         if is_wide && fitting_rows >= 2 * LEAST_HALVED_ROWS {
             fitting_rows /= 2;
         }
-        let most_heads = if single_heads { 1 } else { group_heads };
+        let tiled_bytes = row_bytes * (heads * rows.next_multiple_of(ROW_TILE)) as u64;
+        let takes_turns = tiled_bytes > vtcm_bytes / VTCM_PER_ALL_SCORES;
+        // A piece of several heads with many rows takes far more room than its scores.
+        let is_tight = rows > ROW_TILE && (takes_turns || held_bytes > vtcm_bytes / VTCM_PER_HELD);
+        let most_heads = if single_heads || is_tight {
+            1
+        } else {
+            group_heads
+        };
         let (head_step, row_step) = match steps(most_heads, rows, fitting_rows) {
             (1, _) if is_roomy && rows <= 2 * fitting_rows => (1, rows),
             steps => steps,
@@ -82,8 +92,6 @@ impl Schedule {
             pieces.sort_by_key(|(heads, rows)| (heads.start / group_heads, rows.start));
         }
 
-        let tiled_bytes = row_bytes * (heads * rows.next_multiple_of(ROW_TILE)) as u64;
-        let takes_turns = tiled_bytes > vtcm_bytes / VTCM_PER_ALL_SCORES;
         let cache_bytes = bytes(attention.keys.all) + bytes(attention.values.all);
         Self {
             pieces,

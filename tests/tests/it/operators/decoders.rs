@@ -3,7 +3,7 @@
 use ptero_backend_cpu::CpuTarget;
 use ptero_backend_qnn::{Arch, Soc};
 use ptero_exir::WeightFormat::{Block, PerChannel};
-use ptero_exir::{Op, WeightFormat, execute};
+use ptero_exir::{Lattice, Op, WeightFormat, execute};
 use ptero_tests::graphs::Codes::{F32, U8, U16};
 use ptero_tests::graphs::{Case, Codes, Decoder, Net};
 
@@ -64,7 +64,7 @@ fn every_recipe_runs_on_v75() {
         Block { size: 128 },
         PerChannel { bits: 4 },
         PerChannel { bits: 8 },
-        WeightFormat::Lattice(ptero_exir::Lattice::Fours),
+        WeightFormat::Lattice(Lattice::Fours),
     ] {
         agrees_with_the_twin("SM8650", decoder(Some(format), U16, U8), 64.0);
     }
@@ -231,6 +231,49 @@ fn a_wide_prefill_in_a_long_context_spills_nothing() {
         );
         let compiled = compiler(options("SM8650")).compile(&graphs, work.path());
         assert_eq!(compiled.unwrap().methods[0].spill_bytes, Some(0), "{dim}");
+    }
+}
+
+/// The shorter lengths take most calls. There a piece of attention has room for several heads.
+#[test]
+#[ignore = "needs QNN_SDK_ROOT"]
+fn a_prefill_with_lattices_in_a_short_context_spills_nothing() {
+    // The shapes of Granite 4.0 350M, Qwen3-0.6B and SmolLM2-135M.
+    for (soc, context, [dim, hidden], [heads, kv_heads, head_size]) in [
+        ("SM8650", 1024, [1024, 2048], [16, 4, 64]),
+        ("SM8635", 512, [1024, 3072], [16, 8, 128]),
+        ("SM8635", 2048, [576, 1536], [9, 3, 64]),
+    ] {
+        let shape = Decoder {
+            layers: 2,
+            dim,
+            hidden,
+            heads,
+            kv_heads,
+            head_size,
+            context,
+            ..decoder(Some(WeightFormat::Lattice(Lattice::Eights)), U16, U8)
+        };
+        let graphs = [shape.build("prefill", 128).graph];
+        let work = tempfile::tempdir().unwrap();
+        let compiled = compiler(options(soc)).compile(&graphs, work.path());
+        assert_eq!(
+            compiled.unwrap().methods[0].spill_bytes,
+            Some(0),
+            "{hidden}"
+        );
+    }
+}
+
+/// With 2 MB of VTCM, this shape takes its groups' sums run by run, and its heads one by one.
+#[test]
+#[ignore = "needs QNN_SDK_ROOT"]
+fn sums_by_runs_and_single_heads_keep_every_code_on_every_generation() {
+    let mut shape = decoder(Some(WeightFormat::Lattice(Lattice::Fours)), U16, U8);
+    (shape.heads, shape.context, shape.hidden) = (16, 288, 1152);
+    let case = shape.build("prefill", 64);
+    for soc in GENERATIONS {
+        assert!(is_same_with_2_mb_of_vtcm(soc, &case), "{soc}");
     }
 }
 
