@@ -109,9 +109,10 @@ impl Conversations {
         let checkpoint = model
             .checkpoint
             .with_picture_rows(self.rows.values.clone())?;
-        let head = FloatModel::new(&checkpoint).head()?;
+        let float = FloatModel::new(&checkpoint);
+        let head = float.head()?;
         let longest = self.all.iter().map(|it| it.tokens.len()).max();
-        let mut cache = FloatCache::new(&checkpoint, longest.unwrap_or(0) + steps)?;
+        let mut cache = FloatCache::new(&float, longest.unwrap_or(0) + steps)?;
         for step in 0..steps {
             let is_open =
                 |it: &Conversation| !it.is_stopped && it.tokens.len() < model.lengths.context;

@@ -36,6 +36,8 @@ pub enum Stage {
     Check,
     /// Making results for a person to compare.
     Samples,
+    /// Recording the twin's answers, which a device is later held against.
+    Probe,
     /// Compiling for the NPU.
     Compile,
     /// Running Qualcomm's emulator.
@@ -45,6 +47,11 @@ pub enum Stage {
 }
 
 impl Stage {
+    /// The words of its [`Event::Stage`].
+    pub fn doing(self) -> &'static str {
+        self.names().1
+    }
+
     /// The key in the report, and the words for the user.
     fn names(self) -> (&'static str, &'static str) {
         match self {
@@ -58,6 +65,7 @@ impl Stage {
             Self::Twin => ("twin", "packing the twin"),
             Self::Check => ("verdict", "comparing the twin with the float model"),
             Self::Samples => ("samples", "letting both models answer"),
+            Self::Probe => ("probe", "recording the answers for a device's self-test"),
             Self::Compile => ("compile", "compiling for the NPU"),
             Self::Emulate => ("emulator", "checking on Qualcomm's emulator"),
             Self::Write => ("write", "writing the files"),
@@ -111,7 +119,7 @@ impl<'a> Log<'a> {
     pub fn time<T>(&self, stage: Stage, work: impl FnOnce() -> T) -> T {
         let start = Instant::now();
         self.state().current = Some((stage, start));
-        (self.listener)(Event::Stage(stage.names().1));
+        (self.listener)(Event::Stage(stage.doing()));
         self.progress(0.0);
         let result = work();
         *self.state().spent.entry(stage).or_default() += start.elapsed().as_secs_f64();

@@ -1,5 +1,7 @@
 //! How far two networks' results are apart.
 
+use ptero_cpu::float::{exp_of_negative, range};
+use ptero_exir::linalg::vectorized;
 use ptero_runner_llama::cosine;
 use serde::{Deserialize, Serialize};
 
@@ -116,11 +118,12 @@ impl Tally {
             self.surprise[1] += f64::from(actual.log_total - candidate[label as usize]);
         }
         let shift = actual.log_total - expected.log_total;
-        let terms = reference.iter().zip(candidate).map(|(&p, &q)| {
-            let weight = relative_probability(p - expected.log_total);
-            f64::from(weight * (p - q + shift))
-        });
-        let kl: f64 = terms.sum();
+        let kl = sum_of_terms(
+            reference,
+            candidate,
+            #[inline(always)]
+            |p, q| relative_probability(p - expected.log_total) * (p - q + shift),
+        );
         // Broken logits must fail every limit, and NaN fails none.
         if kl.is_finite() {
             kl.max(0.0)
@@ -178,24 +181,63 @@ struct Softmax {
 
 impl Softmax {
     fn of(logits: &[f32]) -> Self {
-        let top = ptero_runner_llama::Logits::Float(logits).argmax() as usize;
-        let terms = logits
-            .iter()
-            .map(|it| relative_probability(it - logits[top]));
+        let (_, peak) = vectorized(
+            #[inline(always)]
+            || range(f32::NEG_INFINITY, logits),
+        );
+        let total = sum_of_terms(
+            logits,
+            logits,
+            #[inline(always)]
+            |it, _| relative_probability(it - peak),
+        );
         Self {
-            top,
-            log_total: logits[top] + terms.map(f64::from).sum::<f64>().ln() as f32,
+            top: logits.iter().position(|&it| it == peak).unwrap_or(0),
+            log_total: peak + total.ln() as f32,
         }
     }
 }
 
-/// `exp`, skipped where the result is too small to count.
+/// The sum of `term` over pairs of elements, in lanes so that it vectorizes.
+#[inline(always)]
+fn sum_of_terms(a: &[f32], b: &[f32], term: impl Fn(f32, f32) -> f32) -> f64 {
+    const LANES: usize = 16;
+    let count = a.len().min(b.len());
+    let ((a, a_rest), (b, b_rest)) = (
+        a[..count].as_chunks::<LANES>(),
+        b[..count].as_chunks::<LANES>(),
+    );
+    vectorized(
+        #[inline(always)]
+        || {
+            let mut sums = [0.0; LANES];
+            for (a, b) in a.iter().zip(b) {
+                for lane in 0..LANES {
+                    sums[lane] += f64::from(term(a[lane], b[lane]));
+                }
+            }
+            let rest = a_rest
+                .iter()
+                .zip(b_rest)
+                .map(|(&a, &b)| f64::from(term(a, b)));
+            sums.into_iter().chain(rest).sum()
+        },
+    )
+}
+
+/// `exp` of a number that is not positive, or zero where that is too small to count.
+#[inline(always)]
 pub fn relative_probability(log: f32) -> f32 {
-    if log < -24.0 { 0.0 } else { log.exp() }
+    const LEAST: f32 = -24.0;
+    // A tiny result on the way would be slow to compute.
+    let power = exp_of_negative(if log < LEAST { LEAST } else { log });
+    if log < LEAST { 0.0 } else { power }
 }
 
 #[cfg(test)]
 mod tests {
+    use rand::{Rng, SeedableRng};
+
     use super::*;
 
     #[test]
@@ -211,6 +253,26 @@ mod tests {
         assert!((found.float_perplexity - 2.0).abs() < 1e-4);
         assert!((found.perplexity - 4.0).abs() < 1e-4);
         assert_eq!((found.top1, found.tokens), (0.5, 2));
+    }
+
+    #[test]
+    fn rows_of_any_length_give_the_kl_of_double_precision() {
+        let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(0);
+        for len in [1, 15, 16, 17, 1000, 49_159] {
+            let reference = Vec::from_iter((0..len).map(|_| random.random_range(-30.0..10.0)));
+            let moved = reference
+                .iter()
+                .map(|it| it + random.random_range(-0.3..0.3));
+            let candidate: Vec<f32> = moved.collect();
+            let [p, q] = [&reference, &candidate].map(|logits| {
+                let total: f64 = logits.iter().map(|&it| f64::from(it).exp()).sum();
+                Vec::from_iter(logits.iter().map(|&it| f64::from(it).exp() / total))
+            });
+            let expected: f64 = p.iter().zip(q).map(|(p, q)| p * (p / q).ln()).sum();
+            let mut tally = Tally::new(Measure::Kl);
+            tally.add(&reference, &candidate, None);
+            assert!((tally.mean() - expected).abs() < 3e-6, "{len}: {expected}");
+        }
     }
 
     #[test]

@@ -244,9 +244,11 @@ impl<'a> Pipeline<'a> {
         let keeps_state = network.inputs().any(|(role, _)| role.state().is_some());
         let cases = if keeps_state { &[] } else { &check.cases[..] };
         let answers = |twin: &Twin, methods: &[Method], max_kl, min_cosine| {
-            Ok::<_, Error>(Answers {
-                probe: kind.probe(twin, methods, max_kl)?,
-                calls: probe::record(twin, methods, cases, min_cosine)?,
+            self.log.run(Stage::Probe, || {
+                Ok::<_, Error>(Answers {
+                    probe: kind.probe(twin, methods, max_kl)?,
+                    calls: probe::record(twin, methods, cases, min_cosine)?,
+                })
             })
         };
         let mut npu_answers = Answers::default();

@@ -16,7 +16,7 @@ use crate::size::Size;
 use crate::worker::Worker;
 
 /// What the compiler may take for a shard, so that an export fits in a laptop's memory.
-const USUAL_MEMORY_BYTES: u64 = 4_000_000_000;
+const USUAL_MEMORY_BYTES: u64 = 3_500_000_000;
 /// With fewer methods, each has so many layers on the emulator that it needs the memory to itself.
 const LEAST_METHODS_TO_CHECK_MEANWHILE: usize = 5;
 

@@ -111,6 +111,12 @@ impl Size {
         self.body() + self.head()
     }
 
+    /// The mean bits of those weights.
+    pub fn bits_per_weight(&self) -> f64 {
+        let blocks = self.blocks.iter().filter(|it| !is_embedding(&it.kind));
+        blocks.map(|it| it.weights * it.bits).sum::<f64>() / self.weights()
+    }
+
     /// As many as `budget` buys, up to `most`.
     pub fn affordable(&self, budget: Budget, most: usize) -> usize {
         let bought = (budget.weight_reads / self.weights()) as usize;

@@ -185,8 +185,9 @@ fn float_answers(
     context: usize,
     mut draft: impl FnMut(usize, &Answer) -> Result<Vec<u32>, Error>,
 ) -> Result<Vec<Answer>, Error> {
-    let mut checker = DraftChecker::new(&model.checkpoint, answers.len(), context)?;
-    let head = FloatModel::new(&model.checkpoint).head()?;
+    let float = FloatModel::new(&model.checkpoint);
+    let mut checker = DraftChecker::new(&float, answers.len(), context)?;
+    let head = float.head()?;
     for _ in 0..MOST_FLOAT_PASSES {
         let mut drafts = Vec::new();
         for (text, answer) in answers.iter().enumerate().filter(|it| !it.1.is_done()) {

@@ -10,7 +10,7 @@ use super::ShortTexts;
 use super::held_out::ranges;
 use crate::calibration::Script;
 use crate::error::Error;
-use crate::float::{Batch, Head, after, pack};
+use crate::float::{Batch, FloatModel, Head, after, pack};
 use crate::model::Model;
 use crate::text;
 
@@ -47,7 +47,7 @@ pub(super) fn compare(
     model: &Model,
     context: Context,
     twin: &mut Decoder,
-    head: &Head,
+    float: (&FloatModel, &Head),
     supplied: &[Vec<u32>],
 ) -> Result<BTreeMap<String, f64>, Error> {
     let size = context.plan.size();
@@ -66,11 +66,11 @@ pub(super) fn compare(
         SUPPLIED | OTHER_SCRIPTS => usize::MAX,
         _ => first_tokens.div_ceil(length),
     };
-    measure(model, twin, head, &mut kinds, first)?;
+    measure(model, twin, float, &mut kinds, first)?;
     kinds.sort_by(|a, b| b.tally.mean().total_cmp(&a.tally.mean()));
     let worst = WORST_KINDS.min(kinds.len());
     let more = |_: &Kind| (MOST_TOKENS - first_tokens) / length;
-    measure(model, twin, head, &mut kinds[..worst], more)?;
+    measure(model, twin, float, &mut kinds[..worst], more)?;
     let figure = |kind: Kind| (kind.name, kind.tally.mean());
     Ok(kinds.into_iter().map(figure).collect())
 }
@@ -108,7 +108,7 @@ fn batches(texts: &[Vec<u32>], length: usize, opening: &[u32]) -> Vec<Batch> {
 fn measure(
     model: &Model,
     twin: &mut Decoder,
-    head: &Head,
+    (float, head): (&FloatModel, &Head),
     kinds: &mut [Kind],
     count: impl Fn(&Kind) -> usize,
 ) -> Result<(), Error> {
@@ -119,7 +119,7 @@ fn measure(
     if batches.is_empty() {
         return Ok(());
     }
-    let mut texts = ShortTexts::of(model, batches)?;
+    let mut texts = ShortTexts::of(model, float, batches)?;
     for (kind, count) in kinds.iter_mut().zip(counts) {
         kind.tally.merge(&texts.take(count).compare(twin, head)?);
     }

@@ -66,8 +66,8 @@ fn compare<'a>(
     supplied: &[Vec<u32>],
     report: &mut Report,
 ) -> Result<Check<'a>, Error> {
-    let float = FloatModel::new(&model.checkpoint);
-    let short = ShortTexts::run(model, context)?;
+    let float = FloatModel::for_check(&model.checkpoint, context.plan.size());
+    let short = ShortTexts::run(model, &float, context)?;
     let texts = held_out::whole_contexts(&model.language, model.lengths.context)?;
     let states = texts.iter().map(|text| float.prefixes(text));
     let states = states.collect::<Result<Vec<_>, _>>()?;
@@ -76,7 +76,7 @@ fn compare<'a>(
     let head = float.head()?;
     let spans = held_out::checked_spans(model.lengths.context);
     let first = short.compare(twin, &head)?;
-    report.kl_by_text = by_text::compare(model, context, twin, &head, supplied)?;
+    report.kl_by_text = by_text::compare(model, context, twin, (&float, &head), supplied)?;
     (report.kl_by_text).insert(by_text::ENGLISH.into(), first.mean());
     let mut later = vec![Tally::new(Measure::Kl); spans.len()];
     // The first text comes last, so that the twin is left with its cache.
@@ -145,30 +145,30 @@ pub(crate) fn without_twin<'a>(model: &'a Model, context: Context) -> Result<Che
 
 /// The first range of positions alone.
 pub(crate) fn first_range(model: &Model, context: Context, twin: &Twin) -> Result<Tally, Error> {
-    let short = ShortTexts::run(model, context)?;
-    short.compare(
-        &mut load(twin)?,
-        &FloatModel::new(&model.checkpoint).head()?,
-    )
+    let float = FloatModel::new(&model.checkpoint);
+    ShortTexts::run(model, &float, context)?.compare(&mut load(twin)?, &float.head()?)
 }
 
 /// Batches of held-out texts that fit the first range, with the float model's states.
 struct ShortTexts(Vec<Vec<(Batch, Prefixes)>>);
 
 impl ShortTexts {
-    fn run(model: &Model, context: Context) -> Result<Self, Error> {
+    fn run(model: &Model, float: &FloatModel, context: Context) -> Result<Self, Error> {
         let tokens = context
             .plan
             .size()
             .affordable(SHORT_TOKENS, MOST_SHORT_TOKENS);
         let length = held_out::ranges(model.lengths.context)[0].end;
-        Self::of(model, held_out::batches(&model.language, length, tokens)?)
+        Self::of(
+            model,
+            float,
+            held_out::batches(&model.language, length, tokens)?,
+        )
     }
 
     /// `batches` have one length, and there is at least one.
-    fn of(model: &Model, batches: Vec<Batch>) -> Result<Self, Error> {
+    fn of(model: &Model, float: &FloatModel, batches: Vec<Batch>) -> Result<Self, Error> {
         let length = batches[0].len();
-        let float = FloatModel::new(&model.checkpoint);
         if Positions::up_to(length, &model.checkpoint.config)
             .short
             .is_some()

@@ -1,12 +1,14 @@
 //! The float model with a cache, so that a text costs memory by its length and not its square.
 
-use ptero_exir::{NodeId, Tensor, execute_batch};
+use ptero_exir::linalg::Precision;
+use ptero_exir::{NodeId, Tensor, execute_batch_with};
 use ptero_pipeline::Network;
 use ptero_runner_llama::{Role, StateKind};
 
+use super::FloatModel;
 use super::batch::{HIDDEN_EXACTLY, Place, inputs};
 use super::states::States;
-use crate::decoder::{self, Checkpoint, Positions, Shape, names};
+use crate::decoder::{self, Positions, Shape, names};
 use crate::error::Error;
 
 /// The attention scores of one head that a call should stay within.
@@ -50,6 +52,7 @@ fn held_positions(role: Role, tokens: usize) -> Vec<usize> {
 pub(crate) struct FloatCache {
     /// Gives all of the state, and then the last hidden states.
     network: Network,
+    precision: Precision,
     dim: usize,
     state: Vec<Tensor>,
     places: Vec<Place>,
@@ -57,12 +60,14 @@ pub(crate) struct FloatCache {
 
 impl FloatCache {
     /// For texts of `length` tokens.
-    pub fn new(checkpoint: &Checkpoint, length: usize) -> Result<Self, Error> {
+    pub fn new(model: &FloatModel, length: usize) -> Result<Self, Error> {
+        let checkpoint = &model.checkpoint;
         let float = decoder::build(checkpoint, Positions::of_text(length), Shape::whole(1))?;
         let mut outputs = float.state_after;
         outputs.push(names::FINAL_NORM.into());
         Ok(Self {
             network: float.network.exposing(&outputs)?,
+            precision: model.precision,
             dim: checkpoint.config.dim,
             state: Vec::new(),
             places: Vec::new(),
@@ -105,7 +110,7 @@ impl FloatCache {
                 HIDDEN_EXACTLY,
             )?);
         }
-        let outputs = execute_batch(step.graph(), batch)?;
+        let outputs = execute_batch_with(step.graph(), batch, caches[0].precision)?;
         let mut states = Vec::new();
         for ((cache, (tokens, _)), mut outputs) in caches.iter_mut().zip(calls).zip(outputs) {
             let mut hidden = outputs.pop().expect("the hidden states").into_real();

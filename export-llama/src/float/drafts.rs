@@ -1,9 +1,9 @@
 //! Checks drafts for several growing texts in one pass over the float weights.
 
+use super::FloatModel;
 use super::batch::Place;
 use super::cache::FloatCache;
 use super::states::States;
-use crate::decoder::Checkpoint;
 use crate::error::Error;
 
 /// A text as far as it is certain, and the tokens that may follow it.
@@ -30,9 +30,9 @@ enum Caches {
 
 impl DraftChecker {
     /// For `count` texts of up to `length` tokens.
-    pub fn new(checkpoint: &Checkpoint, count: usize, length: usize) -> Result<Self, Error> {
-        let cache = FloatCache::new(checkpoint, length)?;
-        let caches = match checkpoint.config.has_fixed_state() {
+    pub fn new(model: &FloatModel, count: usize, length: usize) -> Result<Self, Error> {
+        let cache = FloatCache::new(model, length)?;
+        let caches = match model.checkpoint.config.has_fixed_state() {
             true => Caches::Separate(vec![cache; count]),
             false => Caches::Shared(Box::new(cache)),
         };

@@ -8,7 +8,9 @@ mod cache;
 mod drafts;
 mod states;
 
-use ptero_exir::{Graph, Tensor, execute_batch};
+use ptero_exir::linalg::Precision;
+use ptero_exir::{Graph, Tensor, execute_batch_with};
+use ptero_pipeline::Size;
 
 use crate::decoder::{self, Checkpoint, Positions, Shape, names};
 use crate::error::Error;
@@ -20,10 +22,13 @@ pub(crate) use cache::{FloatCache, elements_per_slot, rows_at_once, slot_axis};
 pub(crate) use drafts::{Draft, DraftChecker};
 pub(crate) use states::{Head, Prefixes, States};
 
+const FEW_BITS: f64 = 6.0;
+
 /// A checkpoint run as it is, in `f32`. Weights are read as they are needed, at every call.
 #[derive(Clone, Debug)]
 pub struct FloatModel {
     checkpoint: Checkpoint,
+    precision: Precision,
 }
 
 impl FloatModel {
@@ -31,7 +36,18 @@ impl FloatModel {
     pub fn new(checkpoint: &Checkpoint) -> Self {
         Self {
             checkpoint: checkpoint.clone(),
+            precision: Precision::Full,
         }
+    }
+
+    /// What an export's twin is held against. Beside weights of few bits, products of 16-bit
+    /// integers are as good as exact; `docs/quality-check.md` has their error.
+    pub(crate) fn for_check(checkpoint: &Checkpoint, size: &Size) -> Self {
+        let mut model = Self::new(checkpoint);
+        if size.bits_per_weight() < FEW_BITS {
+            model.precision = Precision::Estimate;
+        }
+        model
     }
 
     /// The graph for one token at position 0, whose constants are all of the model's weights.
@@ -62,7 +78,7 @@ impl FloatModel {
         let last_start = batches.iter().map(|batch| batch.first_position).max();
         let context = last_start.unwrap_or(0) + length;
         if length > MOST_ROWS {
-            let empty = FloatCache::new(&self.checkpoint, context)?;
+            let empty = FloatCache::new(self, context)?;
             let run = |batch: &Batch| {
                 let tokens = batch.texts.concat();
                 let places = batch.places();
@@ -82,7 +98,11 @@ impl FloatModel {
         let whole = decoder::build(&self.checkpoint, positions, Shape::whole(length))?;
         let body = whole.network.exposing(&[names::FINAL_NORM.into()])?;
         let inputs = batches.iter().map(|it| it.inputs(&body, HIDDEN_EXACTLY));
-        let outputs = execute_batch(body.graph(), inputs.collect::<Result<_, _>>()?)?;
+        let outputs = execute_batch_with(
+            body.graph(),
+            inputs.collect::<Result<_, _>>()?,
+            self.precision,
+        )?;
         let states = outputs.into_iter().flatten().map(Tensor::into_real);
         Ok(states
             .map(|it| States::new(it, self.checkpoint.config.dim))
@@ -91,7 +111,7 @@ impl FloatModel {
 
     /// Runs `text`, and also gives its cache.
     pub(crate) fn run(&self, text: &[u32]) -> Result<(States, FloatCache), Error> {
-        let mut cache = FloatCache::new(&self.checkpoint, text.len())?;
+        let mut cache = FloatCache::new(self, text.len())?;
         let states = cache.extend(text, &Place::of_text(0, 0..text.len()))?;
         Ok((states, cache))
     }
@@ -111,6 +131,11 @@ impl FloatModel {
     pub(crate) fn head(&self) -> Result<Head, Error> {
         let config = &self.checkpoint.config;
         let weights = self.checkpoint.head.load_real()?;
-        Ok(Head::new(weights, config.dim, config.logit_cap))
+        Ok(Head::new(
+            weights,
+            config.dim,
+            config.logit_cap,
+            self.precision,
+        ))
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use ndarray::{Array2, Axis, s};
-use ptero_exir::linalg;
+use ptero_exir::linalg::Precision;
 
 /// Rows of logits that are in memory at once.
 const ROWS_AT_ONCE: usize = 128;
@@ -22,6 +22,7 @@ pub(crate) struct Prefixes {
 pub(crate) struct Head {
     weights: Array2<f32>,
     cap: Option<f32>,
+    precision: Precision,
 }
 
 impl States {
@@ -54,9 +55,18 @@ impl Prefixes {
 }
 
 impl Head {
-    pub(super) fn new(weights: Vec<f32>, dim: usize, cap: Option<f32>) -> Self {
+    pub(super) fn new(
+        weights: Vec<f32>,
+        dim: usize,
+        cap: Option<f32>,
+        precision: Precision,
+    ) -> Self {
         let weights = matrix(weights, dim);
-        Self { weights, cap }
+        Self {
+            weights,
+            cap,
+            precision,
+        }
     }
 
     /// The logits of each of `positions`, computed as they are asked for.
@@ -68,7 +78,7 @@ impl Head {
         let end = positions.end;
         positions.step_by(ROWS_AT_ONCE).flat_map(move |start| {
             let states = states.0.slice(s![start..end.min(start + ROWS_AT_ONCE), ..]);
-            let mut logits = linalg::product(states, self.weights.t());
+            let mut logits = self.precision.product(states, self.weights.t());
             if let Some(cap) = self.cap {
                 logits.mapv_inplace(|logit| cap * (logit / cap).tanh());
             }

@@ -8,7 +8,6 @@ mod recompile;
 mod traffic;
 
 use std::panic::resume_unwind;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
 use crate::error::Error;
@@ -18,6 +17,7 @@ use crate::network::Network;
 use crate::plan::Npu;
 use crate::report::{CpuNode, Report};
 use crate::twin::Lowered;
+use emulator::Checks;
 pub(crate) use recompile::portions;
 
 /// The methods of a network, and what compiles them.
@@ -30,7 +30,7 @@ struct Subject<'a> {
     on_cpu: &'a [CpuNode],
 }
 
-/// Compiles `network`, and runs `cases` on the emulator: afterwards, or on another core meanwhile.
+/// Compiles `network`, and runs `cases` on the emulator: afterwards, and perhaps on another core meanwhile.
 /// The compiler's counts and the emulator's figures go into the report.
 pub(crate) fn compile_and_check(
     kind: &dyn Kind,
@@ -55,26 +55,25 @@ pub(crate) fn compile_and_check(
         on_cpu: &on_cpu,
     };
     let compile = || log.run(Stage::Compile, || lower::compile(subject));
+    let check = |checks: &Checks| checks.work("main", |done| log.progress(done));
     let compiled = if npu.checks_meanwhile {
-        let has_failed = AtomicBool::new(false);
-        thread::scope(|scope| {
-            let goes_on = |_| !has_failed.load(Ordering::Relaxed);
-            let report = &mut *report;
-            let checking =
-                scope.spawn(move || emulator::check(subject, None, cases, report, goes_on));
-            let compiled = compile().inspect_err(|_| has_failed.store(true, Ordering::Relaxed))?;
-            let wait = || checking.join().unwrap_or_else(|it| resume_unwind(it));
-            log.run(Stage::Emulate, wait).map(|()| compiled)
-        })?
+        let checks = Checks::new(subject, None, cases, report);
+        let compiled = thread::scope(|scope| {
+            let meanwhile = scope.spawn(|| checks.work("meanwhile", |_| {}));
+            let compiled = compile().inspect_err(|_| checks.give_up())?;
+            let join = || meanwhile.join().unwrap_or_else(|it| resume_unwind(it));
+            log.run(Stage::Emulate, || check(&checks).and(join()))
+                .map(|()| compiled)
+        })?;
+        checks.record()?;
+        compiled
     } else {
         let compiled = compile()?;
         let exported = Some(&compiled.lowered).filter(|_| !npu.options.share_weights);
-        let goes_on = |done| {
-            log.progress(done);
-            true
-        };
-        let check = || emulator::check(subject, exported, cases, report, goes_on);
-        log.run(Stage::Emulate, check)?;
+        let checks = Checks::new(subject, exported, cases, report);
+        log.run(Stage::Emulate, || {
+            check(&checks).and_then(|()| checks.record())
+        })?;
         compiled
     };
     report.add_npu(&compiled.shards, compiled.peak_memory);

@@ -20,14 +20,20 @@ const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
 /// From now on, keeps freed memory for as long as a layer takes. The kernel would spend a tenth of
 /// calibration's time on clearing the same pages again.
 pub fn keep_free_memory() {
-    const MILLISECONDS: std::ffi::c_long = 20_000;
-    // SAFETY: an option may be set at any time, and no other thread runs yet.
-    unsafe { libmimalloc_sys::mi_option_set(PURGE_DELAY, MILLISECONDS) }
+    set_purge_delay(20_000);
 }
 
 /// From now on, gives freed memory back at once. Qualcomm's library has an allocator of its own,
 /// and cannot use what ours keeps.
 pub fn keep_no_free_memory() {
-    // SAFETY: an option may be set at any time, and no other thread runs yet.
-    unsafe { libmimalloc_sys::mi_option_set(PURGE_DELAY, 0) }
+    set_purge_delay(0);
+}
+
+fn set_purge_delay(milliseconds: std::ffi::c_long) {
+    // SAFETY: the value changes only between stages, when no other thread allocates.
+    unsafe {
+        if libmimalloc_sys::mi_option_get(PURGE_DELAY) != milliseconds {
+            libmimalloc_sys::mi_option_set(PURGE_DELAY, milliseconds);
+        }
+    }
 }

@@ -159,7 +159,6 @@ pub fn hub() -> Hub {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (model, json) = (args.model.clone(), args.json);
-    crate::allocator::keep_free_memory();
     if let Some(threads) = args.threads {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.into());
         pool.build_global()?;

@@ -7,7 +7,10 @@ use indicatif::{
     HumanBytes, HumanDuration, ProgressBar, ProgressFinish, ProgressState, ProgressStyle,
 };
 use ptero_export_llama::Event;
+use ptero_pipeline::Stage;
 use ptero_runner_llama::cli::{console, supervisor, with_flags};
+
+use crate::allocator;
 
 const STEPS: u64 = 1000;
 
@@ -51,7 +54,14 @@ impl Progress {
         match event {
             Event::Stage(doing) => {
                 supervisor::step(doing);
-                crate::allocator::release_free_memory();
+                allocator::release_free_memory();
+                match [Stage::Compile, Stage::Emulate]
+                    .map(Stage::doing)
+                    .contains(&doing)
+                {
+                    true => allocator::keep_no_free_memory(),
+                    false => allocator::keep_free_memory(),
+                }
                 self.announce(None);
                 self.begin(doing);
             }
