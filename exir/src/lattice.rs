@@ -5,6 +5,8 @@
 //! grid. As this is linear, a 4-bit product computes it: the shift is the weight of one more input,
 //! which is the sum of the group's inputs times the generator.
 
+use rayon::prelude::*;
+
 /// The points that a group of codes may take, in [`WeightFormat::Lattice`](crate::WeightFormat).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
@@ -80,8 +82,12 @@ impl Lattice {
     pub fn holds(self, codes: &[i8]) -> bool {
         let (runs, partial) = codes.as_chunks();
         let stray = |all, rest: i16| all | (rest + 128) & !0xf0;
-        let fits = |run| self.rests(run).into_iter().fold(0, stray) == 0;
-        partial.is_empty() && runs.iter().all(fits)
+        // Each load of a weight checks this.
+        let all_fit = |runs: &[[i8; 16]]| {
+            runs.iter()
+                .all(|run| self.rests(run).into_iter().fold(0, stray) == 0)
+        };
+        partial.is_empty() && runs.par_chunks(1 << 13).all(all_fit)
     }
 
     /// A run of codes, less their shifts. Each arm has constants, and so vectorizes.

@@ -8,6 +8,8 @@
 mod kernel;
 mod triangular;
 
+use std::ops::Range;
+
 use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis, s};
 
 pub use triangular::{NotPositiveDefinite, cholesky, solve_lower};
@@ -52,6 +54,28 @@ pub fn product(a: ArrayView2<f32>, b: ArrayView2<f32>) -> Array2<f32> {
     Precision::Full.product(a, b)
 }
 
+/// Parts of the inner axis, which are added up in turn. Each is shared out anew, so that a thread
+/// that falls idle or behind holds up only a part.
+fn rounds(depth: usize, first: Update) -> impl Iterator<Item = (Range<usize>, Update)> {
+    const ROUND: usize = 1024;
+    (0..depth.max(1)).step_by(ROUND).map(move |start| {
+        let update = if start == 0 {
+            first
+        } else {
+            Update::Accumulate
+        };
+        (start..depth.min(start + ROUND), update)
+    })
+}
+
+/// Each piece packs its operands itself, so a product stays whole while idle threads can find other work.
+fn pieces() -> usize {
+    match rayon_core::current_thread_has_pending_tasks() {
+        Some(true) => 1,
+        _ => rayon::current_num_threads(),
+    }
+}
+
 impl Precision {
     /// The product `a · b` in a new matrix.
     ///
@@ -70,13 +94,17 @@ impl Precision {
     #[inline(never)]
     pub fn gemm(
         self,
-        out: ArrayViewMut2<f32>,
+        mut out: ArrayViewMut2<f32>,
         a: ArrayView2<f32>,
         b: ArrayView2<f32>,
         alpha: f32,
         update: Update,
     ) {
-        self.gemm_on(rayon::current_num_threads(), out, a, b, alpha, update);
+        assert_eq!(a.ncols(), b.nrows(), "the inner sizes differ");
+        for (part, update) in rounds(a.ncols(), update) {
+            let (a, b) = (a.slice(s![.., part.clone()]), b.slice(s![part, ..]));
+            self.gemm_on(pieces(), out.view_mut(), a, b, alpha, update);
+        }
     }
 
     /// Sets or adds to the **lower triangle** of `out` that of `alpha · xᵀ · x`, at half the cost of
@@ -87,7 +115,7 @@ impl Precision {
     #[inline(never)]
     pub fn gram_lower(
         self,
-        out: ArrayViewMut2<f32>,
+        mut out: ArrayViewMut2<f32>,
         x: ArrayView2<f32>,
         alpha: f32,
         update: Update,
@@ -97,7 +125,15 @@ impl Precision {
             (x.ncols(), x.ncols()),
             "the result has the wrong shape"
         );
-        self.gram_on(rayon::current_num_threads(), out, x, alpha, update);
+        for (part, update) in rounds(x.nrows(), update) {
+            self.gram_on(
+                pieces(),
+                out.view_mut(),
+                x.slice(s![part, ..]),
+                alpha,
+                update,
+            );
+        }
     }
 
     /// [`gemm`](Self::gemm) in at most `threads` pieces, for a caller that is parallel itself.

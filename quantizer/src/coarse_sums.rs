@@ -10,6 +10,7 @@ use ptero_exir::{
     Builder, Constant, Data, Element, Encoding, Lattice, NodeId, Op, QuantizedWeight, Tensor,
     TensorType, WeightCodes, WeightFormat,
 };
+use rayon::prelude::*;
 
 use crate::Error;
 use crate::matrix::median;
@@ -100,6 +101,6 @@ fn mean_losses(weight: &QuantizedWeight, format: WeightFormat, input: Encoding) 
         let units = 127.5 - f32::from(total.wrapping_mul(input.zero_point) as i8);
         units * unit(format) * scale * input.scale
     };
-    let channels = codes.chunks(width).zip(&weight.channel_scales);
+    let channels = codes.par_chunks(width).zip(&weight.channel_scales);
     channels.enumerate().map(loss).collect()
 }
