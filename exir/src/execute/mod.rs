@@ -10,6 +10,8 @@ mod walk;
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use rayon::prelude::*;
+
 pub use node::{evaluate, evaluate_with};
 
 use crate::linalg::Precision;
@@ -138,14 +140,9 @@ impl Run<'_, '_> {
         for input in &node.inputs {
             self.reads_left[input.index()] -= 1;
         }
-        let dying: Vec<usize> = node
-            .inputs
-            .iter()
-            .chain([&id])
-            .map(|id| id.index())
-            .filter(|&index| self.reads_left[index] == 0)
-            .collect();
-        for (set, values) in self.sets.iter_mut().enumerate() {
+        let inputs = node.inputs.iter().map(|input| input.index());
+        let dying = Vec::from_iter(inputs.filter(|&index| self.reads_left[index] == 0));
+        let compute = |values: &mut Values| {
             if let Some(read) = row_reader {
                 let rows = self.graph[node.inputs[0]].ty.shape[0];
                 let indices = live(&self.constants, values, node.inputs[1]);
@@ -159,8 +156,14 @@ impl Run<'_, '_> {
                 });
                 values[id.index()] = Some(evaluate_with(node, inputs.collect(), self.precision)?);
             }
-            (self.observe)(id, set, live(&self.constants, values, id))?;
             dying.iter().for_each(|&index| values[index] = None);
+            Ok(())
+        };
+        let outcomes: Vec<Result<(), Error>> = self.sets.par_iter_mut().map(compute).collect();
+        for (set, (values, outcome)) in self.sets.iter_mut().zip(outcomes).enumerate() {
+            outcome?;
+            (self.observe)(id, set, live(&self.constants, values, id))?;
+            values[id.index()].take_if(|_| self.reads_left[id.index()] == 0);
         }
         dying.iter().for_each(|&index| self.constants[index] = None);
         Ok(())
