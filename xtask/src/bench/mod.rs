@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: ptero and its peers on the same machine, in one run.
 
 mod arm;
+mod busy;
 mod embeddings;
 mod executorch;
 mod export;
@@ -45,7 +46,7 @@ pub struct Args {
     /// Measure ptero alone
     #[arg(long)]
     no_peers: bool,
-    /// For one twin row: an exported .cpu.pte with a context of 1024, in place of a fresh export
+    /// For one twin row: an exported .cpu.pte with its report, in place of a fresh export
     #[arg(long, value_name = "FILE")]
     twin: Option<PathBuf>,
     /// For the row `xnnpack`: SmolLM2-135M as ExecuTorch exports it, in place of a fresh export
@@ -68,7 +69,7 @@ pub struct Args {
     /// Take the exports that earlier runs left in target/xtask/bench, with their times
     #[arg(long)]
     reuse: bool,
-    /// For `lengths`, `quantize` and the twin's rows: the `ptero` binary of a release to compare with
+    /// For `export`, `lengths`, `quantize` and the twin's rows: the `ptero` binary of a release to compare with
     #[arg(long, value_name = "FILE")]
     released: Option<PathBuf>,
 }

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use xshell::cmd;
 
+use super::busy::Busy;
 use super::export::{Export, Exporter};
 use super::measure::Cost;
 use super::twin::Race;
@@ -14,6 +15,8 @@ const DEFAULT_EXPORT: &str = "--soc SM8650 --context 256";
 
 #[derive(clap::ValueEnum, Clone, Copy, PartialEq)]
 pub enum Row {
+    /// The README's export, against --released
+    Export,
     /// Export 16a8w in kv mode, against ExecuTorch
     ExportKv,
     /// Export 16a4w in hybrid mode, against ExecuTorch's 8-bit hybrid
@@ -36,7 +39,7 @@ pub enum Row {
     Quality,
     /// Granite's KL in eight languages, beside llama.cpp's Q4_K_M; needs apt-get
     Languages,
-    /// The time that quantizing takes, and the serial share of an export
+    /// The time that quantizing takes, the serial share of an export, and its time beside a busy process
     Quantize,
     /// Prefill and decode of the 16a4w twin, against llama.cpp's Q4_0
     Twin,
@@ -54,6 +57,8 @@ pub enum Row {
     TwinQwen3_5,
     /// Decode at the end of contexts of 512 and 4096, against llama.cpp
     Context,
+    /// Decode beside a busy process, against llama.cpp
+    Busy,
     /// SmolVLM-256M: its export, its KL on real pictures, and its first token against llama.cpp
     Images,
     /// Decode, prefill, memory and load of an 8da4w file, against ExecuTorch's runtime
@@ -105,6 +110,7 @@ impl<'a> Bench<'a> {
 
     pub fn run(&mut self, row: Row) -> Result<()> {
         match row {
+            Row::Export => self.readme_export()?,
             Row::ExportKv => {
                 let options = format!("{DEFAULT_EXPORT} --recipe 16a8w --mode kv");
                 let ours = self
@@ -144,6 +150,7 @@ impl<'a> Bench<'a> {
             Row::TwinLfm2 => self.random_twin(&super::hybrids::LFM2_350M)?,
             Row::TwinQwen3_5 => self.random_twin(&super::hybrids::QWEN3_5_800M)?,
             Row::Context => Race::new(self.args, &self.exporter)?.end_of_context()?,
+            Row::Busy => Race::new(self.args, &self.exporter)?.beside_a_busy_process()?,
             Row::Embeddings => super::embeddings::run(self.args, &self.exporter)?,
             Row::Networks => super::networks::run(self.args, &self.exporter)?,
             Row::Arm => super::arm::counts(self.args)?,
@@ -197,6 +204,36 @@ impl<'a> Bench<'a> {
         race.prefill_and_decode(&shape.folder()?, "16a4w", "Q4_0", " --max-kl 1000")
     }
 
+    fn readme_export(&self) -> Result<()> {
+        let model = inputs::model(SMALL_MODEL)?;
+        let figures = |exporter: &Exporter| {
+            let Export { cost, report, .. } = exporter.export(&model, "--soc SM8650")?;
+            let kl = number(&report, "/kl")?;
+            anyhow::Ok([cost.seconds, cost.cpu_seconds, cost.peak_gib, 1e3 * kl])
+        };
+        let ours = figures(&self.exporter)?;
+        let released = self.args.released.as_ref();
+        let released = released
+            .map(|it| figures(&self.exporter.of(it)))
+            .transpose()?;
+        let names = [
+            ("time", "s"),
+            ("CPU time", "s"),
+            ("memory", "GiB"),
+            ("KL", "thousandths"),
+        ];
+        for (index, (name, unit)) in names.into_iter().enumerate() {
+            let theirs = released.map(|it| ("the release", it[index]));
+            print(
+                &format!("The README's export: {name}"),
+                unit,
+                ours[index],
+                theirs,
+            );
+        }
+        Ok(())
+    }
+
     /// For the CPU alone, so that none of the time is Qualcomm's.
     fn quantize(&self) -> Result<()> {
         let model = inputs::model(SMALL_MODEL)?;
@@ -217,6 +254,14 @@ impl<'a> Bench<'a> {
         } = ours.cost;
         let serial = (cores * seconds - cpu_seconds) / (cores - 1.0) / cpu_seconds;
         print("The serial share of its export", "%", 100.0 * serial, None);
+        let _busy = Busy::start()?;
+        let slowed = self.exporter.export(&model, options)?.cost.seconds;
+        print(
+            "That export beside a busy process",
+            "s",
+            slowed,
+            Some(("alone", seconds)),
+        );
         Ok(())
     }
 

@@ -6,6 +6,7 @@ use anyhow::Result;
 use serde_json::Value;
 use xshell::cmd;
 
+use super::busy::Busy;
 use super::export::Exporter;
 use super::llama_cpp::LlamaCpp;
 use super::rows::print;
@@ -51,15 +52,9 @@ impl<'a> Race<'a> {
         more: &str,
     ) -> Result<()> {
         let name = model.file_name().unwrap_or_default().display();
-        let (file, report) = match &self.args.twin {
-            Some(file) => (std::path::absolute(file)?, None),
-            None => {
-                let (file, report) = self
-                    .exporter
-                    .twin_for_quality(model, &format!("--recipe {recipe}{more}"))?;
-                (file, Some(report))
-            }
-        };
+        let options = format!("--recipe {recipe}{more}");
+        let (file, report) =
+            self.given_twin_or(|| self.exporter.twin_for_quality(model, &options))?;
         let released = self.args.released.as_ref().map(|ptero| {
             let exporter = self.exporter.of(ptero);
             let options = format!("--backend cpu --recipe {}", exporter.quick_recipe(recipe)?);
@@ -80,21 +75,48 @@ impl<'a> Race<'a> {
             let what = format!("Twin {stage}, {name}, {recipe}");
             speeds.push(self.against_peer(&what, &test, &file, (model, format))?);
             if let Some((ptero, own)) = &released {
-                let [ours, theirs] = medians(|| {
+                let rounds = Rounds::of(|| {
                     Ok([
                         self.speed(&self.exporter.ptero, &file, &test)?,
                         self.speed(ptero, own, &test)?,
                     ])
                 })?;
-                print(&what, "tokens/s", ours, Some(("the release", theirs)));
+                rounds.print(&what, Some("the release"));
             }
         }
-        report.map_or(Ok(()), |it| self.against_limits(&it, speeds[0], speeds[1]))
+        self.against_limits(&report, speeds[0], speeds[1])
+    }
+
+    fn given_twin_or(
+        &self,
+        export: impl FnOnce() -> Result<(PathBuf, Value)>,
+    ) -> Result<(PathBuf, Value)> {
+        let Some(file) = &self.args.twin else {
+            return export();
+        };
+        let report = file.with_extension("").with_extension("report.json");
+        let report =
+            serde_json::from_str(&self.exporter.sh.read_file(std::path::absolute(report)?)?)?;
+        Ok((std::path::absolute(file)?, report))
+    }
+
+    pub fn beside_a_busy_process(&self) -> Result<()> {
+        let model = inputs::model(SMALL_MODEL)?;
+        let (file, _) = self.given_twin_or(|| self.exporter.default_files(&model))?;
+        let test = Test {
+            stage: "decode",
+            tokens: [1, 128],
+            options: "-p 0 -n 128".into(),
+        };
+        let _busy = Busy::start()?;
+        let what = "Twin decode, beside a busy process";
+        self.against_peer(what, &test, &file, (&model, "Q4_0"))
+            .map(drop)
     }
 
     pub fn end_of_context(&self) -> Result<()> {
         let model = inputs::model(SMALL_MODEL)?;
-        let (file, _) = self.exporter.default_files(&model)?;
+        let (file, _) = self.given_twin_or(|| self.exporter.default_files(&model))?;
         for context in [512, 4096] {
             let depth = context - 128;
             let test = Test {
@@ -119,18 +141,13 @@ impl<'a> Race<'a> {
             let options = format!("{} -t {} -r 3", test.options, self.args.threads);
             peer.tokens_per_s(&peer.quantized(model, format, None)?, &options)
         };
-        let [ours, theirs] = medians(|| {
+        let rounds = Rounds::of(|| {
             let ours = self.speed(&self.exporter.ptero, file, test)?;
             Ok([ours, self.peer.as_ref().map_or(Ok(0.0), theirs)?])
         })?;
         let name = format!("llama.cpp {format}");
-        print(
-            what,
-            "tokens/s",
-            ours,
-            self.peer.as_ref().map(|_| (&*name, theirs)),
-        );
-        Ok(ours)
+        rounds.print(what, self.peer.as_ref().map(|_| &*name));
+        Ok(rounds.median(0))
     }
 
     fn speed(&self, ptero: &PathBuf, file: &Path, test: &Test) -> Result<f64> {
@@ -171,11 +188,40 @@ impl<'a> Race<'a> {
     }
 }
 
-fn medians(round: impl Fn() -> Result<[f64; 2]>) -> Result<[f64; 2]> {
-    let rounds = (0..ROUNDS).map(|_| round()).collect::<Result<Vec<_>>>()?;
-    Ok([0, 1].map(|racer| {
-        let mut speeds: Vec<f64> = rounds.iter().map(|it| it[racer]).collect();
-        speeds.sort_by(f64::total_cmp);
-        speeds[ROUNDS / 2]
-    }))
+/// The speeds of two racers in each round.
+struct Rounds(Vec<[f64; 2]>);
+
+impl Rounds {
+    fn of(round: impl Fn() -> Result<[f64; 2]>) -> Result<Self> {
+        (0..ROUNDS)
+            .map(|_| round())
+            .collect::<Result<_>>()
+            .map(Self)
+    }
+
+    fn sorted(&self, figure: impl Fn(&[f64; 2]) -> f64) -> Vec<f64> {
+        let mut figures = Vec::from_iter(self.0.iter().map(figure));
+        figures.sort_by(f64::total_cmp);
+        figures
+    }
+
+    fn median(&self, racer: usize) -> f64 {
+        self.sorted(|speeds| speeds[racer])[ROUNDS / 2]
+    }
+
+    fn print(&self, what: &str, other: Option<&str>) {
+        let ratios = self.sorted(|[ours, theirs]| ours / theirs);
+        let range = format!(
+            "; the rounds' ratios are {:.2} to {:.2}",
+            ratios[0],
+            ratios[ROUNDS - 1]
+        );
+        let what = what.to_owned() + other.map_or("", |_| &range);
+        print(
+            &what,
+            "tokens/s",
+            self.median(0),
+            other.map(|it| (it, self.median(1))),
+        );
+    }
 }
