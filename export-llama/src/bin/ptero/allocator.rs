@@ -30,10 +30,6 @@ pub fn keep_no_free_memory() {
 }
 
 fn set_purge_delay(milliseconds: std::ffi::c_long) {
-    // SAFETY: the value changes only between stages, when no other thread allocates.
-    unsafe {
-        if libmimalloc_sys::mi_option_get(PURGE_DELAY) != milliseconds {
-            libmimalloc_sys::mi_option_set(PURGE_DELAY, milliseconds);
-        }
-    }
+    // SAFETY: the option is one aligned word. Other threads only read it, and may see either value.
+    unsafe { libmimalloc_sys::mi_option_set(PURGE_DELAY, milliseconds) }
 }

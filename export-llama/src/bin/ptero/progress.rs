@@ -55,12 +55,10 @@ impl Progress {
             Event::Stage(doing) => {
                 supervisor::step(doing);
                 allocator::release_free_memory();
-                match [Stage::Compile, Stage::Emulate]
-                    .map(Stage::doing)
-                    .contains(&doing)
-                {
-                    true => allocator::keep_no_free_memory(),
-                    false => allocator::keep_free_memory(),
+                if doing == Stage::Compile.doing() || doing == Stage::Emulate.doing() {
+                    allocator::keep_no_free_memory();
+                } else {
+                    allocator::keep_free_memory();
                 }
                 self.announce(None);
                 self.begin(doing);
